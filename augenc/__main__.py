@@ -1,0 +1,3 @@
+from augenc.cli import main
+
+main()

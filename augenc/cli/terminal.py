@@ -1,0 +1,98 @@
+"""Results go to standard output; progress and warnings to standard error. Users' text is never read as markup."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from augenc import progress
+
+SECONDS_BETWEEN_LOG_LINES = 20
+PIPE_WIDTH = 160
+
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        errors.print(Text.assemble(("Warning: ", "yellow"), record.getMessage()), soft_wrap=True)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    logger, handler = logging.getLogger("augenc"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    token = progress.display.set(_bar if errors.is_terminal else _log_lines)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def _bar(title: str, total: int) -> Iterator[progress.Update]:
+    text = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[status]}", markup=False)
+    columns = text[0], BarColumn(20), MofNCompleteColumn(), text[1], TimeRemainingColumn()
+    with Progress(*columns, console=errors, transient=True, redirect_stdout=False, refresh_per_second=4) as bar:
+        task = bar.add_task(title, total=total, status="")
+        yield lambda done, status: bar.update(task, completed=done, status=status)
+
+
+@contextmanager
+def _log_lines(title: str, total: int) -> Iterator[progress.Update]:
+    """For logs and pipes: a line now and then, and the last one if it has a status."""
+    first: tuple[int, float] | None = None
+    printed = time.monotonic()
+
+    def update(done: int, status: str) -> None:
+        nonlocal first, printed
+        now = time.monotonic()
+        first = first or (done, now)
+        if done > first[0] and (now - printed > SECONDS_BETWEEN_LOG_LINES or (done == total and status)):
+            left = timedelta(seconds=round((total - done) * (now - first[1]) / (done - first[0])))
+            errors.print(f"{title} {done}/{total}  {status}  {left} left", soft_wrap=True)
+            printed = now
+
+    yield update
+
+
+def answer(work: Callable[[], Any], as_json: bool, show: Callable[[Any], None]) -> Any:
+    """Do the work and print its result. Whatever a plugin prints meanwhile goes to standard error."""
+    with redirect_stdout(sys.stderr):
+        result = work()
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+    else:
+        show(result)
+    return result
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_header=any(columns), title=title and Text(title, "bold"), title_justify="left")
+    for column in columns:
+        table.add_column(Text(column), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(cell_text(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1g}"
+    if isinstance(value, list):
+        return ", ".join(map(cell_text, value))
+    return "" if value is None else str(value)

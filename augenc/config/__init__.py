@@ -1,0 +1,1 @@
+"""TOML files and overrides to frozen models."""

@@ -1,0 +1,93 @@
+"""The shape of a config. A plugin's own keys are checked by that plugin's `Options`, in `resolve`."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from augenc.plugin.component import Options
+
+
+class OpenTable(Options):
+    """A table whose further keys belong to a plugin."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Choice(OpenTable):
+    name: str = Field(description="A name from `augenc list-plugins`.")
+
+
+class DataChoice(OpenTable):
+    kind: str = Field(description="A name from `augenc list-plugins --kind datasets`.")
+
+
+class AugmentationChoice(Choice):
+    id: str | None = Field(
+        None, pattern=r"^[^.]+$", description="Its name in `--set` and in `params`. Default: the name."
+    )
+    encode: bool = Field(False, description="Give the head a token with its parameters.")
+    p: float | None = Field(None, ge=0, le=1, description="The probability of being applied. Default: the plugin's.")
+
+    @property
+    def key(self) -> str:
+        return self.id or default_id(self.name)
+
+
+def default_id(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+class TrainOptions(Options):
+    steps: int | None = Field(None, gt=0, description="Optimiser steps. Default: 1000, unless `epochs` is given.")
+    epochs: int | None = Field(None, gt=0, description="Passes over the data, in place of `steps`.")
+    batch_size: int = Field(64, ge=2, description="Samples per step.")
+    seed: int = Field(0, ge=0, description="Decides the weights, the order of the data and every draw.")
+    optimizer: Literal["adamw", "lars", "sgd"] = Field("adamw", description="`adamw`, `lars` or `sgd`.")
+    lr: float = Field(2e-3, gt=0, description="The peak learning rate.")
+    weight_decay: float = Field(1e-4, ge=0, description="Not applied to biases and normalisation.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="For `lars` and `sgd`.")
+    warmup: float = Field(0.05, ge=0, le=1, description="The share of the steps over which the rate rises.")
+    schedule: Literal["cosine", "constant"] = Field("cosine", description="After warm-up: `cosine` or `constant`.")
+    clip_norm: float | None = Field(None, gt=0, description="The largest norm of the gradient.")
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "auto", description="`fp32`, `bf16`, or `auto`: bf16 for pixels on hardware that has it."
+    )
+    fused: bool = Field(True, description="Render views on the fused path; false selects the reference path.")
+    workers: int = Field(2, ge=0, le=256, description="Threads that read batches ahead. They change no result.")
+    checkpoint_every: int = Field(200, gt=0, description="Steps between checkpoints.")
+    log_every: int = Field(10, gt=0, description="Steps between lines of `metrics.jsonl`.")
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("give `steps` or `epochs`, not both")
+        return self
+
+    def total_steps(self, samples: int) -> int:
+        return self.epochs * (samples // self.batch_size) if self.epochs else self.steps or 1000
+
+
+class EvaluateOptions(OpenTable):
+    """Further keys are tables of options, one per protocol."""
+
+    protocols: tuple[str, ...] = Field(("linear", "knn"), min_length=1, description="What runs without `--protocol`.")
+    windows: int = Field(8, gt=0, le=256, description="Clips spread over each video; their features are averaged.")
+    batch_size: int = Field(64, gt=0, description="Clips, images or windows per forward pass.")
+
+
+class Config(Options):
+    """A whole config. Make one with `augenc.load_config`."""
+
+    plugins: tuple[Path, ...] = ()
+    data: DataChoice
+    augmentations: tuple[AugmentationChoice, ...] = ()
+    backbone: Choice
+    objective: Choice = Choice(name="cate")
+    train: TrainOptions = TrainOptions()
+    evaluate: EvaluateOptions = EvaluateOptions()

@@ -1,0 +1,137 @@
+"""Configs as plain tables: TOML files, `extends` and `--set`."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from augenc.config.models import default_id
+from augenc.errors import AugencError, suggest
+from augenc.files import read_text
+
+Table = dict[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
+
+MAX_EXTENDS_DEPTH = 16
+_RIVALS = {"steps": "epochs", "epochs": "steps"}
+
+
+def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
+    """A TOML file merged over the file that it extends, with its paths made absolute."""
+    path = path.resolve()
+    if path in children or len(children) > MAX_EXTENDS_DEPTH:
+        chain = " -> ".join(file.name for file in (*children, path))
+        raise AugencError(f"`extends` goes in a circle or deeper than {MAX_EXTENDS_DEPTH} files: {chain}.")
+    try:
+        table = anchor_paths(tomllib.loads(read_text(path)), path.parent)
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write a path with backslashes in 'single quotes'." if "\\" in read_text(path) else ""
+        raise AugencError(f"{path} is not valid TOML: {error}.{hint}") from None
+    parent = table.pop("extends", None)
+    if parent is None:
+        return table
+    if not isinstance(parent, str):
+        raise AugencError(f"extends: expected the path of one file in {path} (found {parent!r}).")
+    return merge(read_table(path.parent / parent, (*children, path)), table)
+
+
+def _is_path(key: str) -> bool:
+    return key in ("path", "plugins") or key.endswith(("_path", "_dir"))
+
+
+def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
+    if isinstance(value, Mapping):
+        return {name: anchor_paths(item, folder, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [anchor_paths(item, folder, key) for item in value]
+    if isinstance(value, str | Path) and _is_path(key):
+        return str((folder / Path(value).expanduser()).resolve())
+    return value
+
+
+def merge(base: Table, changes: Table, where: str = "") -> Table:
+    """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
+    merged = dict(base)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if where == "train" and key in _RIVALS and _RIVALS[key] not in changes:
+            merged.pop(_RIVALS[key], None)
+        if not where and key == "augmentations" and value and _are_tables(old) and _are_tables(value):
+            by_id = {_id(entry): entry for entry in old}  # type: ignore[union-attr]
+            changed = {_id(entry): entry for entry in value}
+            if len(changed) == len(value):  # repeated ids are kept, to be refused with their name
+                value = list(merge(by_id, changed, key).values())
+        elif isinstance(old, dict) and isinstance(value, dict) and value.get("name") in (None, old.get("name")):
+            value = merge(old, value, key)
+        merged[key] = value
+    return merged
+
+
+def _are_tables(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
+
+
+def _id(entry: Table) -> str:
+    return str(entry.get("id") or default_id(str(entry.get("name"))))
+
+
+def apply_overrides(table: Table, overrides: Overrides) -> Table:
+    """Set dotted keys, given as `key=value` texts or as a mapping. Paths are relative to the working directory."""
+    if isinstance(overrides, Mapping):
+        pairs = list(overrides.items())
+    else:
+        pairs = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    table = copy.deepcopy(table)
+    for key, value in pairs:
+        *parents, last = key.split(".")
+        target = _descend(table, parents, key)
+        if parents == ["train"] and last in _RIVALS:
+            target.pop(_RIVALS[last], None)
+        if parents in (["backbone"], ["objective"]) and last == "name" and target.get(last) != value:
+            kept = {other.split(".")[1] for other, _ in pairs if other.startswith(f"{parents[0]}.")}
+            for stale in set(target) - kept:  # they were options of the plugin that is being replaced
+                del target[stale]
+        target[last] = anchor_paths(value, Path.cwd(), last)
+    return table
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, raw = (part.strip() for part in text.partition("="))
+    if not equals or not all(key.split(".")):
+        raise AugencError(f"Cannot read --set {text!r}. Write key=value, as in --set train.steps=500.")
+    try:
+        value = tomllib.loads(f"value = {raw}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, raw
+    # A folder called 2024 is still a path.
+    return key, raw if _is_path(key.rpartition(".")[2]) and not isinstance(value, str | list) else value
+
+
+def _descend(table: Table, parents: list[str], key: str) -> Table:
+    node: Any = table
+    for depth, part in enumerate(parents):
+        if isinstance(node, dict):
+            node = node.setdefault(part, [] if (depth, part) == (0, "augmentations") else {})
+        elif _are_tables(node) and parents[:depth] == ["augmentations"]:
+            node = _augmentation(node, part, key)
+        elif isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            node = node[int(part)]
+        else:
+            break
+    if not isinstance(node, dict):
+        raise AugencError(f"{key}: '{'.'.join(parents)}' is not a table. Set a key such as augmentations.ID.encode.")
+    return node
+
+
+def _augmentation(entries: list[Table], wanted: str, key: str) -> Table:
+    by_id = {_id(entry): entry for entry in entries}
+    if wanted in by_id:
+        return by_id[wanted]
+    if key == f"augmentations.{wanted}.name":
+        entries.append({"id": wanted})
+        return entries[-1]
+    raise AugencError(
+        f"{key}: the config has no augmentation '{wanted}'. {suggest(wanted, by_id)} "
+        f"To add one, first give --set augmentations.{wanted}.name=PLUGIN."
+    )

@@ -1,0 +1,1 @@
+"""Files to clips, images and sensor windows."""

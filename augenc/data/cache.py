@@ -1,0 +1,149 @@
+"""Decoded frames on disk, one memory-mapped file per video, so that training does not decode each epoch."""
+
+import hashlib
+import json
+import mmap
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import platformdirs
+
+from augenc.data import images, video
+from augenc.data.frames import Unreadable, chosen_frames, scaled_size
+from augenc.errors import AugencError
+from augenc.files import replacing
+from augenc.plugin.component import InputSpec
+
+LAYOUT_VERSION = 1
+MAX_BYTES_PER_FILE = 512 << 20  # a longer video is read from its file
+
+
+@dataclass(frozen=True)
+class Index:
+    """What one whole decode of a file found."""
+
+    width: int
+    height: int
+    frames: int
+    chosen: list[int]  # the file's frame behind each position, after resampling
+    stamps: list[int]
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("AUGENC_CACHE") or platformdirs.user_cache_dir("augenc"))
+
+
+def decoder_for(path: Path) -> ModuleType:
+    return images if path.is_dir() or path.suffix.lower() in images.SUFFIXES else video
+
+
+def require_file(path: Path) -> os.stat_result:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        raise Unreadable("it does not exist") from None
+    if not path.is_dir() and not status.st_size:
+        raise Unreadable("it is empty")
+    return status
+
+
+class FrameCache:
+    """Holds at most `limit` bytes of frames. What does not fit is decoded from its file when it is read."""
+
+    def __init__(self, folder: Path | None, limit: int, spec: InputSpec) -> None:
+        assert spec.source_size
+        self.folder, self.limit = (folder or default_folder()) / "frames", limit
+        self.spec, self.short_side = spec, spec.source_size
+        self._lock = threading.Lock()
+        self._used = 0
+        self._evictable: list[tuple[float, int, str]] = []
+
+    def key(self, path: Path) -> str:
+        """Changes when the file or an option that shapes its frames does."""
+        status = require_file(path)
+        options = self.short_side, self.spec.resample, self.spec.rate
+        identity = LAYOUT_VERSION, str(path), status.st_size, status.st_mtime_ns, options
+        return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
+
+    def protect(self, keys: Iterable[str]) -> None:
+        """Take stock. Entries other than `keys` may be evicted, the longest unused first."""
+        keep = {f"{key}.u8" for key in keys}
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with os.scandir(self.folder) as listing:
+                entries = [(e.name, e.stat()) for e in listing if e.name.endswith(".u8") and e.name[0] != "."]
+        except OSError as error:
+            raise self._unwritable(error) from None
+        self._used = sum(status.st_size for _, status in entries)
+        self._evictable = sorted(((s.st_mtime, s.st_size, name) for name, s in entries if name not in keep), reverse=True)
+
+    def prepare(self, path: Path, key: str) -> Index:
+        """Index a file and cache its frames, unless that was done before."""
+        index, frames = self._stored_index(key), None
+        if index is None:
+            scan = decoder_for(path).scan(path, self.short_side, min(self.limit, MAX_BYTES_PER_FILE))
+            chosen = chosen_frames(scan.seconds, self.spec.resample, self.spec.rate).tolist()
+            index = Index(scan.width, scan.height, len(scan.seconds), chosen, scan.stamps)
+            frames = scan.frames and np.stack([scan.frames[number] for number in chosen])
+            self._write(f"{key}.json", json.dumps(asdict(index)).encode())
+        stored, size = self.folder / f"{key}.u8", int(np.prod(self.shape(index)))
+        if stored.exists() and stored.stat().st_size == size:
+            stored.touch()
+        elif size <= MAX_BYTES_PER_FILE and self._reserve(size):
+            frames = self._decode(path, index, range(len(index.chosen))) if frames is None else frames
+            self._write(stored.name, frames.tobytes())
+        return index
+
+    def shape(self, index: Index) -> tuple[int, int, int, int]:
+        width, height = scaled_size(index.width, index.height, self.short_side)
+        return len(index.chosen), 3, height, width
+
+    def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
+        """Positions [...] -> uint8 [..., 3, H, W]."""
+        try:
+            with open(f"{self.folder}/{key}.u8", "rb", buffering=0) as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return np.frombuffer(mapped, np.uint8).reshape(shape)[positions]
+        except (FileNotFoundError, ValueError):
+            index = self._stored_index(key) or self.prepare(path, key)
+            return self._decode(path, index, positions.ravel().tolist()).reshape(*positions.shape, *shape[1:])
+
+    def _decode(self, path: Path, index: Index, positions: Iterable[int]) -> np.ndarray:
+        numbers = [index.chosen[position] for position in positions]
+        found = decoder_for(path).read(path, self.short_side, numbers, index.stamps)
+        return np.stack([found[number] for number in numbers])
+
+    def _stored_index(self, key: str) -> Index | None:
+        try:
+            return Index(**json.loads((self.folder / f"{key}.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def _reserve(self, size: int) -> bool:
+        with self._lock:
+            while size <= self.limit < self._used + size and self._evictable:
+                _, freed, name = self._evictable.pop()
+                (self.folder / name).unlink(missing_ok=True)
+                (self.folder / name).with_suffix(".json").unlink(missing_ok=True)
+                self._used -= freed
+            fits = self._used + size <= self.limit
+            self._used += size * fits
+            return fits
+
+    def _write(self, name: str, content: bytes) -> None:
+        try:
+            with replacing(self.folder / name, durable=False) as scratch:
+                scratch.write_bytes(content)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _unwritable(self, error: OSError) -> AugencError:
+        return AugencError(
+            f"Cannot write the frame cache in {self.folder}: {error.strerror}. "
+            "Set data.cache_dir to another folder, or lower data.cache_gb."
+        )

@@ -1,0 +1,91 @@
+"""Opened data, the same for every modality: what training and evaluation read from."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from torch import Tensor
+
+from augenc.plugin.component import Component, InputSpec, Modality
+
+UNLABELLED = -1
+
+
+class Reader(Protocol):
+    frame_shape: tuple[int, ...]
+
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        """Keys [B] and positions [V, B, T] -> V batches: uint8 [V, B, (T,) C, H, W], or sensor data [V, B, T, C]."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """N videos, images or sensor windows.
+
+    Attributes:
+        lengths: Frames or samples in each, [N].
+        labels: Indices into the classes, or -1, [N].
+        paths: The file that each comes from, [N].
+        subjects: Who or what each shows, or "", [N].
+    """
+
+    reader: Reader
+    keys: Tensor
+    lengths: Tensor
+    labels: Tensor
+    paths: np.ndarray
+    subjects: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def subset(self, rows: Tensor) -> Self:
+        """The samples at `rows`: indices or a mask."""
+        tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels")}
+        return replace(self, **tensors, paths=self.paths[rows.numpy()], subjects=self.subjects[rows.numpy()])
+
+    def labelled(self) -> Self:
+        return self.subset(self.labels != UNLABELLED)
+
+    def read(self, rows: Tensor, times: Tensor) -> Tensor:
+        """The samples at `rows` [B], at positions [V, B, T] -> [V, B, ...]."""
+        return self.reader.read(self.keys[rows], times)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Corpus:
+    spec: InputSpec
+    classes: list[str]
+    splits: dict[str, Samples]  # train, val and test; each may be empty
+    pretraining: Samples
+    skipped: list[Skipped] = field(default_factory=list)
+    items: list[dict[str, Any]] = field(default_factory=list)  # one description per file, for `inspect`
+    normalization: tuple[Tensor, Tensor] | None = None  # mean and deviation per channel, fitted on the train split
+
+
+class Dataset(Component):
+    """The base of every kind of data set. Subclass `MediaDataset` or `SensorDataset`, which do the reading."""
+
+    kind = "datasets"
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+        self.path: Path = options.path
+
+    def spec(self) -> InputSpec:
+        """What the encoder will be fed, as far as it is known before any file is decoded."""
+        raise NotImplementedError
+
+    def open(self) -> Corpus:
+        raise NotImplementedError
+
+    @property
+    def modality(self) -> Modality:
+        return self.spec().modality

@@ -1,0 +1,58 @@
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from augenc.data import images
+from augenc.data.corpus import Dataset
+from augenc.data.media import VIDEO_SUFFIXES, Item, MediaDataset, modality_of
+from augenc.data.splits import SPLIT_NAMES
+from augenc.errors import AugencError
+from augenc.plugin.hooks import hookimpl
+
+log = logging.getLogger("augenc")
+
+SUFFIXES = {"video": VIDEO_SUFFIXES, "image": images.SUFFIXES}
+
+
+def find_files(root: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files below `root` in a fixed order, through links, without hidden files and folders."""
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        here = Path(folder).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and name != "__MACOSX" and not here.is_relative_to((here / name).resolve())
+        ]
+        found += [Path(folder, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
+    return sorted(found)
+
+
+class Folder(MediaDataset):
+    """Files in a folder: in class folders or not, under `train/`, `val/` and `test/` or not."""
+
+    name = "folder"
+
+    def items(self) -> list[Item]:
+        if not self.path.is_dir():
+            raise AugencError(f'data.path: {self.path} is a file. Name a folder, or use data.kind = "manifest".')
+        files = find_files(self.path, VIDEO_SUFFIXES | images.SUFFIXES)
+        modality = self.options.modality or modality_of(files)
+        wanted = [file for file in files if file.suffix.lower() in SUFFIXES[modality]]
+        if len(wanted) < len(files) and not self.options.modality:
+            log.warning(
+                f"{self.path} holds both videos and images. Using its {len(wanted)} {modality} files and not the "
+                f"other {len(files) - len(wanted)}; set data.modality to choose."
+            )
+        items = []
+        for file in wanted:
+            folders = list(file.relative_to(self.path).parts[:-1])
+            split = SPLIT_NAMES[folders.pop(0).lower()] if folders and folders[0].lower() in SPLIT_NAMES else None
+            items.append(Item(file, folders[0] if folders else None, split))
+        return items
+
+
+@hookimpl
+def augenc_datasets() -> list[type[Dataset]]:
+    return [Folder]

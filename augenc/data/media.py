@@ -1,0 +1,156 @@
+"""Data sets of video or image files: a list of items becomes a corpus."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+
+from augenc.data import images
+from augenc.data.cache import FrameCache, decoder_for, require_file
+from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples
+from augenc.data.frames import Unreadable
+from augenc.data.media_reader import MediaReader
+from augenc.data.splits import SPLITS, assign_splits
+from augenc.errors import AugencError
+from augenc.plugin.component import InputSpec, Options
+
+log = logging.getLogger("augenc")
+
+VIDEO_SUFFIXES = frozenset(
+    f".{suffix}" for suffix in ("3gp", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "ts", "webm", "wmv")
+)
+SOURCE_MARGIN = 1.5
+PROBED_FILES = 8
+
+
+@dataclass(frozen=True)
+class Item:
+    """One video or image.
+
+    Attributes:
+        path: A file, or a folder of frames.
+        label: Its class, if known.
+        split: `train`, `val` or `test`, if given.
+        subject: Items of one subject stay in one split.
+    """
+
+    path: Path
+    label: str | None = None
+    split: str | None = None
+    subject: str = ""
+
+
+class MediaOptions(Options):
+    path: Path = Field(description="The data. Relative to the config file; with `--set`, to the working directory.")
+    modality: Literal["video", "image"] | None = Field(None, description="Default: by the files' extensions.")
+    size: int = Field(112, ge=4, le=4096, description="The side of a view, in pixels.")
+    frames: int = Field(8, ge=1, le=4096, description="Video: frames in a clip.")
+    stride: int = Field(2, ge=1, description="Video: the distance between a clip's frames.")
+    resample: int | None = Field(None, ge=1, le=100_000, description="Video: first resample each to this many frames.")
+    fps: float | None = Field(None, gt=0, le=1000, description="Video: first resample each to this frame rate.")
+    source_size: int | None = Field(
+        None, ge=4, le=8192, description="The short side to decode at. Default: 1.5 × `size`, at most that of the files."
+    )
+    center_crop: float = Field(0.875, gt=0, le=1, description="The share of the short side that evaluation sees.")
+    split_seed: int = Field(0, description="Decides the split where none is given.")
+    cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
+    cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
+
+    @model_validator(mode="after")
+    def _one_clock(self) -> Self:
+        if self.resample and self.fps:
+            raise ValueError("give `resample` or `fps`, not both")
+        return self
+
+
+class MediaDataset(Dataset):
+    """A data set of video or image files. A subclass only lists them, in `items`."""
+
+    modalities = {"video", "image"}
+    Options = MediaOptions
+
+    def items(self) -> Sequence[Item]:
+        """Every file under `self.path`, with what is known of it."""
+        raise NotImplementedError
+
+    def classes(self) -> list[str]:
+        """The classes in order. Default: the items' labels, sorted."""
+        return sorted({item.label for item in self.listed if item.label is not None}, key=images.natural_key)
+
+    @cached_property
+    def listed(self) -> Sequence[Item]:
+        if not self.path.exists():
+            raise AugencError(f"data.path: {self.path} does not exist. Give the right one with --set data.path=...")
+        if not (items := self.items()):
+            raise AugencError(f"data.path: there are no videos or images in {self.path}. Check the path and data.kind.")
+        return items
+
+    def spec(self) -> InputSpec:
+        options = self.options
+        modality = options.modality or modality_of([item.path for item in self.listed])
+        spec = InputSpec(modality=modality, size=options.size, center_crop=options.center_crop)
+        if modality == "image":
+            return spec
+        clock = {"frames": options.frames, "stride": options.stride, "resample": options.resample, "rate": options.fps}
+        spec = spec.model_copy(update=clock)
+        if options.resample and options.resample < spec.span:
+            raise AugencError(
+                f"data.resample: {options.resample} frames are too few for a clip of {options.frames} frames at "
+                f"stride {options.stride}, which spans {spec.span}. Raise it, or lower data.frames or data.stride."
+            )
+        return spec
+
+    def open(self) -> Corpus:
+        items, options, classes = self.listed, self.options, self.classes()
+        spec = self.spec().model_copy(update={"source_size": options.source_size or self._source_size()})
+        cache = FrameCache(options.cache_dir, int(options.cache_gb * 1e9), spec)
+        reader = MediaReader([item.path for item in items], cache)
+        samples = samples_of(reader, items, classes)
+        if short := int((samples.lengths < spec.span).sum()):
+            log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
+        splits = np.array(self._splits())[reader.usable]
+        by_split = {name: samples.subset(torch.from_numpy(splits == name)) for name in SPLITS}
+        details = [{"path": str(items[key].path), **reader.details[key]} for key in reader.usable]
+        return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details)
+
+    def _splits(self) -> list[str]:
+        items = self.listed
+        root = self.path if self.path.is_dir() else self.path.parent
+        # Relative names, so that moving the data does not change the split.
+        names = [str(i.path.relative_to(root) if i.path.is_relative_to(root) else i.path) for i in items]
+        given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
+        return assign_splits(given, subjects, labels, names, self.options.split_seed)
+
+    def _source_size(self) -> int:
+        sides = []
+        for item in self.listed[:: max(1, len(self.listed) // PROBED_FILES)]:
+            with suppress(Unreadable):
+                require_file(item.path)
+                sides.append(min(decoder_for(item.path).displayed_size(item.path)))
+        wanted = round(SOURCE_MARGIN * self.options.size)
+        return min(wanted, max(sides, default=wanted))
+
+
+def modality_of(paths: Sequence[Path]) -> Literal["video", "image"]:
+    stills = sum(path.suffix.lower() in images.SUFFIXES for path in paths)
+    return "image" if stills > len(paths) / 2 else "video"
+
+
+def samples_of(reader: MediaReader, items: Sequence[Item], classes: Sequence[str]) -> Samples:
+    usable = [items[key] for key in reader.usable]
+    index: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
+    return Samples(
+        reader,
+        keys=torch.tensor(reader.usable),
+        lengths=torch.tensor([reader.length(key) for key in reader.usable]),
+        labels=torch.tensor([index.get(item.label, UNLABELLED) for item in usable]),
+        paths=np.array([str(item.path) for item in usable], dtype=object),
+        subjects=np.array([item.subject for item in usable], dtype=object),
+    )

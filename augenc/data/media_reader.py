@@ -1,0 +1,87 @@
+"""Batches of frames from many files, through the cache."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augenc import progress
+from augenc.data.cache import FrameCache
+from augenc.data.corpus import Skipped
+from augenc.data.frames import Unreadable
+from augenc.errors import AugencError
+from augenc.plugin.timeline import nearest_frames
+
+log = logging.getLogger("augenc")
+
+NAMED_IN_WARNINGS = 10
+
+
+class MediaReader:
+    """Decodes every file once. Those that fail are in `skipped`; the rest are `usable`, by their place in `paths`."""
+
+    def __init__(self, paths: Sequence[Path], cache: FrameCache) -> None:
+        self.paths, self.cache = paths, cache
+        self.details: dict[int, dict[str, int]] = {}
+        self._keys: dict[int, str] = {}
+        self._shapes: dict[int, tuple[int, int, int, int]] = {}
+        self.skipped = self._prepare()
+        self.usable = sorted(self._shapes)
+        if not self.usable:
+            raise AugencError(
+                f"None of the {len(paths)} files can be read. The first is {paths[0]}: {self.skipped[0].reason}."
+            )
+        for skipped in self.skipped[:NAMED_IN_WARNINGS]:
+            log.warning(f"Skipping {skipped.path}: {skipped.reason}.")
+        if len(self.skipped) > NAMED_IN_WARNINGS:
+            log.warning(f"{len(self.skipped)} files are skipped in all. `augenc inspect --json` lists them.")
+        # Frames keep their aspect, so a batch holds the middle part that all of them have.
+        self.frame_shape: tuple[int, ...] = tuple(np.min(list(self._shapes.values()), axis=0)[1:].tolist())
+
+    def length(self, key: int) -> int:
+        return self._shapes[key][0]
+
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        positions = nearest_frames(times).numpy()
+        _, height, width = self.frame_shape
+        batch = np.empty((*positions.shape, *self.frame_shape), np.uint8)
+        for row, key in enumerate(keys.tolist()):
+            path, shape = self.paths[key], self._shapes[key]
+            top, left = (shape[2] - height) // 2, (shape[3] - width) // 2
+            try:
+                frames = self.cache.read(path, self._keys[key], shape, positions[:, row])
+            except Unreadable as error:
+                raise AugencError(f"{path} changed while in use: {error}. Restore it, or start again.") from None
+            batch[:, row] = frames[..., top : top + height, left : left + width]
+        return torch.from_numpy(batch[:, :, 0] if self.cache.spec.modality == "image" else batch)
+
+    def _prepare(self) -> list[Skipped]:
+        for number, path in enumerate(self.paths):
+            with suppress(Unreadable):
+                self._keys[number] = self.cache.key(path)
+        self.cache.protect(self._keys.values())
+        skipped = []
+        pool = ThreadPoolExecutor(torch.get_num_threads())
+        try:
+            with progress.task("Reading files", len(self.paths)) as update:
+                for done, failure in enumerate(pool.map(self._prepare_one, range(len(self.paths))), start=1):
+                    skipped += [failure] if failure else []
+                    update(done, "")
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return skipped
+
+    def _prepare_one(self, number: int) -> Skipped | None:
+        path = self.paths[number]
+        try:
+            index = self.cache.prepare(path, self._keys.get(number) or self.cache.key(path))
+        except Unreadable as error:
+            return Skipped(str(path), str(error))
+        self._shapes[number] = self.cache.shape(index)
+        self.details[number] = {"frames": index.frames, "width": index.width, "height": index.height}
+        return None

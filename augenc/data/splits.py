@@ -1,0 +1,75 @@
+"""Who trains and who tests."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from augenc.errors import AugencError
+from augenc.seeds import derive_seed
+
+log = logging.getLogger("augenc")
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+TEST_SHARE, VAL_SHARE = 0.2, 0.1
+
+
+def parse_split(text: str, where: str) -> str | None:
+    if text and text.lower() not in SPLIT_NAMES:
+        raise AugencError(f"{where}: the split is {text!r:.60}. Write train, val or test.")
+    return SPLIT_NAMES.get(text.lower())
+
+
+def shuffled(names: Sequence[str], seed: int) -> list[str]:
+    """The distinct names in an order that depends on the seed alone, not on how they were listed."""
+    return sorted(set(names), key=lambda name: derive_seed("split", seed, name))
+
+
+def _divide(names: Sequence[str], seed: int) -> dict[str, str]:
+    order = shuffled(names, seed)
+    test = max(1, round(TEST_SHARE * len(order))) if len(order) > 1 else 0
+    val = round(VAL_SHARE * len(order))
+    return {name: "test" if i < test else "val" if i < test + val else "train" for i, name in enumerate(order)}
+
+
+def assign_splits(
+    given: Sequence[str | None], subjects: Sequence[str], labels: Sequence[str | None], names: Sequence[str], seed: int
+) -> list[str]:
+    """The given splits, or else 70/10/20 by subject, or else within each class. Without labels, all is for training."""
+    if any(given):
+        splits = [split or "train" for split in given]
+        _warn_of_leaks("subjects", subjects, splits)
+        _warn_of_leaks("files", names, splits)
+        return splits
+    known = [subject for subject, label in zip(subjects, labels, strict=True) if subject and label is not None]
+    by_subject = _divide(known, seed) if len(set(known)) > 1 else {}
+    members: dict[str, list[str]] = {}
+    for subject, label, name in zip(subjects, labels, names, strict=True):
+        if label is not None and subject not in by_subject:
+            members.setdefault(label, []).append(name)
+    by_name = {name: split for group in members.values() for name, split in _divide(group, seed).items()}
+    return [by_subject.get(subject) or by_name.get(name, "train") for subject, name in zip(subjects, names, strict=True)]
+
+
+def _warn_of_leaks(what: str, groups: Sequence[str], splits: Sequence[str]) -> None:
+    train, test = ({g for g, s in zip(groups, splits, strict=True) if g and s == side} for side in ("train", "test"))
+    if shared := sorted(train & test):
+        log.warning(
+            f"{len(shared)} {what} are in both the train and the test split ({', '.join(shared[:5])}), "
+            "so scores will be too high. Keep each on one side."
+        )
+
+
+def fold_numbers(subjects: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:
+    """A fold for each sample, [N]: whole subjects where they are known, else each class dealt out in turn."""
+    order = shuffled(subjects.tolist(), 0)
+    if len(order) > 1 and all(order):
+        rank = {subject: number for number, subject in enumerate(order)}
+        return np.array([rank[subject] % folds for subject in subjects])
+    dealt = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
+    return np.argsort(dealt) % folds

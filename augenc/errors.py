@@ -1,0 +1,21 @@
+"""Errors that a user can fix. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AugencError(ValueError):
+    """A mistake in a config, a file or a call. The message gives the cause and the fix."""
+
+
+class PluginError(AugencError):
+    """A plugin broke its contract. The message names the plugin."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest valid name, or with all of them when none is near."""
+    names = sorted(set(known))
+    nearest = get_close_matches(word.lower(), names, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

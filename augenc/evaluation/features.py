@@ -1,0 +1,34 @@
+"""Frozen features of unaugmented samples."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from augenc import progress
+from augenc.data.corpus import Samples
+from augenc.models.backbone import Encoder
+from augenc.training.batches import read_ahead
+from augenc.views.render import render
+from augenc.views.windows import covering_windows, inside, room
+
+
+@torch.no_grad()
+def encode_at(encoder: Encoder, samples: Samples, times: Tensor, batch_size: int) -> Tensor:
+    """Features of the centre views at positions [V, N, T] -> [N, V, D], on the CPU."""
+    times = inside(times, samples.lengths)
+    chunks = torch.arange(len(samples)).split(max(1, batch_size // len(times)))
+    features = []
+    encoder.eval()
+    with progress.task("Extracting features", len(chunks)) as update:
+        for sources in read_ahead((partial(samples.read, rows, times[:, rows]) for rows in chunks), workers=2):
+            views = render(sources.flatten(0, 1).to(encoder.mean.device), [], {}, encoder.spec, fused=True)
+            features.append(encoder(views).unflatten(0, sources.shape[:2]).transpose(0, 1).cpu())
+            update(len(features), "")
+    return torch.cat(features)
+
+
+def encode_windows(encoder: Encoder, samples: Samples, windows: int, batch_size: int) -> Tensor:
+    """Features of windows that cover each sample, [N, V, D]. V is 1 where no sample is longer than a window."""
+    windows = windows if room(samples.lengths, encoder.spec).any() else 1
+    return encode_at(encoder, samples, covering_windows(samples.lengths, encoder.spec, windows), batch_size)

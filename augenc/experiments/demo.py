@@ -1,0 +1,46 @@
+"""The whole job on generated video."""
+
+import tomllib
+from datetime import datetime
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from augenc.config.resolve import load_config
+from augenc.config.tables import Overrides
+from augenc.errors import AugencError
+from augenc.evaluation.runner import evaluate
+from augenc.experiments import motions
+from augenc.files import PathLike, write_json
+from augenc.report.preview import preview
+from augenc.training.runs import pretrain
+
+VIDEOS_PER_CLASS = {"train": 30, "test": 30}
+
+
+def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
+    """Generate videos, pre-train with and without the time encoding, and score both beside random weights.
+
+    Args:
+        out: A new or empty folder. Default: a new one under `runs/`.
+        overrides: As with `--set`, for the demo's config.
+    """
+    folder = Path(out or f"runs/demo-{datetime.now():%Y%m%d-%H%M%S}")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AugencError(f"{folder} is not an empty folder. Choose another --out.")
+    template = resources.files(__package__).joinpath("demo.toml").read_text(encoding="utf-8")
+    load_config(tomllib.loads(template), overrides)  # a mistake should not leave a used folder behind
+    motions.generate(folder / "videos", VIDEOS_PER_CLASS)
+    config_file = folder / "demo.toml"
+    config_file.write_text(template, encoding="utf-8")
+    config = load_config(config_file, overrides)
+    picture = preview(config, folder / "preview.png")
+    top1 = {}
+    for name, encode in (("nothing encoded", False), ("time encoded", True)):
+        run = pretrain(config, folder / name.replace(" ", "_"), {"augmentations.time_shift.encode": encode})
+        scores = evaluate(run, ["linear", "knn"])
+        top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
+        top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
+    result = {"top1": top1, "classes": len(motions.MOTIONS), "preview": str(picture), "config": str(config_file)}
+    write_json(folder / "results.json", result)
+    return result

@@ -1,0 +1,91 @@
+"""timm's models. timm takes seconds to import, so that waits until a config names one."""
+
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from augenc.errors import AugencError, suggest
+from augenc.models.backbone import Backbone
+from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.contract import FeaturePoint, stage_points
+from augenc.plugin.hooks import hookimpl
+
+
+class TimmOptions(Options):
+    pretrained: bool = Field(False, description="Start from timm's published weights, downloaded from Hugging Face.")
+
+
+class Timm(Backbone):
+    """Any timm model, as `timm/NAME`: on images, or on each frame with the mean over time."""
+
+    name = "timm"
+    family = True
+    modalities = {"video", "image"}
+    Options = TimmOptions
+    model_name: ClassVar[str]
+
+    @classmethod
+    def member(cls, name: str) -> type[Self]:
+        import timm
+
+        # Only timm's own names: `hf-hub:` and `local-dir:` would let a config fetch or open anything.
+        if not timm.is_model(name):
+            raise AugencError(f"timm has no model '{name}'. {suggest(name, timm.list_models())[:200]}")
+        if "." in name and name not in timm.list_pretrained():
+            raise AugencError(f"timm has no weights '{name}'. {suggest(name, timm.list_pretrained())[:200]}")
+        return type(cls.__name__, (cls,), {"model_name": name, "__doc__": cls.__doc__})
+
+    def __init__(self, options: Any, spec: InputSpec) -> None:
+        super().__init__(options, spec)
+        self.model = self._create(pretrained=False)
+        config = self.model.pretrained_cfg
+        self.normalization = torch.tensor(config["mean"]), torch.tensor(config["std"])
+        try:
+            with torch.no_grad():  # `num_features` is not the output's width in every model
+                self.features = self.model.eval()(torch.zeros(1, *spec.sample_shape[-3:])).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            raise AugencError(
+                f"timm/{self.model_name} does not work at {spec.size} pixels ({error}). "
+                f"Set data.size nearer to its own {config['input_size'][-1]}."
+            ) from None
+        self.model.train()
+
+    def _create(self, pretrained: bool) -> Any:
+        import timm
+
+        with suppress(TypeError):  # only models with a fixed input size take `img_size`
+            return timm.create_model(self.model_name, pretrained, num_classes=0, img_size=self.spec.size)
+        return timm.create_model(self.model_name, pretrained, num_classes=0)
+
+    def load_pretrained(self) -> None:
+        if self.options.pretrained:
+            try:
+                self.model.load_state_dict(self._create(pretrained=True).state_dict())
+            except (OSError, RuntimeError) as error:
+                raise AugencError(
+                    f"Cannot fetch the weights of timm/{self.model_name}: {error}. "
+                    "Check the network, or set backbone.pretrained = false."
+                ) from None
+
+    def forward(self, x: Tensor) -> Tensor:
+        frames = x.flatten(0, 1) if x.dim() == 5 else x
+        features = self.model(frames.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
+        return features.unflatten(0, x.shape[:2]).mean(dim=1) if x.dim() == 5 else features
+
+    def feature_points(self) -> list[FeaturePoint]:
+        from timm.models.resnet import ResNet
+
+        if not isinstance(self.model, ResNet):
+            return []
+        stages: list[nn.Module] = [self.model.get_submodule(f"layer{number}") for number in range(1, 5)]
+        return stage_points(
+            [(stage, [block.get_submodule("bn3" if hasattr(block, "bn3") else "bn2") for block in stage.children()]) for stage in stages]
+        )
+
+
+@hookimpl
+def augenc_backbones() -> list[type[Backbone]]:
+    return [Timm]

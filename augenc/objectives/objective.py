@@ -1,0 +1,31 @@
+"""The contract of an objective."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from augenc.models.backbone import Encoder
+from augenc.plugin.component import Component
+from augenc.views.views import View, Views
+
+
+class Objective(Component, nn.Module):
+    """Turns a batch into a loss. Its own layers are trained with the encoder, then thrown away.
+
+    Attributes:
+        view_count: How many views of each sample it needs.
+        needs_labels: True if it trains on labelled samples only.
+    """
+
+    kind = "objectives"
+    view_count: ClassVar[int] = 2
+    needs_labels: ClassVar[bool] = False
+
+    def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
+        super().__init__()
+        self.options = options
+
+    def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
+        """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated."""
+        raise NotImplementedError

@@ -1,0 +1,98 @@
+"""What augmentations, backbones, data sets, objectives and protocols have in common."""
+
+from collections.abc import Set
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+CONTRACT_VERSION = 1
+
+Modality = Literal["video", "image", "sensor"]
+MODALITIES = frozenset({"video", "image", "sensor"})
+
+
+class Options(BaseModel):
+    """The keys of a config table. Frozen; unknown keys are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("the lower bound must come first")
+    return bounds
+
+
+def _positive(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] <= 0:
+        raise ValueError("both bounds must be above 0")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+PositiveRange = Annotated[Range, AfterValidator(_positive)]
+
+
+class InputSpec(Options):
+    """What the encoder is fed. Plugins find it in `self.spec`.
+
+    Attributes:
+        modality: `video`, `image` or `sensor`.
+        channels: Colour or sensor channels.
+        size: Side of a rendered view in pixels.
+        frames: Frames of a clip, or samples of a sensor window.
+        stride: Distance between the frames of a clip.
+        center_crop: Share of the short side that an unaugmented view shows.
+        source_size: Short side at which files are decoded.
+        resample: Number of frames that every video is resampled to.
+        rate: Frames or samples per second that the data is resampled to.
+        hop: Samples between sensor windows.
+        channel_names: Names of the sensor channels.
+    """
+
+    modality: Modality
+    channels: int = 3
+    size: int | None = None
+    frames: int | None = None
+    stride: int = 1
+    center_crop: float = 1.0
+    source_size: int | None = None
+    resample: int | None = None
+    rate: float | None = None
+    hop: int | None = None
+    channel_names: tuple[str, ...] = ()
+
+    @property
+    def span(self) -> int:
+        """Source frames from the first frame of a clip to its last."""
+        return ((self.frames or 1) - 1) * self.stride + 1
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """One input of the encoder: (T, C, S, S), (C, S, S) or (T, C)."""
+        time = () if self.modality == "image" else (self.frames or 1,)
+        space = () if self.modality == "sensor" else (self.size or 1,) * 2
+        return (*time, self.channels, *space)
+
+
+class Component:
+    """Anything that a plugin hands to augenc.
+
+    Attributes:
+        name: What a config calls it.
+        modalities: The kinds of data that it works on.
+        contract: The version of the plugin contract that it was written for.
+        family: True if a config names a member, as in `timm/resnet18`.
+    """
+
+    name: ClassVar[str]
+    modalities: ClassVar[Set[str]] = MODALITIES
+    contract: ClassVar[int] = CONTRACT_VERSION
+    family: ClassVar[bool] = False
+    kind: ClassVar[str]
+    Options: ClassVar[Any] = Options
+
+    @classmethod
+    def member(cls, name: str) -> type[Self]:
+        """The class of one member of a family."""
+        raise NotImplementedError

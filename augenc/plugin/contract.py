@@ -1,0 +1,120 @@
+"""The contract between augenc and an augmentation."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from augenc.plugin.component import Component, InputSpec
+from augenc.plugin.fusion import Operation
+
+Params = dict[str, Tensor]
+STAGES = ("time", "input", "feature")
+
+
+class Shape(tuple[int, ...]):
+    """The shape of what `apply` will get, batch first. In the feature stage only the batch is known.
+
+    Attributes:
+        times: Time stage only: the source positions picked so far, [B, T].
+        lengths: Time stage only: how many frames or samples each source has, [B].
+    """
+
+    times: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def of_times(cls, times: Tensor, lengths: Tensor) -> Self:
+        shape = cls(times.shape)
+        shape.times, shape.lengths = times, lengths
+        return shape
+
+    @property
+    def batch(self) -> int:
+        return self[0]
+
+
+@dataclass(frozen=True)
+class FeaturePoint:
+    """A place in a backbone where feature-stage augmentations may act.
+
+    Attributes:
+        module: The module that marks the place.
+        stage: The stage of the backbone, from 1.
+        stages: How many stages the backbone has.
+        position: `branch` is the input of `module`, the last normalisation of a block; `output` is the output of
+            `module`, a whole stage.
+    """
+
+    module: nn.Module
+    stage: int
+    stages: int
+    position: Literal["branch", "output"]
+
+
+def stage_points(stages: Sequence[tuple[nn.Module, Iterable[nn.Module]]]) -> list[FeaturePoint]:
+    """The feature points of a backbone, from each stage's module and the last normalisation of each of its blocks."""
+    points = []
+    for number, (stage, norms) in enumerate(stages, start=1):
+        points += [FeaturePoint(norm, number, len(stages), "branch") for norm in norms]
+        points.append(FeaturePoint(stage, number, len(stages), "output"))
+    return points
+
+
+class Augmentation(Component):
+    """A transform together with the embedder of its parameters.
+
+    Attributes:
+        stage: `time` picks frames before decoding, `input` changes pixels or samples, `feature` changes feature maps.
+        p: The default probability of being applied. A skipped sample gets `identity` parameters.
+        resizes: True if `apply` returns frames of `spec.size` × `spec.size`. All others keep the shape.
+        options: The validated keys of its config table.
+        spec: What the encoder is fed.
+    """
+
+    kind = "augmentations"
+    stage: ClassVar[str] = "input"
+    p: ClassVar[float] = 1.0
+    resizes: ClassVar[bool] = False
+
+    def __init__(self, options: Any, spec: InputSpec) -> None:
+        self.options = options
+        self.spec = spec
+
+    def sample(self, shape: Shape, rng: torch.Generator) -> Params:
+        """Draw parameters on the CPU, each a tensor [B, ...]. The only place with randomness."""
+        raise NotImplementedError("it has no `sample` method")
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        """Return the transformed `x`, leaving `x` and `params` as they are.
+
+        `x` holds positions [B, T] in the time stage and feature maps [B, C, ...] in the feature stage. In the input
+        stage it holds floats: video [B, T, C, H, W] and images [B, C, H, W] in [0, 1], sensor windows [B, T, C].
+        """
+        raise NotImplementedError("it has no `apply` method")
+
+    def identity(self, params: Params) -> Params:
+        """Parameters shaped like `params` that change nothing. Default: zeros."""
+        return {key: torch.zeros_like(value) for key, value in params.items()}
+
+    def relative(self, first: Params, second: Params) -> Params:
+        """What leads from the first view to the second. Default: the difference, or XOR for booleans."""
+        return {key: a ^ second[key] if a.dtype == torch.bool else second[key] - a for key, a in first.items()}
+
+    def embedder(self, width: int) -> nn.Module:
+        """A module from relative parameters to tokens [B, width]. Without one, the plugin cannot be encoded."""
+        raise NotImplementedError("it has no `embedder` method")
+
+    def describe(self, params: Params, shape: Shape) -> Sequence[Operation] | None:
+        """Optionally, `apply` as operations that the fused renderer can merge with its neighbours'."""
+        return None
+
+    def acts_at(self, point: FeaturePoint) -> bool:
+        """Feature stage: whether to act at a point of the backbone. Default: after every stage but the last."""
+        return point.position == "output" and point.stage < point.stages
+
+    @classmethod
+    def encodable(cls) -> bool:
+        return cls.embedder is not Augmentation.embedder

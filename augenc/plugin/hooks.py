@@ -1,0 +1,39 @@
+"""The pluggy hooks. Each only hands over classes; the behaviour lives on them."""
+
+import pluggy
+
+hookspec = pluggy.HookspecMarker("augenc")
+hookimpl = pluggy.HookimplMarker("augenc")
+
+KINDS = {
+    "augmentations": "Augmentation",
+    "backbones": "Backbone",
+    "datasets": "Dataset",
+    "objectives": "Objective",
+    "protocols": "Protocol",
+}
+
+
+@hookspec
+def augenc_augmentations() -> None:
+    """Return a list of `augenc.Augmentation` subclasses."""
+
+
+@hookspec
+def augenc_backbones() -> None:
+    """Return a list of `augenc.Backbone` subclasses."""
+
+
+@hookspec
+def augenc_datasets() -> None:
+    """Return a list of `augenc.Dataset` subclasses."""
+
+
+@hookspec
+def augenc_objectives() -> None:
+    """Return a list of `augenc.Objective` subclasses."""
+
+
+@hookspec
+def augenc_protocols() -> None:
+    """Return a list of `augenc.Protocol` subclasses."""

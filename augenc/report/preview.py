@@ -1,0 +1,78 @@
+"""A picture of pairs of views, with their parameters."""
+
+import textwrap
+from pathlib import Path
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.tables import Overrides
+from augenc.errors import AugencError
+from augenc.evaluation.figures import require_picture_name, save_figure
+from augenc.files import PathLike
+from augenc.plugin.component import InputSpec
+from augenc.plugin.contract import Params
+from augenc.plugin.registry import Registry
+from augenc.seeds import generator
+from augenc.training.assembly import assemble
+from augenc.views.views import View, Views
+
+MAX_FRAMES, MAX_PAIRS = 8, 32
+
+
+def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count: int = 4) -> Path:
+    """Draw `count` pairs of views as training would see them, and return the picture's path."""
+    require_picture_name(Path(out))
+    if not 1 <= count <= MAX_PAIRS:
+        raise AugencError(f"A preview shows 1 to {MAX_PAIRS} pairs, not {count}.")
+    resolved = load_config(config, overrides)
+    parts = assemble(resolved, Registry(resolved.plugins))
+    views = parts.views
+    samples = next(part for part in (parts.corpus.pretraining, *parts.corpus.splits.values()) if len(part))
+    rows = torch.randperm(len(samples), generator=generator(views.seed, "preview"))[:count]
+    draws = views.draw(samples.lengths[rows], samples.reader.frame_shape, step=0)
+    sources = samples.read(rows, torch.stack([draw.times for draw in draws]))
+    pair = [views.render(source, draw) for source, draw in zip(sources, draws, strict=True)]
+
+    picture_width = 1.6 if views.spec.modality == "image" else 7.5
+    row_height = max(1.15, 0.15 * (len(views.steps) + 2))
+    figure = Figure(figsize=(picture_width + 5.5, 2 * len(rows) * row_height + 0.3 * len(rows)), layout="constrained")
+    for row, panel in enumerate(figure.subfigures(len(rows), 1, squeeze=False)[:, 0]):
+        title = Path(samples.paths[int(rows[row])]).name
+        panel.suptitle(title, x=0.01, ha="left", fontsize=9, weight="bold", parse_math=False)
+        for view, (picture, caption) in zip(pair, panel.subplots(2, 2, width_ratios=[picture_width, 5.5]), strict=True):
+            draw_sample(picture, view.data[row], views.spec)
+            caption.axis("off")
+            caption.text(0, 0.5, _caption(views, view, row), va="center", fontsize=7.5, family="monospace", parse_math=False)
+    return save_figure(figure, Path(out))
+
+
+def draw_sample(axes: Axes, sample: Tensor, spec: InputSpec) -> None:
+    """One clip [T, C, H, W] as a strip of frames, or one image [C, H, W]."""
+    frames = sample.reshape(-1, *sample.shape[-3:])
+    frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), MAX_FRAMES)).round().long()]
+    gap = max(1, frames.shape[-1] // 24)
+    strip = torch.cat(list(torch.nn.functional.pad(frames, (0, gap), value=1)), dim=2)[..., :-gap]
+    axes.imshow(strip.permute(1, 2, 0).clamp(0, 1), interpolation="nearest")
+    axes.axis("off")
+
+
+def _caption(views: Views, view: View, row: int) -> str:
+    lines = [] if views.spec.modality == "image" else [f"positions {view.times[row, 0]:.4g} to {view.times[row, -1]:.4g}"]
+    for step in views.steps:
+        text = f"{step.id}{' [encoded]' if step.encode else ''}: {format_params(view.params[step.id], row)}"
+        lines += textwrap.wrap(text, 84, subsequent_indent="  ", max_lines=2)
+    return "\n".join(lines)
+
+
+def format_params(params: Params, row: int) -> str:
+    def show(value: Tensor) -> str:
+        if value.numel() > 6:
+            return f"<{'×'.join(map(str, value.shape))}>"
+        numbers = value.flatten().tolist()
+        return ",".join(f"{number:.2f}" if isinstance(number, float) else str(number) for number in numbers)
+
+    return " ".join(f"{key}={show(value[row])}" for key, value in params.items())

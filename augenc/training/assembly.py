@@ -1,0 +1,109 @@
+"""From a config, or a saved run, to the objects that it names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from augenc.config.models import Choice, Config, DataChoice
+from augenc.config.resolve import check_modality, choose
+from augenc.data.corpus import Corpus, Dataset, Samples
+from augenc.errors import AugencError
+from augenc.files import PathLike
+from augenc.models.backbone import Encoder
+from augenc.objectives.objective import Objective
+from augenc.plugin.component import InputSpec
+from augenc.plugin.registry import Registry
+from augenc.seeds import seeded_globals
+from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
+from augenc.views.features import points_for
+from augenc.views.views import Views
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Everything that one training needs."""
+
+    corpus: Corpus
+    views: Views
+    encoder: Encoder
+    objective: Objective
+
+    @property
+    def samples(self) -> Samples:
+        return self.corpus.splits["train"].labelled() if self.objective.needs_labels else self.corpus.pretraining
+
+
+def make_dataset(registry: Registry, data: DataChoice) -> Dataset:
+    component, options = choose(registry, "datasets", data, "data")
+    return component(options)
+
+
+def make_encoder(
+    registry: Registry, backbone: Choice, spec: InputSpec, seed: int, normalization: tuple[Tensor, Tensor] | None = None
+) -> Encoder:
+    """An encoder with the random weights that a run of this seed starts from."""
+    component, options = choose(registry, "backbones", backbone, "backbone")
+    with seeded_globals(seed, "backbone"):
+        return Encoder(component(options, spec), normalization)
+
+
+def assemble(config: Config, registry: Registry) -> Assembly:
+    dataset = make_dataset(registry, config.data)
+    check_modality(registry, config, dataset.modality)
+    _make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
+    corpus = dataset.open()
+    return Assembly(corpus, *_make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization))
+
+
+def _make_models(
+    config: Config, registry: Registry, spec: InputSpec, classes: int, normalization: tuple[Tensor, Tensor] | None
+) -> tuple[Views, Encoder, Objective]:
+    seed = config.train.seed
+    views = Views.from_choices(config.augmentations, spec, registry, seed, config.train.fused)
+    encoder = make_encoder(registry, config.backbone, spec, seed, normalization)
+    for step in views.stage("feature"):
+        points_for(step, encoder)
+    component, options = choose(registry, "objectives", config.objective, "objective")
+    with seeded_globals(seed, "objective"):
+        return views, encoder, component(options, encoder, views, classes)
+
+
+def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
+    used = [("datasets", config.data.kind), ("backbones", config.backbone.name), ("objectives", config.objective.name)]
+    used += [("augmentations", choice.name) for choice in config.augmentations]
+    entries = {name: registry.entry(kind, name) for kind, name in used}
+    return {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
+
+
+def require_trusted(record: Record, registry: Registry, kind: str, name: str) -> None:
+    """Explain why a component of a run is missing. The plugin files that a run lists are never executed."""
+    try:
+        registry.entry(kind, name)
+    except AugencError as error:
+        package = str(record.plugins.get(name, {}).get("package"))
+        if package.endswith(".py"):
+            raise AugencError(
+                f"This run needs '{name}' from the plugin file {package}, and opening a run never executes a file. "
+                "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
+            ) from None
+        raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
+
+
+def load_encoder(folder: RunFolder, record: Record, registry: Registry) -> Encoder:
+    require_trusted(record, registry, "backbones", record.config.backbone.name)
+    encoder = make_encoder(registry, record.config.backbone, record.spec, record.config.train.seed)
+    load_weights(encoder, read_tensors(folder.encoder_file), folder.encoder_file)
+    return encoder.eval()
+
+
+def load(run: PathLike, plugins: Iterable[PathLike] = ()) -> Encoder:
+    """The encoder of a run, as a plain module in eval mode on the CPU. It needs no augmentation plugin.
+
+    Args:
+        run: The run folder.
+        plugins: Plugin files to execute, if the backbone comes from one.
+    """
+    folder = RunFolder(run)
+    return load_encoder(folder, folder.read_record(), Registry(plugins))

@@ -1,0 +1,125 @@
+"""The one training loop."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import torch
+from torch import nn
+
+from augenc import progress
+from augenc.config.models import TrainOptions
+from augenc.data.corpus import Samples
+from augenc.errors import AugencError
+from augenc.models.backbone import Encoder
+from augenc.objectives.objective import Objective
+from augenc.seeds import derive_seed
+from augenc.training.batches import Batch, batch_job, read_ahead
+from augenc.training.hardware import choose_device, uses_bf16
+from augenc.training.optimizers import learning_rate, make_optimizer
+from augenc.training.run_folder import RunFolder
+from augenc.views.views import Views
+
+
+def require_a_batch(samples: Samples, options: TrainOptions) -> None:
+    if len(samples) < options.batch_size:
+        fix = f"Lower it to {len(samples)} or less" if len(samples) > 1 else "Check the data's splits and labels"
+        raise AugencError(
+            f"train.batch_size: a batch of {options.batch_size} needs more than the {len(samples)} samples that there "
+            f"are to train on. {fix}."
+        )
+
+
+class Trainer:
+    def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
+        self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
+        self.device = choose_device(options.device)
+        self.bf16 = uses_bf16(options.precision, self.device, encoder.spec.modality)
+        self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device)
+        self.optimizer = make_optimizer(self.model, options)
+
+    def fit(self, samples: Samples, folder: RunFolder | None = None, title: str = "Training") -> None:
+        """Train to the last step, from the checkpoint in `folder` if it has one."""
+        options = self.options
+        require_a_batch(samples, options)
+        total = options.total_steps(len(samples))
+        start = folder.restore(self.model, self.optimizer) if folder else 0
+        jobs = (batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, total))
+        self.model.train()
+        with (
+            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
+            closing(read_ahead(jobs, options.workers)) as batches,
+            progress.task(title, total) as update,
+            _stop_requests(enabled=folder is not None) as stop,
+        ):
+            update(start, "")
+            logged_step, logged_at = start, time.perf_counter()
+            for step, batch in enumerate(batches, start + 1):
+                rate = learning_rate(step - 1, total, options)
+                scalars = self.step(batch, step, rate)
+                if step == 1 or step % options.log_every == 0 or step == total:
+                    speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
+                    logged_step, logged_at = step, time.perf_counter()
+                    update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s")
+                    if folder:
+                        folder.log({"step": step, **scalars, "lr": rate, "samples_per_second": round(speed, 1)})
+                stopping = stop.is_set() and step < total
+                if folder and (step % options.checkpoint_every == 0 or step == total or stopping):
+                    folder.save(step, self.model, self.optimizer)
+                if stopping:
+                    raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
+        self.model.eval()
+
+    def step(self, batch: Batch, step: int, rate: float) -> dict[str, float]:
+        self._seed_dropout(step)
+        sources = batch.sources.to(self.device, non_blocking=True)
+        views = [self.views.render(source, draw) for source, draw in zip(sources, batch.draws, strict=True)]
+        self.optimizer.zero_grad()
+        with self.views.perturbing(self.encoder, *views), torch.autocast(self.device.type, torch.bfloat16, self.bf16):
+            scalars = self.objective(self.encoder, views, batch.labels.to(self.device))
+        scalars["loss"].backward()
+        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        if not (scalars["loss"] + norm).isfinite():
+            raise AugencError(
+                f"The loss or its gradient is not finite at step {step}; the last checkpoint is untouched. "
+                "Lower train.lr, set train.clip_norm, or check that each plugin returns finite values."
+            )
+        if self.options.clip_norm:
+            nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        return {name: value.item() for name, value in scalars.items()}
+
+    def _seed_dropout(self, step: int) -> None:
+        seed = derive_seed(self.options.seed, step, "dropout")
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def _stop_requests(enabled: bool) -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a request to stop after this step. A second acts at once."""
+    stop = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if enabled and is_main}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def request(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in previous:
+        signal.signal(number, request)
+    try:
+        yield stop
+    finally:
+        restore()

@@ -1,0 +1,1 @@
+"""Draw parameters, then render them."""

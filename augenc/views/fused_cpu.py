@@ -1,0 +1,61 @@
+"""Run a pass with the compiled kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
+from augenc.views import kernels
+from augenc.views.passes import Pass
+
+VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread costs more than it saves
+
+
+def run_pass(clips: Tensor, job: Pass) -> Tensor:
+    """uint8 or float32 [B, T, C, H, W] -> float32 [B, T, C, height, width]"""
+    source = clips.contiguous().numpy()
+    batch, frames, channels = source.shape[:3]
+    # NumPy asks for huge pages, which spares most of the page faults of a large fresh tensor.
+    out = np.empty((batch, frames, channels, job.height, job.width), np.float32)
+    gain = 1 / 255 if clips.dtype == torch.uint8 else 1.0
+    boxes, mirrored = job.boxes.numpy(), job.mirrored.numpy()
+    kinds, values, active = _color_program(job, batch)
+    weights = None if job.kernels is None else job.kernels.contiguous().numpy()
+    chunk = max(1, VALUES_PER_TASK // out[0].size)
+
+    def render(start: int) -> None:
+        rows = slice(start, start + chunk)
+        part = out[rows]
+        kernels.resample(source[rows], boxes[rows], mirrored[rows], gain, part)
+        if job.colors:
+            kernels.color(part.reshape(*part.shape[:3], -1), kinds, values[rows], active[rows], np.array(LUMA))
+        if weights is not None:
+            kernels.separable(part.reshape(len(part), -1, job.height, job.width), weights[rows])
+
+    starts = range(0, batch, chunk)
+    if len(starts) < 4 or torch.get_num_threads() == 1:
+        for start in starts:
+            render(start)
+    else:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(render, starts))
+    return torch.from_numpy(out)
+
+
+def _color_program(job: Pass, batch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The colour operations as kinds [K], values [B, K, 12], and whether each changes a sample, [B, K]."""
+    identity = np.eye(3, 4, dtype=np.float32)
+    kinds = np.empty(len(job.colors), np.int64)
+    values = np.zeros((batch, len(kinds), 3, 4), np.float32)
+    active = np.empty((batch, len(kinds)), np.bool_)
+    for k, operation in enumerate(job.colors):
+        if isinstance(operation, ColorMatrix):
+            kinds[k], values[:, k, :, : operation.matrix.shape[2]] = kernels.MATRIX, operation.matrix.numpy()
+        elif isinstance(operation, Contrast):
+            kinds[k], values[:, k] = kernels.CONTRAST, operation.factor.numpy()[:, None, None] * identity
+        else:
+            kinds[k], values[:, k, 0, 0] = kernels.HUE, operation.turns.numpy()
+        active[:, k] = (values[:, k] != (0 if kinds[k] == kernels.HUE else identity)).any(axis=(1, 2))
+    return kinds, values.reshape(batch, len(kinds), 12), active

@@ -1,0 +1,100 @@
+"""One augmentation as the host runs it: derived randomness, `p`, and errors that name the plugin."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from augenc.config.models import AugmentationChoice
+from augenc.config.resolve import choose, require_modality
+from augenc.errors import AugencError, PluginError
+from augenc.plugin.component import InputSpec
+from augenc.plugin.contract import Augmentation, Params, Shape
+from augenc.plugin.faults import blaming
+from augenc.plugin.fusion import Operation
+from augenc.plugin.registry import Registry
+from augenc.plugin.tensors import per_sample
+from augenc.seeds import generator, seeded_globals
+
+
+class Step:
+    def __init__(self, choice: AugmentationChoice, spec: InputSpec, registry: Registry) -> None:
+        self.id, self.encode = choice.key, choice.encode
+        where = f"augmentations.{self.id}"
+        component, options = choose(registry, "augmentations", choice, where)
+        require_modality(registry, "augmentations", choice.name, spec.modality, where)
+        with blaming(self.id, "__init__"):
+            self.plugin: Augmentation = component(options, spec)
+        # A plugin with its own option `p` does its own skipping.
+        self.p = 1.0 if "p" in component.Options.model_fields else component.p if choice.p is None else choice.p
+        self._identity_unchecked = self.p < 1 and not self.plugin.resizes
+
+    def draw(self, shape: Shape, *key: int | str) -> Params:
+        """Parameters [B, ...] that depend only on `key` and the id."""
+        # Seeding the global generators keeps a run repeatable even if the plugin ignores `rng`.
+        with blaming(self.id, "sample"), seeded_globals(*key, self.id):
+            params = self.plugin.sample(shape, generator(*key, self.id))
+        if not isinstance(params, dict) or not all(
+            isinstance(value, Tensor) and value.shape[:1] == (shape.batch,) for value in params.values()
+        ):
+            raise PluginError(
+                f"The plugin '{self.id}' returned {_sketch(params)} from `sample`. "
+                f"Return a dict of tensors whose first dimension is the batch ({shape.batch})."
+            )
+        if self.p == 1:
+            return params
+        applied = torch.rand(shape.batch, generator=generator(*key, self.id, "p")) < self.p
+        with blaming(self.id, "identity"):
+            identity = self.plugin.identity(params)
+            return {name: torch.where(per_sample(applied, v), v, identity[name]) for name, v in params.items()}
+
+    def output_shape(self, shape: Sequence[int]) -> Shape:
+        size = self.plugin.spec.size
+        return Shape((*shape[:-2], size, size) if self.plugin.resizes and size else shape)
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        params = {name: value.to(x.device) for name, value in params.items()}
+        with blaming(self.id, "apply"):
+            result = self.plugin.apply(x, params)
+        expected = self.output_shape(x.shape)
+        if not isinstance(result, Tensor) or result.shape != expected or not result.is_floating_point():
+            raise PluginError(
+                f"The plugin '{self.id}' returned {_sketch(result)} from `apply`. Return floats of shape {list(expected)}."
+            )
+        if self._identity_unchecked and not x.is_meta:
+            self._identity_unchecked = False
+            self.check_identity(x[:2].detach(), {name: value[:2] for name, value in params.items()})
+        return result.to(x.dtype)
+
+    def check_identity(self, x: Tensor, params: Params) -> None:
+        with blaming(self.id, "identity"):
+            identity = self.plugin.identity(params)
+        if not torch.allclose(self.apply(x, identity), x, atol=1e-3, rtol=1e-2):
+            raise PluginError(
+                f"The plugin '{self.id}' changes its input when it is skipped (p < 1). Add an `identity` method that "
+                "returns the parameters with which `apply` changes nothing; the default is zeros."
+            )
+
+    def describe(self, params: Params, shape: Shape) -> Sequence[Operation] | None:
+        with blaming(self.id, "describe"):
+            operations = self.plugin.describe(params, shape)
+        if operations is None:
+            return None
+        if not isinstance(operations, Sequence) or not all(
+            isinstance(operation, Operation) and operation.fits(shape) for operation in operations
+        ):
+            raise PluginError(
+                f"The plugin '{self.id}' returned a description that does not fit input of shape {list(shape)}. "
+                "Return a list of augenc.fusion operations with one row per sample, or None to use `apply`."
+            )
+        return operations
+
+
+def _sketch(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_sketch(item)}" for key, item in value.items()) + "}"
+    return type(value).__name__

@@ -1,0 +1,184 @@
+"""Pairs of augmented views, with the parameters that made them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from augenc.config.models import AugmentationChoice
+from augenc.config.resolve import resolve_augmentations
+from augenc.config.validation import validate
+from augenc.errors import AugencError
+from augenc.plugin.component import InputSpec
+from augenc.plugin.contract import Augmentation, Params, Shape
+from augenc.plugin.registry import Registry
+from augenc.plugin.timeline import interpolate, nearest_frames
+from augenc.seeds import generator
+from augenc.views.features import acting_on
+from augenc.views.render import entry_shape, render
+from augenc.views.step import Step
+from augenc.views.windows import inside, room, window_at
+
+_LAYOUTS = {"video": "B, T, C, H, W", "image": "B, C, H, W", "sensor": "B, T, C"}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The random choices behind one view of a batch.
+
+    Attributes:
+        params: For each augmentation's id, what was applied: tensors [B, ...] on the CPU.
+        window: The positions [B, T] that the time stage started from, the same for both views.
+        times: The source frames or samples that were picked, [B, T].
+    """
+
+    params: dict[str, Params]
+    window: Tensor
+    times: Tensor
+
+
+@dataclass(frozen=True)
+class View(Draw):
+    """A rendered `Draw`.
+
+    Attributes:
+        data: Floats: video [B, T, C, size, size] or images [B, C, size, size] in [0, 1]; sensor windows [B, T, C].
+    """
+
+    data: Tensor
+
+
+class Views:
+    """Draws and renders two views of each sample.
+
+    Args:
+        augmentations: Tables as in a config, such as `{"name": "crop", "encode": True}`.
+        modality: `video`, `image` or `sensor`.
+        size: The side of a view. Default: that of the batch.
+        seed: With the step, it decides every draw.
+        frames: Frames or samples in a view. Default: all of the batch. Fewer leave room for shifts in time.
+        stride: The distance between a view's frames.
+        channels: The number of sensor channels, for embedders that depend on it.
+        fused: False selects the reference path.
+    """
+
+    def __init__(
+        self,
+        augmentations: Sequence[Mapping[str, Any]],
+        modality: str = "video",
+        size: int | None = None,
+        seed: int = 0,
+        *,
+        frames: int | None = None,
+        stride: int = 1,
+        channels: int | None = None,
+        fused: bool = True,
+    ) -> None:
+        channels = channels or (6 if modality == "sensor" else 3)
+        layout = {"modality": modality, "size": size, "frames": frames, "stride": stride, "channels": channels}
+        choices = [validate(AugmentationChoice, table, "augmentations") for table in augmentations]
+        self._build(choices, validate(InputSpec, layout), Registry(), seed, fused)
+
+    @classmethod
+    def from_choices(
+        cls, choices: Sequence[AugmentationChoice], spec: InputSpec, registry: Registry, seed: int, fused: bool = True
+    ) -> Self:
+        views = cls.__new__(cls)
+        views._build(choices, spec, registry, seed, fused)
+        return views
+
+    def _build(
+        self, choices: Sequence[AugmentationChoice], spec: InputSpec, registry: Registry, seed: int, fused: bool
+    ) -> None:
+        self.spec, self.seed, self.fused = spec, seed, fused
+        self.steps = [Step(choice, spec, registry) for choice in resolve_augmentations(registry, choices)]
+        self._next_step = 0
+
+    @property
+    def encoded(self) -> dict[str, Augmentation]:
+        """The encoded augmentations by id, for `augenc.Head`."""
+        return {step.id: step.plugin for step in self.steps if step.encode}
+
+    def stage(self, name: str) -> list[Step]:
+        return [step for step in self.steps if step.plugin.stage == name]
+
+    def __call__(self, batch: Tensor, step: int | None = None, fused: bool | None = None) -> tuple[View, View]:
+        """Two views of a batch, on its device.
+
+        Args:
+            batch: Video [B, T, C, H, W] or images [B, C, H, W], uint8 or floats in [0, 1]; sensor data [B, T, C].
+            step: The same step gives the same draws. Default: one more than in the last call.
+            fused: False selects the reference path for this call.
+        """
+        step = self._next_step if step is None else step
+        self._next_step = step + 1
+        frame_shape = batch.shape[1:] if self.spec.modality == "image" else batch.shape[2:]
+        first, second = self.draw(self._lengths(batch), frame_shape, step)
+        return self.replay(batch, first, fused), self.replay(batch, second, fused)
+
+    def replay(self, batch: Tensor, draw: Draw, fused: bool | None = None) -> View:
+        """Render a batch again from the parameters that a view reports."""
+        times = draw.window
+        for step in self.stage("time"):
+            times = step.apply(times, draw.params[step.id])
+        times = inside(times, self._lengths(batch))
+        return self.render(self._pick(batch, times), Draw(draw.params, draw.window, times), fused)
+
+    def draw(self, lengths: Tensor, frame_shape: Sequence[int], step: int, count: int = 2) -> list[Draw]:
+        """Draw `count` views of sources with `lengths` [B] frames, each of `frame_shape`, before reading any."""
+        spec = self.spec
+        if spec.frames is None:
+            spec = spec.model_copy(update={"frames": (int(lengths.min()) - 1) // spec.stride + 1})
+        shares = torch.rand(len(lengths), generator=generator(self.seed, step, "window"), dtype=torch.float64)
+        window = window_at((shares * (room(lengths, spec) + 1)).floor(), spec)
+        source_shape = (len(lengths), *frame_shape) if spec.modality == "image" else (*window.shape, *frame_shape)
+        draws = []
+        for view in range(count):
+            params, times = {}, window
+            for each in self.stage("time"):
+                params[each.id] = each.draw(Shape.of_times(times, lengths), self.seed, step, view)
+                times = each.apply(times, params[each.id])
+            shape = entry_shape(source_shape, self.stage("input"), spec)
+            for each in self.stage("input"):
+                params[each.id] = each.draw(shape, self.seed, step, view)
+                shape = each.output_shape(shape)
+            for each in self.stage("feature"):
+                params[each.id] = each.draw(Shape((len(lengths),)), self.seed, step, view)
+            draws.append(Draw(params, window, inside(times, lengths)))
+        return draws
+
+    def render(self, picked: Tensor, draw: Draw, fused: bool | None = None) -> View:
+        """Run the input stage on frames that were already picked at `draw.times`."""
+        with torch.autocast("cuda" if picked.is_cuda else "cpu", enabled=False):
+            data = render(picked, self.stage("input"), draw.params, self.spec, self.fused if fused is None else fused)
+        return View(draw.params, draw.window, draw.times, data)
+
+    def perturbing(self, encoder: nn.Module, *views: Draw) -> AbstractContextManager[None]:
+        """A block in which the feature stage acts on `encoder`, whose input is these views, concatenated."""
+        steps = []
+        for step in self.stage("feature"):
+            drawn = [view.params[step.id] for view in views]
+            steps.append((step, {key: torch.cat([params[key] for params in drawn]) for key in drawn[0]}))
+        return acting_on(encoder, steps)
+
+    def _lengths(self, batch: Tensor) -> Tensor:
+        modality = self.spec.modality
+        if batch.dim() != _LAYOUTS[modality].count(",") + 1 or not batch.numel():
+            raise AugencError(f"Expected {modality} as [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}.")
+        if modality != "sensor" and batch.shape[-3] not in (1, 3):
+            raise AugencError(
+                f"Expected 1 or 3 channels in [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}. "
+                "If the channels come last, use batch.movedim(-1, -3)."
+            )
+        return torch.full((len(batch),), 1 if modality == "image" else batch.shape[1])
+
+    def _pick(self, batch: Tensor, times: Tensor) -> Tensor:
+        if self.spec.modality == "image" or times.equal(torch.arange(batch.shape[1]).float().expand(len(batch), -1)):
+            return batch
+        rows, times = torch.arange(len(batch), device=batch.device), times.to(batch.device)
+        if self.spec.modality == "sensor":
+            return interpolate(batch.flatten(0, 1).float(), rows * batch.shape[1], times)
+        return batch[rows[:, None], nearest_frames(times)]

@@ -1,0 +1,33 @@
+import torch
+from kornia.color import rgb_to_grayscale
+from torch import Tensor, nn
+
+import augenc
+from augenc import Params, Shape
+
+
+class Grayscale(augenc.Augmentation):
+    """Replaces the colours by their luma."""
+
+    name = "grayscale"
+    modalities = {"video", "image"}
+    p = 0.2
+
+    def sample(self, shape: Shape, rng: torch.Generator) -> Params:
+        # A number, not a boolean: unlike a flip, losing colour differs from gaining it, so the sign matters.
+        return {"gray": torch.ones(shape.batch)}
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        return x if x.shape[-3] == 1 else torch.where(augenc.per_sample(params["gray"] > 0, x), rgb_to_grayscale(x), x)
+
+    def describe(self, params: Params, shape: Shape) -> list[augenc.fusion.Operation]:
+        matrix = torch.where(params["gray"][:, None, None] > 0, torch.tensor(augenc.fusion.LUMA), torch.eye(3))
+        return [augenc.fusion.ColorMatrix(matrix)] if shape[-3] == 3 else []
+
+    def embedder(self, width: int) -> nn.Module:
+        return augenc.embedders.SignedMagnitude("gray", width, largest=0)
+
+
+@augenc.hookimpl
+def augenc_augmentations() -> list[type[augenc.Augmentation]]:
+    return [Grayscale]

@@ -1,0 +1,81 @@
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+import augenc
+from augenc import Params, Shape
+
+
+class RandomMeanScaling(augenc.Augmentation):
+    """Scales the local mean of feature maps, the remainder, or both, by a random α (Random Mean Scaling)."""
+
+    name = "rms"
+    stage = "feature"
+    modalities = {"video", "image", "sensor"}
+
+    class Options(augenc.Options):
+        component: Literal["low", "high", "whole"] = Field(
+            "low", description="Scale the local mean (`low`), the remainder (`high`) or the `whole` map."
+        )
+        filter: Literal["mean", "gaussian"] = Field("mean", description="A flat `mean`, or a `gaussian` of σ = patch / 4.")
+        patch: int = Field(3, ge=3, le=31, description="The side of the patch in time and space; odd.")
+        distribution: Literal["normal", "uniform"] = Field("normal", description="Of α: `normal` or `uniform`.")
+        spread: float = Field(0.5, ge=0, description="α's standard deviation about 1, or half its uniform range.")
+        stages: tuple[int, ...] = Field(
+            (-2, -1), min_length=1, description="The backbone's stages, from 1; negative numbers count from the last."
+        )
+        position: Literal["branch", "output"] = Field(
+            "branch", description="Before each block's last normalisation (`branch`), or on the stage's `output`."
+        )
+
+        @field_validator("patch")
+        @classmethod
+        def _odd(cls, patch: int) -> int:
+            if patch % 2 == 0:
+                raise ValueError("a patch needs a centre, so use an odd number")
+            return patch
+
+    def sample(self, shape: Shape, rng: torch.Generator) -> Params:
+        normal = self.options.distribution == "normal"
+        unit = torch.randn(shape.batch, generator=rng) if normal else augenc.uniform(shape.batch, -1, 1, rng)
+        return {"alpha": 1 + self.options.spread * unit}
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        part = x
+        if self.options.component != "whole":
+            mean = self._local_mean(x)
+            part = mean if self.options.component == "low" else x - mean
+        return torch.addcmul(x, augenc.per_sample(params["alpha"] - 1, x).to(x.dtype), part)
+
+    def identity(self, params: Params) -> Params:
+        return {"alpha": torch.ones_like(params["alpha"])}
+
+    def acts_at(self, point: augenc.FeaturePoint) -> bool:
+        numbers = {point.stage, point.stage - point.stages - 1}
+        return point.position == self.options.position and not numbers.isdisjoint(self.options.stages)
+
+    def embedder(self, width: int) -> nn.Module:
+        return augenc.embedders.Continuous("alpha", width)
+
+    def _local_mean(self, x: Tensor) -> Tensor:
+        """[B, C, ...] -> the same shape. At a border, the mean is over the part of the patch that is inside."""
+        radius = self.options.patch // 2
+        offsets = torch.arange(-radius, radius + 1, device=x.device)
+        sigma = self.options.patch / 4 if self.options.filter == "gaussian" else torch.inf
+        line = (-0.5 * (offsets / sigma) ** 2).exp()
+        kernel = line
+        for _ in x.shape[3:]:
+            kernel = kernel[..., None] * line
+        kernel = kernel.to(x.dtype)[None, None]
+        # A depthwise convolution is several times faster than avg_pool3d on a CPU.
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[x.dim() - 3]
+        total = convolve(x, kernel.expand(x.shape[1], *kernel.shape[1:]), padding=radius, groups=x.shape[1])
+        return total / convolve(torch.ones_like(x[:1, :1]), kernel, padding=radius)
+
+
+@augenc.hookimpl
+def augenc_augmentations() -> list[type[augenc.Augmentation]]:
+    return [RandomMeanScaling]

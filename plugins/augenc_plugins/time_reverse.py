@@ -1,0 +1,28 @@
+import torch
+from torch import Tensor, nn
+
+import augenc
+from augenc import Params, Shape
+
+
+class TimeReverse(augenc.Augmentation):
+    """Plays the window backwards."""
+
+    name = "time_reverse"
+    stage = "time"
+    modalities = {"video", "sensor"}
+    p = 0.5
+
+    def sample(self, shape: Shape, rng: torch.Generator) -> Params:
+        return {"reversed": torch.ones(shape.batch, dtype=torch.bool)}
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        return torch.where(params["reversed"][:, None], x.flip(1), x)
+
+    def embedder(self, width: int) -> nn.Module:
+        return augenc.embedders.Categorical("reversed", width)
+
+
+@augenc.hookimpl
+def augenc_augmentations() -> list[type[augenc.Augmentation]]:
+    return [TimeReverse]
