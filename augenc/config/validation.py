@@ -15,13 +15,17 @@ def validate(model: type[Model], values: Mapping[str, Any], where: str = "", als
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        lines = [_explain(model, problem, where, also) for problem in error.errors()]
+        lines = [_explain(model, values, problem, where, also) for problem in error.errors()]
         raise AugencError("\n".join(lines)) from None
 
 
-def _explain(model: type[BaseModel], problem: Mapping[str, Any], where: str, also: Iterable[str]) -> str:
+def _explain(model: type[BaseModel], values: Mapping[str, Any], problem: Mapping[str, Any], where: str, also: Iterable[str]) -> str:
     location = problem["loc"]
-    key = ".".join(map(str, (where, *location) if where else location))
+    parts = [where] * bool(where) + list(map(str, location))
+    if location[:1] == ("augmentations",) and len(location) > 2:  # by the id that --set uses, not by position
+        entry = values["augmentations"][location[1]]
+        parts[1] = str(entry.get("id") or entry.get("name") or location[1])
+    key = ".".join(parts)
     if problem["type"] == "extra_forbidden":
         known = [*_keys_at(model, location[:-1]), *(also if len(location) == 1 else ())]
         return f"{key}: unknown key. {suggest(str(location[-1]), known)}"

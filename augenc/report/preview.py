@@ -56,7 +56,7 @@ def draw_sample(axes: Axes, sample: Tensor, spec: InputSpec) -> None:
     frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), MAX_FRAMES)).round().long()]
     gap = max(1, frames.shape[-1] // 24)
     strip = torch.cat(list(torch.nn.functional.pad(frames, (0, gap), value=1)), dim=2)[..., :-gap]
-    axes.imshow(strip.permute(1, 2, 0).clamp(0, 1), interpolation="nearest")
+    axes.imshow(strip.permute(1, 2, 0).clamp(0, 1).numpy(), interpolation="nearest")
     axes.axis("off")
 
 

@@ -17,7 +17,7 @@ from augenc.models.backbone import Encoder
 from augenc.objectives.objective import Objective
 from augenc.seeds import derive_seed
 from augenc.training.batches import Batch, batch_job, read_ahead
-from augenc.training.hardware import choose_device, uses_bf16
+from augenc.training.hardware import choose_device, mixed_precision, uses_bf16
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.run_folder import RunFolder
 from augenc.views.views import Views
@@ -77,7 +77,7 @@ class Trainer:
         sources = batch.sources.to(self.device, non_blocking=True)
         views = [self.views.render(source, draw) for source, draw in zip(sources, batch.draws, strict=True)]
         self.optimizer.zero_grad()
-        with self.views.perturbing(self.encoder, *views), torch.autocast(self.device.type, torch.bfloat16, self.bf16):
+        with self.views.perturbing(self.encoder, *views), mixed_precision(self.model, self.device, self.bf16):
             scalars = self.objective(self.encoder, views, batch.labels.to(self.device))
         scalars["loss"].backward()
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]

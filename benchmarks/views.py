@@ -1,0 +1,105 @@
+"""Views per second: crop, flip, jitter and blur, with a separate draw per clip, against kornia and torchvision v2.
+
+python benchmarks/views.py [--threads 1 2] [--seconds 1.5] [--device cpu]
+"""
+
+import argparse
+import platform
+import statistics
+import time
+from collections.abc import Callable
+
+import kornia
+import kornia.augmentation as K
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor
+from torchvision.transforms import v2
+
+import augenc
+
+CASES = (((8, 16, 3, 256, 340), 224), ((32, 8, 3, 128, 170), 112))
+AREA, ASPECT, JITTER, SIGMA = (0.16, 0.81), (3 / 4, 4 / 3), (0.8, 0.8, 0.8, 0.2), (0.1, 2.0)
+
+Job = Callable[[], object]  # renders one view of every clip
+
+
+def ours(clips: Tensor, size: int, fused: bool) -> Job:
+    views = augenc.Views([{"name": name} for name in ("crop", "flip", "color_jitter", "blur")], size=size, fused=fused)
+    lengths, steps = torch.full((len(clips),), clips.shape[1]), iter(range(10**9))
+    return lambda: views.render(clips, views.draw(lengths, clips.shape[2:], next(steps), count=1)[0])
+
+
+def with_torchvision(clips: Tensor, size: int, convert_at: int, contiguous: bool) -> Job:
+    steps = [
+        v2.RandomResizedCrop(size, AREA, ASPECT, antialias=True),
+        v2.RandomHorizontalFlip(),
+        v2.RandomApply([v2.ColorJitter(*JITTER)], p=0.8),
+        v2.RandomApply([v2.GaussianBlur(size // 10 | 1, SIGMA)], p=0.5),
+    ]
+    steps.insert(convert_at, v2.ToDtype(torch.float32, scale=True))
+    if contiguous:
+        steps.insert(1, v2.Lambda(torch.Tensor.contiguous))
+    transform = v2.Compose(steps)
+    return lambda: torch.stack([transform(clip) for clip in clips])
+
+
+def with_kornia(clips: Tensor, size: int, per_clip: bool) -> Job:
+    transform = K.VideoSequential(
+        K.RandomResizedCrop((size, size), AREA, ASPECT),
+        K.RandomHorizontalFlip(),
+        K.ColorJitter(*JITTER, p=0.8),
+        K.RandomGaussianBlur(size // 10 | 1, SIGMA, p=0.5),
+        data_format="BTCHW",
+        same_on_frame=True,
+    )
+    return lambda: torch.cat([transform(part / 255) for part in clips.split(1 if per_clip else len(clips))])
+
+
+def contenders(clips: Tensor, size: int) -> dict[str, Job]:
+    interleaved = clips.movedim(2, -1).contiguous().movedim(-1, 2)  # as decoders deliver it
+    jobs = {"augenc, fused": ours(clips, size, True), "augenc, reference": ours(clips, size, False)}
+    for layout, batch, contiguous in (("planar", clips, False), ("interleaved", interleaved, False), ("interleaved until the crop", interleaved, True)):
+        for dtype, convert_at in (("float after the crop", 1), ("uint8", 4)):
+            jobs[f"torchvision, {layout}, {dtype}"] = with_torchvision(batch, size, convert_at, contiguous)
+    jobs["kornia, batched"] = with_kornia(clips, size, per_clip=False)
+    jobs["kornia, per clip"] = with_kornia(clips, size, per_clip=True)
+    if clips.is_cpu:
+        jobs["bare uint8 resize"] = lambda: F.interpolate(interleaved.flatten(0, 1), size, mode="bilinear", antialias=True)
+    return jobs
+
+
+def mean_seconds(job: Job, budget: float, device: str) -> float:
+    """The mean, not the best: the work of a call depends on what was drawn."""
+    torch.manual_seed(0)
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < budget:
+        start = time.perf_counter()
+        job()
+        if device != "cpu":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.fmean(times[1:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=1.5, help="per contender, after one call to warm up")
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    print(f"{platform.machine()}, torch {torch.__version__}, torchvision {torchvision.__version__}, kornia {kornia.__version__}")
+    for threads in args.threads:
+        torch.set_num_threads(threads)
+        for shape, size in CASES:
+            clips = torch.randint(256, shape, dtype=torch.uint8, device=args.device)
+            rates = {name: len(clips) / mean_seconds(job, args.seconds, args.device) for name, job in contenders(clips, size).items()}
+            peer = max(rate for name, rate in rates.items() if name.startswith(("torchvision", "kornia")))
+            print(f"\n{list(shape)} -> {size}, {threads} thread(s), {args.device}")
+            for name, rate in rates.items():
+                print(f"  {name:64}{rate:9.1f} clips/s {rate / peer:7.2f}× the best peer", flush=True)
+
+
+if __name__ == "__main__":
+    main()

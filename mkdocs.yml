@@ -1,0 +1,42 @@
+site_name: augenc
+site_description: Self-supervised pre-training with composable augmentation encodings
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+exclude_docs: "*.py"
+hooks: [docs/generate.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+  - mkdocs-click
+  - toc: {permalink: true, toc_depth: 3}
+  - pymdownx.superfences
+  - pymdownx.snippets: {check_paths: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            docstring_section_style: list
+nav:
+  - A first run: index.md
+  - Composing encodings: encodings.md
+  - The method: method.md
+  - Video and images: data.md
+  - Training and evaluation: training.md
+  - Results: results.md
+  - Performance: performance.md
+  - Reference:
+      - Commands: reference/commands.md
+      - Config keys: reference/config.md
+      - Python: reference/python.md

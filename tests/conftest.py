@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import small_config, write_video
+from hypothesis import settings
+
+import augenc
+from augenc.plugin import sources
+
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["AUGENC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_plugins(monkeypatch):
+    monkeypatch.setattr(sources, "_registered", {})
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("AUGENC_TEST_DATA"):
+        pytest.skip("AUGENC_TEST_DATA is not set")
+    return Path(os.environ["AUGENC_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """Three classes, one colour each: 6 train and 2 test videos of 12 noisy frames."""
+    root, rng = tmp_path_factory.mktemp("videos"), np.random.default_rng(0)
+    for channel, label in enumerate(["red", "green", "blue"]):
+        for number in range(8):
+            frames = rng.integers(0, 90, (12, 24, 32, 3), dtype=np.uint8)
+            frames[..., channel] += 150
+            write_video(root / ("train" if number < 6 else "test") / label / f"{number}.mp4", frames)
+    return root
+
+
+@pytest.fixture
+def config(videos):
+    return small_config(videos)
+
+
+@pytest.fixture(scope="session")
+def run(videos, tmp_path_factory):
+    return augenc.pretrain(small_config(videos), tmp_path_factory.mktemp("run"))

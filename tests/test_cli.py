@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import cli, write_toml
+from PIL import Image
+
+import augenc
+from augenc.experiments import demo
+
+
+def test_help_imports_no_torch():
+    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "augenc", "--help"], capture_output=True, text=True)
+    assert "pretrain" in result.stdout and "click" in result.stderr and "torch" not in result.stderr
+
+
+def test_list_plugins():
+    rows = {row["name"]: row for row in json.loads(cli("list-plugins", "--json").stdout)}
+    assert rows["crop"] == {
+        "name": "crop",
+        "package": "augenc",
+        "version": augenc.__version__,
+        "stage": "input",
+        "modalities": ["image", "video"],
+        "encodable": True,
+        "error": None,
+    }
+    assert all(name in cli("list-plugins").stdout for name in ("time_shift", "feature"))
+    assert "[0.16, 0.81]" in cli("list-plugins", "crop").stdout
+
+
+def test_from_config_to_features(config, videos, tmp_path):
+    file = write_toml(tmp_path / "config.toml", config)
+    found = json.loads(cli("inspect", file, "--json", "--items").stdout)
+    assert (found["classes"], found["splits"]) == (["blue", "green", "red"], {"train": 18, "test": 6})
+    assert (found["tokens"], found["skipped"]) == (["cls", "features", "time_shift", "crop"], [])
+    assert found["items"][0] == {"path": str(videos / "test/blue/6.mp4"), "frames": 12, "width": 32, "height": 24}
+    cli("preview", file, "--out", tmp_path / "views.png")
+    assert np.asarray(Image.open(tmp_path / "views.png")).std() > 20
+    assert "samples/s" in cli("pretrain", file, "--out", tmp_path / "run", "--set", "train.steps=2").stderr
+    assert list(json.loads(cli("evaluate", tmp_path / "run", "--protocol", "knn", "--json").stdout)) == ["knn"]
+    assert "random weights" in cli("evaluate", tmp_path / "run").stdout
+    cli("embed", tmp_path / "run", videos / "test", videos / "train/red/0.mp4", "--out", tmp_path / "f.npz")
+    with np.load(tmp_path / "f.npz") as stored:
+        assert stored["features"].shape == (7, 32) and stored["paths"][-1].endswith("red/0.mp4")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "missing.toml", "--json"], "Cannot read"),
+        (["evaluate", "."], "is not a run"),
+        (["list-plugins", "corp"], "Did you mean 'crop'"),
+        (["preview", "x.toml", "--out", "x.txt"], ".png"),
+    ],
+)
+def test_a_mistake_gives_one_message(arguments, message):
+    result = cli(*arguments)
+    assert (result.exit_code, result.stdout) == (1, "") and message in result.stderr
+
+
+def test_labels_are_not_read_as_markup(config, videos, tmp_path):
+    (tmp_path / "index.csv").write_text(f"path,label\n{videos}/test/red/6.mp4,[/bold]:smile:\n[/x].mp4,b")
+    config["data"] |= {"kind": "manifest", "path": "index.csv"}
+    result = cli("inspect", write_toml(tmp_path / "config.toml", config))
+    assert "[/bold]:smile:" in result.stdout and "[/x].mp4" in result.stderr
+
+
+def test_demo(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "VIDEOS_PER_CLASS", {"train": 2, "test": 1})
+    result = cli("demo", "--out", tmp_path, "--set", "train.steps=2", "--set", "train.batch_size=8")
+    assert all(name in result.stdout for name in ("random weights", "nothing encoded", "time encoded", "preview.png"))
+    stored = [json.loads((tmp_path / name / "config.json").read_text()) for name in ("nothing_encoded", "time_encoded")]
+    assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
+    assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr

@@ -1,0 +1,134 @@
+import json
+import os
+import signal
+
+import pytest
+import torch
+from helpers import built_ins, losses
+
+import augenc
+from augenc.config.models import TrainOptions
+from augenc.training import run_folder
+from augenc.training.hardware import mixed_precision
+from augenc.training.loop import Trainer
+from augenc.training.optimizers import learning_rate, make_optimizer
+
+
+def checkpoint(run):
+    return (run / "checkpoint.safetensors").read_bytes()
+
+
+def before_step(monkeypatch, number, action):
+    step = Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda self, batch, n, rate: (n == number and action(), step(self, batch, n, rate))[1])
+
+
+def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
+    config["augmentations"] = [{"name": name, "encode": True} for name in built_ins("video")]
+    settings = {"a": ["train.workers=0"], "b": ["train.workers=3"], "c": ["train.seed=1"]}
+    a, b, c = (augenc.pretrain(config, tmp_path / name, [*extra, "train.steps=7"]) for name, extra in settings.items())
+    assert checkpoint(a) == checkpoint(b) != checkpoint(c)
+    assert losses(a) == losses(b) != losses(c)
+
+
+@pytest.mark.parametrize(
+    "overrides", [["train.precision=bf16"], ["train.optimizer=sgd", "train.lr=0.03"], ["train.optimizer=lars", "train.lr=0.2"]]
+)
+def test_the_loss_falls(config, tmp_path, overrides):
+    history = losses(augenc.pretrain(config, tmp_path, ["train.steps=50", "train.batch_size=12", *overrides]))
+    assert sum(history[-10:]) / 10 < sum(history[:3]) / 3 - 0.4
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lars"])
+def test_a_stopped_run_resumes_to_the_same_weights(config, tmp_path, monkeypatch, optimizer):
+    overrides = ["train.epochs=3", "train.warmup=0.3", f"train.optimizer={optimizer}"]
+    whole = augenc.pretrain(config, tmp_path / "whole", overrides)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="step 4 of 9"):
+        before_step(patch, 4, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        augenc.pretrain(config, tmp_path / "parts", overrides)
+    parts = augenc.pretrain(config, tmp_path / "parts", overrides, resume=True)
+    assert checkpoint(parts) == checkpoint(whole) and losses(parts) == losses(whole)
+
+
+def test_a_failed_checkpoint_leaves_the_one_before(config, run, tmp_path, monkeypatch):
+    def fail(tensors):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        before_step(patch, 3, lambda: patch.setattr(run_folder, "save", fail))
+        augenc.pretrain(config, tmp_path, ["train.checkpoint_every=2"])
+    assert run_folder.RunFolder(tmp_path).saved_step() == 2
+    assert checkpoint(augenc.pretrain(config, tmp_path, resume=True)) == checkpoint(run)
+    assert losses(tmp_path) == losses(run)
+
+
+def test_nothing_is_overwritten(config, run, tmp_path):
+    with pytest.raises(augenc.AugencError, match="already holds a run"):
+        augenc.pretrain(config, run)
+    with pytest.raises(augenc.AugencError, match=r"augmentations\.flip\.p \(was 0.5, now 1.0\)"):
+        augenc.pretrain(config, run, ["augmentations.flip.p=1"], resume=True)
+    with run_folder.RunFolder(run).locked(), pytest.raises(augenc.AugencError, match="Another process"):
+        augenc.pretrain(config, run, resume=True)
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(augenc.AugencError, match="not an empty folder"):
+        augenc.pretrain(config, tmp_path, resume=True)
+
+
+def test_nan_never_reaches_the_weights(config, tmp_path, monkeypatch):
+    poison = []
+
+    @augenc.register
+    class Poison(augenc.Augmentation):
+        name = "poison"
+
+        def sample(self, shape, rng):
+            return {}
+
+        def apply(self, x, params):
+            return x + sum(poison)
+
+    before_step(monkeypatch, 3, lambda: poison.append(torch.nan))
+    with pytest.raises(augenc.AugencError, match="not finite at step 3"):
+        augenc.pretrain(config, tmp_path, ["augmentations.poison.name=poison", "train.checkpoint_every=1"])
+    assert all(value.isfinite().all() for value in augenc.load(tmp_path).state_dict().values())
+
+
+def test_too_little_data_is_refused(config, tmp_path):
+    with pytest.raises(augenc.AugencError, match="Lower it to 18"):
+        augenc.pretrain(config, tmp_path / "run", ["train.batch_size=19"])
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_run_folder_describes_itself(run):
+    stored = json.loads((run / "config.json").read_text())
+    assert stored["format_version"] == 1
+    assert stored["plugin_versions"]["crop"] == {"package": "augenc", "version": augenc.__version__}
+    assert len(losses(run)) == 4
+    encoder = augenc.load(run)
+    assert not encoder.training and encoder(torch.rand(2, 4, 3, 16, 16)).shape == (2, 32)
+
+
+def test_warm_up_then_cosine():
+    options = TrainOptions(lr=2, warmup=0.2)
+    assert [learning_rate(step, 10, options) for step in (0, 1, 2, 6)] == pytest.approx([1, 2, 2, 1])
+
+
+@pytest.mark.parametrize("decay", [0, 1e-4])
+def test_lars_scales_the_step_of_weights_but_not_of_biases(decay):
+    layer = torch.nn.Linear(1, 1)
+    for parameter in layer.parameters():
+        parameter.data.fill_(2)
+        parameter.grad = torch.full_like(parameter, 50)
+    make_optimizer(layer, TrainOptions(optimizer="lars", lr=1, weight_decay=decay)).step()
+    assert (layer.weight.item(), layer.bias.item()) == pytest.approx((2 - 0.001 * 2, -48))
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((2, 3, 3), 1), ((4, 1, 1), 2), ((4, 5, 5), 1)])
+def test_bf16_gradients_are_right_on_maps_smaller_than_the_kernel(shape, stride):
+    convolution = torch.nn.Conv3d(32, 64, 3, stride, padding=1)
+    x = torch.randn(8, 32, *shape).contiguous(memory_format=torch.channels_last_3d)
+    gradients = []
+    for bf16 in (False, True):
+        with mixed_precision(convolution, x.device, bf16):
+            gradients += torch.autograd.grad(convolution(x).square().sum(), convolution.weight)
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()
