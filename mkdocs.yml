@@ -4,8 +4,11 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
-exclude_docs: "*.py"
-hooks: [docs/generate.py]
+exclude_docs: |
+  *.py
+  *.txt
+  __pycache__/
+hooks: [docs/generate.py, docs/gallery.py]
 validation:
   omitted_files: warn
   anchors: warn
@@ -34,6 +37,11 @@ nav:
   - The method: method.md
   - Video and images: data.md
   - Training and evaluation: training.md
+  - Plugins:
+      - Write a plugin: plugins.md
+      - The contract: contract.md
+      - Gallery: gallery.md
+      - kornia: kornia.md
   - Results: results.md
   - Performance: performance.md
   - Reference:

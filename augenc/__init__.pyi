@@ -1,3 +1,8 @@
+from .authoring.conformance import CheckResult as CheckResult
+from .authoring.conformance import assert_conforms as assert_conforms
+from .authoring.conformance import check_plugin as check_plugin
+from .authoring.scaffold import new_plugin as new_plugin
+from .config.schema import config_schema as config_schema
 from .config.models import Config as Config
 from .config.resolve import load_config as load_config
 from .data.corpus import Dataset as Dataset

@@ -40,3 +40,9 @@ def read_text(path: Path) -> str:
         raise AugencError(f"{path} is not UTF-8 text (byte {error.start}). Save it again as UTF-8.") from None
     except OSError as error:
         raise AugencError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def require_empty_folder(folder: Path) -> None:
+    """Refuse a folder with content that could be overwritten. Hidden entries, such as .git, are no obstacle."""
+    if folder.exists() and (not folder.is_dir() or any(not file.name.startswith(".") for file in folder.iterdir())):
+        raise AugencError(f"{folder} is not an empty folder. Choose another --out.")

@@ -4,6 +4,7 @@ import json
 import re
 
 import augenc
+from augenc.authoring.checks import CHECKS
 from augenc.config import models
 from augenc.plugin.listing import option_rows
 
@@ -39,6 +40,9 @@ def plugins(kind):
 
 def on_page_markdown(markdown, **_):
     def fill(match):
+        if match[1] == "checks":
+            rows = (f"| `{name}` | {check.__doc__} |" for name, check in CHECKS.items())
+            return "\n".join(["| Check | Passes if |", "|---|---|", *rows])
         return plugins(match[1]) if match[1].islower() else table(option_rows(getattr(models, match[1])))
 
     return re.sub(r"<!-- options: (\w+) -->", fill, markdown)

@@ -1,6 +1,8 @@
 """Commands about plugins."""
 
 import json
+import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -49,4 +51,44 @@ def _toml(value: Any) -> str:
     return "" if value is None else json.dumps(value)
 
 
-COMMANDS = (list_plugins,)
+@click.command("new-plugin")
+@click.argument("name")
+@click.option("--out", required=True, type=options.PATH, help="The folder to create.")
+@click.option("--modality", "modalities", multiple=True, default=["video"], help="video (default), image or sensor. Repeatable.")
+@click.option("--stage", type=click.Choice(["time", "input", "feature"]), default="input", show_default=True)
+def new_plugin(name: str, out: Path, modalities: tuple[str, ...], stage: str) -> None:
+    """Write an installable package with a working plugin."""
+    augenc.new_plugin(name, out, [part.strip().lower() for text in modalities for part in text.split(",")], stage)
+    steps = f"cd {shlex.quote(str(out))}", "pip install -e .", f"augenc check-plugin {name}"
+    click.echo("\n  ".join([f"Wrote {out}. Next:", *steps, "augenc pretrain example.toml --out runs/first"]))
+
+
+@click.command("check-plugin")
+@click.argument("name")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="One of the plugin's options. Repeatable.")
+@options.plugins
+@options.as_json
+def check_plugin(name: str, settings: tuple[str, ...], plugins: tuple[Path, ...], as_json: bool) -> None:
+    """Test a plugin against the contract."""
+    from augenc.config.tables import apply_overrides
+
+    def show(rows: list[dict[str, str]]) -> None:
+        colors = {"passed": "green", "failed": "bold red", "skipped": "dim"}
+        cells = ((row["check"], Text(row["status"], colors[row["status"]]), row["message"]) for row in rows)
+        print_table(["check", "result", "why"], cells, name)
+
+    def work() -> list[dict[str, str]]:
+        return [asdict(result) for result in augenc.check_plugin(name, apply_overrides({}, settings), plugins)]
+
+    if failed := [row["check"] for row in answer(work, as_json, show) if row["status"] == "failed"]:
+        raise click.ClickException(f"'{name}' fails: {', '.join(failed)}.")
+
+
+@click.command()
+@options.plugins
+def schema(plugins: tuple[Path, ...]) -> None:
+    """Print a JSON Schema of the config, for editors."""
+    answer(lambda: augenc.config_schema(plugins), as_json=True, show=print)
+
+
+COMMANDS = (list_plugins, new_plugin, check_plugin, schema)

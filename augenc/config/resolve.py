@@ -51,10 +51,14 @@ def choose(registry: Registry, kind: str, table: Choice | DataChoice, where: str
         component = registry.find(kind, name)
     except AugencError as error:
         raise type(error)(f"{where}.{key}: {error}") from None
+    return component, options_of(component, table, where)
+
+
+def options_of(component: Any, table: OpenTable, where: str) -> Any:
     options = table.options
     if isinstance(table, AugmentationChoice) and table.p is not None and "p" in component.Options.model_fields:
         options["p"] = table.p
-    return component, validate(component.Options, options, where, also=type(table).model_fields)
+    return validate(component.Options, options, where, also=type(table).model_fields)
 
 
 def choose_protocol(registry: Registry, settings: EvaluateOptions, name: str) -> tuple[Any, Any]:

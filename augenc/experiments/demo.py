@@ -10,8 +10,8 @@ from augenc.config.resolve import load_config
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.runner import evaluate
-from augenc.experiments import motions
-from augenc.files import PathLike, write_json
+from augenc.data import generated
+from augenc.files import PathLike, require_empty_folder, write_json
 from augenc.report.preview import preview
 from augenc.training.runs import pretrain
 
@@ -26,11 +26,10 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
         overrides: As with `--set`, for the demo's config.
     """
     folder = Path(out or f"runs/demo-{datetime.now():%Y%m%d-%H%M%S}")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise AugencError(f"{folder} is not an empty folder. Choose another --out.")
+    require_empty_folder(folder)
     template = resources.files(__package__).joinpath("demo.toml").read_text(encoding="utf-8")
     load_config(tomllib.loads(template), overrides)  # a mistake should not leave a used folder behind
-    motions.generate(folder / "videos", VIDEOS_PER_CLASS)
+    generated.write_videos(folder / "videos", VIDEOS_PER_CLASS)
     config_file = folder / "demo.toml"
     config_file.write_text(template, encoding="utf-8")
     config = load_config(config_file, overrides)
@@ -41,6 +40,6 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
         scores = evaluate(run, ["linear", "knn"])
         top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
         top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
-    result = {"top1": top1, "classes": len(motions.MOTIONS), "preview": str(picture), "config": str(config_file)}
+    result = {"top1": top1, "classes": len(generated.MOTIONS), "preview": str(picture), "config": str(config_file)}
     write_json(folder / "results.json", result)
     return result

@@ -53,6 +53,10 @@ class Timm(Backbone):
             ) from None
         self.model.train()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A member's class is made on the fly, so pickle cannot find it by name.
+        return object.__new__, (Timm,), vars(self) | {"model_name": self.model_name}
+
     def _create(self, pretrained: bool) -> Any:
         import timm
 

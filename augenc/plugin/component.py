@@ -83,12 +83,14 @@ class Component:
         modalities: The kinds of data that it works on.
         contract: The version of the plugin contract that it was written for.
         family: True if a config names a member, as in `timm/resnet18`.
+        example: For a family: a member and its options, which `check-plugin` tests if none is named.
     """
 
     name: ClassVar[str]
     modalities: ClassVar[Set[str]] = MODALITIES
     contract: ClassVar[int] = CONTRACT_VERSION
     family: ClassVar[bool] = False
+    example: ClassVar[tuple[str, dict[str, Any]]]
     kind: ClassVar[str]
     Options: ClassVar[Any] = Options
 

@@ -11,10 +11,10 @@ from augenc.errors import AugencError, PluginError
 
 
 @contextmanager
-def blaming(plugin: str, method: str) -> Iterator[None]:
+def blaming(plugin: str, method: str, unless: type[Exception] = PluginError) -> Iterator[None]:
     try:
         yield
-    except (PluginError, torch.OutOfMemoryError):
+    except (PluginError, unless, torch.OutOfMemoryError):
         raise
     except AugencError as error:
         raise PluginError(f"'{plugin}': {error}") from error

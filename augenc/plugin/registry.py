@@ -93,7 +93,7 @@ def _load(source: Source, kind: str) -> list[Entry]:
     else:
         entries = []
         for component in components:
-            name, fault = str(getattr(component, "name", source.name)), _fault(component, kind)
+            name, fault = str(getattr(component, "name", source.name)), declaration_fault(component, kind)
             entries.append(Entry(name, source.package, source.version, None if fault else component, fault))
     for entry in entries:
         if entry.error:
@@ -106,7 +106,7 @@ def _warn_once(message: str) -> None:
     log.warning(message)
 
 
-def _fault(component: Any, kind: str) -> str | None:
+def declaration_fault(component: Any, kind: str) -> str | None:
     """Why a class cannot be used, if it cannot."""
     if not (isinstance(component, type) and issubclass(component, Component) and component.kind == kind):
         return f"its hook returned {component!r}. Return a list of subclasses of augenc.{hooks.KINDS[kind]}."

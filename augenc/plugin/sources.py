@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import TypeVar
 
+import cloudpickle
+
 from augenc.errors import PluginError
 from augenc.plugin.component import Component
 from augenc.plugin.hooks import KINDS, hookimpl
@@ -66,6 +68,7 @@ def _import_file(file: Path) -> object:
         except BaseException:
             del sys.modules[name]
             raise
+        cloudpickle.register_pickle_by_value(module)
     members = vars(sys.modules[name])
     if any(f"augenc_{kind}" in members for kind in KINDS):
         return sys.modules[name]

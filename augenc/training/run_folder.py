@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from augenc.config.models import Config
 from augenc.config.validation import validate
 from augenc.errors import AugencError
-from augenc.files import PathLike, read_text, replacing, write_json
+from augenc.files import PathLike, read_text, replacing, require_empty_folder, write_json
 from augenc.plugin.component import InputSpec
 
 FORMAT_VERSION = 1
@@ -43,13 +43,10 @@ class RunFolder:
 
     def require_unused(self, resume: bool) -> None:
         """Refuse a folder whose content a run would overwrite."""
-        if self.config_file.exists():
-            if not resume:
-                raise AugencError(f"{self.path} already holds a run. Choose another --out, or continue it with --resume.")
-        elif self.path.exists() and (
-            not self.path.is_dir() or any(not file.name.startswith(".") for file in self.path.iterdir())
-        ):
-            raise AugencError(f"{self.path} is not an empty folder, and it holds no run. Choose another --out.")
+        if not self.config_file.exists():
+            require_empty_folder(self.path)
+        elif not resume:
+            raise AugencError(f"{self.path} already holds a run. Choose another --out, or continue it with --resume.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -75,7 +75,7 @@ class FeatureLayer(nn.Module):
         if component.stage != "feature":
             raise AugencError(f"'{name}' acts in the {component.stage} stage. Use augenc.Views for it.")
         choice = validate(AugmentationChoice, {"name": name, **options}, name)
-        self.step = Step(choice, InputSpec(modality=max(component.modalities)), registry)
+        self.step = Step.chosen(choice, InputSpec(modality=max(component.modalities)), registry)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:

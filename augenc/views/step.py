@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
+import cloudpickle
 import torch
 from torch import Tensor
 
@@ -20,16 +21,27 @@ from augenc.seeds import generator, seeded_globals
 
 
 class Step:
-    def __init__(self, choice: AugmentationChoice, spec: InputSpec, registry: Registry) -> None:
+    def __init__(self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec) -> None:
         self.id, self.encode = choice.key, choice.encode
-        where = f"augmentations.{self.id}"
-        component, options = choose(registry, "augmentations", choice, where)
-        require_modality(registry, "augmentations", choice.name, spec.modality, where)
         with blaming(self.id, "__init__"):
             self.plugin: Augmentation = component(options, spec)
         # A plugin with its own option `p` does its own skipping.
         self.p = 1.0 if "p" in component.Options.model_fields else component.p if choice.p is None else choice.p
         self._identity_unchecked = self.p < 1 and not self.plugin.resizes
+
+    @classmethod
+    def chosen(cls, choice: AugmentationChoice, spec: InputSpec, registry: Registry) -> Self:
+        where = f"augmentations.{choice.key}"
+        component, options = choose(registry, "augmentations", choice, where)
+        require_modality(registry, "augmentations", choice.name, spec.modality, where)
+        return cls(component, options, choice, spec)
+
+    def __getstate__(self) -> bytes:
+        # A spawned loader worker cannot import a class from a notebook or a plugin file, so it travels by value.
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def draw(self, shape: Shape, *key: int | str) -> Params:
         """Parameters [B, ...] that depend only on `key` and the id."""

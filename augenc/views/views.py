@@ -94,7 +94,7 @@ class Views:
         self, choices: Sequence[AugmentationChoice], spec: InputSpec, registry: Registry, seed: int, fused: bool
     ) -> None:
         self.spec, self.seed, self.fused = spec, seed, fused
-        self.steps = [Step(choice, spec, registry) for choice in resolve_augmentations(registry, choices)]
+        self.steps = [Step.chosen(choice, spec, registry) for choice in resolve_augmentations(registry, choices)]
         self._next_step = 0
 
     @property

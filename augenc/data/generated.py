@@ -1,10 +1,12 @@
-"""Generated videos whose classes differ only in motion. Colour, shape, size, place and phase are random."""
+"""Generated data for the demo and for new plugins. Classes differ only in motion; looks, place and phase are random."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
 import av
 import numpy as np
+from PIL import Image
 
 from augenc import progress
 from augenc.seeds import derive_seed
@@ -53,7 +55,7 @@ def write_video(path: Path, frames: np.ndarray) -> None:
         container.mux(stream.encode())
 
 
-def generate(folder: Path, per_class: dict[str, int]) -> None:
+def write_videos(folder: Path, per_class: dict[str, int]) -> None:
     """Write `folder/SPLIT/MOTION/N.mp4`, with `per_class[SPLIT]` videos of each motion."""
     videos = [(split, motion, n) for split, count in per_class.items() for motion in MOTIONS for n in range(count)]
     with progress.task("Generating videos", len(videos)) as update:
@@ -61,3 +63,27 @@ def generate(folder: Path, per_class: dict[str, int]) -> None:
             rng = np.random.default_rng(derive_seed(split, motion, number))
             write_video(folder / split / motion / f"{number:03}.mp4", paint(motion, rng))
             update(done, "")
+
+
+def sensor_signal(motion: str, rng: np.random.Generator, seconds: int = 10, rate: int = 50) -> np.ndarray:
+    """What a device on the figure might record: acceleration and rotation, [T, 6]."""
+    phase = rng.uniform(0, 2 * np.pi) + np.arange(seconds * rate) * 2 * np.pi * rng.uniform(1.2, 2) / rate
+    x, y = MOTIONS[motion](phase)
+    signal = np.stack([3 * x, 3 * y, 9.81 + x * y, np.gradient(y) * 5, np.gradient(x) * 5, x * y / 2], axis=1)
+    return signal + rng.normal(0, 0.05, signal.shape)
+
+
+def write_sample_data(folder: Path, modality: str, per_class: int = 5) -> None:
+    """A few labelled files of one modality: enough to run a config, not to learn from."""
+    folder.mkdir(parents=True)
+    for motion, number in itertools.product(MOTIONS, range(per_class)):
+        rng, stem = np.random.default_rng(derive_seed(motion, number)), folder / motion / str(number)
+        stem.parent.mkdir(exist_ok=True)
+        if modality == "video":
+            write_video(stem.with_suffix(".mp4"), paint(motion, rng))
+        elif modality == "image":
+            Image.fromarray(paint(motion, rng).max(axis=0)).save(stem.with_suffix(".png"))  # the figure's trail
+        else:
+            readings = (",".join(f"{value:.3f}" for value in row) for row in sensor_signal(motion, rng))
+            rows = (f"s{number},{motion},{sample / 50:.2f},{text}\n" for sample, text in enumerate(readings))
+            stem.with_suffix(".csv").write_text("subject,label,time,acc_x,acc_y,acc_z,gyro_x,gyro_y,gyro_z\n" + "".join(rows))

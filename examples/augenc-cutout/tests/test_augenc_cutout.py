@@ -1,0 +1,6 @@
+import augenc
+from augenc_cutout import Cutout
+
+
+def test_it_keeps_the_contract():
+    augenc.assert_conforms(Cutout)
