@@ -3,6 +3,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, channels_first
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.contract import FeaturePoint, stage_points
@@ -13,12 +14,15 @@ LAYERS = (
     (1, (3, 3, 3), (1, 2, 2)),
     (2, (3, 3, 3), (1, 2, 2)),
     (4, (3, 3, 3), (2, 2, 2)),
-    (8, (3, 3, 3), (1, 1, 1)),
+    (8, (3, 3, 3), (1, 2, 2)),
 )
 
 
 class Tiny3dOptions(Options):
     width: int = Field(16, ge=1, le=1024, description="Channels of the first layer. The features are 8 times as many.")
+    differences: bool = Field(
+        False, description="Look at the differences between frames: for a fixed camera, it leaves only the motion."
+    )
 
 
 class Tiny3d(Backbone):
@@ -30,6 +34,8 @@ class Tiny3d(Backbone):
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options, spec)
+        if options.differences and spec.frames == 1:
+            raise AugencError("backbone.differences: one frame has no differences. Raise data.frames.")
         self.stages = nn.Sequential()
         self.features = spec.channels
         for multiple, kernel, stride in LAYERS:
@@ -39,6 +45,7 @@ class Tiny3d(Backbone):
             self.features = width
 
     def forward(self, clips: Tensor) -> Tensor:
+        clips = clips.diff(dim=1) if self.options.differences else clips
         return self.stages(channels_first(clips)).mean(dim=(2, 3, 4))
 
     def feature_points(self) -> list[FeaturePoint]:
