@@ -9,6 +9,10 @@ from .data.corpus import Dataset as Dataset
 from .data.corpus import Samples as Samples
 from .data.media import Item as Item
 from .data.media import MediaDataset as MediaDataset
+from .data.corpus import Skipped as Skipped
+from .data.sensors.dataset import SensorDataset as SensorDataset
+from .data.sensors.recording import Recording as Recording
+from .data.sensors.recording import Stream as Stream
 from .errors import AugencError as AugencError
 from .errors import PluginError as PluginError
 from .evaluation.embedding import embed as embed

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from augenc.plugin.component import Component, InputSpec, Modality
+from augenc.plugin.registry import Registry
 
 UNLABELLED = -1
 
@@ -55,6 +56,8 @@ class Samples:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A file that is left out, and why."""
+
     path: str
     reason: str
 
@@ -75,8 +78,8 @@ class Dataset(Component):
 
     kind = "datasets"
 
-    def __init__(self, options: Any) -> None:
-        self.options = options
+    def __init__(self, options: Any, registry: Registry) -> None:
+        self.options, self.registry = options, registry
         self.path: Path = options.path
 
     def spec(self) -> InputSpec:

@@ -1,6 +1,6 @@
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from augenc.data import images
@@ -27,6 +27,16 @@ def find_files(root: Path, suffixes: Collection[str]) -> list[Path]:
         ]
         found += [Path(folder, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
     return sorted(found)
+
+
+def expand(inputs: Sequence[Path], suffixes: frozenset[str], what: str) -> list[Path]:
+    files = []
+    for path in inputs:
+        found = find_files(path, suffixes) if path.is_dir() else [path]
+        if not path.exists() or not found:
+            raise AugencError(f"There is no {what} file at {path}. Name files, or folders that hold them.")
+        files += found
+    return files
 
 
 class Folder(MediaDataset):

@@ -5,21 +5,11 @@ from pathlib import Path
 
 from augenc.data.cache import FrameCache
 from augenc.data.corpus import Samples
-from augenc.data.folder import SUFFIXES, find_files
+from augenc.data.folder import SUFFIXES, expand
 from augenc.data.media import Item, samples_of
 from augenc.data.media_reader import MediaReader
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
-
-
-def expand(inputs: Sequence[Path], suffixes: frozenset[str], what: str) -> list[Path]:
-    files = []
-    for path in inputs:
-        found = find_files(path, suffixes) if path.is_dir() else [path]
-        if not path.exists() or not found:
-            raise AugencError(f"There is no {what} file at {path}. Name files, or folders that hold them.")
-        files += found
-    return files
 
 
 def open_media(inputs: Sequence[Path], spec: InputSpec) -> Samples:

@@ -37,7 +37,7 @@ class Assembly:
 
 def make_dataset(registry: Registry, data: DataChoice) -> Dataset:
     component, options = choose(registry, "datasets", data, "data")
-    return component(options)
+    return component(options, registry)
 
 
 def make_encoder(

@@ -1,0 +1,28 @@
+"""Find a public data set at or below the folder that the user named."""
+
+import os
+from pathlib import Path
+
+from augenc.errors import AugencError
+
+DEPTH = 3
+
+
+def locate(root: Path, pattern: str, title: str, prefer: str = "*") -> Path:
+    """The shallowest folder in which `pattern` matches; of several, one whose name matches `prefer`."""
+    level = [root] if root.is_dir() else []
+    for _ in range(DEPTH + 1):
+        if found := [folder for folder in level if any(folder.glob(pattern))]:
+            return next((folder for folder in found if folder.match(prefer)), found[0])
+        level = sorted(child for folder in level for child in _subfolders(folder))
+    raise AugencError(
+        f"data.path: {title} is not in {root}: nothing matches {pattern} there or up to {DEPTH} folders below. "
+        "Name the folder that its download unpacks to, with --set data.path=..."
+    )
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return []
+    with os.scandir(folder) as entries:
+        return [Path(e.path) for e in entries if e.is_dir() and not e.name.startswith((".", "__MACOSX"))]

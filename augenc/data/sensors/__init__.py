@@ -1,0 +1,1 @@
+"""Recordings of wearable sensors to windows."""

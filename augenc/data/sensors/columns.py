@@ -1,0 +1,66 @@
+"""The columns of a sensor table as numbers and times. A cell that could be misread is an error with its line."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from augenc.data.tables import Table
+from augenc.errors import AugencError
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+
+class Columns:
+    def __init__(self, table: Table) -> None:
+        import pandas as pd  # slow to import, and video never needs it
+
+        rows = list(table.rows())
+        self.table, self.lines = table, [line for line, _ in rows]
+        self.cells = pd.DataFrame([cells for _, cells in rows], columns=table.columns, dtype=str)
+
+    def text(self, name: str, default: str = "") -> np.ndarray:
+        return self.cells[name].to_numpy(object) if name in self.cells else np.full(len(self.lines), default, object)
+
+    def is_numeric(self, name: str) -> bool:
+        values, unread = self._parsed(name)
+        looks_numeric = self.cells[name][unread].str.fullmatch(r"[-+−]?[\d.,' ]+(\s*\S{1,5})?").sum()
+        return bool(np.isfinite(values).sum() + looks_numeric > unread.sum() - looks_numeric)
+
+    def numbers(self, name: str) -> np.ndarray:
+        values, unread = self._parsed(name)
+        self.refuse(name, unread, "is not a number. Correct it, empty the cell, or leave the column out of data.channels")
+        return values
+
+    def seconds(self, name: str, unit: str) -> np.ndarray:
+        import pandas as pd
+
+        values, unread = self._parsed(name)
+        if unread.sum() <= np.isfinite(values).sum():
+            self.refuse(name, unread, "is not a number like the other times. Correct it")
+            if unit == "auto":  # epoch times give their unit away by their size
+                size = np.nanmax(np.abs(values), initial=0)
+                unit = "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
+            return values * SECONDS_PER[unit]
+        text = self.cells[name].str.replace(",", ".").str.replace(r"^(?=\d?\d:\d\d:\d\d)", "1970-01-01 ", regex=True)
+        moments = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        self.refuse(name, unread & moments.isna().to_numpy(), "is not a time. Write seconds, or 2024-03-01 12:00:00.020")
+        return (moments - moments.min()).dt.total_seconds().to_numpy()
+
+    def refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            row = int(faulty.argmax())
+            raise AugencError(f"{self.table.path}, line {self.lines[row]}: {self.cells[name][row]!r:.60} in '{name}' {problem}.")
+
+    def _parsed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The values, NaN where there is none, and which cells hold something that is not a number."""
+        import pandas as pd
+
+        cells: Any = self.cells[name]
+        with suppress(ValueError):
+            return cells.to_numpy(object).astype(float), np.zeros(len(cells), bool)
+        # Commas are decimal only if no cell of the column has a point, so 1,234.5 is refused and not guessed at.
+        text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
+        values = pd.to_numeric(text.str.replace("−", "-"), errors="coerce").to_numpy(float)
+        return values, np.isnan(values) & ~cells.str.lower().isin(MISSING).to_numpy()

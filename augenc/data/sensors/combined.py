@@ -1,0 +1,84 @@
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import Field
+
+from augenc.config.models import DataChoice, OpenTable
+from augenc.config.resolve import choose
+from augenc.data.corpus import Dataset
+from augenc.data.sensors.dataset import Segmented, SensorDataset, SensorOptions
+from augenc.errors import AugencError
+from augenc.plugin.hooks import hookimpl
+
+TIMING = ("rate", "window", "hop", "context")
+
+
+class Member(OpenTable):
+    kind: str
+    id: str | None = Field(None, pattern=r"^[A-Za-z]\w*$")
+
+    @property
+    def key(self) -> str:
+        return self.id or self.kind.rpartition(":")[2]
+
+
+class CombinedOptions(SensorOptions):
+    path: Path | None = Field(None, description="A folder of data sets, for the sets that have no `path`.")  # type: ignore[assignment]
+    sets: tuple[Member, ...] = Field(
+        min_length=1, description="A table per data set: its `kind`, its own keys, and an `id` if a kind repeats."
+    )
+
+
+class Combined(SensorDataset):
+    """Several sensor data sets as one. Each keeps the split that it has alone, and its own classes."""
+
+    name = "combined"
+    Options = CombinedOptions
+
+    def tables(self) -> dict[str, DataChoice]:
+        """Each set by its id, as the `[data]` table that opens it alone."""
+        shared = self.options.model_dump(mode="json", exclude={"sets"}, exclude_none=True)
+        tables = {}
+        for member in self.options.sets:
+            if member.key in tables:
+                raise AugencError(f"data.sets: '{member.key}' is listed twice. Give each its own id.")
+            if own := [key for key in TIMING if key in member.options]:
+                raise AugencError(f"data.sets: '{member.key}' sets {own[0]}, which all sets share. Move it to [data].")
+            tables[member.key] = DataChoice(kind=member.kind, **shared | member.options)
+        return tables
+
+    @cached_property
+    def members(self) -> dict[str, SensorDataset]:
+        members = {}
+        for number, (key, table) in enumerate(self.tables().items()):
+            if not issubclass(self.registry.find("datasets", table.kind), SensorDataset):
+                raise AugencError(f"data.sets: '{table.kind}' is not sensor data, and only sensor data sets combine.")
+            component, options = choose(self.registry, "datasets", table, f"data.sets.{number}")
+            members[key] = component(options, self.registry)
+        return members
+
+    def channel_names(self) -> tuple[str, ...]:
+        (first, names), *others = ((key, member.channel_names()) for key, member in self.members.items())
+        for key, other in others:
+            if other != names:
+                raise AugencError(
+                    f"data.sets: '{key}' has the channels {', '.join(other)}, but '{first}' has {', '.join(names)}. "
+                    "Name and order the columns alike; `channels` chooses them."
+                )
+        return names
+
+    def segments(self) -> Segmented:
+        segments, skipped = [], []
+        for key, member in self.members.items():
+            own, left_out = member.segments()
+            skipped += left_out
+            for segment in own:
+                stretches = [(start, stop, label and f"{key}/{label}") for start, stop, label in segment.stretches]
+                segments.append(replace(segment, subject=f"{key}/{segment.subject}", stretches=stretches))
+        return segments, skipped
+
+
+@hookimpl
+def augenc_datasets() -> list[type[Dataset]]:
+    return [Combined]

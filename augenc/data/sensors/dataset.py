@@ -1,0 +1,170 @@
+"""Sensor data sets: recordings become segments, and segments become windows."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped
+from augenc.data.images import natural_key
+from augenc.data.sensors.recording import Recording, Segment, segments_of
+from augenc.data.splits import SPLITS, assign_splits
+from augenc.errors import AugencError
+from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.timeline import interpolate
+
+log = logging.getLogger("augenc")
+
+INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
+
+Segmented = tuple[list[Segment], list[Skipped]]
+_remembered: ContextVar[dict[str, Segmented] | None] = ContextVar("remembered", default=None)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Within the block, a data set with the same options is not read from disk again."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+class SensorOptions(Options):
+    path: Path = Field(description="The data. For a public set: the folder that its download unpacks to, or one above.")
+    rate: float = Field(50, gt=0, le=100_000, description="Samples per second that everything is resampled to.")
+    window: int = Field(50, ge=2, le=100_000, description="Samples in a window.")
+    hop: int | None = Field(None, ge=1, description="Samples between windows. Default: half a window.")
+    context: int | None = Field(
+        None, ge=0, description="Further samples within which a window may move in pre-training. Default: a window."
+    )
+    max_gap: float = Field(0.2, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged.")
+    split_seed: int = Field(0, description="Decides the split where none is given.")
+
+
+class SensorDataset(Dataset):
+    """A data set of sensor recordings. A subclass only reads them, in `recordings`."""
+
+    modalities = {"sensor"}
+    Options = SensorOptions
+
+    def recordings(self) -> Iterable[Recording | Skipped]:
+        """Every recording under `self.path`, in m/s² and rad/s."""
+        raise NotImplementedError
+
+    def channel_names(self) -> tuple[str, ...]:
+        """Default: three axes of acceleration, then three of rotation."""
+        return INERTIAL
+
+    def spec(self) -> InputSpec:
+        options, names = self.options, self.channel_names()
+        timing = {"rate": options.rate, "frames": options.window, "hop": options.hop or options.window // 2}
+        return InputSpec(modality="sensor", channels=len(names), channel_names=names, **timing)
+
+    def segments(self) -> Segmented:
+        """The stretches that hold at least one window, each with its split, and the recordings that gave none."""
+        remembered, key = _remembered.get(), f"{self.name} {self.options.model_dump_json()}"
+        if remembered is not None and key in remembered:
+            return remembered[key]
+        segments, skipped = usable_segments(self.recordings(), self.spec(), self.options.max_gap)
+        if len({segment.subject for segment in segments}) == 1:  # then hold out recordings, as the next best thing
+            segments = [replace(s, subject=f"{s.subject}, recording {number}") for number, s in enumerate(segments)]
+        labelled = ["any" if any(label for *_, label in s.stretches) else None for s in segments]
+        names = [str(number) for number in range(len(segments))]
+        given, subjects = [s.split for s in segments], [s.subject for s in segments]
+        splits = assign_splits(given, subjects, labelled, names, self.options.split_seed)
+        result = [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)], skipped
+        if remembered is not None:
+            remembered[key] = result
+        return result
+
+    def open(self) -> Corpus:
+        (segments, skipped), spec = self.segments(), self.spec()
+        classes = sorted({label for s in segments for *_, label in s.stretches if label}, key=natural_key)
+        windows = Windows(segments, spec)
+        splits = {name: windows.labelled(name, classes) for name in SPLITS}
+        context = self.options.window if self.options.context is None else self.options.context
+        train = torch.from_numpy(np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]]))
+        std = train.double().std(dim=0) if len(train) else torch.ones(spec.channels)
+        normalization = train.double().mean(dim=0).nan_to_num(), torch.where(std > 1e-6, std, 1)
+        lengths: dict[str, int] = {}
+        for segment in segments:
+            lengths[str(segment.path)] = lengths.get(str(segment.path), 0) + len(segment.signal)
+        items = [{"path": path, "frames": length} for path, length in lengths.items()]
+        return Corpus(spec, classes, splits, windows.unlabelled("train", context), skipped, items, normalization)
+
+
+def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Segmented:
+    assert spec.rate
+    segments, skipped = [], []
+    for recording in recordings:
+        if isinstance(recording, Skipped):
+            skipped.append(recording)
+        elif found := [s for s in segments_of(recording, spec.rate, max_gap) if len(s.signal) >= spec.span]:
+            segments += found
+        else:
+            reason = f"a recording has no unbroken {spec.span / spec.rate:g} s in which the time increases"
+            skipped.append(Skipped(str(recording.path), reason))
+    if not segments:
+        first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
+        raise AugencError(f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate.")
+    if skipped:
+        log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")
+    return segments, skipped
+
+
+@dataclass
+class _Reader:
+    signal: Tensor  # all segments end to end, [N, C]
+    frame_shape: tuple[int, ...]
+
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        return interpolate(self.signal, keys, times)
+
+
+class Windows:
+    """Windows into segments. A window's key is the place of its first sample."""
+
+    def __init__(self, segments: Sequence[Segment], spec: InputSpec) -> None:
+        self.segments, self.spec = segments, spec
+        self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
+        self.reader = _Reader(torch.from_numpy(np.concatenate([s.signal for s in segments])), (spec.channels,))
+
+    def labelled(self, split: str, classes: Sequence[str]) -> Samples:
+        """The windows that lie within one label. Data without any label gives all its windows."""
+        if not classes:
+            return self.unlabelled(split, context=0)
+        index = {name: number for number, name in enumerate(classes)}
+        parts = [(n, *stretch) for n, s in enumerate(self.segments) if s.split == split for stretch in s.stretches]
+        return self._tile([(n, start, stop, index[label]) for n, start, stop, label in parts if label], context=0)
+
+    def unlabelled(self, split: str | None, context: int) -> Samples:
+        """Windows over everything, placed without a look at the labels."""
+        return self._tile([(n, 0, len(s.signal), UNLABELLED) for n, s in enumerate(self.segments) if s.split == split], context)
+
+    def seconds(self, samples: Samples) -> np.ndarray:
+        """When each window starts, on its recording's clock."""
+        owners = np.searchsorted(self.offsets, samples.keys.numpy(), side="right") - 1
+        began = np.array([segment.began for segment in self.segments])
+        return began[owners] + (samples.keys.numpy() - self.offsets[owners]) / self.spec.rate
+
+    def _tile(self, parts: list[tuple[int, int, int, int]], context: int) -> Samples:
+        span, hop = self.spec.span, self.spec.hop or 1
+        rows = [
+            (number, start, min(span + context, stop - start), label)
+            for number, first, stop, label in parts
+            for start in range(first, stop - span + 1, hop)
+        ]
+        owners, starts, lengths, labels = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+        paths = np.array([str(segment.path) for segment in self.segments], dtype=object)
+        subjects = np.array([segment.subject for segment in self.segments], dtype=object)
+        keys = torch.tensor(self.offsets[owners] + starts)
+        return Samples(self.reader, keys, torch.tensor(lengths), torch.tensor(labels), paths[owners], subjects[owners])

@@ -1,0 +1,187 @@
+"""Public activity data sets, in the layouts that they download in."""
+
+import io
+import logging
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from augenc.data.corpus import Dataset, Skipped
+from augenc.data.locate import locate
+from augenc.data.sensors.dataset import INERTIAL, SensorDataset, SensorOptions
+from augenc.data.sensors.recording import Recording, Stream
+from augenc.errors import AugencError
+from augenc.plugin.hooks import hookimpl
+
+log = logging.getLogger("augenc")
+
+G = 9.80665
+Found = Iterator[Recording | Skipped]
+
+
+def _numbers(file: Path, width: int, content: IO[bytes] | None = None, **options: Any) -> np.ndarray:
+    import pandas as pd  # slow to import, and video never needs it
+
+    try:
+        table = pd.read_csv(content or file, dtype=float, **options)
+        if table.shape[1] != width:
+            raise ValueError(f"it has {table.shape[1]} columns, not {width}")
+    except (ValueError, OSError) as error:
+        raise AugencError(f"{file} is not as the data set ships it: {error}. Unpack the download again.") from None
+    return (table[options["usecols"]] if "usecols" in options else table).to_numpy()
+
+
+def _axes(*sensors: str) -> list[str]:
+    return [sensor + axis for sensor in sensors for axis in "xyz"]
+
+
+class UciOptions(SensorOptions):
+    classes: Literal[6, 12] = Field(12, description="12 with the transitions, or the 6 basic activities.")
+
+
+class UciHapt(SensorDataset):
+    """UCI HAPT (Reyes-Ortiz et al., 2016), from its raw files. Pre-training uses unlabelled stretches too."""
+
+    name = "uci_hapt"
+    Options = UciOptions
+    activities = (
+        *("walking", "walking_upstairs", "walking_downstairs", "sitting", "standing", "laying"),
+        *("stand_to_sit", "sit_to_stand", "sit_to_lie", "lie_to_sit", "stand_to_lie", "lie_to_stand"),
+    )
+
+    def recordings(self) -> Found:
+        folder = locate(self.path, "acc_exp*_user*.txt", "UCI HAPT")
+        spans = _numbers(folder / "labels.txt", 5, sep=r"\s+", header=None).astype(int)
+        for file in sorted(folder.glob("acc_exp*_user*.txt")):
+            experiment, subject = map(int, re.findall(r"\d+", file.name))
+            acc, gyro = (_numbers(f, 3, sep=r"\s+", header=None) for f in (file, folder / f"gyro{file.name[3:]}"))
+            labels = np.full(len(acc), "", dtype=object)
+            for _, _, activity, first, last in spans[(spans[:, 0] == experiment) & (spans[:, 2] <= self.options.classes)]:
+                labels[first - 1 : last] = self.activities[activity - 1]  # counted from 1, both ends included
+            yield Recording(file, str(subject), [Stream.at_rate(acc * G, 50), Stream.at_rate(gyro, 50)], labels)
+
+
+class MotionSense(SensorDataset):
+    """MotionSense (Malekzadeh et al., 2018), from `A_DeviceMotion_data`."""
+
+    name = "motionsense"
+    activities = {"dws": "downstairs", "ups": "upstairs", "wlk": "walking", "jog": "jogging", "sit": "sitting", "std": "standing"}
+
+    def recordings(self) -> Found:
+        pattern = "???_*/sub_*.csv"
+        folder = locate(self.path, pattern, "MotionSense", prefer="A_DeviceMotion_data")
+        for file in sorted(folder.glob(pattern)):
+            values = _numbers(file, 9, usecols=_axes("gravity.", "userAcceleration.", "rotationRate."))
+            signal = np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]])
+            yield Recording(file, file.stem[4:], [Stream.at_rate(signal, 50)], self.activities.get(file.parent.name[:3], ""))
+
+
+class KuHar(SensorDataset):
+    """KU-HAR (Sikder and Nahid, 2021), from its raw files. Its acceleration has no gravity."""
+
+    name = "kuhar"
+
+    def recordings(self) -> Found:
+        pattern = "[0-9]*.*/[0-9]*_[A-Z]_*.csv"
+        for file in sorted(locate(self.path, pattern, "KU-HAR", prefer="1.Raw*").glob(pattern)):
+            values = _numbers(file, 8, header=None)
+            # Where one sensor stopped early, its columns are filled with zeros.
+            streams = [Stream(rows[:, 1:], rows[:, 0]) for half in np.hsplit(values, 2) for rows in [half[half.any(axis=1)]]]
+            yield Recording(file, file.name.partition("_")[0], streams, file.parent.name.partition(".")[2].lower())
+
+
+class UscHad(SensorDataset):
+    """USC-HAD (Zhang and Sawchuk, 2012)."""
+
+    name = "usc_had"
+    activities = (
+        *("walking_forward", "walking_left", "walking_right", "walking_upstairs", "walking_downstairs", "running"),
+        *("jumping", "sitting", "standing", "sleeping", "elevator_up", "elevator_down"),
+    )
+
+    def recordings(self) -> Found:
+        from scipy.io import loadmat
+        from scipy.io.matlab import MatReadError
+
+        pattern = "Subject*/a[0-9]*t[0-9]*.mat"
+        for file in sorted(locate(self.path, pattern, "USC-HAD").glob(pattern)):
+            try:
+                readings = loadmat(file, variable_names=["sensor_readings"])["sensor_readings"]
+            except (MatReadError, ValueError, KeyError, OSError) as error:
+                yield Skipped(str(file), f"it is damaged ({error})")
+                continue
+            signal = np.hstack([readings[:, :3] * G, np.deg2rad(readings[:, 3:])])
+            activity = self.activities[int(file.name[1:].partition("t")[0]) - 1]
+            yield Recording(file, file.parent.name, [Stream.at_rate(signal, 100)], activity)
+
+
+class RealWorldOptions(SensorOptions):
+    position: Literal["chest", "forearm", "head", "shin", "thigh", "upperarm", "waist"] = Field(
+        "waist", description="Where the device was worn: `waist`, `chest`, `forearm`, `head`, `shin`, `thigh` or `upperarm`."
+    )
+
+
+class RealWorld(SensorDataset):
+    """RealWorld (Sztyler and Stuckenschmidt, 2016), with its inner ZIP files unpacked or not."""
+
+    name = "realworld"
+    Options = RealWorldOptions
+
+    @cached_property
+    def streams(self) -> dict[tuple[str, str, str], dict[str, tuple[Path, Stream]]]:
+        """By subject, activity and part of the activity: the stream of each sensor."""
+        try:
+            root = locate(self.path, "proband*", "RealWorld")
+        except AugencError:
+            root = locate(self.path, "acc_*_*.[cz][si][vp]", "RealWorld")  # one subject's files
+        wanted = re.compile(rf"(acc|gyr)[a-z]*_([a-z]+)(_\d+)?_{self.options.position}\.csv", re.IGNORECASE)
+        found: dict[tuple[str, str, str], dict[str, tuple[Path, Stream]]] = {}
+        for file in sorted([*root.rglob("*.csv"), *root.rglob("acc_*_csv.zip"), *root.rglob("gyr_*_csv.zip")]):
+            subject = next((part for part in reversed(file.parts) if part.startswith("proband")), root.name)
+            for name, content in _members(file, wanted):
+                sensor, activity, part = wanted.findall(name)[0]
+                values = _numbers(file, 4, content, usecols=["attr_time", *_axes("attr_")])
+                stream = Stream(values[:, 1:], values[:, 0] / 1000)
+                found.setdefault((subject, activity, part), {})[sensor.lower()] = file, stream
+        return found
+
+    def channel_names(self) -> tuple[str, ...]:
+        return INERTIAL if any("gyr" in sensors for sensors in self.streams.values()) else INERTIAL[:3]
+
+    def recordings(self) -> Found:
+        needed = ("acc", "gyr")[: len(self.channel_names()) // 3]
+        if "gyr" not in needed:
+            log.warning(f"{self.path} has no gyroscope files, so only the accelerometer is used.")
+        for (subject, activity, _), sensors in self.streams.items():
+            file = next(iter(sensors.values()))[0]
+            if all(sensor in sensors for sensor in needed):
+                yield Recording(file, subject, [sensors[sensor][1] for sensor in needed], activity)
+            else:
+                yield Skipped(str(file), "the other sensor's file is missing")
+
+
+def _members(file: Path, wanted: re.Pattern[str], content: IO[bytes] | None = None) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """The wanted files that `file` is or holds. Some subjects' archives hold one further level of archives."""
+    if file.suffix != ".zip":
+        yield from [(file.name, None)] if wanted.fullmatch(file.name) else []
+        return
+    try:
+        with zipfile.ZipFile(content or file) as archive:
+            for name in archive.namelist():
+                if name.endswith(".zip") and content is None:
+                    yield from _members(file, wanted, io.BytesIO(archive.read(name)))
+                elif wanted.fullmatch(Path(name).name):
+                    yield Path(name).name, io.BytesIO(archive.read(name))
+    except zipfile.BadZipFile as error:
+        raise AugencError(f"{file} is damaged ({error}). Unpack the download again.") from None
+
+
+@hookimpl
+def augenc_datasets() -> list[type[Dataset]]:
+    return [UciHapt, MotionSense, KuHar, UscHad, RealWorld]

@@ -1,0 +1,53 @@
+from typing import Any
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from augenc.models.backbone import Backbone
+from augenc.models.residual import Residual, residual_points
+from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.contract import FeaturePoint
+from augenc.plugin.hooks import hookimpl
+
+
+class ResNet1dOptions(Options):
+    width: int = Field(32, ge=1, le=1024, description="Channels of the first stage; each further stage doubles them.")
+    blocks: tuple[PositiveInt, ...] = Field(
+        (1, 1, 1), min_length=1, max_length=8, description="Blocks per stage. Each stage halves the time."
+    )
+
+
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv1d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm1d(outputs)]
+
+
+class ResNet1d(Backbone):
+    """A ResNet over time, for sensor windows of any length."""
+
+    name = "resnet1d"
+    modalities = {"sensor"}
+    Options = ResNet1dOptions
+
+    def __init__(self, options: Any, spec: InputSpec) -> None:
+        super().__init__(options, spec)
+        self.features = options.width
+        self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5), nn.ReLU(inplace=True))
+        self.stages = nn.Sequential()
+        for stage, count in enumerate(options.blocks):
+            self.stages.append(nn.Sequential(*(self._block(options.width << stage, 1 if n else 2) for n in range(count))))
+
+    def _block(self, width: int, stride: int) -> Residual:
+        inputs, self.features = self.features, width
+        branch = *_convolution(inputs, width, 5, stride), nn.ReLU(inplace=True), *_convolution(width, width, 3)
+        return Residual(nn.Sequential(*branch), nn.Sequential(*_convolution(inputs, width, 1, stride) if stride > 1 else ()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.stages(self.stem(x.transpose(1, 2))).mean(dim=2)
+
+    def feature_points(self) -> list[FeaturePoint]:
+        return residual_points(self.stages)
+
+
+@hookimpl
+def augenc_backbones() -> list[type[Backbone]]:
+    return [ResNet1d]

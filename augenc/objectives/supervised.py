@@ -1,0 +1,40 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from augenc.models.backbone import Encoder
+from augenc.objectives.objective import Objective
+from augenc.plugin.component import Options
+from augenc.plugin.hooks import hookimpl
+from augenc.views.views import View, Views
+
+
+class SupervisedOptions(Options):
+    dropout: float = Field(0.0, ge=0, lt=1, description="On the features.")
+    label_smoothing: float = Field(0.0, ge=0, lt=1, description="The share of the target that is spread over all classes.")
+
+
+class Supervised(Objective):
+    """A linear classifier on the features, trained with the encoder by cross-entropy."""
+
+    name = "supervised"
+    view_count = 1
+    needs_labels = True
+    Options = SupervisedOptions
+
+    def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
+        super().__init__(options, encoder, views, classes)
+        self.classifier = nn.Linear(encoder.features, max(classes, 1))
+
+    def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
+        logits = self.classifier(F.dropout(encoder(views[0].data), self.options.dropout, self.training)).float()
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.options.label_smoothing)
+        return {"loss": loss, "accuracy": (logits.argmax(dim=1) == labels).float().mean()}
+
+
+@hookimpl
+def augenc_objectives() -> list[type[Objective]]:
+    return [Supervised]
