@@ -56,7 +56,7 @@ class TrainOptions(Options):
     clip_norm: float | None = Field(None, gt=0, description="The largest norm of the gradient.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="`fp32`, `bf16`, or `auto`: bf16 for pixels on hardware that has it."
+        "auto", description="`fp32`, `bf16`, or `auto`: bf16 on hardware that has it."
     )
     fused: bool = Field(True, description="Render views on the fused path; false selects the reference path.")
     workers: int = Field(2, ge=0, le=256, description="Threads that read batches ahead. They change no result.")

@@ -61,7 +61,7 @@ class Encoder(nn.Module):
                 f"This {self.spec.modality} encoder takes batches like [B, {str(self.spec.sample_shape)[1:-1]}], "
                 f"found {list(x.shape)}."
             )
-        return ((x / 255 if x.dtype == torch.uint8 else x) - self.mean) / self.std
+        return ((x / 255 if x.dtype == torch.uint8 else x) - self.mean).div_(self.std)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.backbone(self.normalize(x))

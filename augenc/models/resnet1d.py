@@ -17,8 +17,23 @@ class ResNet1dOptions(Options):
     )
 
 
+# torch has channels-last kernels only for two dimensions and more, so these view [B, C, T] as [B, C, 1, T].
+class _Convolution(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(_as_image(x)).squeeze(2)
+
+
+class _Norm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(_as_image(x)).squeeze(2)
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).contiguous().unsqueeze(1).permute(0, 3, 1, 2)
+
+
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
-    return [nn.Conv1d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm1d(outputs)]
+    return [_Convolution(inputs, outputs, (1, kernel), (1, stride), (0, kernel // 2), bias=False), _Norm(outputs)]
 
 
 class ResNet1d(Backbone):
@@ -31,7 +46,7 @@ class ResNet1d(Backbone):
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options, spec)
         self.features = options.width
-        self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5), nn.ReLU(inplace=True))
+        self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5, stride=2), nn.ReLU(inplace=True))
         self.stages = nn.Sequential()
         for stage, count in enumerate(options.blocks):
             self.stages.append(nn.Sequential(*(self._block(options.width << stage, 1 if n else 2) for n in range(count))))

@@ -1,5 +1,7 @@
 """Which device to use, and at what precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,11 +28,17 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def uses_bf16(precision: str, device: torch.device, modality: str) -> bool:
+def keep_freed_memory() -> None:
+    """Have glibc keep what one step frees for the next. Faulting the pages in again costs a small model a quarter."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, size in ((trim_threshold, 1 << 30), (top_pad, 64 << 20), (mmap_threshold, 32 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
     if precision != "auto":
         return precision == "bf16"
-    if modality == "sensor":  # these networks are too small to gain
-        return False
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported())

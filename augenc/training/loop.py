@@ -17,7 +17,7 @@ from augenc.models.backbone import Encoder
 from augenc.objectives.objective import Objective
 from augenc.seeds import derive_seed
 from augenc.training.batches import Batch, batch_job, read_ahead
-from augenc.training.hardware import choose_device, mixed_precision, uses_bf16
+from augenc.training.hardware import choose_device, keep_freed_memory, mixed_precision, uses_bf16
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.run_folder import RunFolder
 from augenc.views.views import Views
@@ -36,7 +36,7 @@ class Trainer:
     def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
-        self.bf16 = uses_bf16(options.precision, self.device, encoder.spec.modality)
+        self.bf16 = uses_bf16(options.precision, self.device)
         self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device)
         self.optimizer = make_optimizer(self.model, options)
 
@@ -47,6 +47,7 @@ class Trainer:
         total = options.total_steps(len(samples))
         start = folder.restore(self.model, self.optimizer) if folder else 0
         jobs = (batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, total))
+        keep_freed_memory()
         self.model.train()
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
