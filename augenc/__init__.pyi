@@ -2,14 +2,14 @@ from .authoring.conformance import CheckResult as CheckResult
 from .authoring.conformance import assert_conforms as assert_conforms
 from .authoring.conformance import check_plugin as check_plugin
 from .authoring.scaffold import new_plugin as new_plugin
-from .config.schema import config_schema as config_schema
 from .config.models import Config as Config
 from .config.resolve import load_config as load_config
+from .config.schema import config_schema as config_schema
 from .data.corpus import Dataset as Dataset
 from .data.corpus import Samples as Samples
+from .data.corpus import Skipped as Skipped
 from .data.media import Item as Item
 from .data.media import MediaDataset as MediaDataset
-from .data.corpus import Skipped as Skipped
 from .data.sensors.dataset import SensorDataset as SensorDataset
 from .data.sensors.recording import Recording as Recording
 from .data.sensors.recording import Stream as Stream
@@ -21,6 +21,9 @@ from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
 from .evaluation.runner import evaluate as evaluate
 from .experiments.demo import demo as demo
+from .experiments.runs import pretrain as pretrain
+from .experiments.runs import train as train
+from .experiments.study import study as study
 from .models.backbone import Backbone as Backbone
 from .models.backbone import Encoder as Encoder
 from .models.head import Head as Head
@@ -49,7 +52,7 @@ from .plugin.tensors import uniform as uniform
 from .report.inspection import inspect as inspect
 from .report.preview import preview as preview
 from .training.assembly import load as load
-from .training.runs import pretrain as pretrain
+from .training.export import export as export
 from .views.features import FeatureLayer as FeatureLayer
 from .views.views import View as View
 from .views.views import Views as Views

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class AugencError(ValueError):
@@ -19,3 +20,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def require_packages(purpose: str, *packages: str) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise AugencError(f"{purpose} needs a package that is not installed. Run: pip install {' '.join(missing)}")

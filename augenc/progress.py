@@ -18,3 +18,13 @@ display: ContextVar[Display] = ContextVar("display", default=_silent)
 
 def task(title: str, total: int) -> AbstractContextManager[Update]:
     return display.get()(title, total)
+
+
+@contextmanager
+def hidden() -> Iterator[None]:
+    """Show none of the tasks in the block, which is a small part of a task that is already shown."""
+    token = display.set(_silent)
+    try:
+        yield
+    finally:
+        display.reset(token)

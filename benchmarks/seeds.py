@@ -37,7 +37,12 @@ def main() -> None:
     for variant in args.variant or [""]:
         scores = []
         for seed in args.seeds:
-            overrides = [*args.set, *variant.split(), f"train.seed={seed}", *[f"data.split_seed={seed}"] * args.vary_split]
+            overrides = [
+                *args.set,
+                *variant.split(),
+                f"train.seed={seed}",
+                *[f"data.split_seed={seed}"] * args.vary_split,
+            ]
             run = args.out / (re.sub(r"\W+", "_", variant) or "base") / f"seed{seed}"
             start = time.perf_counter()
             augenc.pretrain(args.config, run, overrides, resume=True)
@@ -49,7 +54,9 @@ def main() -> None:
         for key in scores[0]:
             values = [score[key] for score in scores]
             spread = statistics.stdev(values) if len(values) > 1 else float("nan")
-            print(f"  {key:44}{statistics.fmean(values):.3f} ± {spread:.3f}  {[round(v, 3) for v in values]}", flush=True)
+            print(
+                f"  {key:44}{statistics.fmean(values):.3f} ± {spread:.3f}  {[round(v, 3) for v in values]}", flush=True
+            )
 
 
 if __name__ == "__main__":

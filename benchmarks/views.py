@@ -60,13 +60,19 @@ def with_kornia(clips: Tensor, size: int, per_clip: bool) -> Job:
 def contenders(clips: Tensor, size: int) -> dict[str, Job]:
     interleaved = clips.movedim(2, -1).contiguous().movedim(-1, 2)  # as decoders deliver it
     jobs = {"augenc, fused": ours(clips, size, True), "augenc, reference": ours(clips, size, False)}
-    for layout, batch, contiguous in (("planar", clips, False), ("interleaved", interleaved, False), ("interleaved until the crop", interleaved, True)):
+    for layout, batch, contiguous in (
+        ("planar", clips, False),
+        ("interleaved", interleaved, False),
+        ("interleaved until the crop", interleaved, True),
+    ):
         for dtype, convert_at in (("float after the crop", 1), ("uint8", 4)):
             jobs[f"torchvision, {layout}, {dtype}"] = with_torchvision(batch, size, convert_at, contiguous)
     jobs["kornia, batched"] = with_kornia(clips, size, per_clip=False)
     jobs["kornia, per clip"] = with_kornia(clips, size, per_clip=True)
     if clips.is_cpu:
-        jobs["bare uint8 resize"] = lambda: F.interpolate(interleaved.flatten(0, 1), size, mode="bilinear", antialias=True)
+        jobs["bare uint8 resize"] = lambda: F.interpolate(
+            interleaved.flatten(0, 1), size, mode="bilinear", antialias=True
+        )
     return jobs
 
 
@@ -89,12 +95,17 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5, help="per contender, after one call to warm up")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    print(f"{platform.machine()}, torch {torch.__version__}, torchvision {torchvision.__version__}, kornia {kornia.__version__}")
+    print(
+        f"{platform.machine()}, torch {torch.__version__}, torchvision {torchvision.__version__}, kornia {kornia.__version__}"
+    )
     for threads in args.threads:
         torch.set_num_threads(threads)
         for shape, size in CASES:
             clips = torch.randint(256, shape, dtype=torch.uint8, device=args.device)
-            rates = {name: len(clips) / mean_seconds(job, args.seconds, args.device) for name, job in contenders(clips, size).items()}
+            rates = {
+                name: len(clips) / mean_seconds(job, args.seconds, args.device)
+                for name, job in contenders(clips, size).items()
+            }
             peer = max(rate for name, rate in rates.items() if name.startswith(("torchvision", "kornia")))
             print(f"\n{list(shape)} -> {size}, {threads} thread(s), {args.device}")
             for name, rate in rates.items():

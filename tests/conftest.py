@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import small_config, write_video
 from hypothesis import settings
 
 import augenc
 from augenc.plugin import sources
+from helpers import small_config, write_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -54,7 +54,9 @@ def write_video(path, frames, codec="libx264", keyframes=50, milliseconds=None, 
 def numbered_frames(count):
     """[T, 64, 64, 3]: each frame shows its index as black and white columns."""
     bits = (np.arange(count)[:, None] >> np.arange(BITS)) & 1
-    return np.broadcast_to(np.repeat(bits, 8, axis=1)[:, None, :, None] * 255, (count, 64, 64, 3)).astype(np.uint8, order="C")
+    return np.broadcast_to(np.repeat(bits, 8, axis=1)[:, None, :, None] * 255, (count, 64, 64, 3)).astype(
+        np.uint8, order="C"
+    )
 
 
 def frame_numbers(frames):

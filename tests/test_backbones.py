@@ -70,7 +70,9 @@ def test_pretrained_weights_are_fetched_to_start_a_run_and_not_to_open_it(config
     assert fetched == ["resnet10t"]
 
 
-@pytest.mark.parametrize(("name", "message"), [("timm/resnet81", "Did you mean"), ("timm/hf-hub:a/b", "no model"), ("timm", "family")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("timm/resnet81", "Did you mean"), ("timm/hf-hub:a/b", "no model"), ("timm", "family")]
+)
 def test_unknown_timm_names_are_refused(name, message):
     with pytest.raises(augenc.AugencError, match=message):
         build(name, IMAGE)

@@ -4,15 +4,17 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import cli, write_toml
 from PIL import Image
 
 import augenc
 from augenc.experiments import demo
+from helpers import cli, write_toml
 
 
 def test_help_imports_no_torch():
-    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "augenc", "--help"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "augenc", "--help"], capture_output=True, text=True
+    )
     assert "pretrain" in result.stdout and "click" in result.stderr and "torch" not in result.stderr
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from helpers import cli, random_clips, write_toml
 
 import augenc
+from helpers import cli, random_clips, write_toml
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

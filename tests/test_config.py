@@ -2,12 +2,12 @@ import json
 
 import pydantic
 import pytest
-from helpers import write_toml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
 from augenc.config.tables import parse_override
+from helpers import write_toml
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,9 @@ def test_paths_are_relative_to_where_they_were_written(config, tmp_path, monkeyp
 
 
 def test_a_config_is_frozen_resolved_and_stable(config):
-    loaded = augenc.load_config(config, ["train.epochs=2", "augmentations.crop.encode=false", "backbone.name=timm/resnet18"])
+    loaded = augenc.load_config(
+        config, ["train.epochs=2", "augmentations.crop.encode=false", "backbone.name=timm/resnet18"]
+    )
     assert (loaded.train.steps, loaded.train.epochs, loaded.backbone.options) == (None, 2, {"pretrained": False})
     assert [(a.encode, a.p) for a in loaded.augmentations] == [(True, 1), (False, 1), (False, 0.5)]
     assert loaded.augmentations[1].area == [0.16, 0.81]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers import cli
 from pydantic import ConfigDict
 from torch import nn
 
 import augenc
 from augenc.authoring.checks import CHECKS
+from helpers import cli
 
 
 class Gain(augenc.Augmentation):

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 import torch
-from helpers import cli, losses, write_toml
 
 import augenc
+from helpers import cli, losses, write_toml
 
 PLUGIN = """
 import augenc
@@ -82,7 +82,9 @@ def test_two_claims_to_a_name_have_no_winner(install):
 
 def test_what_a_plugin_prints_stays_out_of_the_json(install):
     install("chatty", "mine", "print('hello')\n" + source() + HOOK)
-    assert {"name": "mine", "package": "chatty", "version": "1.2"}.items() <= json.loads(cli("list-plugins", "mine", "--json").stdout)[0].items()
+    assert {"name": "mine", "package": "chatty", "version": "1.2"}.items() <= json.loads(
+        cli("list-plugins", "mine", "--json").stdout
+    )[0].items()
 
 
 @pytest.mark.parametrize(
@@ -121,9 +123,13 @@ def test_plugins_without_a_package_work_in_spawned_loader_workers(tmp_path):
     exec(source("notebook") + "augenc.register(Plugin)", {"__name__": "__main__"})
     (tmp_path / "mine.py").write_text(source())
     choices = [AugmentationChoice(name=name) for name in ("notebook", "mine")]
-    views = augenc.Views.from_choices(choices, augenc.InputSpec(modality="sensor"), Registry([tmp_path / "mine.py"]), seed=0)
+    views = augenc.Views.from_choices(
+        choices, augenc.InputSpec(modality="sensor"), Registry([tmp_path / "mine.py"]), seed=0
+    )
     batch = torch.zeros(3, 2, 1)
-    loader = torch.utils.data.DataLoader([batch], None, collate_fn=views, num_workers=1, multiprocessing_context="spawn")
+    loader = torch.utils.data.DataLoader(
+        [batch], None, collate_fn=views, num_workers=1, multiprocessing_context="spawn"
+    )
     ((first, _),) = loader
     assert first.data.equal(views(batch, 0)[0].data) and first.data.all()
 

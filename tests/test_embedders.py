@@ -11,7 +11,9 @@ def tokens(embedder, values):
 
 def test_continuous_is_linear_unless_it_has_fourier_features():
     for fourier in (0, 3):
-        low, middle, high = tokens(embedders.Continuous("value", 8, dims=2, fourier=fourier), [[0, 0], [0.3, 1], [0.6, 2]])
+        low, middle, high = tokens(
+            embedders.Continuous("value", 8, dims=2, fourier=fourier), [[0, 0], [0.3, 1], [0.6, 2]]
+        )
         assert torch.allclose(middle, (low + high) / 2, atol=1e-6) == (fourier == 0)
 
 

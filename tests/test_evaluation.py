@@ -67,7 +67,7 @@ def test_validation_never_reads_the_test_split(run):
     assert augenc.evaluate(run, ["linear", "spy"], split="val")["spy"]["count"] == 18 / 4
     for task in tasks:
         assert set(task.train.paths).isdisjoint(task.test.paths)
-        assert task.extracted.keys().isdisjoint(task.corpus.splits["test"].keys.tolist())
+        assert task.extracted.keys().isdisjoint(task.corpus.splits["test"].paths)
 
 
 def test_folds_hold_out_whole_subjects():

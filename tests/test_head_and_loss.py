@@ -2,9 +2,9 @@ import math
 
 import pytest
 import torch
-from helpers import built_ins, random_clips
 
 import augenc
+from helpers import built_ins, random_clips
 
 EVERYTHING = [{"name": name, "encode": True} for name in built_ins("video")]
 

@@ -5,9 +5,9 @@ import kornia
 import kornia.augmentation as K
 import pytest
 import torch
-from helpers import losses, random_clips
 
 import augenc
+from helpers import losses, random_clips
 
 TABLE = Path(__file__).parent.parent / "docs" / "kornia_table.txt"
 NEEDED = {
@@ -48,7 +48,10 @@ def test_every_kornia_class_conforms_or_is_refused_as_the_docs_say():
     classes = {name: value for name, value in vars(K).items() if isinstance(value, type) and "Base" not in name}
     names = sorted(n for n, c in classes.items() if issubclass(c, K.AugmentationBase2D | K.MixAugmentationBaseV2))
     verdicts = {name: verdict(name) for name in names}
-    rows = [f"| {v} | {', '.join(f'`{n}`' for n in names if verdicts[n] == v)} |" for v in sorted(set(verdicts.values()), reverse=True)]
+    rows = [
+        f"| {v} | {', '.join(f'`{n}`' for n in names if verdicts[n] == v)} |"
+        for v in sorted(set(verdicts.values()), reverse=True)
+    ]
     heading = f"With kornia {kornia.__version__}:\n"
     table = "\n".join([heading, "| Works | Classes |", "|---|---|", *rows, ""])
     if os.environ.get("AUGENC_UPDATE_DOCS"):
@@ -71,7 +74,9 @@ def test_it_trains_encoded_from_a_config(config, tmp_path):
     config["augmentations"].append({"name": "kornia/RandomRotation", "degrees": 10, "encode": True})
     overrides = ["augmentations.kornia/RandomRotation.degrees=20"]
     assert augenc.inspect(config)["tokens"][-1] == "kornia/RandomRotation"
-    assert losses(augenc.pretrain(config, tmp_path / "a", overrides)) == losses(augenc.pretrain(config, tmp_path / "b", overrides))
+    assert losses(augenc.pretrain(config, tmp_path / "a", overrides)) == losses(
+        augenc.pretrain(config, tmp_path / "b", overrides)
+    )
 
 
 @pytest.mark.parametrize(

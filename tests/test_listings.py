@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import open_data
 from PIL import Image
 
 import augenc
+from helpers import open_data
 
 COLORS = {"blue": (0, 0, 255), "green": (0, 255, 0), "red": (255, 0, 0)}
 
@@ -20,7 +20,10 @@ def pixels(samples):
 
 def contents(corpus):
     return {
-        split: [(path, corpus.classes[label], subject) for path, label, subject in zip(s.paths, s.labels, s.subjects, strict=True)]
+        split: [
+            (path, corpus.classes[label], subject)
+            for path, label, subject in zip(s.paths, s.labels, s.subjects, strict=True)
+        ]
         for split, s in corpus.splits.items()
     }
 
@@ -32,7 +35,9 @@ def test_labels_follow_their_videos_through_a_split_and_past_a_bad_file(videos, 
     corpus = open_data(kind="manifest", path=tmp_path / "index.csv", frames=1)
     for split in ("train", "test"):
         strongest = pixels(corpus.splits[split]).float().mean(dim=(1, 3, 4)).argmax(dim=1)
-        assert [("red", "green", "blue")[c] for c in strongest] == [corpus.classes[n] for n in corpus.splits[split].labels]
+        assert [("red", "green", "blue")[c] for c in strongest] == [
+            corpus.classes[n] for n in corpus.splits[split].labels
+        ]
         assert len(strongest) == 12
     assert [skipped.reason for skipped in corpus.skipped] == ["it does not exist"]
 
@@ -76,8 +81,12 @@ def test_a_faulty_manifest_is_explained(tmp_path, content, message):
 def test_a_made_split_keeps_subjects_together(tmp_path):
     for number in range(40):
         paint(tmp_path / f"{number}.png")
-    (tmp_path / "index.csv").write_text("path,label,subject\n" + "".join(f"{n}.png,{n % 2},s{n // 4}\n" for n in range(40)))
-    first, again, other = (open_data(kind="manifest", path=tmp_path / "index.csv", split_seed=seed) for seed in (0, 0, 1))
+    (tmp_path / "index.csv").write_text(
+        "path,label,subject\n" + "".join(f"{n}.png,{n % 2},s{n // 4}\n" for n in range(40))
+    )
+    first, again, other = (
+        open_data(kind="manifest", path=tmp_path / "index.csv", split_seed=seed) for seed in (0, 0, 1)
+    )
     assert [len(set(samples.subjects)) for samples in first.splits.values()] == [7, 1, 2]
     assert contents(first) == contents(again) != contents(other)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import cli, losses
 
 import augenc
+from helpers import cli, losses
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -47,12 +47,19 @@ def test_every_scaffold_conforms_and_trains(tmp_path, stage, modalities):
     package = augenc.new_plugin("mine", tmp_path / "package", modalities, stage)
     plugins = [str(package / "augenc_mine.py")]
     assert [r for r in augenc.check_plugin("mine", plugins=plugins) if r.status == "failed"] == []
-    assert len(losses(augenc.pretrain(package / "example.toml", tmp_path / "run", {"plugins": plugins, "train.steps": 1}))) == 1
+    assert (
+        len(losses(augenc.pretrain(package / "example.toml", tmp_path / "run", {"plugins": plugins, "train.steps": 1})))
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["crop"], "is taken"), (["My Plugin"], "lower-case"), (["a", "--stage", "time", "--modality", "image"], "no time")],
+    [
+        (["crop"], "is taken"),
+        (["My Plugin"], "lower-case"),
+        (["a", "--stage", "time", "--modality", "image"], "no time"),
+    ],
 )
 def test_an_impossible_plugin_is_refused(tmp_path, arguments, message):
     assert message in cli("new-plugin", *arguments, "--out", tmp_path / "new").stderr

@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from helpers import open_data
-
 import augenc
+from helpers import open_data
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

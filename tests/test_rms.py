@@ -1,12 +1,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import random_clips
 
 import augenc
 from augenc.config.models import Choice
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_encoder
+from helpers import random_clips
 
 
 def rms(x, alpha, **options):

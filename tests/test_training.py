@@ -4,7 +4,6 @@ import signal
 
 import pytest
 import torch
-from helpers import built_ins, losses
 
 import augenc
 from augenc.config.models import TrainOptions
@@ -12,6 +11,7 @@ from augenc.training import run_folder
 from augenc.training.hardware import mixed_precision
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
+from helpers import built_ins, losses
 
 
 def checkpoint(run):
@@ -20,7 +20,9 @@ def checkpoint(run):
 
 def before_step(monkeypatch, number, action):
     step = Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda self, batch, n, rate: (n == number and action(), step(self, batch, n, rate))[1])
+    monkeypatch.setattr(
+        Trainer, "step", lambda self, batch, n, rate: (n == number and action(), step(self, batch, n, rate))[1]
+    )
 
 
 def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
@@ -32,7 +34,8 @@ def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "overrides", [["train.precision=bf16"], ["train.optimizer=sgd", "train.lr=0.03"], ["train.optimizer=lars", "train.lr=0.2"]]
+    "overrides",
+    [["train.precision=bf16"], ["train.optimizer=sgd", "train.lr=0.03"], ["train.optimizer=lars", "train.lr=0.2"]],
 )
 def test_the_loss_falls(config, tmp_path, overrides):
     history = losses(augenc.pretrain(config, tmp_path, ["train.steps=50", "train.batch_size=12", *overrides]))

@@ -3,10 +3,10 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import frame_numbers, numbered_frames, open_data, write_video
 
 import augenc
 from augenc.data import video
+from helpers import frame_numbers, numbered_frames, open_data, write_video
 
 cached_or_not = pytest.mark.parametrize("cache_gb", [1, 0], ids=["cached", "streamed"])
 UNEVEN = np.cumsum([0] + [20, 100] * 30).tolist()

@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import built_ins, random_clips
 from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
 from augenc.views import fused_cpu, fused_torch
+from helpers import built_ins, random_clips
 
 TOLERANCE = 2e-4  # stated in docs/encodings.md
 PIXEL_PLUGINS = built_ins("video", "input")
 
 
 def tables(*names, **options):
-    return [{"name": name, "id": f"{name}{i}" if names.count(name) > 1 else name, **options} for i, name in enumerate(names)]
+    return [
+        {"name": name, "id": f"{name}{i}" if names.count(name) > 1 else name, **options} for i, name in enumerate(names)
+    ]
 
 
 @pytest.mark.parametrize("backend", [fused_cpu, fused_torch])
@@ -148,7 +150,13 @@ def test_time_shift_reports_the_real_offset_and_reaches_both_ends():
     shift = second.params["time_shift"]["shift"] - first.params["time_shift"]["shift"]
     assert (second.data - first.data)[..., 0].equal(shift[:, None].float().expand(-1, 5))
     assert (first.data.min(), first.data.max()) == (0, 29)
-    assert positions(["time_shift"], max_shift=2)[0].params["time_shift"]["shift"].unique().tolist() == [-2, -1, 0, 1, 2]
+    assert positions(["time_shift"], max_shift=2)[0].params["time_shift"]["shift"].unique().tolist() == [
+        -2,
+        -1,
+        0,
+        1,
+        2,
+    ]
 
 
 def test_without_time_shift_both_views_share_a_window():

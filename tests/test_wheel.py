@@ -11,7 +11,9 @@ ROOT = Path(__file__).parent.parent
 def test_the_wheel_works_without_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
     target = tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "-t", target, *tmp_path.glob("*.whl")], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--no-deps", "-t", target, *tmp_path.glob("*.whl")], check=True
+    )
     # -S skips the .pth file that points at the checkout; the dependencies come from this environment.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(target), sysconfig.get_path("purelib")])}
     command = [sys.executable, "-S", "-m", "augenc", "list-plugins", "--json"]

@@ -69,7 +69,9 @@ def inputs_unchanged(case: Specimen) -> None:
     x, drawn, other = case.input(), case.draw(), case.draw(1)
     first, second = copy_of(drawn), copy_of(other)
     case.step.apply(x, first)
-    require(x.equal(case.input()), "`apply` changed x, which the other view shares. Write x * a, not x *= a, or clone it.")
+    require(
+        x.equal(case.input()), "`apply` changed x, which the other view shares. Write x * a, not x *= a, or clone it."
+    )
     with blaming(case.step.id, "relative"):
         case.plugin.relative(first, second)
     unchanged = as_rows(first).equal(as_rows(drawn)) and as_rows(second).equal(as_rows(other))
@@ -177,7 +179,8 @@ def relative_identity(case: Specimen) -> None:
     params = case.draw()
     relative = case.relative(params, params)
     require(
-        isinstance(relative, dict) and all(isinstance(v, Tensor) and v.shape[:1] == (BATCH,) for v in relative.values()),
+        isinstance(relative, dict)
+        and all(isinstance(v, Tensor) and v.shape[:1] == (BATCH,) for v in relative.values()),
         "`relative` must return a dict of tensors with one row per sample.",
     )
     rows = as_rows(relative)
@@ -226,7 +229,9 @@ def fusion(case: Specimen) -> None:
     fused, reference = run_operations(x, operations, case.spec.size), case.apply(x, params)
     require(fused.shape == reference.shape, "`describe` and `apply` give different shapes. A Box needs resizes = True.")
     gap = float((fused - reference).abs().max())
-    require(gap <= FUSION_TOLERANCE, f"`describe` and `apply` differ by up to {gap:.3f}. Fix one, or remove `describe`.")
+    require(
+        gap <= FUSION_TOLERANCE, f"`describe` and `apply` differ by up to {gap:.3f}. Fix one, or remove `describe`."
+    )
 
 
 @check
@@ -237,4 +242,6 @@ def options_survive_json(case: Specimen) -> None:
         survived = type(case.options).model_validate(json.loads(stored)) == case.options
     except (TypeError, ValueError, RuntimeError):
         survived = False
-    require(survived, "The options do not come back from JSON. Declare them as numbers, text, booleans or tuples of those.")
+    require(
+        survived, "The options do not come back from JSON. Declare them as numbers, text, booleans or tuples of those."
+    )

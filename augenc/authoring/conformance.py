@@ -43,7 +43,11 @@ def check_plugin(
     """
     if isinstance(plugin, str):
         registry = Registry(plugins)
-        component = registry.find("augmentations", plugin) if "/" in plugin else registry.entry("augmentations", plugin).component
+        component = (
+            registry.find("augmentations", plugin)
+            if "/" in plugin
+            else registry.entry("augmentations", plugin).component
+        )
         if component.family and "/" not in plugin:
             member, example_options = component.example
             return check_plugin(f"{plugin}/{member}", options or example_options, plugins)

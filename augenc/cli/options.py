@@ -8,7 +8,9 @@ PATH = click.Path(path_type=Path)
 
 config = click.argument("config", type=PATH)
 run = click.argument("run", type=PATH)
-overrides = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a config key. Repeatable.")
+overrides = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a config key. Repeatable."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 plugins = click.option("--plugin", "plugins", multiple=True, type=PATH, help="A plugin file to execute. Repeatable.")
 device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")

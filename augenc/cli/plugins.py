@@ -17,7 +17,9 @@ from augenc.plugin.hooks import KINDS
 
 @click.command("list-plugins")
 @click.argument("name", required=False)
-@click.option("--kind", type=click.Choice(list(KINDS)), default="augmentations", show_default=True, help="What to list.")
+@click.option(
+    "--kind", type=click.Choice(list(KINDS)), default="augmentations", show_default=True, help="What to list."
+)
 @options.plugins
 @options.as_json
 def list_plugins(name: str | None, kind: str, plugins: tuple[Path, ...], as_json: bool) -> None:
@@ -54,7 +56,9 @@ def _toml(value: Any) -> str:
 @click.command("new-plugin")
 @click.argument("name")
 @click.option("--out", required=True, type=options.PATH, help="The folder to create.")
-@click.option("--modality", "modalities", multiple=True, default=["video"], help="video (default), image or sensor. Repeatable.")
+@click.option(
+    "--modality", "modalities", multiple=True, default=["video"], help="video (default), image or sensor. Repeatable."
+)
 @click.option("--stage", type=click.Choice(["time", "input", "feature"]), default="input", show_default=True)
 def new_plugin(name: str, out: Path, modalities: tuple[str, ...], stage: str) -> None:
     """Write an installable package with a working plugin."""

@@ -1,7 +1,6 @@
 """Commands that make or use a run."""
 
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,40 +8,22 @@ import click
 
 import augenc
 from augenc.cli import options
-from augenc.cli.terminal import answer, cell_text, print_table
+from augenc.cli.results import show_inspection, show_scores, show_study
+from augenc.cli.terminal import answer, print_table
 
 Texts = tuple[str, ...]
 Paths = tuple[Path, ...]
-SHOWN_CLASSES = 12
 
 
 @click.command()
 @options.config
 @options.overrides
 @click.option("--items", is_flag=True, help="Also describe each file.")
+@click.option("--no-decode", is_flag=True, help="Only count the listed videos or images.")
 @options.as_json
-def inspect(config: Path, overrides: Texts, items: bool, as_json: bool) -> None:
+def inspect(config: Path, overrides: Texts, items: bool, no_decode: bool, as_json: bool) -> None:
     """Check a config and its data, without training."""
-    answer(lambda: augenc.inspect(config, overrides, items), as_json, _show_inspection)
-
-
-def _show_inspection(found: dict[str, Any]) -> None:
-    classes = found["classes"]
-    named = cell_text(classes[:SHOWN_CLASSES]) + (", ..." if len(classes) > SHOWN_CLASSES else "")
-    facts = {
-        "input": f"{found['modality']} {found['input']}",
-        "splits": ", ".join(f"{name} {count}" for name, count in found["splits"].items()),
-        "classes": f"{len(classes)}: {named}" if classes else "none",
-        "applied": found["augmentations"],
-        "tokens": found["tokens"],
-        "encoder": f"{found['parameters']:,} parameters, {found['features']} features",
-        "padded": found["padded"],
-        "skipped": len(found["skipped"]),
-    }
-    print_table(["", ""], facts.items())
-    for rows in (found["skipped"], found.get("items")):
-        if rows:
-            print_table(list(rows[0]), (list(row.values()) for row in rows))
+    answer(lambda: augenc.inspect(config, overrides, items, not no_decode), as_json, show_inspection)
 
 
 @click.command()
@@ -62,8 +43,22 @@ def preview(config: Path, out: Path, count: int, overrides: Texts) -> None:
 @options.overrides
 def pretrain(config: Path, out: Path, resume: bool, overrides: Texts) -> None:
     """Train an encoder without labels."""
-    augenc.pretrain(config, out, overrides, resume)
-    click.echo(f"The run is in {out}. Score it with: augenc evaluate {shlex.quote(str(out))}")
+    _announce(augenc.pretrain(config, out, overrides, resume))
+
+
+@click.command()
+@options.config
+@click.option("--out", required=True, type=options.PATH, help="The run folder to create.")
+@click.option("--from", "start_from", type=options.PATH, help="A run whose encoder is fine-tuned.")
+@options.resume
+@options.overrides
+def train(config: Path, out: Path, start_from: Path | None, resume: bool, overrides: Texts) -> None:
+    """Train with labels, from scratch or from a run."""
+    _announce(augenc.train(config, out, overrides, resume, start_from))
+
+
+def _announce(run: Path) -> None:
+    click.echo(f"The run is in {run}. Score it with: augenc evaluate {shlex.quote(str(run))}")
 
 
 @click.command()
@@ -72,46 +67,29 @@ def pretrain(config: Path, out: Path, resume: bool, overrides: Texts) -> None:
 @click.option(
     "--split", type=click.Choice(["test", "val"]), default="test", show_default=True, help="Use val while you tune."
 )
+@click.option("--data", type=options.PATH, help="A config whose [data] table names another data set.")
+@click.option("--against", type=options.PATH, help="Another run to score beside it, with the difference.")
+@click.option("--figures", type=options.PATH, help="A folder for pictures. Default: RUN/figures.")
 @options.overrides
 @options.device
 @options.plugins
 @options.as_json
-def evaluate(run: Path, protocols: Texts, split: str, overrides: Texts, device: str, plugins: Paths, as_json: bool) -> None:
+def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a run, beside random weights."""
-    answer(
-        lambda: augenc.evaluate(run, protocols, overrides, split=split, device=device, plugins=plugins),
-        as_json,
-        _show_scores,
-    )
-
-
-def _numbers(result: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for key, value in result.items():
-        if isinstance(value, float):
-            yield prefix + key, value
-        elif isinstance(value, dict) and key != "random_init":
-            yield from _numbers(value, f"{prefix}{key} ")
-
-
-def _show_scores(results: dict[str, dict[str, Any]]) -> None:
-    rows = []
-    for name, result in results.items():
-        baseline = dict(_numbers(result["random_init"]))
-        rows += [("" if i else name, key, value, baseline.get(key)) for i, (key, value) in enumerate(_numbers(result))]
-    first = next(iter(results.values()))
-    left_out = f" ({first['skipped']} unreadable files left out)" if first["skipped"] else ""
-    print_table(["protocol", "measure", "trained", "random weights"], rows, f"On the {first['split']} split{left_out}")
+    answer(lambda: augenc.evaluate(**arguments), as_json, show_scores)
 
 
 @click.command()
 @options.run
 @click.argument("inputs", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="The .npz file to write.")
+@click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
+@click.option("--source-rate", type=click.FloatRange(0, min_open=True), help="Rows per second of tables without times.")
 @options.device
 @options.plugins
-def embed(run: Path, inputs: Paths, out: Path, device: str, plugins: Paths) -> None:
+def embed(out: Path, **arguments: Any) -> None:
     """Write the features of files, or of all files in folders."""
-    rows, width = augenc.embed(run, inputs, out, device=device, plugins=plugins)["features"].shape
+    rows, width = augenc.embed(out=out, **arguments)["features"].shape
     click.echo(f"Wrote {rows} rows of {width} features to {out}")
 
 
@@ -126,4 +104,24 @@ def demo(out: Path | None, overrides: Texts) -> None:
     click.echo(f"Pairs of views: {result['preview']}\nThe config: {result['config']}")
 
 
-COMMANDS = (demo, inspect, preview, pretrain, evaluate, embed)
+@click.command()
+@options.run
+@click.option("--out", required=True, type=options.PATH, help="An .onnx file, or .safetensors for plain timm.")
+@options.plugins
+def export(run: Path, out: Path, plugins: Paths) -> None:
+    """Write the encoder for use without augenc."""
+    click.echo(f"Wrote {augenc.export(run, out, plugins)}")
+
+
+@click.command()
+@options.config
+@click.option("--out", required=True, type=options.PATH, help="The study's folder. Run again to continue in it.")
+@options.overrides
+@options.as_json
+def study(config: Path, out: Path, overrides: Texts, as_json: bool) -> None:
+    """Pre-train on every combination of data sets, and score each on all."""
+    answer(lambda: augenc.study(config, out, overrides), as_json, show_study)
+    click.echo(f"Tables and figures are in {out}", err=True)
+
+
+COMMANDS = (demo, inspect, preview, pretrain, train, evaluate, embed, export, study)

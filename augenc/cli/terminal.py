@@ -80,7 +80,9 @@ def answer(work: Callable[[], Any], as_json: bool, show: Callable[[Any], None]) 
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_header=any(columns), title=title and Text(title, "bold"), title_justify="left")
+    table = Table(
+        box=box.SIMPLE_HEAD, show_header=any(columns), title=title and Text(title, "bold"), title_justify="left"
+    )
     for column in columns:
         table.add_column(Text(column), overflow="fold")
     for row in rows:

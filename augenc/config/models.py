@@ -62,6 +62,8 @@ class TrainOptions(Options):
     workers: int = Field(2, ge=0, le=256, description="Threads that read batches ahead. They change no result.")
     checkpoint_every: int = Field(200, gt=0, description="Steps between checkpoints.")
     log_every: int = Field(10, gt=0, description="Steps between lines of `metrics.jsonl`.")
+    knn_every: int | None = Field(None, gt=0, description="Steps between kNN scores on validation data. Needs labels.")
+    tensorboard: bool = Field(False, description="Also log to `RUN/tensorboard`. Needs the `tensorboard` extra.")
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -77,7 +79,11 @@ class EvaluateOptions(OpenTable):
     """Further keys are tables of options, one per protocol."""
 
     protocols: tuple[str, ...] = Field(("linear", "knn"), min_length=1, description="What runs without `--protocol`.")
-    windows: int = Field(8, gt=0, le=256, description="Clips spread over each video; their features are averaged.")
+    windows: int = Field(8, gt=0, le=256, description="Clips spread over each video.")
+    pooling: Literal["mean", "concat"] = Field(
+        "mean",
+        description="A video's feature: the `mean` of its clips', or all in order (`concat`), for trimmed actions.",
+    )
     batch_size: int = Field(64, gt=0, description="Clips, images or windows per forward pass.")
 
 

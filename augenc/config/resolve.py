@@ -75,7 +75,7 @@ def resolve_augmentations(registry: Registry, choices: Sequence[AugmentationChoi
         where = f"augmentations.{choice.key}"
         component, options = choose(registry, "augmentations", choice, where)
         if choice.key in resolved:
-            raise AugencError(f"{where}: listed twice. Give each its own id, as in id = \"{choice.key}_2\".")
+            raise AugencError(f'{where}: listed twice. Give each its own id, as in id = "{choice.key}_2".')
         if choice.encode and not component.encodable():
             raise AugencError(f"{where}.encode: '{choice.name}' has no embedder. Set encode = false, or add one.")
         p = component.p if choice.p is None else choice.p

@@ -19,7 +19,9 @@ def validate(model: type[Model], values: Mapping[str, Any], where: str = "", als
         raise AugencError("\n".join(lines)) from None
 
 
-def _explain(model: type[BaseModel], values: Mapping[str, Any], problem: Mapping[str, Any], where: str, also: Iterable[str]) -> str:
+def _explain(
+    model: type[BaseModel], values: Mapping[str, Any], problem: Mapping[str, Any], where: str, also: Iterable[str]
+) -> str:
     location = problem["loc"]
     parts = [where] * bool(where) + list(map(str, location))
     if location[:1] == ("augmentations",) and len(location) > 2:  # by the id that --set uses, not by position
@@ -41,6 +43,8 @@ def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[st
     for part in location:
         if part in model.model_fields:
             annotation = model.model_fields[str(part)].annotation
-            nested = [t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)]
+            nested = [
+                t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)
+            ]
             model = nested[0] if nested else model
     return list(model.model_fields)

@@ -80,7 +80,9 @@ class FrameCache:
         except OSError as error:
             raise self._unwritable(error) from None
         self._used = sum(status.st_size for _, status in entries)
-        self._evictable = sorted(((s.st_mtime, s.st_size, name) for name, s in entries if name not in keep), reverse=True)
+        self._evictable = sorted(
+            ((s.st_mtime, s.st_size, name) for name, s in entries if name not in keep), reverse=True
+        )
 
     def prepare(self, path: Path, key: str) -> Index:
         """Index a file and cache its frames, unless that was done before."""

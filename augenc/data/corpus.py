@@ -89,6 +89,10 @@ class Dataset(Component):
     def open(self) -> Corpus:
         raise NotImplementedError
 
+    def editions(self) -> dict[str, "Dataset"]:
+        """The data sets that an evaluation averages over, by name. Most are only themselves."""
+        return {"": self}
+
     @property
     def modality(self) -> Modality:
         return self.spec().modality

@@ -86,4 +86,6 @@ def write_sample_data(folder: Path, modality: str, per_class: int = 5) -> None:
         else:
             readings = (",".join(f"{value:.3f}" for value in row) for row in sensor_signal(motion, rng))
             rows = (f"s{number},{motion},{sample / 50:.2f},{text}\n" for sample, text in enumerate(readings))
-            stem.with_suffix(".csv").write_text("subject,label,time,acc_x,acc_y,acc_z,gyro_x,gyro_y,gyro_z\n" + "".join(rows))
+            stem.with_suffix(".csv").write_text(
+                "subject,label,time,acc_x,acc_y,acc_z,gyro_x,gyro_y,gyro_z\n" + "".join(rows)
+            )

@@ -1,13 +1,17 @@
 """Loose files, read the way that a trained encoder expects them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from augenc.data.cache import FrameCache
 from augenc.data.corpus import Samples
 from augenc.data.folder import SUFFIXES, expand
 from augenc.data.media import Item, samples_of
 from augenc.data.media_reader import MediaReader
+from augenc.data.sensors import table
+from augenc.data.sensors.dataset import Windows, usable_segments
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
 
@@ -20,3 +24,19 @@ def open_media(inputs: Sequence[Path], spec: InputSpec) -> Samples:
     # Each file is read once, so caching its frames would only push others out.
     reader = MediaReader([file.absolute() for file in files], FrameCache(None, 0, spec))
     return samples_of(reader, [Item(file) for file in files], [])
+
+
+def open_sensor_files(
+    inputs: Sequence[Path], spec: InputSpec, trained_with: Mapping[str, Any], source_rate: float | None
+) -> Windows:
+    """Tables with the encoder's channels by name, read with the clock settings of its `[data]` table."""
+    rate, unit = source_rate or trained_with.get("source_rate"), trained_with.get("time_unit", "auto")
+    recordings = (
+        recording
+        for file in expand(inputs, table.SUFFIXES, "CSV")
+        for recording in table.read_recordings(
+            table.read_columns(file, spec.channel_names), spec.channel_names, rate, unit
+        )
+    )
+    segments, _ = usable_segments(recordings, spec, trained_with["max_gap"])
+    return Windows([replace(segment, split=None) for segment in segments], spec)

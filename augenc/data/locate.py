@@ -8,14 +8,23 @@ from augenc.errors import AugencError
 DEPTH = 3
 
 
+class NotFound(AugencError):
+    pass
+
+
 def locate(root: Path, pattern: str, title: str, prefer: str = "*") -> Path:
     """The shallowest folder in which `pattern` matches; of several, one whose name matches `prefer`."""
     level = [root] if root.is_dir() else []
     for _ in range(DEPTH + 1):
         if found := [folder for folder in level if any(folder.glob(pattern))]:
-            return next((folder for folder in found if folder.match(prefer)), found[0])
+            found = [folder for folder in found if folder.match(prefer)] or found
+            if len(found) > 1:
+                raise AugencError(
+                    f"data.path: both {found[0]} and {found[1]} look like {title}. Name a folder with one."
+                )
+            return found[0]
         level = sorted(child for folder in level for child in _subfolders(folder))
-    raise AugencError(
+    raise NotFound(
         f"data.path: {title} is not in {root}: nothing matches {pattern} there or up to {DEPTH} folders below. "
         "Name the folder that its download unpacks to, with --set data.path=..."
     )

@@ -24,7 +24,25 @@ from augenc.plugin.component import InputSpec, Options
 log = logging.getLogger("augenc")
 
 VIDEO_SUFFIXES = frozenset(
-    f".{suffix}" for suffix in ("3gp", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "ts", "webm", "wmv")
+    f".{suffix}"
+    for suffix in (
+        "3gp",
+        "avi",
+        "flv",
+        "gif",
+        "m2ts",
+        "m4v",
+        "mkv",
+        "mov",
+        "mp4",
+        "mpeg",
+        "mpg",
+        "mts",
+        "ogv",
+        "ts",
+        "webm",
+        "wmv",
+    )
 )
 SOURCE_MARGIN = 1.5
 PROBED_FILES = 8
@@ -56,7 +74,10 @@ class MediaOptions(Options):
     resample: int | None = Field(None, ge=1, le=100_000, description="Video: first resample each to this many frames.")
     fps: float | None = Field(None, gt=0, le=1000, description="Video: first resample each to this frame rate.")
     source_size: int | None = Field(
-        None, ge=4, le=8192, description="The short side to decode at. Default: 1.5 × `size`, at most that of the files."
+        None,
+        ge=4,
+        le=8192,
+        description="The short side to decode at. Default: 1.5 × `size`, at most that of the files.",
     )
     center_crop: float = Field(0.875, gt=0, le=1, description="The share of the short side that evaluation sees.")
     split_seed: int = Field(0, description="Decides the split where none is given.")
@@ -94,7 +115,8 @@ class MediaDataset(Dataset):
 
     def spec(self) -> InputSpec:
         options = self.options
-        modality = options.modality or modality_of([item.path for item in self.listed])
+        only_video = self.modalities == {"video"}
+        modality = "video" if only_video else options.modality or modality_of([item.path for item in self.listed])
         spec = InputSpec(modality=modality, size=options.size, center_crop=options.center_crop)
         if modality == "image":
             return spec
@@ -115,12 +137,13 @@ class MediaDataset(Dataset):
         samples = samples_of(reader, items, classes)
         if short := int((samples.lengths < spec.span).sum()):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
-        splits = np.array(self._splits())[reader.usable]
+        splits = np.array(self.listed_splits())[reader.usable]
         by_split = {name: samples.subset(torch.from_numpy(splits == name)) for name in SPLITS}
         details = [{"path": str(items[key].path), **reader.details[key]} for key in reader.usable]
         return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details)
 
-    def _splits(self) -> list[str]:
+    def listed_splits(self) -> list[str]:
+        """The split of each listed item."""
         items = self.listed
         root = self.path if self.path.is_dir() else self.path.parent
         # Relative names, so that moving the data does not change the split.

@@ -53,7 +53,9 @@ def assign_splits(
         if label is not None and subject not in by_subject:
             members.setdefault(label, []).append(name)
     by_name = {name: split for group in members.values() for name, split in _divide(group, seed).items()}
-    return [by_subject.get(subject) or by_name.get(name, "train") for subject, name in zip(subjects, names, strict=True)]
+    return [
+        by_subject.get(subject) or by_name.get(name, "train") for subject, name in zip(subjects, names, strict=True)
+    ]
 
 
 def _warn_of_leaks(what: str, groups: Sequence[str], splits: Sequence[str]) -> None:

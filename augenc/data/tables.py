@@ -53,7 +53,9 @@ def open_table(path: Path, any_of: Collection[str]) -> Table:
     """Find the header: the first line that, with some separator, has one of the columns `any_of`."""
     lines = read_text(path).split("\n", HEADER_WITHIN)
     for number, line in enumerate(lines[:HEADER_WITHIN], start=1):
-        readings = [(s, _names(next(csv.reader([line[:100_000]], delimiter=s, skipinitialspace=True)))) for s in SEPARATORS]
+        readings = [
+            (s, _names(next(csv.reader([line[:100_000]], delimiter=s, skipinitialspace=True)))) for s in SEPARATORS
+        ]
         readings = [(separator, columns) for separator, columns in readings if set(columns) & set(any_of)]
         if readings:
             separator, columns = max(readings, key=lambda reading: len(reading[1]))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from augenc import progress
+from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.models.backbone import Encoder
 from augenc.training.batches import read_ahead
@@ -32,3 +33,16 @@ def encode_windows(encoder: Encoder, samples: Samples, windows: int, batch_size:
     """Features of windows that cover each sample, [N, V, D]. V is 1 where no sample is longer than a window."""
     windows = windows if room(samples.lengths, encoder.spec).any() else 1
     return encode_at(encoder, samples, covering_windows(samples.lengths, encoder.spec, windows), batch_size)
+
+
+def encode_pooled(encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
+    """One feature per sample: the mean over its windows, [N, D], or a video's windows in order, [N, V * D]."""
+    features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
+    if settings.pooling == "mean" or encoder.spec.modality != "video":
+        return features.mean(dim=1)
+    return features.expand(-1, settings.windows, -1).flatten(1)
+
+
+def mean_of_windows(pooled: Tensor, encoder: Encoder) -> Tensor:
+    """Either result of `encode_pooled` -> [N, D]."""
+    return pooled.unflatten(1, (-1, encoder.features)).mean(dim=1)

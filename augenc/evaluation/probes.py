@@ -39,7 +39,14 @@ def fit_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
     bias = features.new_zeros(classes, requires_grad=True)
     for decay in sorted(decays, reverse=True):
-        optimizer = torch.optim.LBFGS([weight, bias], max_iter=ITERATIONS, tolerance_grad=2e-4, tolerance_change=1e-6, history_size=8, line_search_fn="strong_wolfe")
+        optimizer = torch.optim.LBFGS(
+            [weight, bias],
+            max_iter=ITERATIONS,
+            tolerance_grad=2e-4,
+            tolerance_change=1e-6,
+            history_size=8,
+            line_search_fn="strong_wolfe",
+        )
 
         def loss(decay: float = decay) -> Tensor:
             weight.grad = bias.grad = None

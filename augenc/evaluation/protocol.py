@@ -1,19 +1,26 @@
 """The contract of an evaluation protocol, and what it is given."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.config.models import Config
 from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
-from augenc.evaluation.features import encode_windows
+from augenc.evaluation.features import encode_pooled, mean_of_windows
+from augenc.evaluation.probes import DECAYS, LinearProbe, fit_tuned
 from augenc.models.backbone import Encoder
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
+from augenc.training.assembly import make_encoder
+from augenc.training.run_folder import RunFolder, below, read_tensors
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FOLDS = 4
 ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady enough
@@ -38,7 +45,6 @@ class Task:
         val: Samples for choosing hyperparameters. May be empty; `folds` covers both cases.
         test: The samples to score.
         config: The run's config.
-        figures: A folder for pictures, or None if none are wanted.
     """
 
     encoder: Encoder
@@ -49,21 +55,50 @@ class Task:
     test: Samples
     config: Config
     registry: Registry
-    figures: Path | None = None
-    extracted: dict[int, Tensor] = field(default_factory=dict, repr=False)
+    run: RunFolder
+    extracted: dict[int | str, Tensor] = field(default_factory=dict, repr=False)
 
     @property
     def device(self) -> torch.device:
         return self.encoder.mean.device
 
+    @property
+    def class_count(self) -> int:
+        return len(self.corpus.classes)
+
+    def extract(self, samples: Samples) -> Tensor:
+        """Frozen features [N, D] of the encoder as it is now, pooled over the windows of each sample."""
+        return encode_pooled(self.encoder, samples, self.config.evaluate).to(self.device)
+
     def features(self, samples: Samples) -> Tensor:
-        """Frozen features [N, D], the mean over the windows of each sample. All protocols share one extraction."""
-        keys, settings = samples.keys.tolist(), self.config.evaluate
-        missing = samples.subset(torch.tensor([key not in self.extracted for key in keys]))
-        if len(missing):
-            features = encode_windows(self.encoder, missing, settings.windows, settings.batch_size).mean(dim=1)
-            self.extracted.update(zip(missing.keys.tolist(), features, strict=True))
-        return torch.stack([self.extracted[key] for key in keys]).to(self.device)
+        """As `extract`, but each sample is extracted once for all protocols."""
+        names = (samples.keys if self.corpus.spec.modality == "sensor" else samples.paths).tolist()
+        rows = torch.tensor([row for row, name in enumerate(names) if name not in self.extracted], dtype=torch.long)
+        if len(rows):
+            features = self.extract(samples.subset(rows)).cpu()
+            self.extracted.update(zip((names[row] for row in rows.tolist()), features, strict=True))
+        return torch.stack([self.extracted[name] for name in names]).to(self.device)
+
+    def linear_probe(
+        self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
+    ) -> LinearProbe:
+        """A map from features to logits, fitted on the train samples and tuned on `folds`."""
+        of = features or self.features
+        folds = [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in self.folds()]
+        return fit_tuned((of(self.train), self.train.labels), folds, self.class_count, decays)
+
+    def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
+        """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
+        record = self.run.read_record()
+        if self.is_baseline or record.config.objective.name != "supervised" or record.classes != self.corpus.classes:
+            return None
+        layer = below(read_tensors(self.run.checkpoint_file), "model.objective.classifier.")
+        return lambda features: F.linear(mean_of_windows(features.cpu(), self.encoder), layer["weight"], layer["bias"])
+
+    def random_encoder(self) -> Encoder:
+        """A new encoder of the run's architecture and seed, with random weights."""
+        config, normalization = self.config, (self.encoder.mean, self.encoder.std)
+        return make_encoder(self.registry, config.backbone, self.encoder.spec, config.train.seed, normalization).eval()
 
     def folds(self) -> list[tuple[Samples, Samples]]:
         """Pairs of (fit, held out) for choosing hyperparameters. The test samples are in none of them."""
@@ -81,3 +116,6 @@ class Protocol(Component):
     def run(self, task: Task) -> dict[str, Any]:
         """Return values that JSON can hold. One that classifies gives `top1`, `top5` and `macro_f1`."""
         raise NotImplementedError
+
+    def draw(self, result: dict[str, Any], figure: "Figure") -> None:
+        """Optionally, draw on a matplotlib figure once both runs are done. `result` holds `random_init`."""

@@ -4,24 +4,23 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
 
-from augenc.config.models import Config
-from augenc.config.resolve import choose_protocol, require_modality
-from augenc.config.tables import Overrides, apply_overrides
-from augenc.config.validation import validate
+from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
+from augenc.config.tables import Overrides
 from augenc.data.corpus import Corpus, Samples
 from augenc.errors import AugencError
-from augenc.evaluation.protocol import Task, held_out_folds
+from augenc.evaluation.figures import new_figure, save_figure
+from augenc.evaluation.protocol import Protocol, Task, held_out_folds
+from augenc.evaluation.results import difference, mean_of
+from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import load_encoder, make_dataset, make_encoder, require_trusted
-from augenc.training.hardware import choose_device
-from augenc.training.run_folder import Record, RunFolder
-from augenc.training.runs import changed_keys
+from augenc.training.assembly import load_encoder
+from augenc.training.hardware import choose_device, keep_freed_memory
+from augenc.training.run_folder import RunFolder
 
 log = logging.getLogger("augenc")
 
@@ -35,8 +34,11 @@ def evaluate(
     overrides: Overrides = (),
     *,
     split: str = "test",
-    device: str = "auto",
+    data: ConfigLike | None = None,
+    against: PathLike | None = None,
+    baseline: bool = True,
     figures: PathLike | None = None,
+    device: str = "auto",
     plugins: Iterable[PathLike] = (),
 ) -> Results:
     """Score a run. Each protocol's result holds that of random weights under `random_init`.
@@ -45,57 +47,78 @@ def evaluate(
         run: The run folder.
         protocols: Their names. Default: the config's `evaluate.protocols`.
         overrides: As with `--set`, for the keys under `data` and `evaluate`.
-        split: `test` for a final figure. `val` while you tune: the test split stays unread, and without a
+        split: `test` for a final figure. `val` while you tune: no test sample is scored, and without a
             validation split the score is the mean over held-out parts of the train split.
+        data: A config whose `[data]` table changes the run's, to evaluate on another data set.
+        against: Another run. Its results are added as `against`, and this run's lead over it as `difference`.
+        baseline: False leaves out the random weights, and the pictures.
+        figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        figures: A folder for the pictures that some protocols draw.
         plugins: Plugin files to execute. Those that the run lists are not.
     """
     if split not in ("test", "val"):
         raise AugencError(f"The split is '{split}'. Write test or val.")
     folder, registry, where = RunFolder(run), Registry(plugins), choose_device(device)
     record = folder.read_record()
-    config = _overridden(record, overrides, device)
-    chosen = {}
+    if against is not None:
+        RunFolder(against).read_record()
+    config = evaluation_config(record, registry, data, overrides, device)
+    chosen: dict[str, Protocol] = {}
     for name in ([protocols] if isinstance(protocols, str) else protocols) or config.evaluate.protocols:
         component, options = choose_protocol(registry, config.evaluate, name)
         require_modality(registry, "protocols", name, record.spec.modality, "--protocol")
         chosen[name] = component(options)
-    for name in config.evaluate.options.keys() - record.config.evaluate.options.keys():
-        choose_protocol(registry, config.evaluate, name)
-    trained = load_encoder(folder, record, registry)
+    encoder = load_encoder(folder, record, registry).to(where)
     if (saved := folder.saved_step()) and saved < (total := config.train.total_steps(record.samples)):
         log.warning(f"{folder.path} is unfinished: this is its encoder at step {saved} of {total}.")
-    corpus = _open_data(record, config, registry)
-    untrained = make_encoder(registry, config.backbone, record.spec, config.train.seed, (trained.mean, trained.std))
-    divisions, scored = _divisions(corpus, split)
-    results: Results = {name: {} for name in chosen}
-    for encoder in (trained, untrained.eval()):
-        encoder.spec = corpus.spec
-        task = Task(encoder.to(where), encoder is untrained, corpus, *divisions[0], config, registry)
-        task = replace(task, figures=Path(figures) if figures else None)
-        for name, protocol in chosen.items():
-            result = mean_of([protocol.run(replace(task, train=a, val=b, test=c)) for a, b, c in divisions])
-            context = {"split": scored, "skipped": len(corpus.skipped)}
-            results[name] |= {"random_init": result} if task.is_baseline else result | context
+    keep_freed_memory()
+
+    tasks: list[Task] = []
+    by_edition = {}
+    for edition, corpus in open_editions(record, config, registry):
+        divisions, scored = _divisions(corpus, split)
+        if not tasks:
+            encoder.spec = corpus.spec
+            tasks = [Task(encoder, False, corpus, *divisions[0], config, registry, folder)]
+            if baseline:
+                tasks.append(
+                    replace(tasks[0], encoder=tasks[0].random_encoder().to(where), is_baseline=True, extracted={})
+                )
+        by_edition[edition] = {
+            name: _score(protocol, tasks, corpus, divisions) | {"split": scored, "skipped": len(corpus.skipped)}
+            for name, protocol in chosen.items()
+        }
+    results: Results = mean_of(list(by_edition.values()))
+    for name, protocol in chosen.items():
+        if len(by_edition) > 1:
+            results[name]["by_split"] = {edition: each[name] for edition, each in by_edition.items()}
+        if baseline and type(protocol).draw is not Protocol.draw:
+            protocol.draw(results[name], figure := new_figure())
+            results[name]["figure"] = str(save_figure(figure, Path(figures or folder.path / "figures") / f"{name}.png"))
+    if against is not None:
+        # The other run keeps its own clip length and size, but is scored on this run's data, in the same way.
+        own = {
+            key: value
+            for key, value in config.data.model_dump(mode="json").items()
+            if key not in ("frames", "stride", "size")
+        }
+        same = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
+        others = evaluate(
+            against, list(chosen), same, split=split, baseline=False, device=device, plugins=registry.files
+        )
+        for name, other in others.items():
+            results[name] |= {"against": other, "difference": difference(results[name], other)}
     return results
 
 
-def _overridden(record: Record, overrides: Overrides, device: str) -> Config:
-    table = record.config.model_dump(mode="json")
-    config = validate(Config, apply_overrides(table, overrides))
-    if fixed := [key for key in changed_keys(record.config, config) if not key.startswith("data.")]:
-        raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
-    return config.model_copy(update={"train": config.train.model_copy(update={"device": device})})
-
-
-def _open_data(record: Record, config: Config, registry: Registry) -> Corpus:
-    if config.data.kind == record.config.data.kind:
-        require_trusted(record, registry, "datasets", config.data.kind)
-    dataset = make_dataset(registry, config.data)
-    if dataset.modality != record.spec.modality:
-        raise AugencError(f"The data is {dataset.modality}, but the run was trained on {record.spec.modality} data.")
-    return dataset.open()
+def _score(protocol: Protocol, tasks: list[Task], corpus: Corpus, divisions: list[Division]) -> dict[str, Any]:
+    trained, *random = (
+        mean_of(
+            [protocol.run(replace(task, corpus=corpus, train=fit, val=val, test=test)) for fit, val, test in divisions]
+        )
+        for task in tasks
+    )
+    return trained | {"random_init": random[0]} if random else trained
 
 
 def _divisions(corpus: Corpus, split: str) -> tuple[list[Division], str]:
@@ -114,11 +137,3 @@ def _divisions(corpus: Corpus, split: str) -> tuple[list[Division], str]:
     if len(val):
         return [(train, nothing, val)], "val"
     return [(fit, nothing, held) for fit, held in held_out_folds(train)], "val"
-
-
-def mean_of(results: Sequence[Any]) -> Any:
-    """The mean of equally shaped results. What is not a number comes from the first."""
-    first = results[0]
-    if len(results) > 1 and isinstance(first, dict):
-        return {key: mean_of([result[key] for result in results if key in result]) for key in first}
-    return fmean(results) if len(results) > 1 and isinstance(first, float) else first

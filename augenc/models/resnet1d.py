@@ -49,12 +49,16 @@ class ResNet1d(Backbone):
         self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5, stride=2), nn.ReLU(inplace=True))
         self.stages = nn.Sequential()
         for stage, count in enumerate(options.blocks):
-            self.stages.append(nn.Sequential(*(self._block(options.width << stage, 1 if n else 2) for n in range(count))))
+            self.stages.append(
+                nn.Sequential(*(self._block(options.width << stage, 1 if n else 2) for n in range(count)))
+            )
 
     def _block(self, width: int, stride: int) -> Residual:
         inputs, self.features = self.features, width
         branch = *_convolution(inputs, width, 5, stride), nn.ReLU(inplace=True), *_convolution(width, width, 3)
-        return Residual(nn.Sequential(*branch), nn.Sequential(*_convolution(inputs, width, 1, stride) if stride > 1 else ()))
+        return Residual(
+            nn.Sequential(*branch), nn.Sequential(*_convolution(inputs, width, 1, stride) if stride > 1 else ())
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.stages(self.stem(x.transpose(1, 2))).mean(dim=2)

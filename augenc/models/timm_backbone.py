@@ -86,7 +86,10 @@ class Timm(Backbone):
             return []
         stages: list[nn.Module] = [self.model.get_submodule(f"layer{number}") for number in range(1, 5)]
         return stage_points(
-            [(stage, [block.get_submodule("bn3" if hasattr(block, "bn3") else "bn2") for block in stage.children()]) for stage in stages]
+            [
+                (stage, [block.get_submodule("bn3" if hasattr(block, "bn3") else "bn2") for block in stage.children()])
+                for stage in stages
+            ]
         )
 
 

@@ -39,7 +39,9 @@ class Cate(Objective):
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         first, second = encoder(torch.cat([view.data for view in views])).chunk(2)
         options = self.options
-        loss = cate_loss(self.head, first, second, views[0].params, views[1].params, options.temperature, options.symmetric)
+        loss = cate_loss(
+            self.head, first, second, views[0].params, views[1].params, options.temperature, options.symmetric
+        )
         return {"loss": loss}
 
 

@@ -33,7 +33,9 @@ class Cpc(Objective):
         super().__init__(options, encoder, views, classes)
         backbone: Any = encoder.backbone
         if not hasattr(backbone, "encode_steps"):
-            raise AugencError(f"backbone.name: cpc needs a backbone that encodes each step, such as conv_gru, not {backbone.name}.")
+            raise AugencError(
+                f"backbone.name: cpc needs a backbone that encodes each step, such as conv_gru, not {backbone.name}."
+            )
         if options.horizon + options.gap >= encoder.spec.span:
             raise AugencError(
                 f"objective.horizon: {options.horizon} steps after a gap of {options.gap} do not fit in a window of "

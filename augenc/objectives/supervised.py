@@ -14,7 +14,9 @@ from augenc.views.views import View, Views
 
 class SupervisedOptions(Options):
     dropout: float = Field(0.0, ge=0, lt=1, description="On the features.")
-    label_smoothing: float = Field(0.0, ge=0, lt=1, description="The share of the target that is spread over all classes.")
+    label_smoothing: float = Field(
+        0.0, ge=0, lt=1, description="The share of the target that is spread over all classes."
+    )
 
 
 class Supervised(Objective):

@@ -1,11 +1,12 @@
 """The contract between augenc and an augmentation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.fusion import Operation
@@ -52,6 +53,12 @@ class FeaturePoint:
     stage: int
     stages: int
     position: Literal["branch", "output"]
+
+    def attach(self, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
+        """Pass the feature maps at this point through `change`. Use the result in a `with` block."""
+        if self.position == "branch":
+            return self.module.register_forward_pre_hook(lambda module, inputs: (change(inputs[0]), *inputs[1:]))
+        return self.module.register_forward_hook(lambda module, inputs, output: change(output))
 
 
 def stage_points(stages: Sequence[tuple[nn.Module, Iterable[nn.Module]]]) -> list[FeaturePoint]:

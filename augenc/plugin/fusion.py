@@ -97,7 +97,9 @@ class SeparableKernel:
     weights: Tensor
 
     def fits(self, shape: Sequence[int]) -> bool:
-        return self.weights.shape == (shape[0], self.weights.shape[-1]) and self.weights.shape[-1] in range(1, 2 * min(shape[-2:]), 2)
+        return self.weights.shape == (shape[0], self.weights.shape[-1]) and self.weights.shape[-1] in range(
+            1, 2 * min(shape[-2:]), 2
+        )
 
 
 ColorOperation = ColorMatrix | Contrast | HueShift

@@ -57,7 +57,9 @@ class Registry:
         noun = hooks.KINDS[kind].lower()
         if not matches:
             names = (entry.qualified_name if ":" in wanted else entry.name for entry in entries)
-            broken = "".join(f" {e.qualified_name} failed to load and may hold it: {e.error}" for e in entries if e.error)
+            broken = "".join(
+                f" {e.qualified_name} failed to load and may hold it: {e.error}" for e in entries if e.error
+            )
             raise AugencError(f"There is no {noun} '{wanted}'. {suggest(wanted, names)}{broken}")
         if len(matches) > 1:
             claims = " and ".join(f"'{entry.qualified_name}'" for entry in matches)

@@ -1,24 +1,34 @@
 """What a config would train on."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.resolve import ConfigLike, check_modality, load_config
 from augenc.config.tables import Overrides
+from augenc.data.media import MediaDataset
+from augenc.data.splits import SPLITS
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import assemble
+from augenc.training.assembly import assemble, make_dataset
 
 
-def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False) -> dict[str, Any]:
+def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, decode: bool = True) -> dict[str, Any]:
     """Check a config and read its data, without training.
 
     Args:
         config: A TOML file, a dict of the same shape, or a `Config`.
         overrides: As with `--set`.
         items: Also describe each file.
+        decode: False counts the listed videos or images without opening them.
     """
     resolved = load_config(config, overrides)
-    parts = assemble(resolved, Registry(resolved.plugins))
+    registry = Registry(resolved.plugins)
+    if not decode and isinstance(dataset := make_dataset(registry, resolved.data), MediaDataset):
+        check_modality(registry, resolved, dataset.modality)
+        counts = Counter(dataset.listed_splits())
+        splits = {name: counts[name] for name in SPLITS if counts[name]}
+        return {"modality": dataset.modality, "classes": dataset.classes(), "splits": splits}
+    parts = assemble(resolved, registry)
     corpus = parts.corpus
     summary = {
         "modality": corpus.spec.modality,

@@ -41,17 +41,31 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
     row_height = max(1.15, 0.15 * (len(views.steps) + 2))
     figure = Figure(figsize=(picture_width + 5.5, 2 * len(rows) * row_height + 0.3 * len(rows)), layout="constrained")
     for row, panel in enumerate(figure.subfigures(len(rows), 1, squeeze=False)[:, 0]):
-        title = Path(samples.paths[int(rows[row])]).name
+        title = str(Path(*Path(samples.paths[int(rows[row])]).parts[-2:]))
         panel.suptitle(title, x=0.01, ha="left", fontsize=9, weight="bold", parse_math=False)
-        for view, (picture, caption) in zip(pair, panel.subplots(2, 2, width_ratios=[picture_width, 5.5]), strict=True):
+        grid = panel.subplots(2, 2, sharey="col", width_ratios=[picture_width, 5.5])
+        for view, (picture, caption) in zip(pair, grid, strict=True):
             draw_sample(picture, view.data[row], views.spec)
             caption.axis("off")
-            caption.text(0, 0.5, _caption(views, view, row), va="center", fontsize=7.5, family="monospace", parse_math=False)
+            caption.text(
+                0, 0.5, _caption(views, view, row), va="center", fontsize=7.5, family="monospace", parse_math=False
+            )
+    if views.spec.modality == "sensor":
+        legend = figure.legend(*picture.get_legend_handles_labels(), loc="upper right", ncols=6, fontsize=7)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     return save_figure(figure, Path(out))
 
 
 def draw_sample(axes: Axes, sample: Tensor, spec: InputSpec) -> None:
-    """One clip [T, C, H, W] as a strip of frames, or one image [C, H, W]."""
+    """One clip [T, C, H, W] as a strip of frames, one image [C, H, W], or one sensor window [T, C]."""
+    if spec.modality == "sensor":
+        for channel, signal in enumerate(sample.T.numpy()):
+            name = spec.channel_names[channel] if spec.channel_names else None
+            axes.plot(signal, color=f"C{channel % 10}", linewidth=1, label=name)
+        axes.tick_params(labelsize=7)
+        axes.margins(x=0)
+        return
     frames = sample.reshape(-1, *sample.shape[-3:])
     frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), MAX_FRAMES)).round().long()]
     gap = max(1, frames.shape[-1] // 24)
@@ -61,7 +75,9 @@ def draw_sample(axes: Axes, sample: Tensor, spec: InputSpec) -> None:
 
 
 def _caption(views: Views, view: View, row: int) -> str:
-    lines = [] if views.spec.modality == "image" else [f"positions {view.times[row, 0]:.4g} to {view.times[row, -1]:.4g}"]
+    lines = (
+        [] if views.spec.modality == "image" else [f"positions {view.times[row, 0]:.4g} to {view.times[row, -1]:.4g}"]
+    )
     for step in views.steps:
         text = f"{step.id}{' [encoded]' if step.encode else ''}: {format_params(view.params[step.id], row)}"
         lines += textwrap.wrap(text, 84, subsequent_indent="  ", max_lines=2)

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import torch
@@ -18,9 +18,12 @@ from augenc.objectives.objective import Objective
 from augenc.seeds import derive_seed
 from augenc.training.batches import Batch, batch_job, read_ahead
 from augenc.training.hardware import choose_device, keep_freed_memory, mixed_precision, uses_bf16
+from augenc.training.metrics_log import metrics_log
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.run_folder import RunFolder
 from augenc.views.views import Views
+
+Monitor = Callable[[Encoder], float]
 
 
 def require_a_batch(samples: Samples, options: TrainOptions) -> None:
@@ -40,32 +43,42 @@ class Trainer:
         self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device)
         self.optimizer = make_optimizer(self.model, options)
 
-    def fit(self, samples: Samples, folder: RunFolder | None = None, title: str = "Training") -> None:
+    def fit(
+        self, samples: Samples, title: str, folder: RunFolder | None = None, monitor: Monitor | None = None
+    ) -> None:
         """Train to the last step, from the checkpoint in `folder` if it has one."""
         options = self.options
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
         start = folder.restore(self.model, self.optimizer) if folder else 0
-        jobs = (batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, total))
+        jobs = (
+            batch_job(samples, self.views, s, options.batch_size, self.objective.view_count)
+            for s in range(start, total)
+        )
         keep_freed_memory()
         self.model.train()
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             closing(read_ahead(jobs, options.workers)) as batches,
             progress.task(title, total) as update,
+            metrics_log(folder, options.tensorboard, start) as log,
             _stop_requests(enabled=folder is not None) as stop,
         ):
             update(start, "")
-            logged_step, logged_at = start, time.perf_counter()
+            logged_step, logged_at, knn_status = start, time.perf_counter(), ""
             for step, batch in enumerate(batches, start + 1):
                 rate = learning_rate(step - 1, total, options)
                 scalars = self.step(batch, step, rate)
-                if step == 1 or step % options.log_every == 0 or step == total:
+                monitored = monitor and options.knn_every and (step % options.knn_every == 0 or step == total)
+                if step == 1 or step % options.log_every == 0 or step == total or monitored:
                     speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
+                    if monitor and monitored:
+                        scalars["knn_top1"] = monitor(self.encoder)
+                        knn_status = f"  kNN {scalars['knn_top1']:.3f}"
+                        self.model.train()
+                    update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
+                    log(step, {**scalars, "lr": rate, "samples_per_second": round(speed, 1)})
                     logged_step, logged_at = step, time.perf_counter()
-                    update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s")
-                    if folder:
-                        folder.log({"step": step, **scalars, "lr": rate, "samples_per_second": round(speed, 1)})
                 stopping = stop.is_set() and step < total
                 if folder and (step % options.checkpoint_every == 0 or step == total or stopping):
                     folder.save(step, self.model, self.optimizer)

@@ -31,6 +31,8 @@ class Record:
     spec: InputSpec
     plugins: dict[str, Any]  # package and version of each component
     samples: int  # how many it trains on
+    classes: list[str]
+    started_from: str | None = None  # the run whose encoder it began with
 
 
 class RunFolder:
@@ -54,15 +56,25 @@ class RunFolder:
         try:
             lock = FileLock(self.path / LOCK).acquire(timeout=0)
         except Timeout:
-            raise AugencError(f"Another process is training in {self.path}. Wait for it, or choose another --out.") from None
+            raise AugencError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from None
         with lock:
             for leftover in self.path.glob(".partial-*"):
                 leftover.unlink()
             yield
 
     def write_record(self, record: Record) -> None:
-        extras = {"input": record.spec.model_dump(mode="json"), "plugin_versions": record.plugins, "samples": record.samples}
-        write_json(self.config_file, {"format_version": FORMAT_VERSION, **record.config.model_dump(mode="json"), **extras})
+        extras = {
+            "input": record.spec.model_dump(mode="json"),
+            "plugin_versions": record.plugins,
+            "samples": record.samples,
+            "classes": record.classes,
+            "started_from": record.started_from,
+        }
+        write_json(
+            self.config_file, {"format_version": FORMAT_VERSION, **record.config.model_dump(mode="json"), **extras}
+        )
 
     def read_record(self) -> Record:
         if not self.config_file.is_file():
@@ -74,10 +86,10 @@ class RunFolder:
                 raise AugencError(
                     f"{self.path} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
                 )
-            spec, plugins, samples = table.pop("input"), table.pop("plugin_versions"), table.pop("samples")
+            spec, *facts = map(table.pop, ("input", "plugin_versions", "samples", "classes", "started_from"))
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
             raise AugencError(f"{self.config_file} is damaged or not augenc's ({error!r}). Restore it.") from None
-        return Record(validate(Config, table), validate(InputSpec, spec, "input"), plugins, samples)
+        return Record(validate(Config, table), validate(InputSpec, spec, "input"), *facts)
 
     def log(self, row: Mapping[str, Any]) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as file:

@@ -37,18 +37,11 @@ def acting_on(model: Any, steps: Sequence[tuple[Step, Params]]) -> Iterator[None
     with ExitStack() as stack:
         for step, params in steps:
             for point in points_for(step, model):
-                if point.position == "branch":
-                    stack.enter_context(point.module.register_forward_pre_hook(partial(_before, step, params)))
-                else:
-                    stack.enter_context(point.module.register_forward_hook(partial(_after, step, params)))
+                stack.enter_context(point.attach(partial(_perturb, step, params, point.module)))
         yield
 
 
-def _before(step: Step, params: Params, module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return (_after(step, params, module, inputs, inputs[0]), *inputs[1:])
-
-
-def _after(step: Step, params: Params, module: nn.Module, inputs: Any, x: Tensor) -> Tensor:
+def _perturb(step: Step, params: Params, module: nn.Module, x: Tensor) -> Tensor:
     if not module.training:
         return x
     batch = len(next(iter(params.values()), x))

@@ -1,7 +1,6 @@
 """One augmentation as the host runs it: derived randomness, `p`, and errors that name the plugin."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import cloudpickle
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from augenc.config.models import AugmentationChoice
 from augenc.config.resolve import choose, require_modality
-from augenc.errors import AugencError, PluginError
+from augenc.errors import PluginError
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Augmentation, Params, Shape
 from augenc.plugin.faults import blaming
@@ -21,7 +20,9 @@ from augenc.seeds import generator, seeded_globals
 
 
 class Step:
-    def __init__(self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec) -> None:
+    def __init__(
+        self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec
+    ) -> None:
         self.id, self.encode = choice.key, choice.encode
         with blaming(self.id, "__init__"):
             self.plugin: Augmentation = component(options, spec)

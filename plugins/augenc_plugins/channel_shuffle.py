@@ -20,7 +20,9 @@ class ChannelShuffle(augenc.Augmentation):
 
     def __init__(self, options: Any, spec: augenc.InputSpec) -> None:
         if spec.channels % options.group:
-            raise augenc.AugencError(f"{spec.channels} channels do not divide into groups of {options.group}. Set `group`.")
+            raise augenc.AugencError(
+                f"{spec.channels} channels do not divide into groups of {options.group}. Set `group`."
+            )
         super().__init__(options, spec)
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:

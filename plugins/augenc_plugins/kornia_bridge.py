@@ -62,7 +62,9 @@ class KorniaAugmentation(augenc.Augmentation):
             nearest = get_close_matches(name, K.__all__, n=1, cutoff=0)
             raise augenc.AugencError(f"kornia has no augmentation '{name}'. Did you mean '{nearest[0]}'?")
         if issubclass(wrapped, K.MixAugmentationBaseV2):
-            raise _unsupported(name, "it is one of kornia's mixing augmentations, which work across the samples of a batch")
+            raise _unsupported(
+                name, "it is one of kornia's mixing augmentations, which work across the samples of a batch"
+            )
         if not issubclass(wrapped, K.AugmentationBase2D):
             raise _unsupported(name, "it is not a single 2D augmentation")
         if name == "RandomDissolving":

@@ -20,7 +20,9 @@ class RandomMeanScaling(augenc.Augmentation):
         component: Literal["low", "high", "whole"] = Field(
             "low", description="Scale the local mean (`low`), the remainder (`high`) or the `whole` map."
         )
-        filter: Literal["mean", "gaussian"] = Field("mean", description="A flat `mean`, or a `gaussian` of σ = patch / 4.")
+        filter: Literal["mean", "gaussian"] = Field(
+            "mean", description="A flat `mean`, or a `gaussian` of σ = patch / 4."
+        )
         patch: int = Field(3, ge=3, le=31, description="The side of the patch in time and space; odd.")
         distribution: Literal["normal", "uniform"] = Field("normal", description="Of α: `normal` or `uniform`.")
         spread: float = Field(0.5, ge=0, description="α's standard deviation about 1, or half its uniform range.")

@@ -19,11 +19,15 @@ class TimeShift(augenc.Augmentation):
 
     class Options(augenc.Options):
         max_shift: int | None = Field(None, gt=0, description="The farthest that a view moves. Default: anywhere.")
-        token: Literal["full", "sign"] = Field("full", description="Encode sign and size (`full`), or the `sign` alone.")
+        token: Literal["full", "sign"] = Field(
+            "full", description="Encode sign and size (`full`), or the `sign` alone."
+        )
 
     def __init__(self, options: Any, spec: augenc.InputSpec) -> None:
         if spec.frames is None:
-            raise augenc.AugencError("a view of the whole batch has no room to move. Pass Views(frames=...) fewer frames.")
+            raise augenc.AugencError(
+                "a view of the whole batch has no room to move. Pass Views(frames=...) fewer frames."
+            )
         super().__init__(options, spec)
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:

@@ -30,7 +30,9 @@ class Columns:
 
     def numbers(self, name: str) -> np.ndarray:
         values, unread = self._parsed(name)
-        self.refuse(name, unread, "is not a number. Correct it, empty the cell, or leave the column out of data.channels")
+        self.refuse(
+            name, unread, "is not a number. Correct it, empty the cell, or leave the column out of data.channels"
+        )
         return values
 
     def seconds(self, name: str, unit: str) -> np.ndarray:
@@ -45,13 +47,17 @@ class Columns:
             return values * SECONDS_PER[unit]
         text = self.cells[name].str.replace(",", ".").str.replace(r"^(?=\d?\d:\d\d:\d\d)", "1970-01-01 ", regex=True)
         moments = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        self.refuse(name, unread & moments.isna().to_numpy(), "is not a time. Write seconds, or 2024-03-01 12:00:00.020")
+        self.refuse(
+            name, unread & moments.isna().to_numpy(), "is not a time. Write seconds, or 2024-03-01 12:00:00.020"
+        )
         return (moments - moments.min()).dt.total_seconds().to_numpy()
 
     def refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():
             row = int(faulty.argmax())
-            raise AugencError(f"{self.table.path}, line {self.lines[row]}: {self.cells[name][row]!r:.60} in '{name}' {problem}.")
+            raise AugencError(
+                f"{self.table.path}, line {self.lines[row]}: {self.cells[name][row]!r:.60} in '{name}' {problem}."
+            )
 
     def _parsed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The values, NaN where there is none, and which cells hold something that is not a number."""

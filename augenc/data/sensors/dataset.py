@@ -92,7 +92,9 @@ class SensorDataset(Dataset):
         windows = Windows(segments, spec)
         splits = {name: windows.labelled(name, classes) for name in SPLITS}
         context = self.options.window if self.options.context is None else self.options.context
-        train = torch.from_numpy(np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]]))
+        train = torch.from_numpy(
+            np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]])
+        )
         std = train.double().std(dim=0) if len(train) else torch.ones(spec.channels)
         normalization = train.double().mean(dim=0).nan_to_num(), torch.where(std > 1e-6, std, 1)
         lengths: dict[str, int] = {}
@@ -115,7 +117,9 @@ def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, 
             skipped.append(Skipped(str(recording.path), reason))
     if not segments:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
-        raise AugencError(f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate.")
+        raise AugencError(
+            f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate."
+        )
     if skipped:
         log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")
     return segments, skipped
@@ -148,7 +152,9 @@ class Windows:
 
     def unlabelled(self, split: str | None, context: int) -> Samples:
         """Windows over everything, placed without a look at the labels."""
-        return self._tile([(n, 0, len(s.signal), UNLABELLED) for n, s in enumerate(self.segments) if s.split == split], context)
+        return self._tile(
+            [(n, 0, len(s.signal), UNLABELLED) for n, s in enumerate(self.segments) if s.split == split], context
+        )
 
     def seconds(self, samples: Samples) -> np.ndarray:
         """When each window starts, on its recording's clock."""

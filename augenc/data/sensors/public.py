@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from augenc.data.corpus import Dataset, Skipped
-from augenc.data.locate import locate
+from augenc.data.locate import NotFound, locate
 from augenc.data.sensors.dataset import INERTIAL, SensorDataset, SensorOptions
 from augenc.data.sensors.recording import Recording, Stream
 from augenc.errors import AugencError
@@ -62,7 +62,9 @@ class UciHapt(SensorDataset):
             experiment, subject = map(int, re.findall(r"\d+", file.name))
             acc, gyro = (_numbers(f, 3, sep=r"\s+", header=None) for f in (file, folder / f"gyro{file.name[3:]}"))
             labels = np.full(len(acc), "", dtype=object)
-            for _, _, activity, first, last in spans[(spans[:, 0] == experiment) & (spans[:, 2] <= self.options.classes)]:
+            for _, _, activity, first, last in spans[
+                (spans[:, 0] == experiment) & (spans[:, 2] <= self.options.classes)
+            ]:
                 labels[first - 1 : last] = self.activities[activity - 1]  # counted from 1, both ends included
             yield Recording(file, str(subject), [Stream.at_rate(acc * G, 50), Stream.at_rate(gyro, 50)], labels)
 
@@ -71,7 +73,14 @@ class MotionSense(SensorDataset):
     """MotionSense (Malekzadeh et al., 2018), from `A_DeviceMotion_data`."""
 
     name = "motionsense"
-    activities = {"dws": "downstairs", "ups": "upstairs", "wlk": "walking", "jog": "jogging", "sit": "sitting", "std": "standing"}
+    activities = {
+        "dws": "downstairs",
+        "ups": "upstairs",
+        "wlk": "walking",
+        "jog": "jogging",
+        "sit": "sitting",
+        "std": "standing",
+    }
 
     def recordings(self) -> Found:
         pattern = "???_*/sub_*.csv"
@@ -79,7 +88,9 @@ class MotionSense(SensorDataset):
         for file in sorted(folder.glob(pattern)):
             values = _numbers(file, 9, usecols=_axes("gravity.", "userAcceleration.", "rotationRate."))
             signal = np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]])
-            yield Recording(file, file.stem[4:], [Stream.at_rate(signal, 50)], self.activities.get(file.parent.name[:3], ""))
+            yield Recording(
+                file, file.stem[4:], [Stream.at_rate(signal, 50)], self.activities.get(file.parent.name[:3], "")
+            )
 
 
 class KuHar(SensorDataset):
@@ -92,7 +103,9 @@ class KuHar(SensorDataset):
         for file in sorted(locate(self.path, pattern, "KU-HAR", prefer="1.Raw*").glob(pattern)):
             values = _numbers(file, 8, header=None)
             # Where one sensor stopped early, its columns are filled with zeros.
-            streams = [Stream(rows[:, 1:], rows[:, 0]) for half in np.hsplit(values, 2) for rows in [half[half.any(axis=1)]]]
+            streams = [
+                Stream(rows[:, 1:], rows[:, 0]) for half in np.hsplit(values, 2) for rows in [half[half.any(axis=1)]]
+            ]
             yield Recording(file, file.name.partition("_")[0], streams, file.parent.name.partition(".")[2].lower())
 
 
@@ -123,7 +136,8 @@ class UscHad(SensorDataset):
 
 class RealWorldOptions(SensorOptions):
     position: Literal["chest", "forearm", "head", "shin", "thigh", "upperarm", "waist"] = Field(
-        "waist", description="Where the device was worn: `waist`, `chest`, `forearm`, `head`, `shin`, `thigh` or `upperarm`."
+        "waist",
+        description="Where the device was worn: `waist`, `chest`, `forearm`, `head`, `shin`, `thigh` or `upperarm`.",
     )
 
 
@@ -138,7 +152,7 @@ class RealWorld(SensorDataset):
         """By subject, activity and part of the activity: the stream of each sensor."""
         try:
             root = locate(self.path, "proband*", "RealWorld")
-        except AugencError:
+        except NotFound:
             root = locate(self.path, "acc_*_*.[cz][si][vp]", "RealWorld")  # one subject's files
         wanted = re.compile(rf"(acc|gyr)[a-z]*_([a-z]+)(_\d+)?_{self.options.position}\.csv", re.IGNORECASE)
         found: dict[tuple[str, str, str], dict[str, tuple[Path, Stream]]] = {}
@@ -166,7 +180,9 @@ class RealWorld(SensorDataset):
                 yield Skipped(str(file), "the other sensor's file is missing")
 
 
-def _members(file: Path, wanted: re.Pattern[str], content: IO[bytes] | None = None) -> Iterator[tuple[str, IO[bytes] | None]]:
+def _members(
+    file: Path, wanted: re.Pattern[str], content: IO[bytes] | None = None
+) -> Iterator[tuple[str, IO[bytes] | None]]:
     """The wanted files that `file` is or holds. Some subjects' archives hold one further level of archives."""
     if file.suffix != ".zip":
         yield from [(file.name, None)] if wanted.fullmatch(file.name) else []

@@ -114,7 +114,9 @@ def _partners(first: Stream, rows: np.ndarray, second: Stream, candidates: list[
     # After a restart the same times come again. Of the runs that claim a time, the nearest in its file is the partner.
     chosen: list[np.ndarray] = []
     for run in sorted(overlapping, key=distance_in_file):
-        if all(second.times[run[0]] > second.times[c[-1]] or second.times[run[-1]] < second.times[c[0]] for c in chosen):
+        if all(
+            second.times[run[0]] > second.times[c[-1]] or second.times[run[-1]] < second.times[c[0]] for c in chosen
+        ):
             chosen.append(run)
     return sorted(chosen, key=lambda run: run[0])
 

@@ -16,7 +16,7 @@ from augenc.data.sensors.dataset import SensorDataset, SensorOptions
 from augenc.data.sensors.recording import Recording, Stream, measured_rate
 from augenc.data.splits import parse_split
 from augenc.data.tables import column_name, open_table
-from augenc.errors import AugencError, suggest
+from augenc.errors import AugencError
 from augenc.plugin.hooks import hookimpl
 
 log = logging.getLogger("augenc")
@@ -58,9 +58,13 @@ class SensorTable(SensorDataset):
             return tuple(map(column_name, self.options.channels))
         others = [name for name in self.first.table.columns if name not in NOT_CHANNELS]
         if not (numeric := tuple(name for name in others if self.first.is_numeric(name))):
-            raise AugencError(f"{self.files[0]} has no column of numbers to use as a channel. Check its rows and header.")
+            raise AugencError(
+                f"{self.files[0]} has no column of numbers to use as a channel. Check its rows and header."
+            )
         if ignored := [name for name in others if name not in numeric]:
-            log.warning(f"{self.files[0]}: not numeric, so not used: {', '.join(ignored)}. data.channels chooses the columns.")
+            log.warning(
+                f"{self.files[0]}: not numeric, so not used: {', '.join(ignored)}. data.channels chooses the columns."
+            )
         return numeric
 
     def channel_names(self) -> tuple[str, ...]:
@@ -88,13 +92,15 @@ def read_recordings(
 ) -> Iterator[Recording | Skipped]:
     file = columns.table.path
     if missing := [name for name in channels if name not in columns.cells]:
-        raise AugencError(f"{file} has no column '{missing[0]}'. {suggest(missing[0], columns.table.columns)}")
+        raise AugencError(f"{file} has no column '{missing[0]}'. Give it these channels: {', '.join(channels)}.")
     if not columns.lines:
         yield Skipped(str(file), "it has no rows")
         return
     clock = next((name for name in TIME_COLUMNS if name in columns.cells), None)
     if not clock and not source_rate:
-        raise AugencError(f"{file} has no 'time' column. Add one, or set data.source_rate to its rows per second.")
+        raise AugencError(
+            f"{file} has no 'time' column. Add one, or give its rows per second as data.source_rate (for embed, --source-rate)."
+        )
     values = np.stack([columns.numbers(name) for name in channels], axis=1)
     times = columns.seconds(clock, time_unit) if clock else None
     subjects, splits, labels = columns.text("subject", str(file)), columns.text("split"), columns.text("label")

@@ -1,5 +1,6 @@
-import augenc
 from augenc_cutout import Cutout
+
+import augenc
 
 
 def test_it_keeps_the_contract():

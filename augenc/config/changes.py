@@ -1,0 +1,39 @@
+"""How two configs differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from augenc.config.models import Config
+
+# These say where and how often, not what is learned, so a run may resume with other values.
+FREE_KEYS = (
+    *("plugins", "evaluate", "data.path", "data.cache_dir", "data.cache_gb"),
+    *(
+        "train.device",
+        "train.workers",
+        "train.checkpoint_every",
+        "train.log_every",
+        "train.knn_every",
+        "train.tensorboard",
+    ),
+)
+
+
+def changed_keys(before: Config, after: Config) -> Iterator[str]:
+    old, new = (dict(_flatten(config.model_dump(mode="json"))) for config in (before, after))
+    for key in dict.fromkeys([*old, *new]):
+        is_free = key.endswith(".path") or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
+        if old.get(key) != new.get(key) and not is_free:
+            yield f"{key} (was {old.get(key)!r}, now {new.get(key)!r})"
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            names = [str(entry.get("id") or entry.get("name") or number) for number, entry in enumerate(value)]
+            yield prefix + key, names
+            value = dict(zip(names, value, strict=True))
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,65 @@
+"""Train a whole encoder with labels, on the one loop, as part of a protocol."""
+
+import copy
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from augenc.config.models import AugmentationChoice, TrainOptions
+from augenc.data.corpus import Samples
+from augenc.evaluation.features import encode_windows
+from augenc.evaluation.protocol import Task
+from augenc.models.backbone import Encoder
+from augenc.objectives.supervised import Supervised, SupervisedOptions
+from augenc.plugin.component import Options
+from augenc.seeds import seeded_globals
+from augenc.training.assembly import require_trusted
+from augenc.training.loop import Trainer
+from augenc.views.views import Views
+
+
+class EndToEndOptions(Options):
+    steps: int = Field(500, gt=0, description="Optimiser steps of each training.")
+    batch_size: int = Field(64, ge=2, description="Samples per step.")
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`.")
+    augmentations: tuple[AugmentationChoice, ...] | None = Field(
+        None, description="A list of tables. Default: the run's; leave out any that change the class, such as a flip."
+    )
+
+
+def train_and_predict(
+    task: Task,
+    start: Encoder,
+    train: Samples,
+    test: Samples,
+    options: EndToEndOptions,
+    lr: float,
+    epochs: int | None = None,
+) -> Tensor:
+    """Train a copy of `start` with a new classifier, and return its logits for `test`, [N, K]."""
+    run, settings = task.config.train, task.config.evaluate
+    if options.augmentations is None:
+        for choice in task.config.augmentations:
+            require_trusted(task.run.read_record(), task.registry, "augmentations", choice.name)
+    choices = task.config.augmentations if options.augmentations is None else options.augmentations
+    encoder = copy.deepcopy(start)
+    views = Views.from_choices(choices, task.corpus.spec, task.registry, run.seed)
+    with seeded_globals(run.seed, "classifier"):
+        objective = Supervised(SupervisedOptions(), encoder, views, task.class_count)
+    training = TrainOptions(
+        steps=None if epochs else options.steps,
+        epochs=epochs,
+        batch_size=min(options.batch_size, len(train)),
+        optimizer=options.optimizer,
+        lr=lr,
+        seed=run.seed,
+        device=run.device,
+        precision=run.precision,
+    )
+    Trainer(encoder, objective, views, training).fit(train, "Training with labels")
+    with torch.no_grad():
+        return objective.classifier.cpu()(
+            encode_windows(encoder, test, settings.windows, settings.batch_size).mean(dim=1)
+        )

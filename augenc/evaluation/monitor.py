@@ -1,0 +1,34 @@
+"""A quick kNN score during training."""
+
+import torch
+
+from augenc import progress
+from augenc.data.corpus import Corpus
+from augenc.errors import AugencError
+from augenc.evaluation.features import encode_windows
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.neighbours import vote
+from augenc.evaluation.protocol import held_out_folds
+from augenc.models.backbone import Encoder
+from augenc.seeds import generator
+from augenc.training.loop import Monitor
+
+MOST_SAMPLES = 2000  # on each side
+
+
+def knn_monitor(corpus: Corpus, batch_size: int) -> Monitor:
+    """Top-1 on the validation split, or on a held-out part of the train split. The test split is not read."""
+    train, val = (corpus.splits[name].labelled() for name in ("train", "val"))
+    if len(train.labels.unique()) < 2:
+        raise AugencError("train.knn_every needs labels of at least two classes. Add labels, or remove the key.")
+    gallery, queries = (
+        samples.subset(torch.randperm(len(samples), generator=generator("monitor"))[:MOST_SAMPLES])
+        for samples in ((train, val) if len(val) else held_out_folds(train)[0])
+    )
+
+    def score(encoder: Encoder) -> float:
+        with progress.hidden():
+            known, unknown = (encode_windows(encoder, part, 1, batch_size)[:, 0] for part in (gallery, queries))
+        return classification_scores(vote(unknown, known, gallery.labels, len(corpus.classes)), queries.labels)["top1"]
+
+    return score

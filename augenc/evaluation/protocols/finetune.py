@@ -1,0 +1,35 @@
+from typing import Any
+
+from pydantic import Field, PositiveFloat
+
+from augenc.data.corpus import Samples
+from augenc.evaluation.end_to_end import EndToEndOptions, train_and_predict
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.hooks import hookimpl
+
+
+class FinetuneOptions(EndToEndOptions):
+    epochs: int | None = Field(None, gt=0, description="Passes over the data, in place of `steps`.")
+    lr: tuple[PositiveFloat, ...] = Field((2e-3,), min_length=1, description="Candidates; validation picks one.")
+
+
+class Finetune(Protocol):
+    """Trains the whole encoder with labels. Its `random_init` is training from scratch, on the same budget."""
+
+    name = "finetune"
+    Options = FinetuneOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        def scores(train: Samples, test: Samples, lr: float) -> dict[str, float]:
+            logits = train_and_predict(task, task.encoder, train, test, self.options, lr, self.options.epochs)
+            return classification_scores(logits, test.labels)
+
+        rates = self.options.lr
+        best = rates[0] if len(rates) == 1 else max(rates, key=lambda lr: scores(*task.folds()[0], lr)["top1"])
+        return {**scores(task.train, task.test, best), "lr": best}
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Finetune]

@@ -1,0 +1,44 @@
+from typing import Any
+
+from pydantic import Field, PositiveFloat
+
+from augenc.errors import AugencError
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.probes import DECAYS
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import Options
+from augenc.plugin.hooks import hookimpl
+
+
+class LinearOptions(Options):
+    weight_decay: tuple[PositiveFloat, ...] = Field(
+        DECAYS, min_length=1, description="Candidates; validation picks one."
+    )
+
+
+class Linear(Protocol):
+    """Logistic regression on frozen features."""
+
+    name = "linear"
+    Options = LinearOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        probe = task.linear_probe(decays=self.options.weight_decay)
+        return {**classification_scores(probe(task.features(task.test)), task.test.labels), "weight_decay": probe.decay}
+
+
+class Classifier(Protocol):
+    """The classifier that `augenc train` learned. Random weights get a linear probe instead."""
+
+    name = "classifier"
+
+    def run(self, task: Task) -> dict[str, Any]:
+        classifier = task.linear_probe() if task.is_baseline else task.own_classifier()
+        if classifier is None:
+            raise AugencError("The run has no classifier for these classes. Use --protocol linear, or `augenc train`.")
+        return classification_scores(classifier(task.features(task.test)), task.test.labels)
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Linear, Classifier]

@@ -1,0 +1,23 @@
+from typing import Any
+
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.mlp_probe import MlpOptions, fit_mlp
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.hooks import hookimpl
+
+
+class Mlp(Protocol):
+    """An MLP of 256 and 128 units on frozen features, as in CPC for activity recognition. Validation picks the epoch."""
+
+    name = "mlp"
+    Options = MlpOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        train, val = ((task.features(samples), samples.labels) for samples in task.folds()[0])
+        predict = fit_mlp(train, val, task.class_count, self.options, task.config.train.seed)
+        return classification_scores(predict(task.features(task.test)), task.test.labels)
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Mlp]

@@ -1,0 +1,61 @@
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from augenc.evaluation.figures import as_text
+from augenc.evaluation.metrics import classification_scores, confusion_matrix
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.hooks import hookimpl
+
+COUNTS_SHOWN_UP_TO = 15  # classes
+
+
+class Confusion(Protocol):
+    """The linear probe's confusion matrix: a row per true class, a column per predicted one."""
+
+    name = "confusion"
+
+    def run(self, task: Task) -> dict[str, Any]:
+        logits = task.linear_probe()(task.features(task.test))
+        matrix = confusion_matrix(logits, task.test.labels).tolist()
+        return {**classification_scores(logits, task.test.labels), "classes": task.corpus.classes, "matrix": matrix}
+
+    def draw(self, result: dict[str, Any], figure: Any) -> None:
+        names = [as_text(name[:24]) for name in result["classes"]]
+        side = min(3.5 + 0.2 * len(names), 20)
+        figure.set_size_inches(2 * side, side + 0.6)
+        panels = {"trained": result, "random weights": result["random_init"]}
+        for axes, (title, scores) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+            counts = torch.tensor(scores["matrix"])
+            shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
+            axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
+            axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+            axes.set_yticks(range(len(names)), names, fontsize=8)
+            axes.set(title=f"{title}: top-1 {scores['top1']:.3f}", xlabel="predicted")
+            for row, column in counts.nonzero().tolist() if len(names) <= COUNTS_SHOWN_UP_TO else ():
+                color = "white" if shares[row, column] > 0.6 else "black"
+                axes.text(column, row, int(counts[row, column]), ha="center", va="center", fontsize=7, color=color)
+        figure.axes[0].set_ylabel("true")
+
+
+class AveragePrecision(Protocol):
+    """The linear probe's average precision for each class. With `--against`, its change between two runs."""
+
+    name = "average_precision"
+
+    def run(self, task: Task) -> dict[str, Any]:
+        from sklearn.metrics import average_precision_score  # slow to import
+
+        logits, labels = task.linear_probe()(task.features(task.test)), task.test.labels
+        confidence = logits.double().log_softmax(dim=1)
+        per_class = {
+            task.corpus.classes[k]: float(average_precision_score(labels == k, confidence[:, k]))
+            for k in labels.unique().tolist()
+        }
+        return {**classification_scores(logits, labels), "mean_ap": fmean(per_class.values()), "per_class": per_class}
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Confusion, AveragePrecision]

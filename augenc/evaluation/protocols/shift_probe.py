@@ -1,0 +1,60 @@
+from typing import Any
+
+import torch
+from pydantic import Field
+
+from augenc.data.corpus import Samples
+from augenc.errors import AugencError
+from augenc.evaluation.features import encode_at
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.probes import Labelled, fit_tuned
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import Options
+from augenc.plugin.hooks import hookimpl
+from augenc.seeds import generator
+from augenc.views.windows import room, window_at
+
+
+class ShiftProbeOptions(Options):
+    bin: int = Field(6, gt=0, description="Offsets are multiples of this many frames.")
+    bins: int = Field(6, gt=0, le=100, description="The most bins in either direction, where a video is long enough.")
+    pairs: int = Field(8, gt=0, le=256, description="Pairs of clips per video.")
+
+
+class ShiftProbe(Protocol):
+    """The shift probe: a linear classifier of the offset between two clips, from their concatenated features."""
+
+    name = "time_shift"
+    modalities = {"video"}
+    Options = ShiftProbeOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        fit, held, test = (self._pairs(task, samples) for samples in (*task.folds()[0], task.test))
+        train = torch.cat([fit[0], held[0]]), torch.cat([fit[1], held[1]])
+        probe = fit_tuned(train, [(fit, held)], 2 * self.options.bins + 1)
+        chance = float(test[1].bincount().max() / len(test[1]))
+        return {**classification_scores(probe(test[0]), test[1]), "chance": chance}
+
+    def _pairs(self, task: Task, samples: Samples) -> Labelled:
+        """Features [N * pairs, 2 * D] and offsets as classes from 0."""
+        options, spec, rng = self.options, task.corpus.spec, generator("shift probe")
+        samples = samples.subset(room(samples.lengths, spec) >= options.bin)
+        if not len(samples):
+            raise AugencError(
+                f"No video is {options.bin} frames longer than a clip, so there is no offset to tell. "
+                "Lower evaluate.time_shift.bin."
+            )
+        latest = room(samples.lengths, spec)
+        reach = (latest // options.bin).clamp(max=options.bins)
+        shares = torch.rand(2, options.pairs, len(samples), generator=rng, dtype=torch.float64)
+        steps = (shares[0] * (2 * reach + 1)).long() - reach
+        offset = steps * options.bin
+        first = (shares[1] * (latest - offset.abs() + 1)).long() + (-offset).clamp(min=0)
+        times = window_at(torch.stack([first, first + offset], dim=1).flatten(0, 1), spec)
+        features = encode_at(task.encoder, samples, times, task.config.evaluate.batch_size)
+        return features.reshape(len(samples) * options.pairs, -1).to(task.device), steps.T.flatten() + options.bins
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [ShiftProbe]

@@ -1,0 +1,82 @@
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from augenc.data.corpus import Samples
+from augenc.errors import AugencError
+from augenc.evaluation.figures import as_text
+from augenc.evaluation.probes import scaling
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import Options
+from augenc.plugin.hooks import hookimpl
+from augenc.seeds import generator
+from augenc.views.render import render
+from augenc.views.windows import covering_windows, inside
+
+RAW_SIDE = 16  # pixels; raw frames are shrunk to this
+LEGEND_UP_TO = 30  # classes
+
+
+class TsneOptions(Options):
+    samples: int = Field(1500, ge=4, le=20_000, description="The most test samples to show.")
+    perplexity: float = Field(30, gt=0, description="t-SNE's perplexity.")
+
+
+class Tsne(Protocol):
+    """t-SNE of the raw input, of random weights' features and of learned ones, with the classes' silhouette."""
+
+    name = "tsne"
+    Options = TsneOptions
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.spaces: dict[str, np.ndarray] = {}
+
+    def run(self, task: Task) -> dict[str, Any]:
+        from sklearn.metrics import silhouette_score  # slow to import
+
+        shown = task.test.subset(torch.randperm(len(task.test), generator=generator("tsne"))[: self.options.samples])
+        self.labels, self.classes = shown.labels.numpy(), task.corpus.classes
+        if not 1 < len(set(self.labels)) < len(shown):
+            raise AugencError("t-SNE needs test samples of two classes, and two of one class. Add test samples.")
+        features = task.features(shown).cpu()
+        mean, std = scaling(features)
+        space = self.spaces["random weights" if task.is_baseline else "learned"] = ((features - mean) / std).numpy()
+        self.spaces["raw input"] = self._raw(task, shown).numpy()
+        return {"silhouette": float(silhouette_score(space, self.labels))}
+
+    def _raw(self, task: Task, samples: Samples) -> Tensor:
+        spec = task.corpus.spec.model_copy(update={"size": RAW_SIDE})
+        times = inside(covering_windows(samples.lengths, spec, 1), samples.lengths)
+        chunks = torch.arange(len(samples)).split(task.config.evaluate.batch_size)
+        views = [render(samples.read(rows, times[:, rows])[0], [], {}, spec, fused=True) for rows in chunks]
+        return task.encoder.normalize(torch.cat(views).to(task.device)).flatten(1).cpu()
+
+    def draw(self, result: dict[str, Any], figure: Any) -> None:
+        from matplotlib import colormaps
+        from sklearn.manifold import TSNE
+
+        figure.set_size_inches(13, 4.4)
+        present = np.unique(self.labels)
+        colors = colormaps["tab10" if len(present) <= 10 else "tab20"]
+        tsne = TSNE(perplexity=min(self.options.perplexity, (len(self.labels) - 1) / 3), random_state=0)
+        for axes, title in zip(figure.subplots(1, 3), ("raw input", "random weights", "learned"), strict=True):
+            points = tsne.fit_transform(self.spaces[title])
+            dots = [
+                axes.scatter(
+                    *points[self.labels == k].T, s=9, color=colors(n % colors.N), marker="o^s"[n // colors.N % 3]
+                )
+                for n, k in enumerate(present)
+            ]
+            axes.set(title=title, xticks=[], yticks=[])
+        if len(present) <= LEGEND_UP_TO:
+            names = [as_text(self.classes[k][:24]) for k in present]
+            figure.legend(dots, names, loc="outside right center", fontsize=7, markerscale=1.6)
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Tsne]

@@ -1,0 +1,75 @@
+"""The data that a run is evaluated on: its own, or another set."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from augenc.config.changes import changed_keys
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, choose_protocol
+from augenc.config.tables import Overrides, anchor_paths, apply_overrides, read_table
+from augenc.config.validation import validate
+from augenc.data.corpus import Corpus
+from augenc.errors import AugencError
+from augenc.plugin.registry import Registry
+from augenc.training.assembly import make_dataset, require_trusted
+from augenc.training.run_folder import Record
+
+log = logging.getLogger("augenc")
+
+# These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
+CARRIED = (
+    *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
+    *("rate", "window", "hop", "path"),
+)
+
+
+def evaluation_config(
+    record: Record, registry: Registry, data: ConfigLike | None, overrides: Overrides, device: str
+) -> Config:
+    stored = record.config.model_dump(mode="json")
+    changes = {} if data is None else _data_table(data)
+    table = apply_overrides(stored | {"data": stored["data"] | changes}, overrides)
+    if isinstance(table["data"], dict) and table["data"].get("kind") != record.config.data.kind:
+        carried = {key: value for key, value in stored["data"].items() if key in CARRIED}
+        table = apply_overrides(stored | {"data": carried | changes}, overrides)
+    config = validate(Config, table)
+    if fixed := [key for key in changed_keys(record.config, config) if not key.startswith("data.")]:
+        raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
+    for name in config.evaluate.options.keys() - record.config.evaluate.options.keys():
+        choose_protocol(registry, config.evaluate, name)
+    return config.model_copy(update={"train": config.train.model_copy(update={"device": device})})
+
+
+def _data_table(source: ConfigLike) -> dict[str, object]:
+    if isinstance(source, Config):
+        return source.data.model_dump(mode="json")
+    table = anchor_paths(source, Path.cwd()) if isinstance(source, Mapping) else read_table(Path(source))
+    if not isinstance(table.get("data"), dict):
+        raise AugencError("The config given as the data has no [data] table. Add one with `kind` and `path`.")
+    return table["data"]
+
+
+def open_editions(record: Record, config: Config, registry: Registry) -> Iterator[tuple[str, Corpus]]:
+    before, now = record.config.data, config.data
+    if now.kind == before.kind:
+        require_trusted(record, registry, "datasets", now.kind)
+        if any(
+            now.options.get(key, old) != old for key, old in before.options.items() if key in ("split", "split_seed")
+        ):
+            log.warning(
+                "The split differs from the run's, so the encoder has seen some of these test samples in training."
+            )
+    dataset = make_dataset(registry, now)
+    spec, trained = dataset.spec(), record.spec
+    if (spec.modality, spec.channels) != (trained.modality, trained.channels):
+        raise AugencError(
+            f"The data is {spec.modality} with {spec.channels} channels, but the run was trained on "
+            f"{trained.modality} with {trained.channels}. Choose other data."
+        )
+    if spec.channel_names != trained.channel_names:
+        log.warning(
+            f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
+        )
+    for name, edition in dataset.editions().items():
+        yield name, edition.open()
