@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     print(
-        f"{platform.machine()}, torch {torch.__version__}, torchvision {torchvision.__version__}, kornia {kornia.__version__}"
+        platform.machine(), *(f"{package.__name__} {package.__version__}" for package in (torch, torchvision, kornia))
     )
     for threads in args.threads:
         torch.set_num_threads(threads)

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import settings
 
 import augenc
+from augenc.data.generated import write_sample_data
 from augenc.plugin import sources
-from helpers import small_config, write_video
+from helpers import small_config, small_sensor_config, write_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -50,3 +51,15 @@ def config(videos):
 @pytest.fixture(scope="session")
 def run(videos, tmp_path_factory):
     return augenc.pretrain(small_config(videos), tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def sensor_files(tmp_path_factory):
+    """8 classes of 5 subjects, 10 s each."""
+    write_sample_data(folder := tmp_path_factory.mktemp("sensors") / "data", "sensor")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sensor_run(sensor_files, tmp_path_factory):
+    return augenc.pretrain(small_sensor_config(sensor_files), tmp_path_factory.mktemp("run"))

@@ -85,3 +85,33 @@ def cli(*arguments):
 
 def losses(run):
     return [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def windows_of(samples):
+    """Sensor windows [N, T, C]."""
+    return samples.read(
+        torch.arange(len(samples)), torch.arange(float(samples.lengths[0])).expand(1, len(samples), -1)
+    )[0]
+
+
+def small_sensor_config(path):
+    config = small_config(path) | {"augmentations": [{"name": "noise"}], "backbone": {"name": "resnet1d", "width": 8}}
+    return config | {
+        "data": {"kind": "sensor_table", "path": str(path), "hop": 50},
+        "train": config["train"] | {"batch_size": 16},
+    }
+
+
+QUICK_PROTOCOLS = {
+    "evaluate.mlp": {"epochs": 10, "batch_size": 32, "lr": 0.01},
+    "evaluate.finetune": {"steps": 2, "batch_size": 8, "lr": [0.001, 0.01]},
+    "evaluate.label_fractions": {"steps": 2, "batch_size": 8, "fractions": [0.1, 1]},
+    "evaluate.few_shot": {"shots": [2], "draws": 2},
+    "evaluate.frequency_sensitivity": {"factors": [0, 1], "position": "output"},
+}
+
+
+def protocols_for(modality):
+    """All that work on a pre-trained run."""
+    rows = augenc.list_plugins(kind="protocols")
+    return [row["name"] for row in rows if modality in row["modalities"] and row["name"] != "classifier"]

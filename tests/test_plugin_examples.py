@@ -91,7 +91,7 @@ def test_the_other_hooks(config, videos, tmp_path):
     config |= {"plugins": [file], "backbone": {"name": "flat"}, "objective": {"name": "headless"}}
     run = augenc.pretrain(config, tmp_path / "run")
     assert "other_hooks.py" in cli("list-plugins", "--kind", "backbones", "--plugin", file).stdout
-    with pytest.raises(augenc.AugencError, match="never executes a file.*--plugin"):
+    with pytest.raises(augenc.AugencError, match=r"never executes a file.*--plugin"):
         augenc.load(run)
     assert augenc.evaluate(run, ["nearest_mean"], plugins=[file])["nearest_mean"]["top1"] == 1
 

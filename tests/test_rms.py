@@ -61,5 +61,5 @@ def test_acts_inside_a_backbone_in_training_only(backbone, position):
 
 def test_a_stage_that_the_backbone_lacks_is_refused(config):
     config["augmentations"].append({"name": "rms", "stages": [7]})
-    with pytest.raises(augenc.AugencError, match="would act nowhere.*4 stages"):
+    with pytest.raises(augenc.AugencError, match=r"would act nowhere.*4 stages"):
         augenc.inspect(config)

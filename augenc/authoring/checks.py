@@ -1,6 +1,7 @@
 """The conformance checks. A check's name is its function's; a failure says what was found and what to do."""
 
 import json
+import pickle
 import random
 from collections.abc import Callable
 
@@ -89,7 +90,7 @@ def apply_is_pure(case: Specimen) -> None:
 
 
 def _global_states() -> tuple[object, ...]:
-    return torch.get_rng_state().tolist(), repr(np.random.get_state()[1:3]), random.getstate()
+    return torch.get_rng_state().tolist(), pickle.dumps(np.random.get_state()), random.getstate()
 
 
 @check

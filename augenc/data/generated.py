@@ -27,22 +27,16 @@ MOTIONS: dict[str, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
 
 
 def paint(motion: str, rng: np.random.Generator) -> np.ndarray:
-    """One figure that moves among still ones: uint8 [T, H, W, 3]."""
+    """One moving figure: uint8 [T, H, W, 3]."""
     phase = rng.uniform(0, 2 * np.pi) + np.arange(FRAMES) * 2 * np.pi / rng.uniform(16, 24)
     path = np.stack(MOTIONS[motion](phase), axis=1) * rng.uniform(0.14, 0.22) + rng.uniform(0.4, 0.6, 2)
-    still = [np.tile(rng.uniform(0.1, 0.9, 2), (FRAMES, 1)) for _ in range(STILL_FIGURES)]
     grid = (np.arange(SIDE) + 0.5) / SIDE
-    frames = np.full((FRAMES, SIDE, SIDE, 3), rng.uniform(0.05, 0.2))
-    for centers in (*still, path):
-        across, down = np.abs(grid - centers[:, 0, None, None]), np.abs(grid[:, None] - centers[:, 1, None, None])
-        roundness = rng.uniform(1, 4)
-        distance = (across**roundness + down**roundness) ** (1 / roundness)
-        cover = ((rng.uniform(0.07, 0.11) - distance) * SIDE + 0.5).clip(0, 1)[..., None]
-        frames += cover * (rng.uniform(0.5, 1, 3) - frames)
+    across, down = np.abs(grid - path[:, 0, None, None]), np.abs(grid[:, None] - path[:, 1, None, None])
+    roundness = rng.uniform(1, 4)
+    distance = (across**roundness + down**roundness) ** (1 / roundness)
+    cover = ((rng.uniform(0.07, 0.11) - distance) * SIDE + 0.5).clip(0, 1)[..., None]
+    frames = cover * rng.uniform(0.5, 1, 3) + (1 - cover) * rng.uniform(0.05, 0.2)
     return (frames * 255).astype(np.uint8)
-
-
-STILL_FIGURES = 0
 
 
 def write_video(path: Path, frames: np.ndarray) -> None:

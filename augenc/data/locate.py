@@ -1,6 +1,7 @@
 """Find a public data set at or below the folder that the user named."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from augenc.errors import AugencError
@@ -12,11 +13,12 @@ class NotFound(AugencError):
     pass
 
 
-def locate(root: Path, pattern: str, title: str, prefer: str = "*") -> Path:
-    """The shallowest folder in which `pattern` matches; of several, one whose name matches `prefer`."""
+def locate(root: Path, patterns: str | Sequence[str], title: str, prefer: str = "*") -> Path:
+    """The shallowest folder in which a pattern matches; of several, one whose name matches `prefer`."""
+    patterns = [patterns] if isinstance(patterns, str) else patterns
     level = [root] if root.is_dir() else []
     for _ in range(DEPTH + 1):
-        if found := [folder for folder in level if any(folder.glob(pattern))]:
+        if found := [folder for folder in level if any(any(folder.glob(pattern)) for pattern in patterns)]:
             found = [folder for folder in found if folder.match(prefer)] or found
             if len(found) > 1:
                 raise AugencError(
@@ -25,7 +27,7 @@ def locate(root: Path, pattern: str, title: str, prefer: str = "*") -> Path:
             return found[0]
         level = sorted(child for folder in level for child in _subfolders(folder))
     raise NotFound(
-        f"data.path: {title} is not in {root}: nothing matches {pattern} there or up to {DEPTH} folders below. "
+        f"data.path: cannot find {title} in {root}: nothing matches {patterns[0]} there or up to {DEPTH} folders below. "
         "Name the folder that its download unpacks to, with --set data.path=..."
     )
 

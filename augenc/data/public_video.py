@@ -39,17 +39,14 @@ class Listed(MediaDataset):
     modalities = {"video"}
     Options = ListedOptions
 
-    def lists(self, pattern: str) -> Path:
-        return locate(self.options.lists_dir or self.path, pattern, f"the lists of {self.name} (see data.lists_dir)")
+    def lists(self, *patterns: str) -> Path:
+        return locate(self.options.lists_dir or self.path, patterns, f"the lists of {self.name} (see data.lists_dir)")
 
     def videos(self, *patterns: str) -> Path:
-        """The folder in which the first pattern that matches anywhere does. Without videos, each counts as missing."""
-        for pattern in patterns:
-            try:
-                return locate(self.path, pattern, f"the videos of {self.name}")
-            except NotFound:
-                continue
-        return self.path
+        try:
+            return locate(self.path, patterns, f"the videos of {self.name}")
+        except NotFound:
+            return self.path  # every listed video then counts as missing
 
 
 class ThreeSplitsOptions(ListedOptions):
@@ -111,7 +108,7 @@ class Kinetics(Listed):
 
     def items(self) -> list[Item]:
         try:
-            lists = self.lists("*val*.csv")
+            lists = self.lists("*val.csv", "validate.csv", "*[0-9]_validat*.csv")
         except NotFound:
             if self.options.lists_dir:
                 raise
@@ -138,7 +135,7 @@ class SomethingV1(Listed):
     name = "ssv1"
 
     def items(self) -> list[Item]:
-        root = self.videos("[0-9]*/00001.jpg", "[0-9]*/*.jpg")
+        root = self.videos("[0-9]*/*.jpg")
         return [
             Item(root / number, label or None, split)
             for file, split in _by_split(self.lists("something-something-v1-labels.csv"), "*{}.csv")

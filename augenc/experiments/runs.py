@@ -38,7 +38,7 @@ def train(
     resume: bool = False,
     start_from: PathLike | None = None,
 ) -> Path:
-    """Train with labels, and return the run folder. A self-supervised objective in the config gives way to `supervised`.
+    """Train with labels, and return the run folder. A self-supervised objective gives way to `supervised`.
 
     Args:
         config: A TOML file, a dict of the same shape, or a `Config`.

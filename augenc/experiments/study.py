@@ -45,7 +45,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = ()) -> dict[
         require_empty_folder(folder)
     targets = dataset.tables()
     members = dict(zip(targets, base.data.options["sets"], strict=True))
-    scores, baselines = {}, {}
+    scores: dict[tuple[str, ...], dict[str, float]] = {}
+    baselines: dict[str, float] = {}
     with reading_once():
         dataset.segments()  # a missing set shows now, not hours in
         for sets in (sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)):

@@ -33,7 +33,7 @@ def list_plugins(
     component = registry.find(kind, name) if "/" in name else entry.component
     details = {"summary": summary(component), "options": option_rows(component.Options)}
     if issubclass(component, Augmentation):
-        details["p"] = component.p  # type: ignore[assignment]
+        details["p"] = component.p
     return [_row(entry, name, component) | details]
 
 

@@ -74,7 +74,8 @@ class Step:
         expected = self.output_shape(x.shape)
         if not isinstance(result, Tensor) or result.shape != expected or not result.is_floating_point():
             raise PluginError(
-                f"The plugin '{self.id}' returned {_sketch(result)} from `apply`. Return floats of shape {list(expected)}."
+                f"The plugin '{self.id}' returned {_sketch(result)} from `apply`. "
+                f"Return floats of shape {list(expected)}."
             )
         if self._identity_unchecked and not x.is_meta:
             self._identity_unchecked = False

@@ -24,7 +24,7 @@ class FrequencySensitivity(augenc.Protocol):
         curves: dict[str, dict[str, float]] = {"low": {}, "high": {}}
         for component, curve in curves.items():
             options = RandomMeanScaling.Options(
-                component=component,  # type: ignore[arg-type]
+                component=component,
                 stages=self.options.stages,
                 position=self.options.position,
             )

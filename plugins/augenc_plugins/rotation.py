@@ -30,7 +30,7 @@ class Rotation(augenc.Augmentation):
         firsts = list(self.options.vectors or range(0, channels, 3))
         if max(firsts) + 3 > channels:
             raise augenc.AugencError(
-                f"the {channels} channels do not form vectors of x, y and z. Set `vectors` to the first channel of each."
+                f"the {channels} channels do not form x, y, z vectors. Set `vectors` to the first channel of each."
             )
         return firsts
 

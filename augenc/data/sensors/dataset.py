@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ class SensorDataset(Dataset):
     """A data set of sensor recordings. A subclass only reads them, in `recordings`."""
 
     modalities = {"sensor"}
-    Options = SensorOptions
+    Options: ClassVar[Any] = SensorOptions
 
     def recordings(self) -> Iterable[Recording | Skipped]:
         """Every recording under `self.path`, in m/s² and rad/s."""

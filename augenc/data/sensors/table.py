@@ -78,7 +78,7 @@ class SensorTable(SensorDataset):
             columns = self.first if file == self.files[0] else read_columns(file, self.names)
             if "label" in columns.cells and "subject" not in columns.cells:
                 raise AugencError(
-                    f"{file} has labels but no 'subject' column, so its people cannot be kept out of the test split. Add one."
+                    f"{file} has labels but no 'subject' column, so train and test cannot be kept apart. Add one."
                 )
             yield from read_recordings(columns, self.names, self.options.source_rate, self.options.time_unit)
 
@@ -99,7 +99,8 @@ def read_recordings(
     clock = next((name for name in TIME_COLUMNS if name in columns.cells), None)
     if not clock and not source_rate:
         raise AugencError(
-            f"{file} has no 'time' column. Add one, or give its rows per second as data.source_rate (for embed, --source-rate)."
+            f"{file} has no 'time' column. Add one, or give its rows per second as data.source_rate "
+            "(for embed, --source-rate)."
         )
     values = np.stack([columns.numbers(name) for name in channels], axis=1)
     times = columns.seconds(clock, time_unit) if clock else None

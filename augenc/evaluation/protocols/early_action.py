@@ -25,7 +25,8 @@ class EarlyAction(Protocol):
     Options = EarlyActionOptions
 
     def run(self, task: Task) -> dict[str, Any]:
-        spec, beginnings = task.corpus.spec, {}
+        spec = task.corpus.spec
+        beginnings: dict[int, Tensor] = {}
         for samples in filter(len, (task.train, task.val, task.test)):
             times = window_at(torch.zeros(1, len(samples)), spec).clamp(max=(self.options.seen - 1) * spec.stride)
             encoded = encode_at(task.encoder, samples, times, task.config.evaluate.batch_size)[:, 0]

@@ -7,7 +7,7 @@ from augenc.plugin.hooks import hookimpl
 
 
 class Mlp(Protocol):
-    """An MLP of 256 and 128 units on frozen features, as in CPC for activity recognition. Validation picks the epoch."""
+    """The MLP of CPC for activity recognition, 256 and 128 units, on frozen features. Validation picks the epoch."""
 
     name = "mlp"
     Options = MlpOptions
