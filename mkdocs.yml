@@ -36,7 +36,11 @@ nav:
   - Composing encodings: encodings.md
   - The method: method.md
   - Video and images: data.md
-  - Training and evaluation: training.md
+  - Wearable sensors: sensors.md
+  - Training: training.md
+  - Evaluation: evaluation.md
+  - Features and export: export.md
+  - The papers' recipes: papers.md
   - Plugins:
       - Write a plugin: plugins.md
       - The contract: contract.md

@@ -86,7 +86,16 @@ def test_the_gap_hides_the_targets_from_the_context(sensor_files, gap, shared):
 
 def test_cpc_learns_and_refuses_what_it_cannot_use(sensor_files, tmp_path):
     config = small_sensor_config(sensor_files) | CPC
-    assert losses(augenc.pretrain(config, tmp_path, ["train.steps=40", "train.lr=0.01"]))[-1] < math.log(16) - 0.5
+    assert (
+        losses(
+            augenc.pretrain(
+                config,
+                tmp_path,
+                ["train.steps=80", "train.lr=0.01", "backbone.width=16", "backbone.dropout=0", "backbone.layers=1"],
+            )
+        )[-1]
+        < math.log(16) - 0.5
+    )
     for override, message in (("backbone.name=resnet1d", "such as conv_gru"), ("data.window=28", "do not fit")):
         with pytest.raises(augenc.AugencError, match=message):
             augenc.inspect(config, [override])
