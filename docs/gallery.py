@@ -11,7 +11,13 @@ import augenc
 from augenc.data.generated import paint, sensor_signal
 from augenc.report.preview import draw_sample, format_params
 
-OPTIONS = {"kornia": {"name": "kornia/RandomRotation", "degrees": 40}, "blur": {"sigma": [1, 3], "kernel": 0.3}}
+STEP = 3
+OPTIONS = {
+    "kornia": {"name": "kornia/RandomRotation", "degrees": 40},
+    "noise": {"sigma": [0.2, 0.8]},
+    "scaling": {"sigma": 0.4},
+    "blur": {"sigma": [1, 3], "kernel": 0.3},
+}
 
 
 def built_ins():
@@ -32,8 +38,8 @@ def picture(plugin):
     table = {"name": plugin["name"], "id": "shown", "p": 1, **OPTIONS.get(plugin["name"], {})}
     batch, frames = source(modality), 8 if modality == "video" else 75
     views = augenc.Views([table], modality, frames=frames)
-    pair = views(batch, step=2)
-    rows = [("input", augenc.Views([], modality, frames=frames)(batch, step=2)[0].data)]
+    pair = views(batch, step=STEP)
+    rows = [("input", augenc.Views([], modality, frames=frames)(batch, step=STEP)[0].data)]
     for view in pair:
         data = view.data
         if plugin["stage"] == "feature":  # pixels stand in for a feature map

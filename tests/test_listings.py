@@ -119,3 +119,11 @@ def test_image_modes_and_orientation(tmp_path):
     corpus = open_data(kind="folder", path=tmp_path)
     assert (pixels(corpus.pretraining) == 128).all()
     assert (corpus.items[3]["width"], corpus.items[3]["height"]) == (8, 16)
+
+
+def test_spellings_of_one_label_are_one_class(tmp_path, caplog):
+    paint(tmp_path / "a.png")
+    labels = ["CAFÉ", "café", "café", "cafe\u0301", "A", "a"]
+    (tmp_path / "index.csv").write_text("path,label\n" + "".join(f"a.png,{label}\n" for label in labels), "utf-8")
+    assert open_data(kind="manifest", path=tmp_path / "index.csv").classes == ["A", "a", "café"]
+    assert "reading 'CAFÉ' as 'café'" in caplog.text

@@ -115,6 +115,8 @@ def test_a_wrong_rate_is_named_with_the_file(tmp_path, options):
             lambda n: f"s,a,{20 * n},{'NA' if n in (7, 8) else n / 4}\r\n,,,",
             {"time_unit": "ms"},
         ),
+        ("subject;label;time;x", lambda n: f"{'sS'[n == 3]}am;a;01.03.2024 12:00:{n / 50:06.3f};{n / 4}", {}),
+        ("subject,label,time,x", lambda n: f"s,a,{'inf' if n == 3 else n / 50},{n / 4}", {}),
         ("label,x,subject", lambda n: f"a,{n / 4},s", {"source_rate": 50}),
     ],
 )
@@ -129,7 +131,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, header, row, opti
     [
         ("subject,label,time,x", lambda n: f"s,a,{n / 50},{'1.2.3' if n == 5 else n}", "line 7: '1.2.3' in 'x'"),
         ("subject;label;time;x", lambda n: f"s;a;{n / 50};1,234.5", "line 2: '1,234.5' in 'x'"),
-        ("subject,label,time,x", lambda n: f"s,a,01/02/2024 12:00:{n},1", "line 2: .* is not a time"),
+        ("subject,label,time,x", lambda n: f"s,a,0{1 + n // 20}/02/2024 12:00:{n},1", "line 22: .* or the month first"),
+        ("subject,label,time,x", lambda n: "s,a,noon,1", "line 2: 'noon' in 'time' is not a time"),
         ("subject,label,time,x", lambda n: f"{'s' * (n < 3)},a,{n / 50},1", "line 5: '' in 'subject'"),
         ("subject,label,x", lambda n: "s,a,1", "data.source_rate"),
         ("label,time,x", lambda n: f"a,{n / 50},1", "no 'subject' column"),

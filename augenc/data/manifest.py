@@ -1,7 +1,7 @@
 from augenc.data.corpus import Dataset
 from augenc.data.media import Item, MediaDataset
 from augenc.data.splits import parse_split
-from augenc.data.tables import open_table
+from augenc.data.tables import Spellings, open_table
 from augenc.errors import AugencError
 from augenc.plugin.hooks import hookimpl
 
@@ -15,14 +15,17 @@ class Manifest(MediaDataset):
         if self.path.is_dir():
             raise AugencError(f'data.path: {self.path} is a folder. Name the CSV in it, or use data.kind = "folder".')
         table = open_table(self.path, ["path"])
+        rows = [(line, dict(zip(table.columns, cells, strict=True))) for line, cells in table.rows()]
+        labels, subjects = (
+            Spellings().unify([row.get(key, "") for _, row in rows], self.path) for key in ("label", "subject")
+        )
         items = []
-        for line, cells in table.rows():
-            row, where = dict(zip(table.columns, cells, strict=True)), f"{self.path}, line {line}"
+        for (line, row), label, subject in zip(rows, labels, subjects, strict=True):
+            where = f"{self.path}, line {line}"
             if not row["path"]:
                 raise AugencError(f"{where}: the path is empty. Fill it in, or remove the row.")
             path = self.path.parent / row["path"].replace("\\", "/")
-            split = parse_split(row.get("split", ""), where)
-            items.append(Item(path, row.get("label") or None, split, row.get("subject", "")))
+            items.append(Item(path, label or None, parse_split(row.get("split", ""), where), subject))
         return items
 
 

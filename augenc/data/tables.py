@@ -2,13 +2,18 @@
 
 import csv
 import io
+import logging
 import re
-from collections.abc import Collection, Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from augenc.errors import AugencError
 from augenc.files import read_text
+
+log = logging.getLogger("augenc")
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
@@ -39,6 +44,24 @@ class Table:
                     yield line, cells
         except csv.Error as error:
             raise AugencError(f"{self.path}, line {self.header_line + reader.line_num}: {error}.") from None
+
+
+class Spellings:
+    """Reads `Walk`, `walk` and `walk.` as one name, the most common, and says so. `A` and `a` stay two."""
+
+    def __init__(self) -> None:
+        self._usual: dict[str, str] = {}
+
+    def unify(self, names: Sequence[str], source: Path) -> list[str]:
+        usual = {}
+        for name, _ in Counter(names).most_common():
+            key = unicodedata.normalize("NFKC", name).rstrip(".")
+            usual[name] = self._usual.setdefault(key.casefold() if len(key) > 1 else key or name, name)
+            if usual[name] != name:
+                log.warning(
+                    f"{source}: reading {name!r:.60} as {usual[name]!r:.60}. Rename it if they are meant to differ."
+                )
+        return [usual[name] for name in names]
 
 
 def column_name(cell: str) -> str:

@@ -68,6 +68,8 @@ def open_editions(record: Record, config: Config, registry: Registry) -> Iterato
             f"{trained.modality} with {trained.channels}. Choose other data."
         )
     if spec.channel_names != trained.channel_names:
+        if set(spec.channel_names) == set(trained.channel_names):
+            raise AugencError(f"The channels are in another order. Set data.channels to {list(trained.channel_names)}.")
         log.warning(
             f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
         )

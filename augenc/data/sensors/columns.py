@@ -25,7 +25,7 @@ class Columns:
 
     def is_numeric(self, name: str) -> bool:
         values, unread = self._parsed(name)
-        looks_numeric = self.cells[name][unread].str.fullmatch(r"[-+−]?[\d.,' ]+(\s*\S{1,5})?").sum()
+        looks_numeric = self.cells[name][unread].str.fullmatch(r"[-+−(]?[\d.,' ]+(\s*\S{1,5})?").sum()
         return bool(np.isfinite(values).sum() + looks_numeric > unread.sum() - looks_numeric)
 
     def numbers(self, name: str) -> np.ndarray:
@@ -42,15 +42,22 @@ class Columns:
         if unread.sum() <= np.isfinite(values).sum():
             self.refuse(name, unread, "is not a number like the other times. Correct it")
             if unit == "auto":  # epoch times give their unit away by their size
-                size = np.nanmax(np.abs(values), initial=0)
+                size = np.median(np.r_[0, np.abs(values[np.isfinite(values)])])
                 unit = "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
-            return values * SECONDS_PER[unit]
-        text = self.cells[name].str.replace(",", ".").str.replace(r"^(?=\d?\d:\d\d:\d\d)", "1970-01-01 ", regex=True)
-        moments = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        self.refuse(
-            name, unread & moments.isna().to_numpy(), "is not a time. Write seconds, or 2024-03-01 12:00:00.020"
+            return np.where(np.isfinite(values), values, np.nan) * SECONDS_PER[unit]
+        text = (
+            self.cells[name]
+            .str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+            .str.replace(r"^(?=\d?\d:\d\d:\d\d)", "1970-01-01 ", regex=True)
         )
-        return (moments - moments.min()).dt.total_seconds().to_numpy()
+        best, *rivals = sorted(_readings(text.where(unread)), key=lambda seconds: np.isnan(seconds).sum())
+        self.refuse(name, unread & np.isnan(best), "is not a time. Write seconds, or 2024-03-01 12:00:00.020")
+        # Only differences matter, so day first or month first is a question only if the date changes.
+        for rival in (rival for rival in rivals if not np.isnan(rival[unread]).any()):
+            self.refuse(
+                name, np.abs(rival - best) > 1e-6, "may have the day or the month first. Write it as 2024-03-01"
+            )
+        return best
 
     def refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():
@@ -70,3 +77,15 @@ class Columns:
         text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
         values = pd.to_numeric(text.str.replace("−", "-"), errors="coerce").to_numpy(float)
         return values, np.isnan(values) & ~cells.str.lower().isin(MISSING).to_numpy()
+
+
+def _readings(text: Any) -> list[np.ndarray]:
+    """Seconds since the first time, in each way that the dates can be read."""
+    import pandas as pd
+
+    def read(**how: Any) -> np.ndarray:
+        moments = pd.to_datetime(text, utc=True, errors="coerce", **how)
+        return (moments - moments.bfill().iloc[0]).dt.total_seconds().to_numpy()
+
+    iso = read(format="ISO8601")
+    return [iso] if np.isfinite(iso).any() else [read(format="mixed", dayfirst=first) for first in (True, False)]

@@ -15,7 +15,7 @@ from augenc.data.sensors.columns import Columns
 from augenc.data.sensors.dataset import SensorDataset, SensorOptions
 from augenc.data.sensors.recording import Recording, Stream, measured_rate
 from augenc.data.splits import parse_split
-from augenc.data.tables import column_name, open_table
+from augenc.data.tables import Spellings, column_name, open_table
 from augenc.errors import AugencError
 from augenc.plugin.hooks import hookimpl
 
@@ -71,6 +71,7 @@ class SensorTable(SensorDataset):
         return self.names
 
     def recordings(self) -> Iterator[Recording | Skipped]:
+        spellings = {"subject": Spellings(), "label": Spellings()}
         for file in self.files:
             if file != self.files[0] and not file.stat().st_size:
                 yield Skipped(str(file), "it is empty")
@@ -80,6 +81,8 @@ class SensorTable(SensorDataset):
                 raise AugencError(
                     f"{file} has labels but no 'subject' column, so train and test cannot be kept apart. Add one."
                 )
+            for name in spellings.keys() & set(columns.cells):
+                columns.cells[name] = spellings[name].unify(columns.text(name).tolist(), file)
             yield from read_recordings(columns, self.names, self.options.source_rate, self.options.time_unit)
 
 
