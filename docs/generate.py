@@ -3,6 +3,8 @@
 import json
 import re
 
+from mkdocs.exceptions import PluginError
+
 import augenc
 from augenc.authoring.checks import CHECKS
 from augenc.config import models
@@ -36,6 +38,11 @@ def plugins(kind):
             body = table(plugin["options"])
         sections.append(f"### `{row['name']}`\n\n{plugin['summary']} {facts}\n\n{body}")
     return "\n\n".join(sections)
+
+
+def on_page_content(html, page, **_):
+    if re.search(r"--8 ?&lt;", html):
+        raise PluginError(f"{page.file.src_uri} shows an include line in place of its file.")
 
 
 def on_page_markdown(markdown, **_):

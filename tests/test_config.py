@@ -31,6 +31,7 @@ from helpers import write_toml
         ("train.steps.x=1", "not a table"),
         ("evaluate.knn.kk=1", r"evaluate\.knn\.kk: .*'k'"),
         ("evaluate.window=1", "Did you mean 'windows'"),
+        ("data.path=", "is empty"),
         ("steps", "Write key=value"),
     ],
 )
@@ -76,3 +77,10 @@ def test_set_reads_values_as_toml(value):
 
 def test_set_takes_a_bare_word_as_text():
     assert parse_override("backbone.name = timm/resnet18") == ("backbone.name", "timm/resnet18")
+
+
+def test_set_merges_a_table_and_replaces_a_plugin_under_its_id(config):
+    overrides = ["train={epochs=2}", "augmentations.crop.name=blur", "augmentations.crop.p=1"]
+    loaded = augenc.load_config(augenc.load_config(config), overrides)
+    assert (loaded.train.epochs, loaded.train.batch_size) == (2, 6)
+    assert (loaded.augmentations[1].key, loaded.augmentations[1].name, loaded.augmentations[1].p) == ("crop", "blur", 1)

@@ -59,6 +59,7 @@ FAULTS = [
     ("shapes", "float32 into torch.float64", {"apply": lambda s, x, p: Gain.apply(s, x, p).double()}),
     ("shapes", "first dimension is the batch", drawing(lambda n, rng: torch.rand((), generator=rng))),
     ("shapes", "NaN", {"apply": lambda s, x, p: (x - 1).log()}),
+    ("shapes", "cuts the gradient", {"stage": "feature", "apply": lambda s, x, p: Gain.apply(s, x, p).detach()}),
     ("batch_of_one", "squeeze", drawing(lambda n, rng: torch.rand(n, 1, generator=rng).squeeze())),
     ("inputs_unchanged", "changed x", {"apply": lambda s, x, p: x.mul_(augenc.per_sample(1 + p["change"], x))}),
     ("inputs_unchanged", "the parameters", applying(lambda change: change.mul_(0.5))),

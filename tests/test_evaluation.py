@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -94,3 +96,15 @@ def test_unlabelled_data_and_keys_of_training_are_refused(run, videos):
         augenc.evaluate(run, overrides={"data.path": videos / "train" / "red"})
     with pytest.raises(augenc.AugencError, match=r"backbone\.width .* cannot change"):
         augenc.evaluate(run, overrides=["backbone.width=8"])
+
+
+def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run, videos, tmp_path, caplog):
+    moved = shutil.copytree(videos, tmp_path / "moved")
+    augenc.evaluate(run, ["knn"], {"data.path": moved})
+    assert "trained on" not in caplog.text
+    (moved / "train/red/0.mp4").rename(moved / "test/red/new.mp4")
+    (moved / "test/red/6.mp4").rename(moved / "train/red/0.mp4")
+    augenc.evaluate(run, ["knn"], {"data.path": moved})
+    assert "trained on 1 of the 6 test samples" in caplog.text
+    with pytest.raises(augenc.AugencError, match="not the 18 that it began with"):
+        augenc.pretrain(config, run, {"data.path": moved}, resume=True)

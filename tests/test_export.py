@@ -5,11 +5,11 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import cli, small_config, small_sensor_config
 from safetensors import safe_open
 
 import augenc
 from augenc.data.generated import write_sample_data
+from helpers import cli, small_config, small_sensor_config
 
 
 @pytest.fixture(scope="module")

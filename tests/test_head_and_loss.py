@@ -61,7 +61,7 @@ def test_every_embedder_gets_a_gradient(kind):
 
 def test_the_transformer_ignores_the_order_of_tokens():
     mix, tokens = augenc.Head(8, width=16).mix, torch.randn(3, 5, 16)
-    torch.testing.assert_close(mix(tokens), mix(tokens[:, [3, 0, 4, 2, 1]]))
+    torch.testing.assert_close(mix(tokens), mix(tokens[:, [0, 3, 4, 2, 1]]))
 
 
 @pytest.mark.parametrize(("token", "tells_sizes_apart"), [("full", True), ("sign", False)])

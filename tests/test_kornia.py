@@ -27,7 +27,7 @@ NEEDED = {
     "RandomHue": {"hue": [-0.2, 0.2]},
     "RandomGamma": {"gamma": [0.5, 1.5]},
     "RandomRain": {"number_of_drops": [5, 20], "drop_height": [2, 5], "drop_width": [-2, 2]},
-    **{name: {"brightness": 0.3, "hue": 0.1} for name in ("ColorJitter", "ColorJiggle")},
+    **{name: {"brightness": 0.3, "contrast": 0.3, "hue": 0.1} for name in ("ColorJitter", "ColorJiggle")},
     **{name: {"mean": 0.5, "std": 0.5} for name in ("Normalize", "Denormalize")},
     **{name: {"size": [12, 12]} for name in ("CenterCrop", "RandomCrop", "RandomResizedCrop", "Resize", "PadTo")},
     **{name: {"max_size": 12} for name in ("LongestMaxSize", "SmallestMaxSize")},

@@ -127,3 +127,26 @@ def test_spellings_of_one_label_are_one_class(tmp_path, caplog):
     (tmp_path / "index.csv").write_text("path,label\n" + "".join(f"a.png,{label}\n" for label in labels), "utf-8")
     assert open_data(kind="manifest", path=tmp_path / "index.csv").classes == ["A", "a", "café"]
     assert "reading 'CAFÉ' as 'café'" in caplog.text
+
+
+def test_a_column_or_folder_level_that_is_nearly_right_is_pointed_out(tmp_path, caplog):
+    for split in ("train", "test"):
+        paint(tmp_path / "set" / split / "red" / "a.png")
+    with pytest.raises(augenc.AugencError, match="split folders are deeper down"):
+        open_data(kind="folder", path=tmp_path)
+    (tmp_path / "index.csv").write_text("path,class,splt,subject_id,trial\nset/test/red/a.png,x,test,1,1")
+    open_data(kind="manifest", path=tmp_path / "index.csv")
+    assert [f"'{name}'" in caplog.text for name in ("class", "splt", "subject_id", "trial")] == [
+        True,
+        True,
+        True,
+        False,
+    ]
+
+
+def test_an_overwritten_frame_is_read_again(tmp_path):
+    (tmp_path / "index.csv").write_text("path\nclip")
+    for color, values in COLORS.items():
+        paint(tmp_path / "clip" / "1.png", color)
+        frame = pixels(open_data(kind="manifest", path=tmp_path / "index.csv").pretraining)
+        assert tuple(frame[0, 0, :, 0, 0].tolist()) == values

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
 
 import augenc
 from augenc.evaluation import protocol
 from augenc.evaluation.protocols import few_labels
+from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
 
 SCORES = {"top1", "top5", "macro_f1"}
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 import torch
-from helpers import QUICK_PROTOCOLS, frame_numbers, numbered_frames, open_data, protocols_for, small_config, write_video
 from PIL import Image
 
 import augenc
+from helpers import QUICK_PROTOCOLS, frame_numbers, numbered_frames, open_data, protocols_for, small_config, write_video
 
 
 def write(path, text):

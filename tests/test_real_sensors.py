@@ -1,9 +1,9 @@
 from pathlib import Path
 
 import pytest
-from helpers import open_data, windows_of
 
 import augenc
+from helpers import open_data, windows_of
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import open_data, windows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
 from augenc.data.sensors.recording import segments_of
+from helpers import open_data, windows_of
 
 
 def segments(*streams, rate=50, labels=""):

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import built_ins, cli, losses, small_sensor_config, write_toml
 
 import augenc
 from augenc.experiments import study
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
+from helpers import built_ins, cli, losses, small_sensor_config, write_toml
 
 CPC = {"augmentations": [], "backbone": {"name": "conv_gru", "width": 4, "hidden": 16}, "objective": {"name": "cpc"}}
 

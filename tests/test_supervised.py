@@ -2,9 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import cli, losses, small_sensor_config, write_toml
 
 import augenc
+from helpers import cli, losses, small_sensor_config, write_toml
 
 PAPER = sorted((Path(__file__).parent.parent / "examples" / "paper").glob("*.toml"))
 

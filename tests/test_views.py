@@ -164,8 +164,9 @@ def test_without_time_shift_both_views_share_a_window():
     assert first.data.equal(second.data) and len(first.data[:, 0].unique()) == 22
 
 
-def test_speed_and_reversal_report_the_real_step():
-    view, _ = positions(["speed", "time_reverse", "time_shift"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_speed_and_reversal_report_the_real_step(order):
+    view, _ = positions(["speed", "time_reverse", "time_shift"][::order])
     step = 2 * view.params["speed"]["log_speed"].exp() * (1 - 2 * view.params["time_reverse"]["reversed"].float())
     torch.testing.assert_close(view.data[..., 0].diff(), step[:, None].expand(-1, 4), atol=1e-4, rtol=0)
 
@@ -176,3 +177,9 @@ def test_speed_and_reversal_report_the_real_step():
 def test_a_wrong_layout_is_explained(shape, message):
     with pytest.raises(augenc.AugencError, match=message):
         augenc.Views(tables("flip"))(random_clips(*shape))
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.float, torch.Tensor.long, torch.Tensor.numpy])
+def test_pixels_in_another_form_are_refused(convert):
+    with pytest.raises(augenc.AugencError, match="Expected"):
+        augenc.Views(tables("flip"))(convert(random_clips(2, 2, 3, 8, 8)))

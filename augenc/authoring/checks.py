@@ -42,9 +42,11 @@ def close(first: Tensor, second: Tensor) -> bool:
 
 @check
 def shapes(case: Specimen) -> None:
-    """Parameters have one row per sample; `apply` keeps shape and dtype, and its result is finite."""
+    """Parameters have a row per sample. `apply` is finite, and keeps shape, dtype and a feature map's gradient."""
     x, params = case.input(), case.draw()
     require(case.apply(x, params).isfinite().all(), "`apply` returned NaN or infinity. Guard its divisions and logs.")
+    if case.plugin.stage == "feature":
+        case.apply(x.clone().requires_grad_(), params)
     dtype = case.plugin.apply(x, params).dtype
     require(dtype == torch.float32, f"`apply` turned float32 into {dtype}. Return the dtype of x: result.to(x.dtype).")
 
@@ -61,7 +63,9 @@ def batch_of_one(case: Specimen) -> None:
                 token = case.plugin.embedder(TOKEN_WIDTH).eval()(case.relative(params, params))
             require(token.shape[:1] == (1,) and token.dim() == 2, f"The embedder returned {list(token.shape)}.")
     except PluginError as error:
-        raise PluginError(f"{error} With one sample, look for a squeeze() that drops the batch dimension.") from error
+        raise PluginError(
+            f"{error} If only one sample fails, look for a squeeze() that drops the batch dimension."
+        ) from error
 
 
 @check

@@ -15,6 +15,11 @@ Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_EXTENDS_DEPTH = 16
 _RIVALS = {"steps": "epochs", "epochs": "steps"}
+# These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
+_INPUT_KEYS = (
+    *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
+    *("rate", "window", "hop", "path"),
+)
 
 
 def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
@@ -46,6 +51,8 @@ def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [anchor_paths(item, folder, key) for item in value]
     if isinstance(value, str | Path) and _is_path(key):
+        if value == "":
+            raise AugencError(f"'{key}' is empty. Give a path; the current folder is written as \".\".")
         return str((folder / Path(value).expanduser()).resolve())
     return value
 
@@ -53,6 +60,8 @@ def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
 def merge(base: Table, changes: Table, where: str = "") -> Table:
     """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
     merged = dict(base)
+    if where == "data" and changes.get("kind", base.get("kind")) != base.get("kind"):
+        merged = {key: value for key, value in base.items() if key in _INPUT_KEYS}
     for key, value in changes.items():
         old = merged.get(key)
         if where == "train" and key in _RIVALS and _RIVALS[key] not in changes:
@@ -62,10 +71,19 @@ def merge(base: Table, changes: Table, where: str = "") -> Table:
             changed = {_id(entry): entry for entry in value}
             if len(changed) == len(value):  # repeated ids are kept, to be refused with their name
                 value = list(merge(by_id, changed, key).values())
-        elif isinstance(old, dict) and isinstance(value, dict) and value.get("name") in (None, old.get("name")):
-            value = merge(old, value, key)
+        elif not where and key == "plugins" and isinstance(old, list) and isinstance(value, list):
+            value = old + value
+        elif _same_plugin(old, value):
+            value = merge(merged[key], value, key)
         merged[key] = value
     return merged
+
+
+def _same_plugin(old: Any, new: Any) -> bool:
+    """Whether both are tables, and the new one changes the old instead of naming another plugin."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    return new.get("name") in (None, old.get("name"))
 
 
 def _are_tables(value: Any) -> bool:
@@ -88,12 +106,22 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
         target = _descend(table, parents, key)
         if parents == ["train"] and last in _RIVALS:
             target.pop(_RIVALS[last], None)
-        if parents in (["backbone"], ["objective"]) and last == "name" and target.get(last) != value:
-            kept = {other.split(".")[1] for other, _ in pairs if other.startswith(f"{parents[0]}.")}
+        if key == "data.kind" and target.get("kind") not in (None, value):
+            for stale in set(target) - {*_INPUT_KEYS, *_set_below("data.", pairs)}:
+                del target[stale]
+        if last == "name" and parents and target.get("name") not in (None, value):
+            if parents[0] == "augmentations":
+                target.setdefault("id", parents[1])  # so that later overrides still find it
+            kept = {"id", "encode", *_set_below(key.removesuffix("name"), pairs)}
             for stale in set(target) - kept:  # they were options of the plugin that is being replaced
                 del target[stale]
-        target[last] = anchor_paths(value, Path.cwd(), last)
+        value, old = anchor_paths(value, Path.cwd(), last), target.get(last)
+        target[last] = merge(target[last], value, last) if _same_plugin(old, value) else value
     return table
+
+
+def _set_below(prefix: str, pairs: list[tuple[str, Any]]) -> set[str]:
+    return {key.removeprefix(prefix).split(".")[0] for key, _ in pairs if key.startswith(prefix)}
 
 
 def parse_override(text: str) -> tuple[str, Any]:

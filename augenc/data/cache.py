@@ -14,12 +14,14 @@ import numpy as np
 import platformdirs
 
 from augenc.data import images, video
+from augenc.data.corpus import digest
 from augenc.data.frames import Unreadable, chosen_frames, scaled_size
 from augenc.errors import AugencError
 from augenc.files import replacing
 from augenc.plugin.component import InputSpec
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
+DIGESTED_BYTES = 1 << 18
 MAX_BYTES_PER_FILE = 512 << 20  # a longer video is read from its file
 
 
@@ -32,6 +34,7 @@ class Index:
     frames: int
     chosen: list[int]  # the file's frame behind each position, after resampling
     stamps: list[int]
+    digest: int
 
 
 def default_folder() -> Path:
@@ -42,14 +45,19 @@ def decoder_for(path: Path) -> ModuleType:
     return images if path.is_dir() or path.suffix.lower() in images.SUFFIXES else video
 
 
-def require_file(path: Path) -> os.stat_result:
+def require_file(path: Path) -> None:
     try:
         status = path.stat()
     except (OSError, ValueError):
         raise Unreadable("it does not exist") from None
     if not path.is_dir() and not status.st_size:
         raise Unreadable("it is empty")
-    return status
+
+
+def _digest_of(path: Path) -> int:
+    file = images.frame_files(path)[0]
+    with file.open("rb") as content:
+        return digest(content.read(DIGESTED_BYTES) + str(file.stat().st_size).encode())
 
 
 class FrameCache:
@@ -65,9 +73,11 @@ class FrameCache:
 
     def key(self, path: Path) -> str:
         """Changes when the file or an option that shapes its frames does."""
-        status = require_file(path)
+        require_file(path)
+        # A folder's own time does not change when a frame in it is overwritten.
+        versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, images.frame_files(path))]
         options = self.short_side, self.spec.resample, self.spec.rate
-        identity = LAYOUT_VERSION, str(path), status.st_size, status.st_mtime_ns, options
+        identity = LAYOUT_VERSION, str(path), versions, options
         return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
 
     def protect(self, keys: Iterable[str]) -> None:
@@ -90,7 +100,7 @@ class FrameCache:
         if index is None:
             scan = decoder_for(path).scan(path, self.short_side, min(self.limit, MAX_BYTES_PER_FILE))
             chosen = chosen_frames(scan.seconds, self.spec.resample, self.spec.rate).tolist()
-            index = Index(scan.width, scan.height, len(scan.seconds), chosen, scan.stamps)
+            index = Index(scan.width, scan.height, len(scan.seconds), chosen, scan.stamps, _digest_of(path))
             frames = scan.frames and np.stack([scan.frames[number] for number in chosen])
             self._write(f"{key}.json", json.dumps(asdict(index)).encode())
         stored, size = self.folder / f"{key}.u8", int(np.prod(self.shape(index)))

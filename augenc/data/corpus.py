@@ -1,5 +1,6 @@
 """Opened data, the same for every modality: what training and evaluation read from."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -11,6 +12,10 @@ from augenc.plugin.component import Component, InputSpec, Modality
 from augenc.plugin.registry import Registry
 
 UNLABELLED = -1
+
+
+def digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little", signed=True)
 
 
 class Reader(Protocol):
@@ -29,6 +34,7 @@ class Samples:
         labels: Indices into the classes, or -1, [N].
         paths: The file that each comes from, [N].
         subjects: Who or what each shows, or "", [N].
+        digests: A hash of each one's source, which survives renaming, [N].
     """
 
     reader: Reader
@@ -37,13 +43,14 @@ class Samples:
     labels: Tensor
     paths: np.ndarray
     subjects: np.ndarray
+    digests: Tensor
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def subset(self, rows: Tensor) -> Self:
         """The samples at `rows`: indices or a mask."""
-        tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels")}
+        tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels", "digests")}
         return replace(self, **tensors, paths=self.paths[rows.numpy()], subjects=self.subjects[rows.numpy()])
 
     def labelled(self) -> Self:

@@ -55,12 +55,32 @@ class Folder(MediaDataset):
                 f"{self.path} holds both videos and images. Using its {len(wanted)} {modality} files and not the "
                 f"other {len(files) - len(wanted)}; set data.modality to choose."
             )
+        self._check_levels({file.relative_to(self.path).parts[:-1] for file in wanted})
         items = []
         for file in wanted:
             folders = list(file.relative_to(self.path).parts[:-1])
             split = SPLIT_NAMES[folders.pop(0).lower()] if folders and folders[0].lower() in SPLIT_NAMES else None
             items.append(Item(file, folders[0] if folders else None, split))
         return items
+
+    def _check_levels(self, folders: set[tuple[str, ...]]) -> None:
+        tops = {parts[0] for parts in folders if parts}
+        others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
+        deeper = {
+            SPLIT_NAMES[part.lower()]: parts
+            for parts in sorted(folders)
+            for part in parts[1:]
+            if part.lower() in SPLIT_NAMES
+        }
+        if len(others) == len(tops) and "train" in deeper and len(deeper) > 1:
+            raise AugencError(
+                f"data.path: the split folders are deeper down, as in {self.path.joinpath(*deeper['train'])}. "
+                "Name the folder that holds train and test, with the class folders inside those."
+            )
+        if others and len(others) < len(tops):
+            log.warning(
+                f"{self.path}: {', '.join(others[:5])} lie beside the split folders, and are read as classes to train on."
+            )
 
 
 @hookimpl

@@ -18,7 +18,7 @@ def natural_key(name: str) -> list[int | str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def _files(path: Path) -> list[Path]:
+def frame_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
@@ -43,11 +43,11 @@ def _pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
-    return _load(_files(path)[0]).size
+    return _load(frame_files(path)[0]).size
 
 
 def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
-    files = _files(path)
+    files = frame_files(path)
     first = _load(files[0])
     size = scaled_size(*first.size, short_side)
     keep = len(files) * 3 * size[0] * size[1] <= keep_bytes
@@ -60,7 +60,7 @@ def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
 
 
 def read(path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
-    files = _files(path)
+    files = frame_files(path)
     loaded = {index: _load(files[index]) for index in set(indices)}
     size = scaled_size(*(loaded[0] if 0 in loaded else _load(files[0])).size, short_side)
     return {index: _pixels(image, size) for index, image in loaded.items()}

@@ -27,7 +27,7 @@ def locate(root: Path, patterns: str | Sequence[str], title: str, prefer: str = 
             return found[0]
         level = sorted(child for folder in level for child in _subfolders(folder))
     raise NotFound(
-        f"data.path: cannot find {title} in {root}: nothing matches {patterns[0]} there or up to {DEPTH} folders below. "
+        f"data.path: cannot find {title} in {root}: nothing matches {patterns[0]} within {DEPTH} levels. "
         "Name the folder that its download unpacks to, with --set data.path=..."
     )
 

@@ -176,4 +176,5 @@ def samples_of(reader: MediaReader, items: Sequence[Item], classes: Sequence[str
         labels=torch.tensor([index.get(item.label, UNLABELLED) for item in usable]),
         paths=np.array([str(item.path) for item in usable], dtype=object),
         subjects=np.array([item.subject for item in usable], dtype=object),
+        digests=torch.tensor([reader.digests[key] for key in reader.usable]),
     )

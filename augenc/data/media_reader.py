@@ -28,6 +28,7 @@ class MediaReader:
     def __init__(self, paths: Sequence[Path], cache: FrameCache) -> None:
         self.paths, self.cache = paths, cache
         self.details: dict[int, dict[str, int]] = {}
+        self.digests: dict[int, int] = {}
         self._keys: dict[int, str] = {}
         self._shapes: dict[int, tuple[int, int, int, int]] = {}
         self.skipped = self._prepare()
@@ -82,6 +83,7 @@ class MediaReader:
             index = self.cache.prepare(path, self._keys.get(number) or self.cache.key(path))
         except Unreadable as error:
             return Skipped(str(path), str(error))
+        self.digests[number] = index.digest
         self._shapes[number] = self.cache.shape(index)
         self.details[number] = {"frames": index.frames, "width": index.width, "height": index.height}
         return None

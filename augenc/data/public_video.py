@@ -84,7 +84,7 @@ class Ucf101(ThreeSplits):
 
 
 class Hmdb51(ThreeSplits):
-    """HMDB51 (Kuehne et al., 2011), with `testTrainMulti_7030_splits`. Videos that a split does not use are left out."""
+    """HMDB51 (Kuehne et al., 2011), with `testTrainMulti_7030_splits`. Unused videos are left out."""
 
     name = "hmdb51"
 

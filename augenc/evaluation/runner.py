@@ -77,6 +77,12 @@ def evaluate(
     by_edition = {}
     for edition, corpus in open_editions(record, config, registry):
         divisions, scored = _divisions(corpus, split)
+        seen = folder.trained_on(corpus.splits[scored].digests)
+        if seen is not None and seen.any():
+            log.warning(
+                f"The run trained on {int(seen.sum())} of the {len(seen)} {scored} samples, so scores are too high. "
+                "The split has changed since, or the data holds duplicates."
+            )
         if not tasks:
             encoder.spec = corpus.spec
             tasks = [Task(encoder, False, corpus, *divisions[0], config, registry, folder)]

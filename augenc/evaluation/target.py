@@ -7,7 +7,7 @@ from pathlib import Path
 from augenc.config.changes import changed_keys
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
-from augenc.config.tables import Overrides, anchor_paths, apply_overrides, read_table
+from augenc.config.tables import Overrides, anchor_paths, apply_overrides, merge, read_table
 from augenc.config.validation import validate
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
@@ -17,22 +17,12 @@ from augenc.training.run_folder import Record
 
 log = logging.getLogger("augenc")
 
-# These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
-CARRIED = (
-    *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
-    *("rate", "window", "hop", "path"),
-)
-
 
 def evaluation_config(
     record: Record, registry: Registry, data: ConfigLike | None, overrides: Overrides, device: str
 ) -> Config:
     stored = record.config.model_dump(mode="json")
-    changes = {} if data is None else _data_table(data)
-    table = apply_overrides(stored | {"data": stored["data"] | changes}, overrides)
-    if isinstance(table["data"], dict) and table["data"].get("kind") != record.config.data.kind:
-        carried = {key: value for key, value in stored["data"].items() if key in CARRIED}
-        table = apply_overrides(stored | {"data": carried | changes}, overrides)
+    table = apply_overrides(stored if data is None else merge(stored, {"data": _data_table(data)}), overrides)
     config = validate(Config, table)
     if fixed := [key for key in changed_keys(record.config, config) if not key.startswith("data.")]:
         raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
@@ -51,16 +41,9 @@ def _data_table(source: ConfigLike) -> dict[str, object]:
 
 
 def open_editions(record: Record, config: Config, registry: Registry) -> Iterator[tuple[str, Corpus]]:
-    before, now = record.config.data, config.data
-    if now.kind == before.kind:
-        require_trusted(record, registry, "datasets", now.kind)
-        if any(
-            now.options.get(key, old) != old for key, old in before.options.items() if key in ("split", "split_seed")
-        ):
-            log.warning(
-                "The split differs from the run's, so the encoder has seen some of these test samples in training."
-            )
-    dataset = make_dataset(registry, now)
+    if config.data.kind == record.config.data.kind:
+        require_trusted(record, registry, "datasets", config.data.kind)
+    dataset = make_dataset(registry, config.data)
     spec, trained = dataset.spec(), record.spec
     if (spec.modality, spec.channels) != (trained.modality, trained.channels):
         raise AugencError(

@@ -78,10 +78,11 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
     parts = assemble(config, registry)
     samples = parts.samples
     require_a_batch(samples, config.train)
-    if earlier and earlier.samples != len(samples):
+    known = folder.trained_on(samples.digests)
+    if earlier and (earlier.samples != len(samples) or (known is not None and not known.all())):
         raise AugencError(
-            f"Cannot resume {folder.path}: it trained on {earlier.samples} samples, and now there are {len(samples)}. "
-            "Restore the data, or use a new --out."
+            f"Cannot resume {folder.path}: the {len(samples)} samples to train on are not the {earlier.samples} "
+            "that it began with. Restore the data, or use a new --out."
         )
     monitor = knn_monitor(parts.corpus, config.evaluate.batch_size) if config.train.knn_every else None
     started_from = str(parent.path.resolve()) if parent else None
@@ -97,5 +98,6 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
         folder.write_record(
             Record(config, parts.corpus.spec, versions, len(samples), parts.corpus.classes, started_from)
         )
+        folder.write_sources(samples.digests)
         Trainer(parts.encoder, parts.objective, parts.views, config.train).fit(samples, title, folder, monitor)
     return folder.path

@@ -63,8 +63,9 @@ class _Transformer(nn.Module):
         self.norm = nn.LayerNorm(options.width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """[B, N, W] -> CLS [B, W]. Tokens have no positions, so their order does not matter."""
-        tokens = torch.cat([self.cls.expand(len(tokens), 1, -1), tokens], dim=1)
+        """[B, N, W], the features first -> CLS [B, W]. The others have no positions, so their order does not matter."""
+        # CLS starts from the features. Otherwise attention can learn to pass them over early on, and never recover.
+        tokens = torch.cat([self.cls + tokens[:, :1], tokens], dim=1)
         for layer in self.layers:  # after the last layer only CLS is read
             tokens = layer(tokens, 1 if layer is self.layers[-1] else tokens.shape[1])
         return self.norm(tokens[:, 0])

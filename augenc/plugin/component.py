@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt
 
 CONTRACT_VERSION = 1
 
@@ -51,10 +51,10 @@ class InputSpec(Options):
     """
 
     modality: Modality
-    channels: int = 3
-    size: int | None = None
-    frames: int | None = None
-    stride: int = 1
+    channels: PositiveInt = 3
+    size: PositiveInt | None = None
+    frames: PositiveInt | None = None
+    stride: PositiveInt = 1
     center_crop: float = 1.0
     source_size: int | None = None
     resample: int | None = None

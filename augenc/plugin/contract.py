@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from augenc.plugin.component import Component, InputSpec
+from augenc.plugin.component import MODALITIES, Component, InputSpec
 from augenc.plugin.fusion import Operation
 
 Params = dict[str, Tensor]
@@ -85,6 +85,11 @@ class Augmentation(Component):
     stage: ClassVar[str] = "input"
     p: ClassVar[float] = 1.0
     resizes: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.stage == "time" and cls.modalities is MODALITIES:  # images have no time
+            cls.modalities = MODALITIES - {"image"}
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         self.options = options

@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from augenc.plugin.contract import Params
 
 
+def _read(params: Params, key: str) -> Tensor:
+    if key not in params:
+        raise KeyError(f"there is no relative parameter '{key}', only: {', '.join(params)}")
+    return params[key]
+
+
 def _waves(angles: Tensor, multiples: Tensor) -> Tensor:
     """[B, D], [F] -> [B, 2 * D * F]"""
     phases = (angles[:, :, None] * multiples).flatten(1)
@@ -35,7 +41,7 @@ class Continuous(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, params: Params) -> Tensor:
-        values = params[self.key]
+        values = _read(params, self.key)
         values = values.reshape(len(values), -1).float() / self.scale
         if self.fourier:
             octaves = 2.0 ** torch.arange(self.fourier, device=values.device)
@@ -52,7 +58,7 @@ class Categorical(nn.Module):
         self.table = nn.Embedding(count, width)
 
     def forward(self, params: Params) -> Tensor:
-        return self.table(params[self.key].long())
+        return self.table(_read(params, self.key).long())
 
 
 class SignedMagnitude(nn.Module):
@@ -71,7 +77,7 @@ class SignedMagnitude(nn.Module):
         self.magnitude = nn.Embedding(largest + 1, width) if largest else None
 
     def forward(self, params: Params) -> Tensor:
-        values = params[self.key].float()
+        values = _read(params, self.key).float()
         token = self.sign(values.sign().long() + 1)
         if self.magnitude is None:
             return token
@@ -94,7 +100,7 @@ class Angle(nn.Module):
         self.linear = nn.Linear(2 * harmonics, width)
 
     def forward(self, params: Params) -> Tensor:
-        radians = params[self.key].float()[:, None] * (2 * math.pi / self.period)
+        radians = _read(params, self.key).float()[:, None] * (2 * math.pi / self.period)
         return self.linear(_waves(radians, torch.arange(1, self.harmonics + 1, device=radians.device)))
 
 

@@ -1,5 +1,6 @@
 """Turn whatever a plugin raises into an error that names it."""
 
+import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from pathlib import Path
 import torch
 
 from augenc.errors import AugencError, PluginError
+
+_NOT_PLUGINS = (f"{Path(__file__).parent.parent}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}")
 
 
 @contextmanager
@@ -19,10 +22,9 @@ def blaming(plugin: str, method: str, unless: type[Exception] = PluginError) -> 
     except AugencError as error:
         raise PluginError(f"'{plugin}': {error}") from error
     except Exception as error:
-        # The frames are this function, the host's call, then the plugin's method.
         frames = traceback.extract_tb(error.__traceback__)
-        frame = frames[min(2, len(frames) - 1)]
+        own = [frame for frame in frames if not frame.filename.startswith(_NOT_PLUGINS)]
+        place = f" ({Path(own[0].filename).name}, line {own[0].lineno})" if own else ""
         raise PluginError(
-            f"The plugin '{plugin}' failed in `{method}` ({Path(frame.filename).name}, line {frame.lineno}): "
-            f"{type(error).__name__}: {error}. `augenc check-plugin` tests a plugin against the contract."
+            f"The plugin '{plugin}' failed in `{method}`{place}: {type(error).__name__}: {error}."
         ) from error

@@ -18,6 +18,7 @@ from augenc.plugin.hooks import KINDS, hookimpl
 
 AnyComponent = TypeVar("AnyComponent", bound=type[Component])
 
+_FILE_MODULE = "augenc_file_"
 _registered: dict[tuple[str, str], type[Component]] = {}
 
 
@@ -33,7 +34,8 @@ def register(component: AnyComponent) -> AnyComponent:
     """Make a class available to configs in this process. Works as a decorator; a redefinition replaces it."""
     if not (isinstance(component, type) and issubclass(component, Component) and hasattr(component, "name")):
         raise PluginError(f"Cannot register {component!r}. Pass a subclass of augenc.Augmentation that has a `name`.")
-    _registered[component.kind, component.name] = component
+    if not component.__module__.startswith(_FILE_MODULE):  # a plugin file's classes are found without this
+        _registered[component.kind, component.name] = component
     return component
 
 
@@ -59,7 +61,7 @@ def _hooks_for(components: list[type[Component]]) -> object:
 
 def _import_file(file: Path) -> object:
     code = file.read_bytes()
-    name = f"augenc_file_{hashlib.sha256(bytes(file) + code).hexdigest()[:12]}"
+    name = f"{_FILE_MODULE}{hashlib.sha256(bytes(file) + code).hexdigest()[:12]}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)

@@ -27,7 +27,10 @@ def export(run: PathLike, out: PathLike, plugins: Iterable[PathLike] = ()) -> Pa
     writers = {".onnx": _as_onnx, ".safetensors": _as_timm}
     if path.suffix.lower() not in writers:
         raise AugencError(f"Cannot export to {path}. End its name in .onnx, or in .safetensors for a timm backbone.")
-    if path.resolve() in {(Path(run) / name).resolve() for name in ("encoder.safetensors", "checkpoint.safetensors")}:
+    if path.resolve() in {
+        (Path(run) / name).resolve()
+        for name in ("encoder.safetensors", "checkpoint.safetensors", "sources.safetensors")
+    }:
         raise AugencError(f"{path} is part of the run. Choose another --out.")
     content = writers[path.suffix.lower()](load(run, plugins))
     with replacing(path) as scratch:

@@ -42,6 +42,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.encoder_file = self.path / "encoder.safetensors"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
+        self.sources_file = self.path / "sources.safetensors"
 
     def require_unused(self, resume: bool) -> None:
         """Refuse a folder whose content a run would overwrite."""
@@ -90,6 +91,13 @@ class RunFolder:
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
             raise AugencError(f"{self.config_file} is damaged or not augenc's ({error!r}). Restore it.") from None
         return Record(validate(Config, table), validate(InputSpec, spec, "input"), *facts)
+
+    def write_sources(self, digests: Tensor) -> None:
+        _write_tensors(self.sources_file, {"digests": digests.unique()})
+
+    def trained_on(self, digests: Tensor) -> Tensor | None:
+        """Which of the digests [N] the run trained on; None if the folder does not say."""
+        return torch.isin(digests, read_tensors(self.sources_file)["digests"]) if self.sources_file.exists() else None
 
     def log(self, row: Mapping[str, Any]) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as file:

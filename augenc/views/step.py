@@ -77,6 +77,10 @@ class Step:
                 f"The plugin '{self.id}' returned {_sketch(result)} from `apply`. "
                 f"Return floats of shape {list(expected)}."
             )
+        if self.plugin.stage == "feature" and x.requires_grad and not result.requires_grad:
+            raise PluginError(
+                f"The plugin '{self.id}' cuts the gradient, so earlier layers cannot learn. Do not detach x."
+            )
         if self._identity_unchecked and not x.is_meta:
             self._identity_unchecked = False
             self.check_identity(x[:2].detach(), {name: value[:2] for name, value in params.items()})

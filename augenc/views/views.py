@@ -95,7 +95,7 @@ class Views:
     ) -> None:
         self.spec, self.seed, self.fused = spec, seed, fused
         self.steps = [Step.chosen(choice, spec, registry) for choice in resolve_augmentations(registry, choices)]
-        self._next_step = 0
+        self._next_step, self._range_checked = 0, False
 
     @property
     def encoded(self) -> dict[str, Augmentation]:
@@ -113,10 +113,11 @@ class Views:
             step: The same step gives the same draws. Default: one more than in the last call.
             fused: False selects the reference path for this call.
         """
+        lengths = self._lengths(batch)
         step = self._next_step if step is None else step
         self._next_step = step + 1
         frame_shape = batch.shape[1:] if self.spec.modality == "image" else batch.shape[2:]
-        first, second = self.draw(self._lengths(batch), frame_shape, step)
+        first, second = self.draw(lengths, frame_shape, step)
         return self.replay(batch, first, fused), self.replay(batch, second, fused)
 
     def replay(self, batch: Tensor, draw: Draw, fused: bool | None = None) -> View:
@@ -166,6 +167,8 @@ class Views:
 
     def _lengths(self, batch: Tensor) -> Tensor:
         modality = self.spec.modality
+        if not isinstance(batch, Tensor):
+            raise AugencError(f"Expected a tensor, found {type(batch).__name__}. Convert it with torch.as_tensor.")
         if batch.dim() != _LAYOUTS[modality].count(",") + 1 or not batch.numel():
             raise AugencError(f"Expected {modality} as [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}.")
         if modality != "sensor" and batch.shape[-3] not in (1, 3):
@@ -173,6 +176,19 @@ class Views:
                 f"Expected 1 or 3 channels in [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}. "
                 "If the channels come last, use batch.movedim(-1, -3)."
             )
+        if modality != "image" and batch.shape[1] < self.spec.span:
+            raise AugencError(
+                f"A view spans {self.spec.span} frames, but the batch has {batch.shape[1]}. Lower `frames` or `stride`."
+            )
+        if modality != "sensor" and batch.dtype != torch.uint8 and not self._range_checked and not batch.is_meta:
+            # Once only: reading the values makes a GPU wait.
+            if not batch.is_floating_point() or batch.min() < -0.01 or batch.max() > 1.01:
+                raise AugencError(
+                    f"Expected uint8 pixels or floats in [0, 1], found {batch.dtype} "
+                    f"from {batch.min():g} to {batch.max():g}. "
+                    "Pass them before any normalisation."
+                )
+            self._range_checked = True
         return torch.full((len(batch),), 1 if modality == "image" else batch.shape[1])
 
     def _pick(self, batch: Tensor, times: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ ATTEMPTS = 10
 
 
 class Crop(augenc.Augmentation):
-    """Cuts out a random box and resizes it to the view's size, antialiased."""
+    """Cuts out a random box and resizes it to the view's size, antialiased. When skipped, the box is the frame."""
 
     name = "crop"
     modalities = {"video", "image"}

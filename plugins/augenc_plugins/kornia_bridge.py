@@ -126,6 +126,13 @@ class KorniaAugmentation(augenc.Augmentation):
             return "it draws random numbers that it does not report"
         if not torch.allclose(results[0][:, 0], results[0][:, 1], atol=1e-5):
             return "it treats the frames of a clip differently"
+        if self.spec.modality == "video":
+            # Light up a corner of the second frame. If most of that frame changes with it, a clip would flicker.
+            x = 0.2 + 0.3 * x
+            x[:, 1, :, : frame[1] // 5, : frame[2] // 5] = 1
+            result = augenc.per_frame(self._transformer(params), x, *params.values())
+            if ((result[:, 0] - result[:, 1]).abs() > 1e-3).float().mean() > 0.5:
+                return "it adapts to each frame, so video would flicker; it works on images"
         return None
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:

@@ -9,10 +9,7 @@ from augenc import Params, Shape
 
 
 class Speed(augenc.Augmentation):
-    """Plays the window faster or slower, about its middle.
-
-    List it before `time_shift`, which then keeps the stretched window inside the source.
-    """
+    """Plays the window faster or slower, about its middle."""
 
     name = "speed"
     stage = "time"
@@ -20,13 +17,14 @@ class Speed(augenc.Augmentation):
 
     class Options(augenc.Options):
         factor: augenc.PositiveRange = Field(
-            (0.5, 2.0), description="The playback speed; never more than the source is long enough for."
+            (0.5, 2.0), description="The playback speed; never more than the source has room for on both sides."
         )
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         low, high = (math.log(bound) for bound in self.options.factor)
-        span = (shape.times.amax(dim=1) - shape.times.amin(dim=1)).clamp(min=1)
-        fastest = ((shape.lengths - 1) / span).clamp(min=1).log().clamp(max=high)
+        first, last = shape.times.amin(dim=1), shape.times.amax(dim=1)
+        room = first.minimum(shape.lengths - 1 - last).clamp(min=0)
+        fastest = (1 + 2 * room / (last - first).clamp(min=1)).log().clamp(max=high)
         slowest = fastest.clamp(max=low)
         return {"log_speed": torch.lerp(slowest, fastest, torch.rand(shape.batch, generator=rng))}
 

@@ -1,3 +1,4 @@
+import logging
 from typing import Any, Literal
 
 import torch
@@ -29,10 +30,14 @@ class TimeShift(augenc.Augmentation):
                 "a view of the whole batch has no room to move. Pass Views(frames=...) fewer frames."
             )
         super().__init__(options, spec)
+        self._warned = False
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         low = (-shape.times.amin(dim=1)).ceil()
         high = (shape.lengths - 1 - shape.times.amax(dim=1)).floor().maximum(low)
+        if not self._warned and high.equal(low):
+            self._warned = True
+            logging.getLogger("augenc").warning("time_shift has no room: no source in the batch is longer than a view.")
         if limit := self.options.max_shift:
             low, high = low.clamp(-limit, limit), high.clamp(-limit, limit)
         shift = low + (torch.rand(shape.batch, generator=rng) * (high - low + 1)).floor()

@@ -36,7 +36,6 @@ class Columns:
         return values
 
     def seconds(self, name: str, unit: str) -> np.ndarray:
-        import pandas as pd
 
         values, unread = self._parsed(name)
         if unread.sum() <= np.isfinite(values).sum():

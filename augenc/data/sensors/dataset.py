@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped
+from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped, digest
 from augenc.data.images import natural_key
 from augenc.data.sensors.recording import Recording, Segment, segments_of
 from augenc.data.splits import SPLITS, assign_splits
@@ -141,6 +141,7 @@ class Windows:
     def __init__(self, segments: Sequence[Segment], spec: InputSpec) -> None:
         self.segments, self.spec = segments, spec
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
+        self.digests = np.array([digest(segment.signal.tobytes()) for segment in segments])
         self.reader = _Reader(torch.from_numpy(np.concatenate([s.signal for s in segments])), (spec.channels,))
 
     def labelled(self, split: str, classes: Sequence[str]) -> Samples:
@@ -174,4 +175,5 @@ class Windows:
         paths = np.array([str(segment.path) for segment in self.segments], dtype=object)
         subjects = np.array([segment.subject for segment in self.segments], dtype=object)
         keys = torch.tensor(self.offsets[owners] + starts)
-        return Samples(self.reader, keys, torch.tensor(lengths), torch.tensor(labels), paths[owners], subjects[owners])
+        per_window = keys, torch.tensor(lengths), torch.tensor(labels), paths[owners], subjects[owners]
+        return Samples(self.reader, *per_window, torch.tensor(self.digests[owners]))
