@@ -111,7 +111,7 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
                 del target[stale]
         if last == "name" and parents and target.get("name") not in (None, value):
             if parents[0] == "augmentations":
-                target.setdefault("id", parents[1])  # so that later overrides still find it
+                target["id"] = parents[1]  # so that later overrides still find it
             kept = {"id", "encode", *_set_below(key.removesuffix("name"), pairs)}
             for stale in set(target) - kept:  # they were options of the plugin that is being replaced
                 del target[stale]

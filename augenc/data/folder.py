@@ -79,7 +79,7 @@ class Folder(MediaDataset):
             )
         if others and len(others) < len(tops):
             log.warning(
-                f"{self.path}: {', '.join(others[:5])} lie beside the split folders, and are read as classes to train on."
+                f"{self.path}: {', '.join(others[:5])} lie beside the split folders, so they count as training classes."
             )
 
 

@@ -21,7 +21,8 @@ class Blur(augenc.Augmentation):
         kernel: float = Field(0.1, gt=0, le=1, description="The kernel's share of the side; made odd and at least 3.")
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
-        return {"sigma": augenc.uniform(shape.batch, *self.options.sigma, rng=rng)}
+        low, high = self.options.sigma
+        return {"sigma": augenc.uniform(shape.batch, low, high, rng)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
         taps = 2 * self._radius(min(x.shape[-2:])) + 1

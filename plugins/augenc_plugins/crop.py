@@ -30,8 +30,9 @@ class Crop(augenc.Augmentation):
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         frame = torch.tensor([shape[-1], shape[-2]])
-        area = augenc.uniform((shape.batch, ATTEMPTS), *self.options.area, rng=rng) * frame.prod()
-        aspect = augenc.log_uniform((shape.batch, ATTEMPTS), *self.options.aspect, rng=rng)
+        (smallest, largest), (narrowest, widest) = self.options.area, self.options.aspect
+        area = augenc.uniform((shape.batch, ATTEMPTS), smallest, largest, rng) * frame.prod()
+        aspect = augenc.log_uniform((shape.batch, ATTEMPTS), narrowest, widest, rng)
         extents = torch.stack([area * aspect, area / aspect], dim=2).sqrt()
         # Take the first attempt that fits. If none does, shrink one until it fits, which keeps its aspect.
         excess = (extents / frame).amax(dim=2, keepdim=True).clamp(min=1)

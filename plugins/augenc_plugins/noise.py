@@ -16,7 +16,8 @@ class Noise(augenc.Augmentation):
         sigma: augenc.PositiveRange = Field((0.01, 0.2), description="The standard deviation, in the data's units.")
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
-        sigma = augenc.uniform(shape.batch, *self.options.sigma, rng=rng)
+        low, high = self.options.sigma
+        sigma = augenc.uniform(shape.batch, low, high, rng)
         return {"sigma": sigma, "pattern": torch.randn(tuple(shape), generator=rng)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
