@@ -108,3 +108,13 @@ def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run
     assert "trained on 1 of the 6 test samples" in caplog.text
     with pytest.raises(augenc.AugencError, match="not the 18 that it began with"):
         augenc.pretrain(config, run, {"data.path": moved}, resume=True)
+
+
+def test_without_subjects_a_fold_is_an_unbroken_part_of_each_class():
+    folds = fold_numbers(np.full(16, "", dtype=object), np.arange(16) // 8, 4)
+    assert folds.tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 1, 1, 2, 2, 3, 3, 0, 0]
+
+
+def test_confusion_over_folds_counts_every_sample(run, tmp_path):
+    result = augenc.evaluate(run, ["confusion"], split="val", figures=tmp_path)["confusion"]
+    assert np.sum(result["matrix"], axis=1).tolist() == [6, 6, 6]

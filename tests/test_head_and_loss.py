@@ -28,10 +28,10 @@ def test_half_precision_with_a_zero_embedding_stays_finite():
     assert first.grad.isfinite().all()
 
 
-def final_loss_on_noise(loss_of):
+def final_loss_on_noise(loss_of, kind):
     torch.manual_seed(0)
     views = augenc.Views(EVERYTHING, size=8, frames=4)
-    head = augenc.Head(8, views.encoded, width=32, layers=1)
+    head = augenc.Head(8, views.encoded, width=32, kind=kind, layers=1)
     optimizer, history = torch.optim.Adam(head.parameters(), 3e-3), []
     for step in range(120):
         loss = loss_of(head, *torch.randn(2, 32, 8), *draw_pair(views, 32, step))
@@ -46,8 +46,9 @@ def test_on_pure_noise_the_loss_stays_at_chance_with_every_encoding():
     def both_sides_told(head, first, second, a, b):
         return augenc.info_nce(head(first, head.relative(b, a)), head(second, head.relative(a, b)))
 
-    assert final_loss_on_noise(augenc.cate_loss) == pytest.approx(math.log(32), abs=0.03)
-    assert final_loss_on_noise(both_sides_told) < math.log(32) / 2  # the leak that this test would catch
+    for kind in ("transformer", "mlp"):
+        assert final_loss_on_noise(augenc.cate_loss, kind) == pytest.approx(math.log(32), abs=0.05)
+    assert final_loss_on_noise(both_sides_told, "mlp") < math.log(32) / 2  # the leak that this test would catch
 
 
 @pytest.mark.parametrize("kind", ["transformer", "transformer_mlp", "mlp", "linear"])

@@ -38,10 +38,10 @@ def test_frozen_protocols_share_one_extraction(run, monkeypatch):
 
 
 def test_concatenated_windows_keep_their_order(config, videos, tmp_path):
-    run = augenc.pretrain(config, tmp_path, ["evaluate.pooling=concat", "evaluate.windows=3"])
+    run = augenc.pretrain(config, tmp_path, ["evaluate.pooling=concat", "evaluate.windows=3", "data.resample=6"])
     file = videos / "test" / "red" / "6.mp4"
     pooled, windows = augenc.embed(run, file), augenc.embed(run, file, per_window=True)
-    assert windows["starts"].tolist() == [0, 4, 8]
+    assert windows["starts"].tolist() == [0, 2, 4]  # of the 12 frames, positions 0, 1 and 2 of 6
     assert pooled["features"][0].tolist() == windows["features"].flatten().tolist()
 
 
@@ -115,7 +115,9 @@ def test_label_fractions_give_all_three_the_same_subsets(sensor_run, tmp_path, m
 
 
 def test_the_difference_between_two_runs(sensor_run, sensor_files, tmp_path):
-    other = augenc.pretrain(small_sensor_config(sensor_files), tmp_path, ["train.seed=1", "backbone.width=1"])
+    other = augenc.pretrain(
+        small_sensor_config(sensor_files), tmp_path, ["train.seed=1", "backbone.width=1", "data.window=20"]
+    )
     arguments = "evaluate", sensor_run, "--protocol", "average_precision", "--against", other
     result = json.loads(cli(*arguments, "--json").stdout)["average_precision"]
     theirs = augenc.evaluate(other, ["average_precision"])["average_precision"]["per_class"]

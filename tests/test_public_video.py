@@ -120,6 +120,6 @@ def test_something_v2_and_its_few_shot_splits(tmp_path):
     }
     for name, number in lists.items():
         write(tmp_path / f"{name}.json", json.dumps([{"id": str(number), "template": "Holding [something]"}]))
-    whole = open_data(kind="ssv2", path=tmp_path, lists_dir=tmp_path / "labels")
+    whole = open_data(kind="ssv2", path=tmp_path)
     few = open_data(kind="something_else", path=tmp_path, subset="5shot")
     assert names(whole, "train") == names(few, "val") == [("1.webm", "Holding something")]

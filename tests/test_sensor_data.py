@@ -171,3 +171,10 @@ def test_realworld_reads_archives_within_archives(tmp_path):
     windows = torch.cat([windows_of(samples) for samples in corpus.splits.values() if len(samples)])
     assert corpus.classes == ["climbingup", "walking"] and len(windows) == 2
     assert windows.flatten(0, 1).unique(dim=0).tolist() == [pytest.approx([9.8, 0, 0, 0.5, 0, 0])]
+
+
+def test_one_subject_keeps_every_class_in_training_and_na_is_no_class(tmp_path, caplog):
+    rows = [("s", label, n / 50, n, label) for label in ("a", "b", "c", "NA") for n in range(30)]
+    corpus = table(tmp_path / "a.csv", rows, "subject,label,time,x,recording")
+    assert corpus.classes == ["a", "b", "c"] and corpus.splits["train"].labels.unique().tolist() == [0, 1, 2]
+    assert "one subject" in caplog.text

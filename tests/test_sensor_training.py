@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -146,6 +147,21 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     direct = augenc.evaluate(tmp_path / "out/runs/a", data={"data": {"kind": "sensor_table", "split_seed": 1}})
     assert float(rows[1][2]) == direct["knn"]["macro_f1"] and (tmp_path / "out" / "ranking.png").exists()
     monkeypatch.setattr(Trainer, "step", None)
+    evaluate = study.evaluate
     monkeypatch.setattr(study, "evaluate", None)
     assert json.loads(cli(*arguments, "--json").stdout) == results
     assert "train.steps (was 4, now 5)" in cli(*arguments, "--set", "train.steps=5").stderr
+    monkeypatch.setattr(study, "evaluate", evaluate)
+    relabelled = shutil.copytree(sensor_files, tmp_path / "relabelled")
+    for file in relabelled.glob("*/*.csv"):
+        file.write_text(file.read_text().replace(f",{file.parent.name},", f",class{len(file.parent.name) % 2},"))
+    assert json.loads(cli(*arguments, "--json", "--set", f"data.path={relabelled}").stdout) != results
+
+
+def test_a_leak_is_noticed_through_fine_tuning_and_at_another_rate(sensor_run, sensor_files, tmp_path, caplog):
+    config, other = small_sensor_config(sensor_files), ["data.split_seed=1", "data.rate=25"]
+    augenc.evaluate(augenc.train(config, tmp_path / "a", other, start_from=sensor_run), ["knn"])
+    assert "trained on 40 of the 40 test samples" in caplog.text and "trained at 50 Hz" in caplog.text
+    backwards = {"data.channels": augenc.load(sensor_run).spec.channel_names[::-1]}
+    with pytest.raises(augenc.AugencError, match="another order"):
+        augenc.train(config, tmp_path / "b", backwards, start_from=sensor_run)

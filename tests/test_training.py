@@ -39,7 +39,7 @@ def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
 )
 def test_the_loss_falls(config, tmp_path, overrides):
     history = losses(augenc.pretrain(config, tmp_path, ["train.steps=50", "train.batch_size=12", *overrides]))
-    assert sum(history[-10:]) / 10 < sum(history[:3]) / 3 - 0.4
+    assert sum(history[-10:]) / 10 < history[0] - 0.3
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lars"])

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from augenc.config.models import Config
+from augenc.config.tables import is_path
 
 # These say where and how often, not what is learned, so a run may resume with other values.
 FREE_KEYS = (
-    *("plugins", "evaluate", "data.path", "data.cache_dir", "data.cache_gb"),
+    *("evaluate", "data.cache_gb"),
     *(
         "train.device",
         "train.workers",
@@ -22,7 +23,7 @@ FREE_KEYS = (
 def changed_keys(before: Config, after: Config) -> Iterator[str]:
     old, new = (dict(_flatten(config.model_dump(mode="json"))) for config in (before, after))
     for key in dict.fromkeys([*old, *new]):
-        is_free = key.endswith(".path") or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
+        is_free = is_path(key.rpartition(".")[2]) or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
         if old.get(key) != new.get(key) and not is_free:
             yield f"{key} (was {old.get(key)!r}, now {new.get(key)!r})"
 

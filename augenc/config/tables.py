@@ -16,7 +16,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 MAX_EXTENDS_DEPTH = 16
 _RIVALS = {"steps": "epochs", "epochs": "steps"}
 # These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
-_INPUT_KEYS = (
+INPUT_KEYS = (
     *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
     *("rate", "window", "hop", "path"),
 )
@@ -41,7 +41,7 @@ def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
     return merge(read_table(path.parent / parent, (*children, path)), table)
 
 
-def _is_path(key: str) -> bool:
+def is_path(key: str) -> bool:
     return key in ("path", "plugins") or key.endswith(("_path", "_dir"))
 
 
@@ -50,7 +50,7 @@ def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
         return {name: anchor_paths(item, folder, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor_paths(item, folder, key) for item in value]
-    if isinstance(value, str | Path) and _is_path(key):
+    if isinstance(value, str | Path) and is_path(key):
         if value == "":
             raise AugencError(f"'{key}' is empty. Give a path; the current folder is written as \".\".")
         return str((folder / Path(value).expanduser()).resolve())
@@ -61,7 +61,7 @@ def merge(base: Table, changes: Table, where: str = "") -> Table:
     """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
     merged = dict(base)
     if where == "data" and changes.get("kind", base.get("kind")) != base.get("kind"):
-        merged = {key: value for key, value in base.items() if key in _INPUT_KEYS}
+        merged = {key: value for key, value in base.items() if key in INPUT_KEYS}
     for key, value in changes.items():
         old = merged.get(key)
         if where == "train" and key in _RIVALS and _RIVALS[key] not in changes:
@@ -107,7 +107,7 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
         if parents == ["train"] and last in _RIVALS:
             target.pop(_RIVALS[last], None)
         if key == "data.kind" and target.get("kind") not in (None, value):
-            for stale in set(target) - {*_INPUT_KEYS, *_set_below("data.", pairs)}:
+            for stale in set(target) - {*INPUT_KEYS, *_set_below("data.", pairs)}:
                 del target[stale]
         if last == "name" and parents and target.get("name") not in (None, value):
             if parents[0] == "augmentations":
@@ -133,7 +133,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     except tomllib.TOMLDecodeError:
         return key, raw
     # A folder called 2024 is still a path.
-    return key, raw if _is_path(key.rpartition(".")[2]) and not isinstance(value, str | list) else value
+    return key, raw if is_path(key.rpartition(".")[2]) and not isinstance(value, str | list) else value
 
 
 def _descend(table: Table, parents: list[str], key: str) -> Table:

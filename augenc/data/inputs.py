@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from augenc.config.validation import validate
 from augenc.data.cache import FrameCache
 from augenc.data.corpus import Samples
 from augenc.data.folder import SUFFIXES, expand
@@ -26,11 +27,11 @@ def open_media(inputs: Sequence[Path], spec: InputSpec) -> Samples:
     return samples_of(reader, [Item(file) for file in files], [])
 
 
-def open_sensor_files(
-    inputs: Sequence[Path], spec: InputSpec, trained_with: Mapping[str, Any], source_rate: float | None
-) -> Windows:
-    """Tables with the encoder's channels by name, read with the clock settings of its `[data]` table."""
-    rate, unit = source_rate or trained_with.get("source_rate"), trained_with.get("time_unit", "auto")
+def open_sensor_files(inputs: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Windows:
+    """Tables with the encoder's channels by name, read with the clock settings in the `[data]` table `data`."""
+    clock = {key: data[key] for key in ("source_rate", "time_unit", "max_gap") if key in data}
+    options = validate(table.TableOptions, {"path": inputs[0], **clock})
+    rate, unit = options.source_rate, options.time_unit
     recordings = (
         recording
         for file in expand(inputs, table.SUFFIXES, "CSV")
@@ -38,5 +39,5 @@ def open_sensor_files(
             table.read_columns(file, spec.channel_names), spec.channel_names, rate, unit
         )
     )
-    segments, _ = usable_segments(recordings, spec, trained_with["max_gap"])
+    segments, _ = usable_segments(recordings, spec, options.max_gap)
     return Windows([replace(segment, split=None) for segment in segments], spec)

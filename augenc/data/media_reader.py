@@ -47,6 +47,10 @@ class MediaReader:
     def length(self, key: int) -> int:
         return self._shapes[key][0]
 
+    def source_frames(self, key: int) -> list[int]:
+        """The frame of the file behind each position; they differ if the video is resampled."""
+        return self.cache.prepare(self.paths[key], self._keys[key]).chosen
+
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
         positions = nearest_frames(times).numpy()
         _, height, width = self.frame_shape

@@ -138,7 +138,7 @@ class SomethingV1(Listed):
         root = self.videos("[0-9]*/*.jpg")
         return [
             Item(root / number, label or None, split)
-            for file, split in _by_split(self.lists("something-something-v1-labels.csv"), "*{}.csv")
+            for file, split in _by_split(self.lists("something-something-v1-labels.csv"), "{}.csv")
             for number, label in parse_list(file, r"(\d+)(?:;(.+))?", "85;Holding something")
         ]
 
@@ -155,7 +155,7 @@ class SomethingV2(Listed):
     def items(self) -> list[Item]:
         return [
             item
-            for file, split in _by_split(self.lists("*validation.json"), "*{}.json")
+            for file, split in _by_split(self.lists("*-v2-validation.json", "validation.json"), "{}.json")
             for item in self.read(file, split)
         ]
 
@@ -191,7 +191,9 @@ class SomethingElse(SomethingV2):
 
 def _by_split(folder: Path, pattern: str) -> Iterator[tuple[Path, str]]:
     for word in ("train", "validation", "test"):
-        yield from ((file, SPLIT_NAMES[word]) for file in folder.glob(pattern.format(word)) if file.name[0] != ".")
+        name = pattern.format(word)
+        files = [*folder.glob(f"something-something-v?-{name}"), *folder.glob(name)]
+        yield from ((file, SPLIT_NAMES[word]) for file in files[:1])
 
 
 @hookimpl

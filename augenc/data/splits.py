@@ -68,10 +68,14 @@ def _warn_of_leaks(what: str, groups: Sequence[str], splits: Sequence[str]) -> N
 
 
 def fold_numbers(subjects: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:
-    """A fold for each sample, [N]: whole subjects where they are known, else each class dealt out in turn."""
+    """A fold for each sample, [N]: whole subjects where they are known, else a part of each class."""
     order = shuffled(subjects.tolist(), 0)
     if len(order) > 1 and all(order):
         rank = {subject: number for number, subject in enumerate(order)}
         return np.array([rank[subject] % folds for subject in subjects])
-    dealt = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
-    return np.argsort(dealt) % folds
+    # Neighbours are often near copies, such as overlapping windows, so each class is cut into unbroken blocks.
+    numbers = np.empty(len(labels), int)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        numbers[rows] = (np.arange(len(rows)) * folds // len(rows) + label) % folds
+    return numbers

@@ -8,6 +8,8 @@ import torch
 
 from augenc.config.models import EvaluateOptions
 from augenc.data.inputs import open_media, open_sensor_files
+from augenc.data.media_reader import MediaReader
+from augenc.data.sensors.dataset import Windows
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
@@ -15,7 +17,7 @@ from augenc.models.backbone import Encoder
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device
-from augenc.training.run_folder import Record, RunFolder
+from augenc.training.run_folder import RunFolder
 from augenc.views.windows import covering_windows
 
 Arrays = dict[str, np.ndarray]
@@ -28,6 +30,7 @@ def embed(
     *,
     per_window: bool = False,
     source_rate: float | None = None,
+    time_unit: str | None = None,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
 ) -> Arrays:
@@ -39,6 +42,7 @@ def embed(
         out: An `.npz` file to write them to.
         per_window: One row per clip or sensor window, with its `starts`: in frames for video, in seconds for sensors.
         source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
+        time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute, if the backbone comes from one.
     """
@@ -53,7 +57,9 @@ def embed(
     if not paths:
         raise AugencError("There is nothing to embed. Name at least one file or folder.")
     if record.spec.modality == "sensor":
-        arrays = _of_sensor_files(encoder, paths, record, per_window, source_rate)
+        clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
+        windows = open_sensor_files(paths, record.spec, record.config.data.options | clock)
+        arrays = _of_windows(encoder, windows, record.config.evaluate, per_window)
     else:
         arrays = _of_media(encoder, paths, record.config.evaluate, per_window)
     if out is not None:
@@ -69,16 +75,17 @@ def _of_media(encoder: Encoder, paths: list[Path], settings: EvaluateOptions, pe
         return {"features": encode_pooled(encoder, samples, settings).numpy(), "paths": names}
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
     starts = covering_windows(samples.lengths, encoder.spec, features.shape[1])[..., 0].T.long().numpy()
+    assert isinstance(samples.reader, MediaReader)
+    starts = np.stack(
+        [np.take(samples.reader.source_frames(k), row) for k, row in zip(samples.keys.tolist(), starts, strict=True)]
+    )
     is_new = np.diff(starts, prepend=-1) > 0  # a short video has fewer distinct windows
     return {"features": features.numpy()[is_new], "paths": names.repeat(is_new.sum(axis=1)), "starts": starts[is_new]}
 
 
-def _of_sensor_files(
-    encoder: Encoder, paths: list[Path], record: Record, per_window: bool, rate: float | None
-) -> Arrays:
-    windows = open_sensor_files(paths, record.spec, record.config.data.options, rate)
+def _of_windows(encoder: Encoder, windows: Windows, settings: EvaluateOptions, per_window: bool) -> Arrays:
     samples = windows.unlabelled(None, context=0)
-    features, names = encode_pooled(encoder, samples, record.config.evaluate), samples.paths.astype(str)
+    features, names = encode_pooled(encoder, samples, settings), samples.paths.astype(str)
     if per_window:
         return {"features": features.numpy(), "paths": names, "starts": windows.seconds(samples)}
     firsts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])

@@ -1,17 +1,24 @@
 """Arithmetic on results: nested dicts whose floats are measures."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Any
 
+import numpy as np
+
+CHOSEN = ("weight_decay", "lr")  # the mean of two candidates is none of them
 COMPANIONS = ("random_init", "against", "difference")  # other encoders' results, stored beside a result's own
 
 
-def mean_of(results: Sequence[Any]) -> Any:
-    """The mean of equally shaped results. What is not a float comes from the first."""
+def mean_of(results: Sequence[Any], key: str = "") -> Any:
+    """The mean of equally shaped results. Counts add up; what is neither count nor float comes from the first."""
     first = results[0]
     if isinstance(first, dict):
-        return {key: mean_of([result[key] for result in results if key in result]) for key in first}
+        return {name: mean_of([result[name] for result in results if name in result], name) for name in first}
+    if key == "matrix" and isinstance(first, list):
+        return np.sum(results, axis=0).tolist()
+    if key in CHOSEN:
+        return median_low(results)
     return fmean(results) if isinstance(first, float) else first
 
 

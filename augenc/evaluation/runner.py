@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
-from augenc.config.tables import Overrides
+from augenc.config.tables import INPUT_KEYS, Overrides
 from augenc.data.corpus import Corpus, Samples
 from augenc.errors import AugencError
 from augenc.evaluation.figures import new_figure, save_figure
@@ -102,12 +102,8 @@ def evaluate(
             protocol.draw(results[name], figure := new_figure())
             results[name]["figure"] = str(save_figure(figure, Path(figures or folder.path / "figures") / f"{name}.png"))
     if against is not None:
-        # The other run keeps its own clip length and size, but is scored on this run's data, in the same way.
-        own = {
-            key: value
-            for key, value in config.data.model_dump(mode="json").items()
-            if key not in ("frames", "stride", "size")
-        }
+        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
+        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
         same = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
         others = evaluate(
             against, list(chosen), same, split=split, baseline=False, device=device, plugins=registry.files
@@ -137,6 +133,10 @@ def _divisions(corpus: Corpus, split: str) -> tuple[list[Division], str]:
             "column, or point at labelled data with --set data.path=..."
         )
     if split == "test" and len(test):
+        if unseen := [corpus.classes[k] for k in sorted(set(test.labels.tolist()) - set(train.labels.tolist()))]:
+            log.warning(
+                f"The test split has classes that the train split lacks, which score 0: {', '.join(unseen[:8])}."
+            )
         return [(train, val, test)], "test"
     if split == "test":
         log.warning("The data has no labelled test split, so these scores are on validation data.")

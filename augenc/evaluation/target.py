@@ -1,6 +1,5 @@
 """The data that a run is evaluated on: its own, or another set."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,10 +11,8 @@ from augenc.config.validation import validate
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset, require_trusted
+from augenc.training.assembly import make_dataset, require_same_input, require_trusted
 from augenc.training.run_folder import Record
-
-log = logging.getLogger("augenc")
 
 
 def evaluation_config(
@@ -44,17 +41,6 @@ def open_editions(record: Record, config: Config, registry: Registry) -> Iterato
     if config.data.kind == record.config.data.kind:
         require_trusted(record, registry, "datasets", config.data.kind)
     dataset = make_dataset(registry, config.data)
-    spec, trained = dataset.spec(), record.spec
-    if (spec.modality, spec.channels) != (trained.modality, trained.channels):
-        raise AugencError(
-            f"The data is {spec.modality} with {spec.channels} channels, but the run was trained on "
-            f"{trained.modality} with {trained.channels}. Choose other data."
-        )
-    if spec.channel_names != trained.channel_names:
-        if set(spec.channel_names) == set(trained.channel_names):
-            raise AugencError(f"The channels are in another order. Set data.channels to {list(trained.channel_names)}.")
-        log.warning(
-            f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
-        )
+    require_same_input(dataset.spec(), record.spec)
     for name, edition in dataset.editions().items():
         yield name, edition.open()

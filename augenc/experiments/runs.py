@@ -10,7 +10,7 @@ from augenc.errors import AugencError, require_packages
 from augenc.evaluation.monitor import knn_monitor
 from augenc.files import PathLike
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import assemble, plugin_versions
+from augenc.training.assembly import assemble, plugin_versions, require_same_input
 from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer, require_a_batch
 from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
@@ -89,6 +89,7 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
     if earlier and folder.checkpoint_file.exists():
         started_from = earlier.started_from
     elif parent:
+        require_same_input(parts.corpus.spec, parent.read_record().spec)
         load_weights(parts.encoder, read_tensors(parent.encoder_file), parent.encoder_file)
     else:
         parts.encoder.backbone.load_pretrained()
@@ -98,6 +99,6 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
         folder.write_record(
             Record(config, parts.corpus.spec, versions, len(samples), parts.corpus.classes, started_from)
         )
-        folder.write_sources(samples.digests)
+        folder.write_sources(samples.digests, folder, parent or folder)
         Trainer(parts.encoder, parts.objective, parts.views, config.train).fit(samples, title, folder, monitor)
     return folder.path

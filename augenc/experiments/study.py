@@ -11,6 +11,7 @@ from typing import Any
 from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import ConfigLike, load_config
 from augenc.config.tables import Overrides
+from augenc.data.corpus import digest
 from augenc.data.sensors.combined import Combined
 from augenc.data.sensors.dataset import reading_once
 from augenc.errors import AugencError
@@ -48,13 +49,20 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = ()) -> dict[
     scores: dict[tuple[str, ...], dict[str, float]] = {}
     baselines: dict[str, float] = {}
     with reading_once():
-        dataset.segments()  # a missing set shows now, not hours in
+        # Read now, so that a missing set shows at once. A stored score holds only while its target is unchanged.
+        contents = {
+            key: digest(repr([(s.digest, s.split, s.stretches) for s in member.segments()[0]]).encode())
+            for key, member in dataset.members.items()
+        }
         for sets in (sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)):
             run = pretrain(
                 base, folder / "runs" / "+".join(sets), {"data.sets": [members[key] for key in sets]}, resume=True
             )
             # Random weights do not depend on the combination, so the target's own run scores them.
-            results = {key: _scored(run, key, table, base, baseline=sets == (key,)) for key, table in targets.items()}
+            results = {
+                key: _scored(run, key, table, contents[key], base, baseline=sets == (key,))
+                for key, table in targets.items()
+            }
             scores[sets] = {key: result[MEASURE] for key, result in results.items()}
             baselines |= {key: result["random_init"][MEASURE] for key, result in results.items() if sets == (key,)}
     summary = {"protocol": base.evaluate.protocols[0], "measure": MEASURE, "steps": base.train.total_steps(0)}
@@ -67,10 +75,10 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = ()) -> dict[
     return report
 
 
-def _scored(run: Path, target: str, table: DataChoice, base: Config, baseline: bool) -> dict[str, Any]:
+def _scored(run: Path, target: str, table: DataChoice, content: int, base: Config, baseline: bool) -> dict[str, Any]:
     file, protocol = run / f"scores-{target}.json", base.evaluate.protocols[0]
     settings = base.evaluate.model_dump(mode="json")
-    if file.exists() and (stored := json.loads(file.read_bytes()))["evaluate"] == settings:
+    if file.exists() and (stored := json.loads(file.read_bytes()))["of"] == [content, settings]:
         return stored["result"]
     changes = {"data": table.model_dump(mode="json"), "evaluate": settings}
     result = evaluate(run, [protocol], changes, baseline=baseline, device=base.train.device, plugins=base.plugins)[
@@ -80,7 +88,7 @@ def _scored(run: Path, target: str, table: DataChoice, base: Config, baseline: b
         raise AugencError(
             f"evaluate.protocols: '{protocol}' gives no {MEASURE}. Put one that classifies first, such as mlp."
         )
-    write_json(file, {"evaluate": settings, "result": result})
+    write_json(file, {"of": [content, settings], "result": result})
     return result
 
 

@@ -1,5 +1,6 @@
 """From a config, or a saved run, to the objects that it names."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from augenc.seeds import seeded_globals
 from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
 from augenc.views.features import points_for
 from augenc.views.views import Views
+
+log = logging.getLogger("augenc")
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,23 @@ def require_trusted(record: Record, registry: Registry, kind: str, name: str) ->
                 "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
             ) from None
         raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
+
+
+def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
+    """Refuse data that a trained encoder cannot read, and point out what it would read differently."""
+    if (spec.modality, spec.channels) != (trained.modality, trained.channels):
+        raise AugencError(
+            f"The data is {spec.modality} with {spec.channels} channels, but the run was trained on "
+            f"{trained.modality} with {trained.channels}. Choose other data."
+        )
+    if spec.channel_names != trained.channel_names:
+        if set(spec.channel_names) == set(trained.channel_names):
+            raise AugencError(f"The channels are in another order. Set data.channels to {list(trained.channel_names)}.")
+        log.warning(
+            f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
+        )
+    if spec.modality == "sensor" and spec.rate != trained.rate:
+        log.warning(f"The data is resampled to {spec.rate:g} Hz, but the run was trained at {trained.rate:g} Hz.")
 
 
 def load_encoder(folder: RunFolder, record: Record, registry: Registry) -> Encoder:

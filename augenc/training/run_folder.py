@@ -92,7 +92,10 @@ class RunFolder:
             raise AugencError(f"{self.config_file} is damaged or not augenc's ({error!r}). Restore it.") from None
         return Record(validate(Config, table), validate(InputSpec, spec, "input"), *facts)
 
-    def write_sources(self, digests: Tensor) -> None:
+    def write_sources(self, digests: Tensor, *inherited: "RunFolder") -> None:
+        """Record what the encoder trains on, together with what it saw in the `inherited` runs."""
+        earlier = [read_tensors(run.sources_file)["digests"] for run in inherited if run.sources_file.exists()]
+        digests = torch.cat([digests, *earlier])
         _write_tensors(self.sources_file, {"digests": digests.unique()})
 
     def trained_on(self, digests: Tensor) -> Tensor | None:

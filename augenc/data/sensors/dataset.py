@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped, digest
+from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped
 from augenc.data.images import natural_key
 from augenc.data.sensors.recording import Recording, Segment, segments_of
 from augenc.data.splits import SPLITS, assign_splits
@@ -76,12 +76,14 @@ class SensorDataset(Dataset):
         if remembered is not None and key in remembered:
             return remembered[key]
         segments, skipped = usable_segments(self.recordings(), self.spec(), self.options.max_gap)
-        if len({segment.subject for segment in segments}) == 1:  # then hold out recordings, as the next best thing
-            segments = [replace(s, subject=f"{s.subject}, recording {number}") for number, s in enumerate(segments)]
-        labelled = ["any" if any(label for *_, label in s.stretches) else None for s in segments]
-        names = [str(number) for number in range(len(segments))]
+        labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
         given, subjects = [s.split for s in segments], [s.subject for s in segments]
-        splits = assign_splits(given, subjects, labelled, names, self.options.split_seed)
+        if len(set(subjects)) == 1 and any(labels) and not any(given):
+            log.warning(
+                f"{self.path} has one subject, so recordings are held out. Scores will not carry over to other people."
+            )
+        names = [str(number) for number in range(len(segments))]
+        splits = assign_splits(given, subjects, labels, names, self.options.split_seed)
         result = [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)], skipped
         if remembered is not None:
             remembered[key] = result
@@ -141,7 +143,7 @@ class Windows:
     def __init__(self, segments: Sequence[Segment], spec: InputSpec) -> None:
         self.segments, self.spec = segments, spec
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
-        self.digests = np.array([digest(segment.signal.tobytes()) for segment in segments])
+        self.digests = np.array([segment.digest for segment in segments])
         self.reader = _Reader(torch.from_numpy(np.concatenate([s.signal for s in segments])), (spec.channels,))
 
     def labelled(self, split: str, classes: Sequence[str]) -> Samples:

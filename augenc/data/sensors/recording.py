@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from augenc.data.corpus import digest
 from augenc.errors import AugencError
 
 MAX_UPSAMPLING = 4
@@ -60,6 +61,7 @@ class Segment:
     subject: str
     split: str | None
     began: float  # seconds on the recording's clock
+    digest: int  # of the raw readings, so the same at any rate
 
 
 def measured_rate(times: np.ndarray) -> float:
@@ -91,7 +93,7 @@ def segments_of(recording: Recording, rate: float, max_gap: float) -> list[Segme
     if min(rates) * MAX_UPSAMPLING < rate:
         raise AugencError(
             f"{recording.path} is recorded at {min(rates):.3g} Hz, but data.rate is {rate:g} Hz. Lower data.rate, or, "
-            "if the times are not in seconds, set data.time_unit."
+            "if the times are not in seconds, set data.time_unit (for embed, --time-unit)."
         )
     runs = [unbroken_runs(s, max(max_gap, GAP_PERIODS / r)) for s, r in zip(streams, rates, strict=True)]
     matches = [[run] for run in runs[0]]
@@ -145,7 +147,8 @@ def _resampled(recording: Recording, runs: list[np.ndarray], rate: float, ratio:
         stretches = [(0, len(signal), recording.labels)]
     else:
         stretches = _stretches(recording.labels[runs[0]], (clocks[0] - start) * rate, len(signal))
-    return Segment(signal.astype(np.float32), stretches, recording.path, recording.subject, recording.split, start)
+    raw = digest(recording.streams[0].values[runs[0]].tobytes())
+    return Segment(signal.astype(np.float32), stretches, recording.path, recording.subject, recording.split, start, raw)
 
 
 def _stretches(labels: np.ndarray, positions: np.ndarray, length: int) -> list[tuple[int, int, str]]:

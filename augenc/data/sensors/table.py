@@ -25,6 +25,7 @@ SUFFIXES = frozenset({".csv", ".tsv"})
 TIME_COLUMNS = ("time", "timestamp")
 GROUP_COLUMNS = ("subject", "recording", "split")
 NOT_CHANNELS = {*TIME_COLUMNS, *GROUP_COLUMNS, "label", "", "unnamed:_0", "index", "id"}
+NO_LABEL = ("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL")
 RATE_TOLERANCE = 0.2
 
 
@@ -108,6 +109,7 @@ def read_recordings(
     values = np.stack([columns.numbers(name) for name in channels], axis=1)
     times = columns.seconds(clock, time_unit) if clock else None
     subjects, splits, labels = columns.text("subject", str(file)), columns.text("split"), columns.text("label")
+    labels = np.where(np.isin(labels, NO_LABEL), "", labels)
     columns.refuse("subject", subjects == "", "is empty. Give every row its subject")
     keys = [name for name in GROUP_COLUMNS if name in columns.cells]
     group = columns.cells.groupby(keys, sort=False).ngroup().to_numpy() if keys else np.zeros(len(values), int)
