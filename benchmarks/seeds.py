@@ -4,7 +4,6 @@ python benchmarks/seeds.py CONFIG --out DIR --set data.path=... --variant "" --v
 """
 
 import argparse
-import json
 import re
 import statistics
 import time
@@ -32,6 +31,7 @@ def main() -> None:
     parser.add_argument("--protocol", action="append", default=[])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--vary-split", action="store_true", help="the seed also decides the split")
+    parser.add_argument("--train", action="store_true", help="with labels, as `augenc train`")
     parser.add_argument("--split", default="test")
     args = parser.parse_args()
     for variant in args.variant or [""]:
@@ -45,10 +45,9 @@ def main() -> None:
             ]
             run = args.out / (re.sub(r"\W+", "_", variant) or "base") / f"seed{seed}"
             start = time.perf_counter()
-            augenc.pretrain(args.config, run, overrides, resume=True)
+            (augenc.train if args.train else augenc.pretrain)(args.config, run, overrides, resume=True)
             seconds = time.perf_counter() - start
             result = augenc.evaluate(run, args.protocol, split=args.split)
-            (run / f"{args.split}.json").write_text(json.dumps(result))
             scores.append({"seconds": seconds, **dict(numbers(result))})
         print(f"\n{args.config} {variant}")
         for key in scores[0]:
