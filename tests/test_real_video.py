@@ -17,7 +17,7 @@ def test_odd_videos_have_their_true_length_and_shape(real_data):
     items = {key: item for key in ODD_FRAME_COUNTS for item in corpus.items if Path(item["path"]).name.startswith(key)}
     assert {key: item["frames"] for key, item in items.items()} == ODD_FRAME_COUNTS
     assert all(items[key]["height"] > items[key]["width"] for key in ("portrait", "ios9"))
-    assert round(items["weird"]["width"] / items["weird"]["height"], 2) == 1.78
+    assert (items["weird"]["width"], items["weird"]["height"]) == (round(352 * 64 / 45), 288)  # pixels are 64:45
 
 
 def test_the_utd_mhad_example_runs(real_data, tmp_path):
