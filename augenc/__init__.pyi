@@ -20,15 +20,20 @@ from .evaluation.metrics import classification_scores as classification_scores
 from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
 from .evaluation.runner import evaluate as evaluate
+from .experiments.ablation import ablate as ablate
 from .experiments.demo import demo as demo
+from .experiments.first_config import init as init
 from .experiments.runs import pretrain as pretrain
 from .experiments.runs import train as train
+from .experiments.selection import select as select
 from .experiments.study import study as study
 from .models.backbone import Backbone as Backbone
 from .models.backbone import Encoder as Encoder
 from .models.head import Head as Head
+from .objectives.guards import Guards as Guards
 from .objectives.losses import cate_loss as cate_loss
 from .objectives.losses import info_nce as info_nce
+from .objectives.objective import FeatureObjective as FeatureObjective
 from .objectives.objective import Objective as Objective
 from .plugin import embedders as embedders
 from .plugin import fusion as fusion
@@ -50,10 +55,12 @@ from .plugin.tensors import per_frame as per_frame
 from .plugin.tensors import per_sample as per_sample
 from .plugin.tensors import uniform as uniform
 from .report.inspection import inspect as inspect
+from .report.page import write_report as write_report
 from .report.preview import preview as preview
 from .training.assembly import load as load
 from .training.export import export as export
 from .views.features import FeatureLayer as FeatureLayer
+from .views.views import Draw as Draw
 from .views.views import View as View
 from .views.views import Views as Views
 

@@ -50,18 +50,10 @@ def show_scores(results: dict[str, dict[str, Any]]) -> None:
             click.echo(f"Wrote {result['figure']}")
 
 
-def show_study(report: dict[str, Any]) -> None:
-    measure, verdicts = report["measure"], []
-    for target, result in report["targets"].items():
-        rows = [(rank, " + ".join(row["sets"]), row[measure]) for rank, row in enumerate(result["ranking"], start=1)]
-        print_table(
-            ["rank", "pre-trained on", measure], [*rows, ("", "random weights", result["random_init"])], f"On {target}"
-        )
-        test = result["including_target"]
-        helped = f"{test['gains']} of {test['pairs']}"
-        verdicts.append(
-            (target, result["range"], helped, test["mean_gain"], test["p_value"], result["all_sets_share_of_best"])
-        )
-    print_table(
-        ["target", "best - worst", "including it helps", "mean gain", "Wilcoxon p", "all sets / best"], verdicts
-    )
+def show_experiment(report: dict[str, Any]) -> None:
+    from augenc.report.tables import SUMMARIES
+
+    tables, verdict = SUMMARIES[report["kind"]]
+    for table in tables(report):
+        print_table(table.columns, table.rows, table.title)
+    click.echo("\n".join(verdict(report)))

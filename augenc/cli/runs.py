@@ -8,11 +8,22 @@ import click
 
 import augenc
 from augenc.cli import options
-from augenc.cli.results import show_inspection, show_scores, show_study
+from augenc.cli.results import show_inspection, show_scores
 from augenc.cli.terminal import answer, print_table
 
 Texts = tuple[str, ...]
 Paths = tuple[Path, ...]
+
+
+@click.command()
+@click.argument("data", type=options.PATH)
+@click.option("--out", required=True, type=options.PATH, help="The config to create.")
+@click.option("--minutes", default=5.0, show_default=True, help="How long pre-training should take.")
+@options.overrides
+def init(data: Path, out: Path, minutes: float, overrides: Texts) -> None:
+    """Write a config that suits a folder or CSV, and this machine."""
+    written = shlex.quote(str(augenc.init(data, out, overrides, minutes)))
+    click.echo(f"Wrote {written}. Train with: augenc pretrain {written} --out runs/first")
 
 
 @click.command()
@@ -63,10 +74,8 @@ def _announce(run: Path) -> None:
 
 @click.command()
 @options.run
-@click.option("--protocol", "protocols", multiple=True, metavar="NAME", help="Repeatable. Default: linear and knn.")
-@click.option(
-    "--split", type=click.Choice(["test", "val"]), default="test", show_default=True, help="Use val while you tune."
-)
+@options.protocols
+@options.split
 @click.option("--data", type=options.PATH, help="A config whose [data] table names another data set.")
 @click.option("--against", type=options.PATH, help="Another run to score beside it, with the difference.")
 @click.option("--figures", type=options.PATH, help="A folder for pictures. Default: RUN/figures.")
@@ -114,15 +123,4 @@ def export(run: Path, out: Path, plugins: Paths) -> None:
     click.echo(f"Wrote {augenc.export(run, out, plugins)}")
 
 
-@click.command()
-@options.config
-@click.option("--out", required=True, type=options.PATH, help="The study's folder. Run again to continue in it.")
-@options.overrides
-@options.as_json
-def study(config: Path, out: Path, overrides: Texts, as_json: bool) -> None:
-    """Pre-train on every combination of data sets, and score each on all."""
-    answer(lambda: augenc.study(config, out, overrides), as_json, show_study)
-    click.echo(f"Tables and figures are in {out}", err=True)
-
-
-COMMANDS = (demo, inspect, preview, pretrain, train, evaluate, embed, export, study)
+COMMANDS = (demo, init, inspect, preview, pretrain, train, evaluate, embed, export)

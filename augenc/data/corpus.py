@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from torch import Tensor
@@ -35,6 +35,7 @@ class Samples:
         paths: The file that each comes from, [N].
         subjects: Who or what each shows, or "", [N].
         digests: A hash of each one's source, which survives renaming, [N].
+        reach: For sensor windows: their lengths with the context that follows them, [N].
     """
 
     reader: Reader
@@ -44,6 +45,7 @@ class Samples:
     paths: np.ndarray
     subjects: np.ndarray
     digests: Tensor
+    reach: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -51,10 +53,15 @@ class Samples:
     def subset(self, rows: Tensor) -> Self:
         """The samples at `rows`: indices or a mask."""
         tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels", "digests")}
+        tensors["reach"] = None if self.reach is None else self.reach[rows]
         return replace(self, **tensors, paths=self.paths[rows.numpy()], subjects=self.subjects[rows.numpy()])
 
     def labelled(self) -> Self:
         return self.subset(self.labels != UNLABELLED)
+
+    def with_context(self) -> Self:
+        """The same samples, with the room that pre-training has to move them in time."""
+        return self if self.reach is None else replace(self, lengths=self.reach)
 
     def read(self, rows: Tensor, times: Tensor) -> Tensor:
         """The samples at `rows` [B], at positions [V, B, T] -> [V, B, ...]."""
@@ -79,11 +86,21 @@ class Corpus:
     items: list[dict[str, Any]] = field(default_factory=list)  # one description per file, for `inspect`
     normalization: tuple[Tensor, Tensor] | None = None  # mean and deviation per channel, fitted on the train split
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether the train split has the two classes that a probe needs."""
+        return len(self.splits["train"].labelled().labels.unique()) > 1
+
 
 class Dataset(Component):
-    """The base of every kind of data set. Subclass `MediaDataset` or `SensorDataset`, which do the reading."""
+    """The base of every kind of data set. Subclass `MediaDataset` or `SensorDataset`, which do the reading.
+
+    Attributes:
+        signature: A glob pattern that only this data set's layout matches, by which `augenc init` knows it.
+    """
 
     kind = "datasets"
+    signature: ClassVar[str | None] = None
 
     def __init__(self, options: Any, registry: Registry) -> None:
         self.options, self.registry = options, registry
@@ -93,7 +110,8 @@ class Dataset(Component):
         """What the encoder will be fed, as far as it is known before any file is decoded."""
         raise NotImplementedError
 
-    def open(self) -> Corpus:
+    def open(self, test: bool = True) -> Corpus:
+        """Read the data. Without `test`, the test split stays empty, and its videos and images are not opened."""
         raise NotImplementedError
 
     def editions(self) -> dict[str, "Dataset"]:

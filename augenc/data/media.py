@@ -129,16 +129,18 @@ class MediaDataset(Dataset):
             )
         return spec
 
-    def open(self) -> Corpus:
-        items, options, classes = self.listed, self.options, self.classes()
-        spec = self.spec().model_copy(update={"source_size": options.source_size or self._source_size()})
+    def open(self, test: bool = True) -> Corpus:
+        options, classes, splits = self.options, self.classes(), np.array(self.listed_splits())
+        known = [item for item, split in zip(self.listed, splits, strict=True) if split != "test"]
+        items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
+        source_size = options.source_size or self._source_size(known or items)
+        spec = self.spec().model_copy(update={"source_size": source_size})
         cache = FrameCache(options.cache_dir, int(options.cache_gb * 1e9), spec)
         reader = MediaReader([item.path for item in items], cache)
         samples = samples_of(reader, items, classes)
         if short := int((samples.lengths < spec.span).sum()):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
-        splits = np.array(self.listed_splits())[reader.usable]
-        by_split = {name: samples.subset(torch.from_numpy(splits == name)) for name in SPLITS}
+        by_split = {name: samples.subset(torch.from_numpy(splits[reader.usable] == name)) for name in SPLITS}
         details = [{"path": str(items[key].path), **reader.details[key]} for key in reader.usable]
         return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details)
 
@@ -151,9 +153,9 @@ class MediaDataset(Dataset):
         given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
         return assign_splits(given, subjects, labels, names, self.options.split_seed)
 
-    def _source_size(self) -> int:
+    def _source_size(self, items: Sequence[Item]) -> int:
         sides = []
-        for item in self.listed[:: max(1, len(self.listed) // PROBED_FILES)]:
+        for item in items[:: max(1, len(items) // PROBED_FILES)]:
             with suppress(Unreadable):
                 require_file(item.path)
                 sides.append(min(decoder_for(item.path).displayed_size(item.path)))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -72,6 +72,7 @@ class Ucf101(ThreeSplits):
     """UCF101 (Soomro et al., 2012), with `ucfTrainTestlist`. Validation holds out whole groups of clips."""
 
     name = "ucf101"
+    signature = "classInd.txt"
 
     def items(self) -> list[Item]:
         lists, root = self.lists("classInd.txt"), self.videos("*/v_*_g??_c??.avi")
@@ -87,6 +88,7 @@ class Hmdb51(ThreeSplits):
     """HMDB51 (Kuehne et al., 2011), with `testTrainMulti_7030_splits`. Unused videos are left out."""
 
     name = "hmdb51"
+    signature = "*_test_split1.txt"
 
     def items(self) -> list[Item]:
         suffix = f"_test_split{self.number}.txt"
@@ -133,6 +135,7 @@ class SomethingV1(Listed):
     """Something-Something v1 (Goyal et al., 2017): a folder of JPEG frames per video. Its test list has no labels."""
 
     name = "ssv1"
+    signature = "something-something-v1-labels.csv"
 
     def items(self) -> list[Item]:
         root = self.videos("[0-9]*/*.jpg")
@@ -147,6 +150,7 @@ class SomethingV2(Listed):
     """Something-Something v2: WebM files and JSON lists. Its test list has no labels."""
 
     name = "ssv2"
+    signature: ClassVar[str | None] = "something-something-v2-validation.json"
 
     @cached_property
     def root(self) -> Path:
@@ -180,6 +184,7 @@ class SomethingElse(SomethingV2):
     """The few-shot splits of Something-Else (Materzynska et al., 2020), on the videos of Something-Something v2."""
 
     name = "something_else"
+    signature = None
     Options = SomethingElseOptions
 
     def items(self) -> list[Item]:

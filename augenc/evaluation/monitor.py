@@ -19,7 +19,7 @@ MOST_SAMPLES = 2000  # on each side
 def knn_monitor(corpus: Corpus, batch_size: int) -> Monitor:
     """Top-1 on the validation split, or on a held-out part of the train split. The test split is not read."""
     train, val = (corpus.splits[name].labelled() for name in ("train", "val"))
-    if len(train.labels.unique()) < 2:
+    if not corpus.has_labels:
         raise AugencError("train.knn_every needs labels of at least two classes. Add labels, or remove the key.")
     gallery, queries = (
         samples.subset(torch.randperm(len(samples), generator=generator("monitor"))[:MOST_SAMPLES])

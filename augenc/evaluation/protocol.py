@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -106,9 +106,14 @@ class Task:
 
 
 class Protocol(Component):
-    """A way to score an encoder. It runs twice: on the trained weights and on random ones."""
+    """A way to score an encoder. It runs twice: on the trained weights and on random ones.
+
+    Attributes:
+        needs_labels: False if it also works on data without labels.
+    """
 
     kind = "protocols"
+    needs_labels: ClassVar[bool] = True
 
     def __init__(self, options: Any) -> None:
         self.options = options

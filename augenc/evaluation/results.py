@@ -10,6 +10,11 @@ CHOSEN = ("weight_decay", "lr")  # the mean of two candidates is none of them
 COMPANIONS = ("random_init", "against", "difference")  # other encoders' results, stored beside a result's own
 
 
+def main_measure(modality: str) -> str:
+    """Activities are unevenly frequent, so sensor data is judged by macro F1."""
+    return "macro_f1" if modality == "sensor" else "top1"
+
+
 def mean_of(results: Sequence[Any], key: str = "") -> Any:
     """The mean of equally shaped results. Counts add up; what is neither count nor float comes from the first."""
     first = results[0]

@@ -11,6 +11,7 @@ import torch
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
 from augenc.data.corpus import Corpus, Samples
+from augenc.data.splits import SPLITS
 from augenc.errors import AugencError
 from augenc.evaluation.figures import new_figure, save_figure
 from augenc.evaluation.protocol import Protocol, Task, held_out_folds
@@ -40,6 +41,7 @@ def evaluate(
     figures: PathLike | None = None,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
+    paused: bool = False,
 ) -> Results:
     """Score a run. Each protocol's result holds that of random weights under `random_init`.
 
@@ -55,9 +57,9 @@ def evaluate(
         figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute. Those that the run lists are not.
+        paused: True if the run is meant to be unfinished; there is then no warning of that.
     """
-    if split not in ("test", "val"):
-        raise AugencError(f"The split is '{split}'. Write test or val.")
+    require_split(split)
     folder, registry, where = RunFolder(run), Registry(plugins), choose_device(device)
     record = folder.read_record()
     if against is not None:
@@ -69,14 +71,14 @@ def evaluate(
         require_modality(registry, "protocols", name, record.spec.modality, "--protocol")
         chosen[name] = component(options)
     encoder = load_encoder(folder, record, registry).to(where)
-    if (saved := folder.saved_step()) and saved < (total := config.train.total_steps(record.samples)):
+    if not paused and (saved := folder.saved_step()) and saved < (total := config.train.total_steps(record.samples)):
         log.warning(f"{folder.path} is unfinished: this is its encoder at step {saved} of {total}.")
     keep_freed_memory()
 
     tasks: list[Task] = []
     by_edition = {}
-    for edition, corpus in open_editions(record, config, registry):
-        divisions, scored = _divisions(corpus, split)
+    for edition, corpus in open_editions(record, config, registry, test=split == "test"):
+        divisions, scored = _divisions(corpus, split, any(protocol.needs_labels for protocol in chosen.values()))
         seen = folder.trained_on(corpus.splits[scored].digests)
         if seen is not None and seen.any():
             log.warning(
@@ -113,6 +115,11 @@ def evaluate(
     return results
 
 
+def require_split(split: str) -> None:
+    if split not in ("test", "val"):
+        raise AugencError(f"The split is '{split}'. Write test or val.")
+
+
 def _score(protocol: Protocol, tasks: list[Task], corpus: Corpus, divisions: list[Division]) -> dict[str, Any]:
     trained, *random = (
         mean_of(
@@ -123,11 +130,12 @@ def _score(protocol: Protocol, tasks: list[Task], corpus: Corpus, divisions: lis
     return trained | {"random_init": random[0]} if random else trained
 
 
-def _divisions(corpus: Corpus, split: str) -> tuple[list[Division], str]:
-    """How to divide the labelled samples, and the name of the split that is scored."""
-    train, val, test = (corpus.splits[name].labelled() for name in ("train", "val", "test"))
+def _divisions(corpus: Corpus, split: str, needs_labels: bool) -> tuple[list[Division], str]:
+    """How to divide the samples, and the name of the split that is scored."""
+    parts = [corpus.splits[name] for name in SPLITS]
+    train, val, test = (part.labelled() if needs_labels or corpus.has_labels else part for part in parts)
     nothing = train.subset(torch.arange(0))
-    if len(train.labels.unique()) < 2:
+    if needs_labels and not corpus.has_labels:
         raise AugencError(
             "Evaluation needs labels of at least two classes in the train split. Add class folders or a `label` "
             "column, or point at labelled data with --set data.path=..."

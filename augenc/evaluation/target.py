@@ -37,10 +37,10 @@ def _data_table(source: ConfigLike) -> dict[str, object]:
     return table["data"]
 
 
-def open_editions(record: Record, config: Config, registry: Registry) -> Iterator[tuple[str, Corpus]]:
+def open_editions(record: Record, config: Config, registry: Registry, test: bool) -> Iterator[tuple[str, Corpus]]:
     if config.data.kind == record.config.data.kind:
         require_trusted(record, registry, "datasets", config.data.kind)
     dataset = make_dataset(registry, config.data)
     require_same_input(dataset.spec(), record.spec)
     for name, edition in dataset.editions().items():
-        yield name, edition.open()
+        yield name, edition.open(test)

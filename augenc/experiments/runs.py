@@ -61,11 +61,23 @@ def train(
     return _run(load_config(resolved, changes), RunFolder(out), resume, "Training", parent)
 
 
+def advance(config: Config, out: Path, title: str, until: int | None = None) -> None:
+    """Start or continue a run under whichever objective the config names, and pause at step `until`."""
+    _run(config, RunFolder(out), True, title, until=until)
+
+
 def _needs_labels(config: Config) -> bool:
     return Registry(config.plugins).find("objectives", config.objective.name).needs_labels
 
 
-def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: RunFolder | None = None) -> Path:
+def _run(
+    config: Config,
+    folder: RunFolder,
+    resume: bool,
+    title: str,
+    parent: RunFolder | None = None,
+    until: int | None = None,
+) -> Path:
     folder.require_unused(resume)
     choose_device(config.train.device)
     require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
@@ -75,7 +87,7 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
             f"Cannot resume {folder.path}: the config differs in {'; '.join(changes)}. Undo that, or use a new --out."
         )
     registry = Registry(config.plugins)
-    parts = assemble(config, registry)
+    parts = assemble(config, registry, test=False)
     samples = parts.samples
     require_a_batch(samples, config.train)
     known = folder.trained_on(samples.digests)
@@ -100,5 +112,5 @@ def _run(config: Config, folder: RunFolder, resume: bool, title: str, parent: Ru
             Record(config, parts.corpus.spec, versions, len(samples), parts.corpus.classes, started_from)
         )
         folder.write_sources(samples.digests, folder, parent or folder)
-        Trainer(parts.encoder, parts.objective, parts.views, config.train).fit(samples, title, folder, monitor)
+        Trainer(parts.encoder, parts.objective, parts.views, config.train).fit(samples, title, folder, monitor, until)
     return folder.path

@@ -84,7 +84,7 @@ class Head(nn.Module):
         super().__init__()
         settings = validate(HeadOptions, options, "head")
         width, hidden = settings.width, settings.feedforward or 4 * settings.width
-        self.encoded = dict(sorted((encoded or {}).items()))
+        self.width, self.encoded = width, dict(sorted((encoded or {}).items()))
         # Without the normalisation, the nearly equal features of a fresh encoder drown in the tokens.
         self.project = nn.Sequential(nn.Linear(features, width, bias=False), nn.BatchNorm1d(width))
         self.embedders = nn.ModuleList()
@@ -105,17 +105,27 @@ class Head(nn.Module):
                 relative[name] = plugin.relative(first[name], second[name])
         return relative
 
-    def forward(self, features: Tensor, relative: Mapping[str, Params] | None = None) -> Tensor:
-        """Features [B, D] and relative parameters by id -> embeddings [B, output]."""
-        tokens = [self.project(features)]
+    def tokens(self, relative: Mapping[str, Params]) -> dict[str, Tensor]:
+        """Relative parameters by id -> tokens [B, width] by id."""
+        device, width = next(self.parameters()).device, self.width
+        tokens = {}
         for name, embedder in zip(self.encoded, self.embedders, strict=True):
-            params = {key: value.to(features.device) for key, value in (relative or {})[name].items()}
+            params = {key: value.to(device) for key, value in relative[name].items()}
             with blaming(name, "embedder"):
                 token = embedder(params)
-            if not isinstance(token, Tensor) or token.shape != tokens[0].shape:
+            expected = (len(next(iter(params.values()), token)), width)
+            if not isinstance(token, Tensor) or token.shape != expected:
                 raise PluginError(
                     f"The embedder of the plugin '{name}' returned {list(getattr(token, 'shape', ()))}. "
-                    f"Return one token per sample: {list(tokens[0].shape)}."
+                    f"Return one token per sample: {list(expected)}."
                 )
-            tokens.append(token)
-        return self.out(self.mix(torch.stack(tokens, dim=1)))
+            tokens[name] = token
+        return tokens
+
+    def read(self, projected: Tensor, tokens: Mapping[str, Tensor]) -> Tensor:
+        """Features after `project` and tokens, [B, width] each -> embeddings [B, output]."""
+        return self.out(self.mix(torch.stack([projected, *(tokens[name] for name in self.encoded)], dim=1)))
+
+    def forward(self, features: Tensor, relative: Mapping[str, Params] | None = None) -> Tensor:
+        """Features [B, D] and relative parameters by id -> embeddings [B, output]."""
+        return self.read(self.project(features), self.tokens(relative or {}))

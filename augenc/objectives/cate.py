@@ -8,20 +8,23 @@ from torch import Tensor
 from augenc.errors import AugencError
 from augenc.models.backbone import Encoder
 from augenc.models.head import Head, HeadOptions
-from augenc.objectives.losses import cate_loss
-from augenc.objectives.objective import Objective
+from augenc.objectives.guards import Guards
+from augenc.objectives.losses import projected_loss
+from augenc.objectives.objective import FeatureObjective, Objective
+from augenc.objectives.symptoms import RANK, SHORTCUT, effective_rank, shortcut_scores
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
-from augenc.views.views import View, Views
+from augenc.views.views import Draw, Views
 
 
 class CateOptions(Options):
     temperature: float = Field(0.1, gt=0, description="Divides the cosine similarities.")
     symmetric: bool = Field(True, description="Also run the loss with the two views' roles swapped.")
     head: HeadOptions = HeadOptions()
+    guards: Guards = Guards()
 
 
-class Cate(Objective):
+class Cate(FeatureObjective):
     """Contrastive learning with augmentation encodings. With nothing encoded, it is SimCLR."""
 
     name = "cate"
@@ -36,13 +39,16 @@ class Cate(Objective):
             )
         self.head = Head(encoder.features, views.encoded, **options.head.model_dump())
 
-    def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
-        first, second = encoder(torch.cat([view.data for view in views])).chunk(2)
-        options = self.options
-        loss = cate_loss(
-            self.head, first, second, views[0].params, views[1].params, options.temperature, options.symmetric
-        )
-        return {"loss": loss}
+    def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
+        options, (a, b) = self.options, (draw.params for draw in draws)
+        first, second = self.head.project(torch.cat(list(features))).chunk(2)
+        loss = projected_loss(self.head, first, second, a, b, options.temperature, options.symmetric, options.guards)
+        if not self.logging:
+            return {"loss": loss}
+        was_training = self.head.training
+        scores = shortcut_scores(self.head.eval(), first, second, a, b)
+        self.head.train(was_training)
+        return {"loss": loss, RANK: effective_rank(features[0])} | {SHORTCUT + k: v for k, v in scores.items()}
 
 
 @hookimpl

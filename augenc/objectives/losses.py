@@ -7,14 +7,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.models.head import Head
+from augenc.objectives.guards import Guards
 from augenc.plugin.contract import Params
+
+
+def similarities(first: Tensor, second: Tensor) -> Tensor:
+    """[N, D] and [M, D] -> cosine similarities [N, M], in float32."""
+    with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+        first, second = (F.normalize(side.float(), dim=1, eps=1e-3) for side in (first, second))
+        return first @ second.T
 
 
 def info_nce(first: Tensor, second: Tensor, temperature: float = 0.1) -> Tensor:
     """InfoNCE on cosine similarity, in float32. Row i of `first` [B, D] must pick row i of `second` [B, D]."""
-    with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
-        first, second = (F.normalize(side.float(), dim=1, eps=1e-3) for side in (first, second))
-        return F.cross_entropy(first @ second.T / temperature, torch.arange(len(first), device=first.device))
+    return F.cross_entropy(similarities(first, second) / temperature, torch.arange(len(first), device=first.device))
 
 
 def cate_loss(
@@ -25,6 +31,7 @@ def cate_loss(
     second_params: Mapping[str, Params],
     temperature: float = 0.1,
     symmetric: bool = True,
+    guards: Guards | None = None,
 ) -> Tensor:
     """InfoNCE between one view with the identity's tokens and the other with the relative ones.
 
@@ -38,15 +45,39 @@ def cate_loss(
         second_params: `View.params` of the second views.
         temperature: Divides the similarities.
         symmetric: Also run with the roles swapped, and average.
+        guards: Against shortcuts; they act while the head is in training mode. Default: `Guards()`.
     """
-    features = [first, second]
-    relative = [head.relative(first_params, first_params), head.relative(first_params, second_params)]
-    if symmetric:
-        features += [second, first]
-        relative += [head.relative(second_params, second_params), head.relative(second_params, first_params)]
+    first, second = head.project(torch.cat([first, second])).chunk(2)
+    return projected_loss(head, first, second, first_params, second_params, temperature, symmetric, guards or Guards())
+
+
+def projected_loss(
+    head: Head,
+    first: Tensor,
+    second: Tensor,
+    first_params: Mapping[str, Params],
+    second_params: Mapping[str, Params],
+    temperature: float,
+    symmetric: bool,
+    guards: Guards,
+) -> Tensor:
+    """`cate_loss` of features [B, W] that have passed `head.project`."""
+    guards = guards if head.training else Guards(noise=False)
+    directions = [(first, second, first_params, second_params), (second, first, second_params, first_params)]
+    features, relative = [], []
+    for plain, told, origin, target in directions[: 1 + symmetric]:
+        features += [plain, told]
+        relative += [head.relative(origin, origin), guards.blur(head.relative(origin, target))]
     joined = {
         name: {key: torch.cat([side[name][key] for side in relative]) for key in params}
         for name, params in relative[0].items()
     }
-    pairs = head(torch.cat(features), joined).unflatten(0, (-1, 2, len(first)))
-    return torch.stack([info_nce(plain, told, temperature) for plain, told in pairs]).mean()
+    tokens = {name: guards.thin(token) for name, token in head.tokens(joined).items()}
+    pairs = head.read(torch.cat(features), tokens).unflatten(0, (-1, 2, len(first)))
+    loss = torch.stack([info_nce(plain, told, temperature) for plain, told in pairs]).mean()
+    if not (guards.invariant and tokens):
+        return loss
+    both = torch.cat([first, second])
+    one, other = head.read(both, dict.fromkeys(tokens, torch.zeros_like(both))).chunk(2)
+    invariant = (info_nce(one, other, temperature) + info_nce(other, one, temperature)) / 2
+    return (loss + guards.invariant * invariant) / (1 + guards.invariant)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from augenc.models.backbone import Encoder
 from augenc.plugin.component import Component
-from augenc.views.views import View, Views
+from augenc.views.views import Draw, View, Views
 
 
 class Objective(Component, nn.Module):
@@ -16,11 +17,13 @@ class Objective(Component, nn.Module):
     Attributes:
         view_count: How many views of each sample it needs.
         needs_labels: True if it trains on labelled samples only.
+        logging: True during the steps that are logged, so that costly scalars can be left out of the others.
     """
 
     kind = "objectives"
     view_count: ClassVar[int] = 2
     needs_labels: ClassVar[bool] = False
+    logging = False
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__()
@@ -28,4 +31,15 @@ class Objective(Component, nn.Module):
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated."""
+        raise NotImplementedError
+
+
+class FeatureObjective(Objective):
+    """An objective that needs only the encoder's features. Implement `loss` in place of `forward`."""
+
+    def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
+        return self.loss(encoder(torch.cat([view.data for view in views])).chunk(len(views)), views, labels)
+
+    def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
+        """Each view's features [B, D] and parameters, and the labels [B] -> scalars: `loss`, and any others to log."""
         raise NotImplementedError

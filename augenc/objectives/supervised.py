@@ -6,10 +6,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.models.backbone import Encoder
-from augenc.objectives.objective import Objective
+from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
-from augenc.views.views import View, Views
+from augenc.views.views import Draw, Views
 
 
 class SupervisedOptions(Options):
@@ -19,7 +19,7 @@ class SupervisedOptions(Options):
     )
 
 
-class Supervised(Objective):
+class Supervised(FeatureObjective):
     """A linear classifier on the features, trained with the encoder by cross-entropy."""
 
     name = "supervised"
@@ -31,8 +31,8 @@ class Supervised(Objective):
         super().__init__(options, encoder, views, classes)
         self.classifier = nn.Linear(encoder.features, max(classes, 1))
 
-    def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
-        logits = self.classifier(F.dropout(encoder(views[0].data), self.options.dropout, self.training)).float()
+    def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
+        logits = self.classifier(F.dropout(features[0], self.options.dropout, self.training)).float()
         loss = F.cross_entropy(logits, labels, label_smoothing=self.options.label_smoothing)
         return {"loss": loss, "accuracy": (logits.argmax(dim=1) == labels).float().mean()}
 

@@ -39,6 +39,10 @@ def register(component: AnyComponent) -> AnyComponent:
     return component
 
 
+def registered() -> list[type[Component]]:
+    return list(_registered.values())
+
+
 def sources(kind: str, files: Iterable[Path]) -> Iterator[Source]:
     """Everything that may supply this kind. The group `augenc.<kind>` is imported only when that kind is needed."""
     installed = metadata.entry_points()

@@ -1,13 +1,15 @@
 """The pictures of a study."""
 
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from augenc.evaluation.figures import new_figure, save_figure
+from augenc.evaluation.figures import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def draw_study(report: dict[str, Any], folder: Path) -> None:
-    """`ranking.png`: each target's combinations in order. `including_target.png`: each one without and with it."""
+def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
+    """`ranking`: each target's combinations in order. `including_target`: each one without and with it."""
     targets, measure = report["targets"], report["measure"]
     count, rows = len(next(iter(targets.values()))["ranking"]), (len(targets) + 1) // 2
     ranking, pairs = new_figure(13, rows * (1.2 + 0.2 * count)), new_figure(2.8 * len(targets), 3.6)
@@ -28,5 +30,4 @@ def draw_study(report: dict[str, Any], folder: Path) -> None:
         axes.set(title=f"{target}: p = {result['including_target']['p_value']:.3g}", xmargin=0.25)
     ranking.suptitle("Blue: pre-trained with the target. Orange: without it. Dashed: random weights.", fontsize=10)
     pairs.supylabel(measure)
-    save_figure(ranking, folder / "ranking.png")
-    save_figure(pairs, folder / "including_target.png")
+    return {"ranking": ranking, "including_target": pairs}

@@ -52,15 +52,15 @@ def make_encoder(
         return Encoder(component(options, spec), normalization)
 
 
-def assemble(config: Config, registry: Registry) -> Assembly:
+def assemble(config: Config, registry: Registry, test: bool = True) -> Assembly:
     dataset = make_dataset(registry, config.data)
     check_modality(registry, config, dataset.modality)
-    _make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
-    corpus = dataset.open()
-    return Assembly(corpus, *_make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization))
+    make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
+    corpus = dataset.open(test)
+    return Assembly(corpus, *make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization))
 
 
-def _make_models(
+def make_models(
     config: Config, registry: Registry, spec: InputSpec, classes: int, normalization: tuple[Tensor, Tensor] | None
 ) -> tuple[Views, Encoder, Objective]:
     seed = config.train.seed
@@ -68,9 +68,13 @@ def _make_models(
     encoder = make_encoder(registry, config.backbone, spec, seed, normalization)
     for step in views.stage("feature"):
         points_for(step, encoder)
+    return views, encoder, make_objective(registry, config, encoder, views, classes)
+
+
+def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, classes: int) -> Objective:
     component, options = choose(registry, "objectives", config.objective, "objective")
-    with seeded_globals(seed, "objective"):
-        return views, encoder, component(options, encoder, views, classes)
+    with seeded_globals(config.train.seed, "objective"):
+        return component(options, encoder, views, classes)
 
 
 def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:

@@ -44,23 +44,28 @@ class Trainer:
         self.optimizer = make_optimizer(self.model, options)
 
     def fit(
-        self, samples: Samples, title: str, folder: RunFolder | None = None, monitor: Monitor | None = None
+        self,
+        samples: Samples,
+        title: str,
+        folder: RunFolder | None = None,
+        monitor: Monitor | None = None,
+        until: int | None = None,
     ) -> None:
-        """Train to the last step, from the checkpoint in `folder` if it has one."""
+        """Train to the last step or to `until`, from the checkpoint in `folder` if it has one."""
         options = self.options
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
+        last = min(until or total, total)
         start = folder.restore(self.model, self.optimizer) if folder else 0
         jobs = (
-            batch_job(samples, self.views, s, options.batch_size, self.objective.view_count)
-            for s in range(start, total)
+            batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, last)
         )
         keep_freed_memory()
         self.model.train()
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             closing(read_ahead(jobs, options.workers)) as batches,
-            progress.task(title, total) as update,
+            progress.task(title, last) as update,
             metrics_log(folder, options.tensorboard, start) as log,
             _stop_requests(enabled=folder is not None) as stop,
         ):
@@ -68,19 +73,21 @@ class Trainer:
             logged_step, logged_at, knn_status = start, time.perf_counter(), ""
             for step, batch in enumerate(batches, start + 1):
                 rate = learning_rate(step - 1, total, options)
-                scalars = self.step(batch, step, rate)
                 monitored = monitor and options.knn_every and (step % options.knn_every == 0 or step == total)
-                if step == 1 or step % options.log_every == 0 or step == total or monitored:
+                logged = bool(step in (1, last) or step % options.log_every == 0 or monitored)
+                self.objective.logging = logged and folder is not None
+                scalars = self.step(batch, step, rate)
+                if logged:
                     speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
                     if monitor and monitored:
                         scalars["knn_top1"] = monitor(self.encoder)
                         knn_status = f"  kNN {scalars['knn_top1']:.3f}"
                         self.model.train()
                     update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
-                    log(step, {**scalars, "lr": rate, "samples_per_second": round(speed, 1)})
+                    log(step, {**scalars, "lr": rate, "samples_per_second": float(f"{speed:.4g}")})
                     logged_step, logged_at = step, time.perf_counter()
-                stopping = stop.is_set() and step < total
-                if folder and (step % options.checkpoint_every == 0 or step == total or stopping):
+                stopping = stop.is_set() and step < last
+                if folder and (step % options.checkpoint_every == 0 or step == last or stopping):
                     folder.save(step, self.model, self.optimizer)
                 if stopping:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")

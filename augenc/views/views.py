@@ -39,6 +39,10 @@ class Draw:
     window: Tensor
     times: Tensor
 
+    def subset(self, rows: Tensor | slice) -> "Draw":
+        params = {name: {key: value[rows] for key, value in each.items()} for name, each in self.params.items()}
+        return Draw(params, self.window[rows], self.times[rows])
+
 
 @dataclass(frozen=True)
 class View(Draw):
@@ -122,11 +126,14 @@ class Views:
 
     def replay(self, batch: Tensor, draw: Draw, fused: bool | None = None) -> View:
         """Render a batch again from the parameters that a view reports."""
-        times = draw.window
-        for step in self.stage("time"):
-            times = step.apply(times, draw.params[step.id])
-        times = inside(times, self._lengths(batch))
+        times = self.times_of(draw.window, draw.params, self._lengths(batch))
         return self.render(self._pick(batch, times), Draw(draw.params, draw.window, times), fused)
+
+    def times_of(self, window: Tensor, params: Mapping[str, Params], lengths: Tensor) -> Tensor:
+        """The source positions [B, T] that the time stage picks with these parameters."""
+        for step in self.stage("time"):
+            window = step.apply(window, params[step.id])
+        return inside(window, lengths)
 
     def draw(self, lengths: Tensor, frame_shape: Sequence[int], step: int, count: int = 2) -> list[Draw]:
         """Draw `count` views of sources with `lengths` [B] frames, each of `frame_shape`, before reading any."""

@@ -89,12 +89,14 @@ class SensorDataset(Dataset):
             remembered[key] = result
         return result
 
-    def open(self) -> Corpus:
+    def open(self, test: bool = True) -> Corpus:
         (segments, skipped), spec = self.segments(), self.spec()
         classes = sorted({label for s in segments for *_, label in s.stretches if label}, key=natural_key)
         windows = Windows(segments, spec)
-        splits = {name: windows.labelled(name, classes) for name in SPLITS}
         context = self.options.window if self.options.context is None else self.options.context
+        splits = {name: windows.labelled(name, classes, context) for name in SPLITS}
+        if not test:
+            splits["test"] = splits["test"].subset(torch.arange(0))
         train = torch.from_numpy(
             np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]])
         )
@@ -146,13 +148,13 @@ class Windows:
         self.digests = np.array([segment.digest for segment in segments])
         self.reader = _Reader(torch.from_numpy(np.concatenate([s.signal for s in segments])), (spec.channels,))
 
-    def labelled(self, split: str, classes: Sequence[str]) -> Samples:
+    def labelled(self, split: str, classes: Sequence[str], context: int) -> Samples:
         """The windows that lie within one label. Data without any label gives all its windows."""
-        if not classes:
-            return self.unlabelled(split, context=0)
         index = {name: number for number, name in enumerate(classes)}
         parts = [(n, *stretch) for n, s in enumerate(self.segments) if s.split == split for stretch in s.stretches]
-        return self._tile([(n, start, stop, index[label]) for n, start, stop, label in parts if label], context=0)
+        stretches = [(n, start, stop, index[label]) for n, start, stop, label in parts if label]
+        roomy = self._tile(stretches, context) if classes else self.unlabelled(split, context)
+        return replace(roomy, lengths=roomy.lengths.clamp(max=self.spec.span), reach=roomy.lengths)
 
     def unlabelled(self, split: str | None, context: int) -> Samples:
         """Windows over everything, placed without a look at the labels."""

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -49,6 +49,7 @@ class UciHapt(SensorDataset):
     """UCI HAPT (Reyes-Ortiz et al., 2016), from its raw files. Pre-training uses unlabelled stretches too."""
 
     name = "uci_hapt"
+    signature: ClassVar[str] = "acc_exp*_user*.txt"
     Options = UciOptions
     activities = (
         *("walking", "walking_upstairs", "walking_downstairs", "sitting", "standing", "laying"),
@@ -56,7 +57,7 @@ class UciHapt(SensorDataset):
     )
 
     def recordings(self) -> Found:
-        folder = locate(self.path, "acc_exp*_user*.txt", "UCI HAPT")
+        folder = locate(self.path, self.signature, "UCI HAPT")
         spans = _numbers(folder / "labels.txt", 5, sep=r"\s+", header=None).astype(int)
         for file in sorted(folder.glob("acc_exp*_user*.txt")):
             experiment, subject = map(int, re.findall(r"\d+", file.name))
@@ -73,6 +74,7 @@ class MotionSense(SensorDataset):
     """MotionSense (Malekzadeh et al., 2018), from `A_DeviceMotion_data`."""
 
     name = "motionsense"
+    signature: ClassVar[str] = "???_*/sub_*.csv"
     activities = {
         "dws": "downstairs",
         "ups": "upstairs",
@@ -83,9 +85,8 @@ class MotionSense(SensorDataset):
     }
 
     def recordings(self) -> Found:
-        pattern = "???_*/sub_*.csv"
-        folder = locate(self.path, pattern, "MotionSense", prefer="A_DeviceMotion_data")
-        for file in sorted(folder.glob(pattern)):
+        folder = locate(self.path, self.signature, "MotionSense", prefer="A_DeviceMotion_data")
+        for file in sorted(folder.glob(self.signature)):
             values = _numbers(file, 9, usecols=_axes("gravity.", "userAcceleration.", "rotationRate."))
             signal = np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]])
             yield Recording(
@@ -97,10 +98,10 @@ class KuHar(SensorDataset):
     """KU-HAR (Sikder and Nahid, 2021), from its raw files. Its acceleration has no gravity."""
 
     name = "kuhar"
+    signature: ClassVar[str] = "[0-9]*.*/[0-9]*_[A-Z]_*.csv"
 
     def recordings(self) -> Found:
-        pattern = "[0-9]*.*/[0-9]*_[A-Z]_*.csv"
-        for file in sorted(locate(self.path, pattern, "KU-HAR", prefer="1.Raw*").glob(pattern)):
+        for file in sorted(locate(self.path, self.signature, "KU-HAR", prefer="1.Raw*").glob(self.signature)):
             values = _numbers(file, 8, header=None)
             # Where one sensor stopped early, its columns are filled with zeros.
             streams = [
@@ -113,6 +114,7 @@ class UscHad(SensorDataset):
     """USC-HAD (Zhang and Sawchuk, 2012)."""
 
     name = "usc_had"
+    signature: ClassVar[str] = "Subject*/a[0-9]*t[0-9]*.mat"
     activities = (
         *("walking_forward", "walking_left", "walking_right", "walking_upstairs", "walking_downstairs", "running"),
         *("jumping", "sitting", "standing", "sleeping", "elevator_up", "elevator_down"),
@@ -122,8 +124,7 @@ class UscHad(SensorDataset):
         from scipy.io import loadmat
         from scipy.io.matlab import MatReadError
 
-        pattern = "Subject*/a[0-9]*t[0-9]*.mat"
-        for file in sorted(locate(self.path, pattern, "USC-HAD").glob(pattern)):
+        for file in sorted(locate(self.path, self.signature, "USC-HAD").glob(self.signature)):
             try:
                 readings = loadmat(file, variable_names=["sensor_readings"])["sensor_readings"]
             except (MatReadError, ValueError, KeyError, OSError) as error:
@@ -145,13 +146,14 @@ class RealWorld(SensorDataset):
     """RealWorld (Sztyler and Stuckenschmidt, 2016), with its inner ZIP files unpacked or not."""
 
     name = "realworld"
+    signature: ClassVar[str] = "proband*"
     Options = RealWorldOptions
 
     @cached_property
     def streams(self) -> dict[tuple[str, str, str], dict[str, tuple[Path, Stream]]]:
         """By subject, activity and part of the activity: the stream of each sensor."""
         try:
-            root = locate(self.path, "proband*", "RealWorld")
+            root = locate(self.path, self.signature, "RealWorld")
         except NotFound:
             root = locate(self.path, "acc_*_*.[cz][si][vp]", "RealWorld")  # one subject's files
         wanted = re.compile(rf"(acc|gyr)[a-z]*_([a-z]+)(_\d+)?_{self.options.position}\.csv", re.IGNORECASE)

@@ -1,0 +1,172 @@
+"""What the features and the head make of each augmentation. None of these needs labels."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from augenc.data.corpus import Samples
+from augenc.errors import AugencError
+from augenc.evaluation.probes import scaling
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.evaluation.rendering import Rendering
+from augenc.evaluation.results import mean_of
+from augenc.objectives.losses import info_nce
+from augenc.objectives.symptoms import effective_rank, rolled, shortcut_scores
+from augenc.plugin.component import Options
+from augenc.plugin.contract import Params
+from augenc.plugin.faults import blaming
+from augenc.plugin.hooks import hookimpl
+from augenc.seeds import generator
+
+RIDGE_PENALTIES = (1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
+MOST_DRAWS = 16  # per sample
+
+
+def _columns(params: Params) -> Tensor:
+    """All numbers of each sample, [N, P]."""
+    return torch.cat([value.reshape(len(value), -1).double() for value in params.values()], dim=1)
+
+
+class ReadabilityOptions(Options):
+    pairs: int = Field(2000, ge=16, le=100_000, description="Pairs of views to fit on; half as many are scored.")
+
+
+class Readability(Protocol):
+    """How well a linear model reads each augmentation's relative parameters from two views' features."""
+
+    name = "readability"
+    needs_labels = False
+    Options = ReadabilityOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        from sklearn.linear_model import RidgeCV  # slow to import
+        from sklearn.metrics import r2_score
+
+        fit, known = self._pairs(task, task.train, self.options.pairs)
+        test, wanted = self._pairs(task, task.test, self.options.pairs // 2)
+        mean, std = scaling(fit)
+        scores = {}
+        for name, targets in known.items():
+            varying = (targets.std(dim=0) > 1e-9) & (wanted[name].std(dim=0) > 1e-9)
+            if not varying.any():
+                continue
+            targets, truth = targets[:, varying], wanted[name][:, varying]
+            ridge = RidgeCV(RIDGE_PENALTIES, alpha_per_target=True).fit((fit - mean) / std, targets)
+            guess = torch.from_numpy(ridge.predict((test - mean) / std)).reshape(truth.shape)
+            if ((targets == 0) | (targets == 1)).all():
+                share = truth.mean(dim=0)
+                right, chance = ((guess > 0.5) == truth).double().mean(), share.maximum(1 - share).mean()
+                scores[name] = {"accuracy": float(right), "chance": float(chance)}
+            else:
+                scores[name] = {"r2": float(r2_score(truth, guess))}
+        return {"augmentations": scores}
+
+    def _pairs(self, task: Task, samples: Samples, count: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """Inputs [N, 2 * D] and each augmentation's targets [N, P]."""
+        rendering = Rendering(task, samples, count)
+        draws = [rendering.draw(repeat=n) for n in range(min(MOST_DRAWS, max(1, count // len(rendering.samples))))]
+        change = torch.cat([rendering.features(second) - rendering.features(first) for first, second in draws]).cpu()
+        targets = {}
+        # The feature stage acts only in training, so it leaves no trace in frozen features.
+        for step in (*rendering.views.stage("time"), *rendering.views.stage("input")):
+            with blaming(step.id, "relative"):
+                relative = [step.plugin.relative(a.params[step.id], b.params[step.id]) for a, b in draws]
+            if relative[0]:
+                targets[step.id] = torch.cat([_columns(params) for params in relative])
+        # Whether one view is flipped against the other shows in the size of the change, not in its sign.
+        return torch.cat([change, change.abs()], dim=1).double(), targets
+
+
+class EquivarianceOptions(Options):
+    samples: int = Field(256, ge=2, le=20_000, description="The most samples to score.")
+    rivals: int = Field(7, gt=0, le=100, description="Other views of each sample to rank the true one among.")
+
+
+class Equivariance(Protocol):
+    """Given an encoding's parameters, the share of rival views that the head ranks below the true one. Chance: 0.5."""
+
+    name = "equivariance"
+    needs_labels = False
+    Options = EquivarianceOptions
+
+    @torch.no_grad()
+    def run(self, task: Task) -> dict[str, Any]:
+        rendering = Rendering(task, task.test, self.options.samples)
+        head = rendering.objective().head
+        first, second, *others = rendering.draw(2 + self.options.rivals)
+        plain = head(rendering.features(first), head.relative(first.params, first.params))
+        told = head.relative(first.params, second.params)
+        true = F.cosine_similarity(plain, head(rendering.features(second), told)).cpu()
+        scores = {}
+        for name in (name for name, plugin in head.encoded.items() if plugin.stage != "feature"):
+            rivals = [rendering.mixed(second, other, name) for other in others]
+            fits = torch.stack([F.cosine_similarity(plain, head(rendering.features(r), told)).cpu() for r in rivals])
+            # A rival with the same token, as every second one has for a flip, is no rival.
+            tokens = [_columns(head.relative(first.params, rival.params)[name]) for rival in rivals]
+            differs = (torch.stack(tokens) != _columns(told[name])).any(dim=2)
+            if differs.any():
+                beaten = float(((true - fits).sign()[differs].mean() + 1) / 2)
+                scores[name] = {"beaten": beaten, "mean_rank": 1 + (1 - beaten) * len(rivals)}
+        return {"encodings": scores}
+
+
+class RelianceOptions(Options):
+    samples: int = Field(1024, ge=3, le=100_000, description="The most samples to score, in batches as in training.")
+
+
+class TokenReliance(Protocol):
+    """How much the loss rises when a token is shuffled, and whether the token alone pairs unrelated samples."""
+
+    name = "token_reliance"
+    needs_labels = False
+    Options = RelianceOptions
+
+    @torch.no_grad()
+    def run(self, task: Task) -> dict[str, Any]:
+        rendering = Rendering(task, task.test, self.options.samples)
+        objective, count = rendering.objective(), len(rendering.samples)
+        if count < 3:
+            raise AugencError(f"token_reliance needs 3 samples to score, and there are {count}. Add some.")
+        head, temperature = objective.head, objective.options.temperature
+        draws = rendering.draw()
+        projected = [head.project(rendering.features(draw)) for draw in draws]
+        batches = []
+        for rows in torch.arange(count).tensor_split(max(1, count // max(3, task.config.train.batch_size))):
+            (first, second), (a, b) = (side[rows] for side in projected), (draw.subset(rows).params for draw in draws)
+            plain, told = head.read(first, head.tokens(head.relative(a, a))), head.relative(a, b)
+            loss, *shuffled = (
+                float(info_nce(plain, head.read(second, head.tokens(relative)), temperature))
+                for relative in (told, *(told | {name: rolled(told[name])} for name in told))
+            )
+            shortcuts = shortcut_scores(head, first, second, a, b)
+            scores = {
+                name: {"loss_increase": worse - loss, "shortcut": float(shortcuts[name])}
+                for name, worse in zip(told, shuffled, strict=True)
+            }
+            batches.append({"loss": loss, "encodings": scores})
+        return mean_of(batches)
+
+
+class RankOptions(Options):
+    samples: int = Field(2000, ge=2, le=100_000, description="The most training samples to measure it on.")
+
+
+class EffectiveRank(Protocol):
+    """How many directions the features spread over. Near 1, they have collapsed."""
+
+    name = "effective_rank"
+    needs_labels = False
+    Options = RankOptions
+
+    def run(self, task: Task) -> dict[str, Any]:
+        rows = torch.randperm(len(task.train), generator=generator("rank"))[: self.options.samples]
+        features = task.features(task.train.subset(rows))
+        return {"rank": float(effective_rank(features)), "features": features.shape[1]}
+
+
+@hookimpl
+def augenc_protocols() -> list[type[Protocol]]:
+    return [Readability, Equivariance, TokenReliance, EffectiveRank]

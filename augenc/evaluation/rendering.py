@@ -1,0 +1,59 @@
+"""Features of augmented views, for the diagnostics."""
+
+import torch
+from torch import Tensor
+
+from augenc.data.corpus import Samples
+from augenc.errors import AugencError
+from augenc.evaluation.protocol import Task
+from augenc.objectives.cate import Cate
+from augenc.objectives.objective import Objective
+from augenc.seeds import derive_seed, generator
+from augenc.training.assembly import make_objective, require_trusted
+from augenc.training.run_folder import below, load_weights, read_tensors
+from augenc.views.views import Draw, Views
+
+
+class Rendering:
+    """The run's augmentations on up to `count` of the samples, with draws that training never saw."""
+
+    def __init__(self, task: Task, samples: Samples, count: int) -> None:
+        config, record = task.config, task.run.read_record()
+        for choice in config.augmentations:
+            require_trusted(record, task.registry, "augmentations", choice.name)
+        self.task = task
+        self.views = Views.from_choices(config.augmentations, task.corpus.spec, task.registry, derive_seed("diagnosis"))
+        self.samples = samples.with_context().subset(torch.randperm(len(samples), generator=generator("shown"))[:count])
+
+    def draw(self, count: int = 2, repeat: int = 0) -> list[Draw]:
+        return self.views.draw(self.samples.lengths, self.samples.reader.frame_shape, repeat, count)
+
+    def mixed(self, draw: Draw, other: Draw, name: str) -> Draw:
+        """`draw`, with the parameters of one augmentation taken from `other`."""
+        params = draw.params | {name: other.params[name]}
+        return Draw(params, draw.window, self.views.times_of(draw.window, params, self.samples.lengths))
+
+    @torch.no_grad()
+    def features(self, draw: Draw) -> Tensor:
+        """[N, D], on the task's device."""
+        parts = []
+        for rows in torch.arange(len(self.samples)).split(self.task.config.evaluate.batch_size):
+            part = draw.subset(rows)
+            picked = self.samples.read(rows, part.times[None])[0].to(self.task.device)
+            parts.append(self.task.encoder(self.views.render(picked, part).data))
+        return torch.cat(parts)
+
+    def objective(self) -> Cate:
+        """The run's head and loss in eval mode, with the random weights that it began with for the baseline."""
+        task = self.task
+        require_trusted(task.run.read_record(), task.registry, "objectives", task.config.objective.name)
+        objective: Objective = make_objective(task.registry, task.config, task.encoder, self.views, 2)
+        if not isinstance(objective, Cate):
+            raise AugencError(
+                f"This protocol reads the head of a `cate` run, but the run's objective is '{objective.name}'. "
+                "Use readability or effective_rank."
+            )
+        if not task.is_baseline:
+            file = task.run.checkpoint_file
+            load_weights(objective, below(read_tensors(file), "model.objective."), file)
+        return objective.to(task.device).eval()

@@ -1,0 +1,162 @@
+"""What to encode: successive halving over subsets of the encodings, within a time budget."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.tables import Overrides
+from augenc.errors import AugencError
+from augenc.evaluation.results import main_measure
+from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
+from augenc.experiments.variants import Variant, encoding_variants
+from augenc.files import PathLike, replacing, write_json
+from augenc.plugin.registry import Registry
+from augenc.training.assembly import make_dataset
+from augenc.training.run_folder import RunFolder
+
+GRID_SHARE = 0.28  # the default budget, of the time that training every candidate to the end would take
+TIMED_STEPS = 20
+PROBE_DECAY = 1e-2  # one value for all candidates; tuning it would cost more than their training
+
+
+@dataclass(frozen=True)
+class _Contest:
+    base: Config
+    folder: Path
+    protocol: str
+
+    def trial(self, candidate: Variant, until: int, scored: bool = True) -> Trial:
+        config = load_config(self.base, {**candidate.overrides, "evaluate.linear.weight_decay": [PROBE_DECAY]})
+        scorings = (Scoring(f"step{until}", (self.protocol,), "val", baseline=False),)
+        return Trial(config, candidate.folder(self.folder), scorings if scored else (), until)
+
+
+def select(
+    config: ConfigLike,
+    out: PathLike,
+    overrides: Overrides = (),
+    *,
+    encode: Sequence[str] = (),
+    minutes: float | None = None,
+    jobs: int = 1,
+) -> dict[str, Any]:
+    """Find what to encode, write the winning config to `best.toml`, and return what `results.json` holds.
+
+    All candidates train briefly, and the better half goes on for as long again, until one is left. They are scored by
+    a linear probe on validation data or, without labels, by the effective rank of their features. The test split is
+    not read. Calling it again continues.
+
+    Args:
+        config: A TOML file, a dict of the same shape, or a `Config`.
+        out: The selection's folder.
+        overrides: As with `--set`.
+        encode: Ids of the augmentations to choose among. Default: all that can be encoded.
+        minutes: The time budget. Default: under a third of what training every candidate to the end would take.
+        jobs: Runs at a time, each in its own process.
+    """
+    began = time.monotonic()
+    base, folder = load_config(config, overrides), Path(out)
+    candidates = encoding_variants(base, encode)
+    if minutes is not None and not minutes > 0:
+        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    with experiment(folder, "select"):
+        corpus = make_dataset(Registry(base.plugins), base.data).open(test=False)
+        total = base.train.total_steps(len(corpus.pretraining))
+        protocol = "linear" if corpus.has_labels else "effective_rank"
+        measure = main_measure(corpus.spec.modality) if corpus.has_labels else "rank"
+        contest, rounds, left = _Contest(base, folder, protocol), [], candidates
+        for steps in _plan(contest, candidates, total, minutes, began):
+            outcomes = run_trials([contest.trial(candidate, steps) for candidate in left], jobs)
+            rows: list[dict[str, Any]] = [
+                {
+                    "name": candidate.name,
+                    "score": outcome.scores[f"step{steps}"][protocol][measure],
+                    "warnings": outcome.warnings,
+                    "run": candidate.folder(folder).relative_to(folder).as_posix(),
+                }
+                for candidate, outcome in zip(left, outcomes, strict=True)
+            ]
+            # A run with a shortcut only gets worse. The sort is stable, so a tie goes to fewer encodings.
+            rows.sort(key=lambda row: (bool(row["warnings"]), -row["score"]))
+            rounds.append({"steps": steps, "candidates": rows})
+            kept = [row["name"] for row in rows[: _half(len(rows))]]
+            left = [candidate for candidate in left if candidate.name in kept]
+        (winner,) = left
+        last = contest.trial(winner, steps)
+        scoring = Scoring("baseline", (protocol,), "val")
+        (final,) = run_trials([Trial(last.config, last.run, (scoring,), steps)])
+    best = load_config(base, winner.overrides)
+    with replacing(folder / "best.toml") as scratch:
+        scratch.write_text(tomli_w.dumps(best.model_dump(mode="json", exclude_none=True)), encoding="utf-8")
+    report = {
+        "kind": "selection",
+        "winner": winner.name,
+        "encoded": [choice.key for choice in best.augmentations if choice.encode],
+        "config": "best.toml",
+        "measure": f"{protocol} {measure}",
+        "random_init": final.scores["baseline"][protocol]["random_init"][measure],
+        "steps": sum(RunFolder(candidate.folder(folder)).saved_step() for candidate in candidates),
+        "grid_steps": len(candidates) * total,
+        "seconds": time.monotonic() - began,
+        "rounds": rounds,
+    }
+    write_json(folder / "results.json", report)
+    return report
+
+
+def _half(count: int) -> int:
+    return (count + 1) // 2
+
+
+def _plan(
+    contest: _Contest, candidates: Sequence[Variant], total: int, minutes: float | None, began: float
+) -> list[int]:
+    """The step at which each round ends. It depends on a timing, so it is stored for a later sitting."""
+    file, question = contest.folder / "plan.json", [[candidate.name for candidate in candidates], minutes]
+    if file.exists():
+        if (stored := json.loads(file.read_bytes()))["of"] != question:
+            raise AugencError(f"{contest.folder} began with other candidates or another budget. Use a new --out.")
+        return stored["steps"]
+    timed = min(TIMED_STEPS, total)
+    run_trials([contest.trial(candidates[-1], timed, scored=False)])
+    before, rows = time.monotonic(), RunFolder(candidates[-1].folder(contest.folder)).metrics()
+    run_trials([contest.trial(candidates[-1], timed)])
+    per_trial = time.monotonic() - before
+    per_step = contest.base.train.batch_size / rows[-1]["samples_per_second"]
+    grid = len(candidates) * (total * per_step + per_trial)
+    budget = GRID_SHARE * grid if minutes is None else 60 * minutes - (time.monotonic() - began)
+    steps = halving_steps(len(candidates), total, budget - 2 * per_trial, per_step, per_trial)
+    if minutes is not None and steps[0] < timed:
+        counts = _counts(len(candidates))
+        needed = (sum(counts) + 2) * per_trial + _first_rounds(counts) * timed * per_step + time.monotonic() - began
+        raise AugencError(
+            f"--minutes: {minutes:g} are too few to compare {len(candidates)} candidates. "
+            f"Give at least {1.2 * needed / 60:.1f}, or name fewer augmentations with --encode."
+        )
+    steps = [min(total, max(step, timed * 2**number)) for number, step in enumerate(steps)]
+    write_json(file, {"of": question, "steps": steps})
+    return steps
+
+
+def _counts(candidates: int) -> list[int]:
+    """How many take part in each round."""
+    return [candidates, *_counts(_half(candidates))] if candidates > 1 else []
+
+
+def _first_rounds(counts: Sequence[int]) -> int:
+    """All steps of all rounds, in units of a first round's run. Each round doubles the steps done so far."""
+    return counts[0] + sum(count * 2**number for number, count in enumerate(counts[1:]))
+
+
+def halving_steps(candidates: int, total: int, seconds: float, per_step: float, per_trial: float) -> list[int]:
+    """The longest rounds that fit into `seconds`, none beyond the run's `total` steps."""
+    counts = _counts(candidates)
+    first = max(0, int((seconds - sum(counts) * per_trial) / per_step / _first_rounds(counts)))
+    return [min(total, first * 2**number) for number in range(len(counts))]

@@ -1,0 +1,82 @@
+"""The variants of a config that an experiment compares."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from augenc.config.models import Config
+from augenc.config.tables import parse_override
+from augenc.data.corpus import digest
+from augenc.errors import AugencError, suggest
+from augenc.experiments.trials import require_few_runs
+from augenc.plugin.registry import Registry
+
+ALL_SUBSETS_UP_TO = 4  # augmentations
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    overrides: Mapping[str, Any]
+
+    def __add__(self, other: "Variant") -> "Variant":
+        return Variant(", ".join(filter(None, (self.name, other.name))), {**self.overrides, **other.overrides})
+
+    def folder(self, root: Path) -> Path:
+        """Readable, and distinct even where two names differ only in punctuation."""
+        readable = re.sub(r"[^\w+.-]+", "_", self.name)[:60]
+        return root / "runs" / f"{readable}-{digest(repr(sorted(self.overrides.items())).encode()) % 16**6:06x}"
+
+
+def encoding_variants(config: Config, ids: Sequence[str] = ()) -> list[Variant]:
+    """Every subset of `ids`, smallest first. Default: all that can be encoded; of many, none, each and all."""
+    registry = Registry(config.plugins)
+    encodable = [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
+    if config.objective.name != "cate" and not ids:
+        raise AugencError(f"objective.name: '{config.objective.name}' uses no encodings to compare. Use cate.")
+    for wanted in ids:
+        if wanted not in encodable:
+            raise AugencError(f"--encode: the config applies no encodable '{wanted}'. {suggest(wanted, encodable)}")
+    if not (chosen := list(dict.fromkeys(ids)) or encodable):
+        raise AugencError("augmentations: none of them can be encoded. Add one from `augenc list-plugins`.")
+    sizes = range(len(chosen) + 1) if ids or len(chosen) <= ALL_SUBSETS_UP_TO else (0, 1, len(chosen))
+    require_few_runs(2 ** len(set(ids)))
+    return [
+        Variant(" + ".join(subset) or "nothing encoded", {f"augmentations.{i}.encode": i in subset for i in chosen})
+        for size in sizes
+        for subset in combinations(chosen, size)
+    ]
+
+
+def parse_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
+    """`key=1,2` -> {"key": [1, 2]}. A value may be a TOML list or table, with commas of its own."""
+    grid = {}
+    for text in texts:
+        key, _, values = (part.strip() for part in text.partition("="))
+        if not values or key in grid:
+            raise AugencError(f"Cannot read --grid {text!r}. Give each key once, as in --grid train.lr=1e-3,3e-3.")
+        try:
+            grid[key] = tomllib.loads(f"values = [{values}]")["values"]
+        except tomllib.TOMLDecodeError:
+            grid[key] = [parse_override(f"{key}={value}")[1] for value in values.split(",")]
+    return grid
+
+
+def parse_variants(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """`name: key=value key=value` -> {name: overrides}. Without a name, the text is the name."""
+    variants = {}
+    for text in texts:
+        named = re.fullmatch(r"([^=:]+):(.*)", text, re.DOTALL)
+        name, changes = (named[1].strip(), named[2]) if named else (text, text)
+        try:
+            variants[name] = dict(map(parse_override, shlex.split(changes)))
+        except ValueError:
+            raise AugencError(
+                f'Cannot read --variant {text!r}. Write "NAME: key=value key=value", with no space within a pair.'
+            ) from None
+    return variants

@@ -1,0 +1,108 @@
+"""One self-contained HTML page about runs and experiments."""
+
+import json
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from augenc.errors import AugencError
+from augenc.evaluation.runner import require_split
+from augenc.files import PathLike, read_text, replacing
+from augenc.report.charts import curves, data_url, seeds_chart
+from augenc.report.sections import Chapter, RunChapter, Section
+from augenc.report.study_figures import study_figures
+from augenc.report.tables import SUMMARIES, Table
+from augenc.training.hardware import choose_device
+from augenc.training.run_folder import RunFolder
+
+
+def write_report(
+    folders: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    split: str = "test",
+    device: str = "auto",
+    plugins: Iterable[PathLike] = (),
+) -> Path:
+    """Write a page about runs, or about the folders of `ablate`, `select` and `study`, and return its path.
+
+    Args:
+        folders: One or several. Runs are scored now; experiments show the results that they hold.
+        out: The .html file.
+        split: `test` or `val`, for the runs.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        plugins: Plugin files to execute. Those that the runs list are not.
+    """
+    paths = list(dict.fromkeys(map(Path, folders if isinstance(folders, list | tuple) else [folders])))  # type: ignore[list-item]
+    require_split(split)
+    choose_device(device)
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise AugencError(f"{out} is not the name of a page. End it in .html.")
+    if not paths:
+        raise AugencError("There is nothing to report on. Name a run or the folder of an experiment.")
+    names = [path.resolve().name for path in paths]
+    titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
+    files = [Path(file) for file in plugins]
+    runs = {p: RunChapter(p, titles[p], split, device, files) for p in paths if RunFolder(p).config_file.exists()}
+    experiments = {path: _experiment(path, titles[path]) for path in paths if path not in runs}
+    chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
+    if len(runs) > 1:
+        chapters.insert(0, _comparison(list(runs.values())))
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
+    with replacing(Path(out)) as scratch:
+        scratch.write_text(environment.from_string(template).render(chapters=chapters), encoding="utf-8")
+    return Path(out)
+
+
+def _comparison(runs: Sequence[RunChapter]) -> Chapter:
+    rows = []
+    for run in runs:
+        encoded = ", ".join(choice.key for choice in run.record.config.augmentations if choice.encode) or "nothing"
+        protocol, result = run.headline or ("", {"random_init": {}})
+        scores = result.get(run.measure), result["random_init"].get(run.measure)
+        rows.append((run.name, encoded, protocol and f"{protocol} {run.measure}, {result['split']}", *scores))
+    scored = sorted((row for row in rows if row[3] is not None), key=lambda row: -row[3])
+    verdict = "These runs differ in their data or protocol, or lack labels, so their scores do not compare."
+    questions = {(row[2], tuple(run.record.classes)) for row, run in zip(rows, runs, strict=True)}
+    if len(scored) > 1 and len(questions) == 1:
+        best, second = scored[:2]
+        verdict = (
+            f"'{best[0]}' scores best: {best[3]:.3f}, against {second[3]:.3f} for '{second[0]}' and {best[4]:.3f} for "
+            "random weights. Each is one seed; `augenc ablate` gives the spread."
+        )
+    table = Table("", ["run", "encoded", "measure", "trained", "random weights"], rows)
+    training = Section("Training", charts=curves({run.name: run.metrics for run in runs}))
+    return Chapter(f"{len(runs)} runs", [verdict], [Section("Scores", tables=[table]), training])
+
+
+def _experiment(folder: Path, title: str) -> Chapter:
+    file = folder / "results.json"
+    if not file.exists():
+        raise AugencError(
+            f"{folder} has neither a config.json nor a results.json. Name a run, or the --out of a finished "
+            "ablate, select or study."
+        )
+    try:
+        results = json.loads(read_text(file))
+        tables, verdict = (summary(results) for summary in SUMMARIES[results["kind"]])
+        sections = [Section("Scores", tables=tables)]
+        if results["kind"] == "study":
+            sections[0].pictures = {name: data_url(figure) for name, figure in study_figures(results).items()}
+            runs = {path.name: path for path in sorted(folder.glob("runs/*"))}
+        elif results["kind"] == "ablation":
+            sections[0].charts = {measure: seeds_chart(results, measure) for measure in results["measures"]}
+            runs = {row["name"]: folder / row["runs"][0] for row in results["rows"]}
+        else:
+            runs = {row["name"]: folder / row["run"] for row in results["rounds"][0]["candidates"]}
+    except (json.JSONDecodeError, KeyError, TypeError, IndexError) as error:
+        raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
+    present = {name: RunFolder(path) for name, path in runs.items() if RunFolder(path).config_file.exists()}
+    if present:
+        name, first = next(iter(present.items()))
+        config = json.dumps(first.read_record().config.model_dump(mode="json"), indent=2, ensure_ascii=False)
+        sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in present.items()})))
+        sections.append(Section("Config", notes=[f"That of '{name}'."], code=config))
+    return Chapter(title, verdict, sections)
