@@ -94,7 +94,7 @@ def select(
         (final,) = run_trials([Trial(last.config, last.run, (scoring,), steps)])
     best = load_config(base, winner.overrides)
     with replacing(folder / "best.toml") as scratch:
-        scratch.write_text(tomli_w.dumps(best.model_dump(mode="json", exclude_none=True)), encoding="utf-8")
+        scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
     report = {
         "kind": "selection",
         "winner": winner.name,
@@ -109,6 +109,13 @@ def select(
     }
     write_json(folder / "results.json", report)
     return report
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has no null; an absent key means the same."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _half(count: int) -> int:

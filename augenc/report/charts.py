@@ -44,7 +44,7 @@ def curves(runs: Mapping[str, Rows]) -> dict[str, str]:
             if key in table:
                 points = table[["step", key]].dropna().reset_index(drop=True)
                 points = points.groupby(points.index // (1 + len(points) // POINTS)).mean()
-                style = {"color": f"C{number % 10}", "linestyle": "--" if number // 10 % 2 else "-"}
+                style: dict[str, Any] = {"color": f"C{number % 10}", "linestyle": "--" if number // 10 % 2 else "-"}
                 axes.plot(points["step"], points[key], label=as_text(f" {name[-44:]}"), linewidth=1.2, **style)
         if key.startswith(SHORTCUT):
             axes.axhline(SHORTCUT_ABOVE, color="grey", linestyle=":", label="warning above")

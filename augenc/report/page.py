@@ -1,9 +1,11 @@
 """One self-contained HTML page about runs and experiments."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
@@ -35,7 +37,7 @@ def write_report(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute. Those that the runs list are not.
     """
-    paths = list(dict.fromkeys(map(Path, folders if isinstance(folders, list | tuple) else [folders])))  # type: ignore[list-item]
+    paths = list(dict.fromkeys(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders)))
     require_split(split)
     choose_device(device)
     if Path(out).suffix.lower() not in (".html", ".htm"):
@@ -58,7 +60,7 @@ def write_report(
 
 
 def _comparison(runs: Sequence[RunChapter]) -> Chapter:
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for run in runs:
         encoded = ", ".join(choice.key for choice in run.record.config.augmentations if choice.encode) or "nothing"
         protocol, result = run.headline or ("", {"random_init": {}})
@@ -87,8 +89,8 @@ def _experiment(folder: Path, title: str) -> Chapter:
         )
     try:
         results = json.loads(read_text(file))
-        tables, verdict = (summary(results) for summary in SUMMARIES[results["kind"]])
-        sections = [Section("Scores", tables=tables)]
+        tables, verdict = SUMMARIES[results["kind"]]
+        lines, sections = verdict(results), [Section("Scores", tables=tables(results))]
         if results["kind"] == "study":
             sections[0].pictures = {name: data_url(figure) for name, figure in study_figures(results).items()}
             runs = {path.name: path for path in sorted(folder.glob("runs/*"))}
@@ -105,4 +107,4 @@ def _experiment(folder: Path, title: str) -> Chapter:
         config = json.dumps(first.read_record().config.model_dump(mode="json"), indent=2, ensure_ascii=False)
         sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in present.items()})))
         sections.append(Section("Config", notes=[f"That of '{name}'."], code=config))
-    return Chapter(title, verdict, sections)
+    return Chapter(title, lines, sections)

@@ -1,0 +1,137 @@
+import csv
+import json
+import shutil
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import augenc
+from augenc.data.generated import write_sample_data
+from augenc.data.media_reader import MediaReader
+from augenc.experiments.selection import halving_steps
+from augenc.experiments.variants import parse_grid, parse_variants
+from augenc.training.loop import Trainer
+from helpers import cli, losses, small_sensor_config, write_toml
+
+
+@pytest.fixture
+def sensor_config(sensor_files):
+    return small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "scaling"}]}
+
+
+def test_an_ablation_pairs_seeds_matches_plain_runs_and_continues(sensor_config, tmp_path, monkeypatch):
+    file, out = write_toml(tmp_path / "config.toml", sensor_config), tmp_path / "out"
+    arguments = "ablate", file, "--out", out, "--seeds", 2, "--protocol", "knn"
+    assert "paired" in cli(*arguments).stdout
+    report = json.loads((out / "results.json").read_text())
+    assert [row["name"] for row in report["rows"]] == ["nothing encoded", "noise", "scaling", "noise + scaling"]
+    baseline, _, scaling, _ = (row["scores"]["knn macro_f1"] for row in report["rows"])
+    alone = augenc.pretrain(sensor_config, tmp_path / "alone", ["augmentations.scaling.encode=true", "train.seed=1"])
+    direct = augenc.evaluate(alone, ["knn"], split="val")["knn"]
+    assert scaling["values"][1] == direct["macro_f1"]
+    assert scaling["random_init"]["values"][1] == direct["random_init"]["macro_f1"]
+    gaps = [a - b for a, b in zip(scaling["values"], baseline["values"])]
+    assert scaling["difference"]["std"] == pytest.approx(statistics.stdev(gaps))
+    lines = list(csv.reader((out / "results.csv").read_text().splitlines()))
+    assert ["scaling", "knn macro_f1", str(scaling["mean"])] in [line[:3] for line in lines]
+    monkeypatch.setattr(Trainer, "step", None)
+    assert json.loads(cli(*arguments, "--json").stdout) == report
+
+
+def test_a_grid_gives_the_same_rows_in_several_processes(sensor_config, tmp_path):
+    rows = {"grid": {"train.lr": [1e-3, 1e-2]}, "variants": {"wide": {"backbone.width": 16}}}
+    one, two = (
+        augenc.ablate(sensor_config, tmp_path / str(jobs), **rows, seeds=1, protocols=["knn"], jobs=jobs)["rows"]
+        for jobs in (1, 2)
+    )
+    assert [row["name"] for row in one] == ["train.lr=0.001", "train.lr=0.01", "wide"]
+    for first, second in zip(one, two):
+        expected = losses(tmp_path / "1" / first["runs"][0])
+        assert losses(tmp_path / "2" / second["runs"][0]) == pytest.approx(expected, rel=1e-3)
+
+
+def test_grids_and_variants_are_read_as_typed():
+    assert parse_grid(["a.b=1e-3, 2", "c=[1,2],[3,4]", "d=sign,full"]) == {
+        "a.b": [0.001, 2],
+        "c": [[1, 2], [3, 4]],
+        "d": ["sign", "full"],
+    }
+    assert parse_variants(["plain: a=false b=[1,2]", "c=cuda:0"]) == {
+        "plain": {"a": False, "b": [1, 2]},
+        "c=cuda:0": {"c": "cuda:0"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--encode", "nois"], "noise"),
+        (["--grid", "train.lrr=1,2"], "train.lrr"),
+        (["--grid", "train.lr"], "Cannot read --grid"),
+        (["--grid", "train.lr=1,1"], "Two rows"),
+        (["--seeds", "100000000"], "limit is 1,000"),
+        (["--protocol", "liner"], "linear"),
+    ],
+)
+def test_a_bad_ablation_is_refused_before_any_work(arguments, message, sensor_config, tmp_path):
+    result = cli("ablate", write_toml(tmp_path / "c.toml", sensor_config), "--out", tmp_path / "out", *arguments)
+    assert result.exit_code and message in result.stderr and not (tmp_path / "out").exists()
+
+
+@given(st.integers(2, 40), st.floats(0, 5000))
+def test_halving_stays_within_its_budget(candidates, seconds):
+    left, done, cost = candidates, 0, 0.0
+    for step in halving_steps(candidates, 1000, seconds, per_step=0.1, per_trial=0):
+        cost, done, left = cost + left * (step - done) * 0.1, step, (left + 1) // 2
+    assert left == 1 and cost <= seconds + 1e-6
+
+
+def test_select_keeps_the_better_half_and_reads_no_test_file(config, videos, tmp_path, monkeypatch):
+    opened, original = [], MediaReader.__init__
+    monkeypatch.setattr(
+        MediaReader, "__init__", lambda self, paths, *rest: opened.extend(paths) or original(self, paths, *rest)
+    )
+    report = augenc.select(config, tmp_path, encode=["crop", "flip"])
+    assert opened and not [path for path in opened if path.is_relative_to(videos / "test")]
+    first, last = (each["candidates"] for each in report["rounds"])
+    assert [row["score"] for row in first] == sorted((row["score"] for row in first), reverse=True)
+    assert {row["name"] for row in last} == {row["name"] for row in first[:2]} and report["winner"] == last[0]["name"]
+    best = augenc.load_config(tmp_path / "best.toml")
+    chosen = [choice.key for choice in best.augmentations[1:] if choice.encode]
+    assert (" + ".join(chosen) or "nothing encoded") == report["winner"]
+    assert report["winner"] in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
+
+
+def test_select_without_labels_goes_by_effective_rank(config, videos, tmp_path):
+    for number, file in enumerate(videos.glob("train/*/*.mp4")):
+        (tmp_path / "flat").mkdir(exist_ok=True)
+        shutil.copy(file, tmp_path / "flat" / f"{number}.mp4")
+    report = augenc.select(config, tmp_path / "out", {"data.path": tmp_path / "flat"}, encode=["flip"])
+    assert report["measure"] == "effective_rank rank" and report["rounds"][0]["candidates"][0]["score"] > 1
+
+
+def test_a_paused_run_ends_where_an_unbroken_one_does(config, run, tmp_path):
+    from augenc.experiments.runs import advance
+
+    for until in (2, None):
+        advance(augenc.load_config(config), tmp_path, "", until)
+    assert losses(tmp_path) == losses(run)
+
+
+@pytest.mark.parametrize("modality", ["video", "image", "sensor"])
+def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
+    write_sample_data(tmp_path / "data", modality)
+    assert cli("init", tmp_path / "data", "--out", tmp_path / "first.toml", "--minutes", 0.005).exit_code == 0
+    assert 'path = "data' in (tmp_path / "first.toml").read_text()
+    run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run")
+    assert augenc.load(run).spec.modality == modality and augenc.evaluate(run, ["knn"])["knn"]["top1"] > 0
+    assert "exists" in cli("init", tmp_path / "data", "--out", tmp_path / "first.toml").stderr
+
+
+@pytest.mark.parametrize(
+    ("folder", "kind"), [("utd_mhad_depth", "manifest"), ("usc_had", "usc_had"), ("cifar10_subset", "folder")]
+)
+def test_init_recognises_downloads(folder, kind, real_data, tmp_path):
+    assert augenc.load_config(augenc.init(real_data / folder, tmp_path / "first.toml")).data.kind == kind

@@ -1,0 +1,92 @@
+import math
+
+import pytest
+import torch
+
+import augenc
+from augenc.objectives.symptoms import effective_rank, shortcut_scores
+from augenc.training.watch import alarms
+from helpers import losses
+
+
+def information(signal, noisy):
+    """In bits, of jointly Gaussian columns."""
+    return sum(-0.5 * math.log2(1 - torch.corrcoef(torch.stack(pair))[0, 1] ** 2) for pair in zip(signal.T, noisy.T))
+
+
+@pytest.mark.parametrize("bits", [1, 3])
+@pytest.mark.parametrize("columns", [1, 4])
+def test_noisy_parameters_together_tell_the_stated_bits_in_any_unit(bits, columns):
+    torch.manual_seed(0)
+    first, second = torch.randn(50_000, columns) * 1000, torch.randn(50_000, 1) / 1000
+    noisy = augenc.Guards(bits=bits).blur({"a": {"x": first}, "b": {"x": second}})
+    assert information(first, noisy["a"]["x"]) + information(second, noisy["b"]["x"]) == pytest.approx(bits, abs=0.06)
+
+
+def test_categories_constants_and_the_plain_form_stay_exact():
+    params = {"flipped": torch.arange(8) % 2, "constant": torch.ones(8), "real": torch.arange(8.0)}
+    noisy = augenc.Guards().blur({"a": params})["a"]
+    assert [torch.equal(noisy[key], params[key]) for key in params] == [True, True, False]
+    assert torch.equal(augenc.Guards(noise=False).blur({"a": params})["a"]["real"], params["real"])
+
+
+def test_token_dropout_blanks_whole_tokens_and_dropout_single_numbers():
+    torch.manual_seed(0)
+    whole, single = (augenc.Guards(**{key: 0.25}).thin(torch.ones(4000, 16)) for key in ("token_dropout", "dropout"))
+    assert set(whole.sum(dim=1).tolist()) == {0, 16} and whole.mean() == pytest.approx(0.75, abs=0.02)
+    assert (single == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not (single == 0).all(dim=1).any()
+
+
+@pytest.mark.parametrize("guard", ["noise=false", "bits=0.5", "dropout=0.5", "token_dropout=0.5", "invariant=1"])
+def test_each_guard_is_set_from_the_config_and_changes_the_loss(guard, config, run, tmp_path):
+    assert losses(augenc.pretrain(config, tmp_path, [f"objective.guards.{guard}"]))[0] != losses(run)[0]
+
+
+def test_the_effective_rank_counts_equal_directions():
+    spread = torch.cat([torch.eye(5), -torch.eye(5)]) @ torch.eye(5, 12) + 7
+    assert effective_rank(spread) == pytest.approx(5) and effective_rank(torch.full((10, 12), 0.3)) == 0
+
+
+class Arithmetic:
+    """A head that adds its token to the feature's angle: views pair by position alone, if features hold it."""
+
+    encoded = ("shift",)
+
+    def relative(self, first, second):
+        return {"shift": {"by": second["shift"]["by"] - first["shift"]["by"]}}
+
+    def tokens(self, relative):
+        return relative["shift"]["by"]
+
+    def read(self, features, token):
+        return torch.stack([(features - token).cos(), (features - token).sin()], dim=1)
+
+
+def test_the_shortcut_score_is_one_if_parameters_pair_strangers_and_zero_if_only_content_does():
+    a, b, content = torch.rand(3, 400, generator=torch.Generator().manual_seed(0))
+    params = {"shift": {"by": a}}, {"shift": {"by": b}}
+    assert shortcut_scores(Arithmetic(), a, b, *params)["shift"] > 0.95
+    assert abs(shortcut_scores(Arithmetic(), 100 * content, 100 * content, *params)["shift"]) < 0.1
+
+
+def test_an_alarm_needs_several_readings_and_names_the_encoding_and_the_fix():
+    calm = {"loss": 1.0, "shortcut/crop": 0.1, "shortcut/time": 0.1, "effective_rank": 20.0}
+    assert not alarms([calm] * 9 + [calm | {"shortcut/crop": 1.0}])
+    (message,) = alarms([calm] + [calm | {"shortcut/crop": 0.8}] * 5).values()
+    assert "'crop'" in message and "augmentations.crop.encode = false" in message
+    assert "collapsed" in alarms([calm | {"effective_rank": 1.2}] * 5)["effective_rank"]
+
+
+def test_training_warns_once_when_the_features_collapse(config, tmp_path, caplog):
+    class Blackout(augenc.Augmentation):
+        name = "blackout"
+
+        def sample(self, shape, rng):
+            return {}
+
+        def apply(self, x, params):
+            return x * 0
+
+    augenc.register(Blackout)
+    augenc.pretrain(config, tmp_path, ["augmentations.blackout.name=blackout", "train.steps=8"])
+    assert caplog.text.count("The features have collapsed") == 1

@@ -1,0 +1,56 @@
+import re
+import shutil
+
+import pytest
+
+import augenc
+from helpers import cli, small_sensor_config
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def test_a_page_is_self_contained_leads_with_the_verdict_and_keeps_labels_as_text(config, videos, tmp_path):
+    data = shutil.copytree(videos, tmp_path / "data")
+    for split in ("train", "test"):
+        (data / split / "red").rename(data / split / MARKUP)
+    run = augenc.pretrain(config, tmp_path / "<b>run", {"data.path": data})
+    assert cli("report", run, "--out", tmp_path / "page.html").exit_code == 0
+    page, linear = (tmp_path / "page.html").read_text(), augenc.evaluate(run, ["linear"])["linear"]
+    verdict = f"is {linear['top1']:.3f} on the test split, against {linear['random_init']['top1']:.3f} for random"
+    assert page.index(verdict) < page.index("<table") and "Not shown" not in page
+    assert MARKUP not in page and "<b>run" not in page and "&lt;img src=x" in page and "<script" not in page
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^#][^"]*)"', page)} == {"data:"}
+
+
+def test_runs_whose_data_is_gone_still_get_a_page_that_says_so(config, videos, tmp_path):
+    data = shutil.copytree(videos, tmp_path / "data")
+    runs = [augenc.pretrain(config, tmp_path / name, {"data.path": data}) for name in "ab"]
+    shutil.rmtree(data)
+    page = augenc.write_report(runs, tmp_path / "page.html").read_text()
+    assert "2 runs" in page and "Not shown" in page and "data:image/png" in page
+
+
+def test_a_folder_that_is_no_run_is_refused(tmp_path):
+    with pytest.raises(augenc.AugencError, match="neither a config.json nor a results.json"):
+        augenc.write_report(tmp_path, tmp_path / "page.html")
+
+
+def test_readability_finds_what_features_hold_and_not_what_they_cannot(sensor_files, tmp_path):
+    class Offset(augenc.Augmentation):
+        name, modalities = "offset", ("sensor",)
+        strength = 30
+
+        def sample(self, shape, rng):
+            return {"by": augenc.uniform(shape.batch, 0, 1, rng)}
+
+        def apply(self, x, params):
+            return x + self.strength * augenc.per_sample(params["by"], x)
+
+    class Idle(Offset):
+        name, strength = "idle", 0
+
+    for plugin in (Offset, Idle):
+        augenc.register(plugin)
+    config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "offset"}, {"name": "idle"}]}
+    scores = augenc.evaluate(augenc.pretrain(config, tmp_path), ["readability"])["readability"]["augmentations"]
+    assert scores["offset"]["r2"] > 0.9 and abs(scores["idle"]["r2"]) < 0.1
