@@ -21,6 +21,7 @@ from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
 from .evaluation.runner import evaluate as evaluate
 from .experiments.ablation import ablate as ablate
+from .experiments.bench import bench as bench
 from .experiments.demo import demo as demo
 from .experiments.first_config import init as init
 from .experiments.runs import pretrain as pretrain
@@ -54,6 +55,7 @@ from .plugin.tensors import log_uniform as log_uniform
 from .plugin.tensors import per_frame as per_frame
 from .plugin.tensors import per_sample as per_sample
 from .plugin.tensors import uniform as uniform
+from .ranks import gather as gather
 from .report.inspection import inspect as inspect
 from .report.page import write_report as write_report
 from .report.preview import preview as preview

@@ -32,7 +32,7 @@ def test_an_ablation_pairs_seeds_matches_plain_runs_and_continues(sensor_config,
     direct = augenc.evaluate(alone, ["knn"], split="val")["knn"]
     assert scaling["values"][1] == direct["macro_f1"]
     assert scaling["random_init"]["values"][1] == direct["random_init"]["macro_f1"]
-    gaps = [a - b for a, b in zip(scaling["values"], baseline["values"])]
+    gaps = [a - b for a, b in zip(scaling["values"], baseline["values"], strict=True)]
     assert scaling["difference"]["std"] == pytest.approx(statistics.stdev(gaps))
     lines = list(csv.reader((out / "results.csv").read_text().splitlines()))
     assert ["scaling", "knn macro_f1", str(scaling["mean"])] in [line[:3] for line in lines]
@@ -47,7 +47,7 @@ def test_a_grid_gives_the_same_rows_in_several_processes(sensor_config, tmp_path
         for jobs in (1, 2)
     )
     assert [row["name"] for row in one] == ["train.lr=0.001", "train.lr=0.01", "wide"]
-    for first, second in zip(one, two):
+    for first, second in zip(one, two, strict=True):
         expected = losses(tmp_path / "1" / first["runs"][0])
         assert losses(tmp_path / "2" / second["runs"][0]) == pytest.approx(expected, rel=1e-3)
 

@@ -11,7 +11,10 @@ from helpers import losses
 
 def information(signal, noisy):
     """In bits, of jointly Gaussian columns."""
-    return sum(-0.5 * math.log2(1 - torch.corrcoef(torch.stack(pair))[0, 1] ** 2) for pair in zip(signal.T, noisy.T))
+    return sum(
+        -0.5 * math.log2(1 - torch.corrcoef(torch.stack(pair))[0, 1] ** 2)
+        for pair in zip(signal.T, noisy.T, strict=True)
+    )
 
 
 @pytest.mark.parametrize("bits", [1, 3])

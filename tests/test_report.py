@@ -31,7 +31,7 @@ def test_runs_whose_data_is_gone_still_get_a_page_that_says_so(config, videos, t
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
-    with pytest.raises(augenc.AugencError, match="neither a config.json nor a results.json"):
+    with pytest.raises(augenc.AugencError, match="has neither a config"):
         augenc.write_report(tmp_path, tmp_path / "page.html")
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.experiments import trials
+from augenc.experiments import study, trials
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer

@@ -8,7 +8,7 @@ import torch
 import augenc
 from augenc.config.models import TrainOptions
 from augenc.training import run_folder
-from augenc.training.hardware import mixed_precision
+from augenc.training.convolutions import cpu_convolutions
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
 from helpers import built_ins, losses
@@ -132,6 +132,6 @@ def test_bf16_gradients_are_right_on_maps_smaller_than_the_kernel(shape, stride)
     x = torch.randn(8, 32, *shape).contiguous(memory_format=torch.channels_last_3d)
     gradients = []
     for bf16 in (False, True):
-        with mixed_precision(convolution, x.device, bf16):
+        with cpu_convolutions(convolution), torch.autocast("cpu", enabled=bf16):
             gradients += torch.autograd.grad(convolution(x).square().sum(), convolution.weight)
     assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()

@@ -9,11 +9,13 @@ import augenc
 from augenc.cli import terminal
 from augenc.errors import AugencError
 
+ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate")
+
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with terminal.reporting():
+            with terminal.reporting() if os.environ.get("RANK", "0") == "0" else terminal.silenced():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
@@ -28,5 +30,10 @@ class Commands(click.Group):
 
 @click.group("augenc", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(augenc.__version__, prog_name="augenc")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Self-supervised pre-training with composable augmentation encodings."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and ctx.invoked_subcommand not in ON_SEVERAL_RANKS:
+        raise AugencError(
+            f"Only {', '.join(ON_SEVERAL_RANKS)} run on several ranks. Start {ctx.invoked_subcommand} without torchrun."
+        )

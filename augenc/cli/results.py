@@ -1,5 +1,6 @@
 """Results as terminal tables."""
 
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -48,6 +49,21 @@ def show_scores(results: dict[str, dict[str, Any]]) -> None:
     for result in results.values():
         if "figure" in result:
             click.echo(f"Wrote {result['figure']}")
+
+
+def show_timing(report: dict[str, Any]) -> None:
+    step = report["step_seconds"]
+    phases = {"waiting for data" if phase == "data" else phase: s for phase, s in report["seconds"].items()}
+    rows = [(phase, f"{1000 * seconds:,.1f}", f"{seconds / step:.0%}") for phase, seconds in phases.items()]
+    print_table(["phase", "ms per step", "share"], rows, f"{report['device']}, {report['precision']}")
+    duration = timedelta(seconds=round(report["run_seconds"]))
+    click.echo(f"{report['samples_per_second']:,.1f} samples/s: the whole run would take {duration}.")
+    if "decode_seconds" in report:
+        click.echo(
+            f"Decoding a batch takes one thread {1000 * report['decode_seconds']:,.0f} ms; "
+            f"the cache spares that for {report['cached']:.0%} of the files."
+        )
+    click.echo("\n".join(report["advice"]))
 
 
 def show_experiment(report: dict[str, Any]) -> None:

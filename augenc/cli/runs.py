@@ -8,7 +8,7 @@ import click
 
 import augenc
 from augenc.cli import options
-from augenc.cli.results import show_inspection, show_scores
+from augenc.cli.results import show_inspection, show_scores, show_timing
 from augenc.cli.terminal import answer, print_table
 
 Texts = tuple[str, ...]
@@ -45,6 +45,16 @@ def inspect(config: Path, overrides: Texts, items: bool, no_decode: bool, as_jso
 def preview(config: Path, out: Path, count: int, overrides: Texts) -> None:
     """Draw pairs of views, with their parameters."""
     click.echo(f"Wrote {augenc.preview(config, out, overrides, count)}")
+
+
+@click.command()
+@options.config
+@click.option("--steps", default=10, show_default=True, help="Steps to time.")
+@options.overrides
+@options.as_json
+def bench(config: Path, steps: int, overrides: Texts, as_json: bool) -> None:
+    """Show where the time of a step goes, and what to change."""
+    answer(lambda: augenc.bench(config, overrides, steps), as_json, show_timing)
 
 
 @click.command()
@@ -123,4 +133,4 @@ def export(run: Path, out: Path, plugins: Paths) -> None:
     click.echo(f"Wrote {augenc.export(run, out, plugins)}")
 
 
-COMMANDS = (demo, init, inspect, preview, pretrain, train, evaluate, embed, export)
+COMMANDS = (demo, init, inspect, preview, bench, pretrain, train, evaluate, embed, export)

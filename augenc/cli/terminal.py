@@ -1,5 +1,6 @@
 """Results go to standard output; progress and warnings to standard error. Users' text is never read as markup."""
 
+import io
 import json
 import logging
 import sys
@@ -38,6 +39,18 @@ def reporting() -> Iterator[None]:
         yield
     finally:
         progress.display.reset(token)
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For the ranks other than 0, which would repeat it. Their errors still show."""
+    logger, handler = logging.getLogger("augenc"), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    finally:
         logger.removeHandler(handler)
 
 

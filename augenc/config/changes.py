@@ -6,17 +6,11 @@ from typing import Any
 from augenc.config.models import Config
 from augenc.config.tables import is_path
 
-# These say where and how often, not what is learned, so a run may resume with other values.
+# These say where, how and how often, not what is learned, so a run may resume with other values.
 FREE_KEYS = (
-    *("evaluate", "data.cache_gb"),
-    *(
-        "train.device",
-        "train.workers",
-        "train.checkpoint_every",
-        "train.log_every",
-        "train.knn_every",
-        "train.tensorboard",
-    ),
+    *("evaluate", "data.cache_gb", "data.max_skipped"),
+    *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
+    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard"),
 )
 
 

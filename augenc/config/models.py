@@ -45,7 +45,12 @@ def default_id(name: str) -> str:
 class TrainOptions(Options):
     steps: int | None = Field(None, gt=0, description="Optimiser steps. Default: 1000, unless `epochs` is given.")
     epochs: int | None = Field(None, gt=0, description="Passes over the data, in place of `steps`.")
-    batch_size: int = Field(64, ge=2, description="Samples per step.")
+    batch_size: int = Field(64, ge=2, description="Samples per step, over all ranks.")
+    micro_batch: int | None = Field(
+        None, ge=2, description="Samples that a rank encodes at a time. The loss still sees the whole batch."
+    )
+    recompute: bool = Field(False, description="Activation checkpointing: less memory, for a second forward pass.")
+    compile: bool = Field(False, description="Run the encoder through `torch.compile`. On a CPU, it needs g++.")
     seed: int = Field(0, ge=0, description="Decides the weights, the order of the data and every draw.")
     optimizer: Literal["adamw", "lars", "sgd"] = Field("adamw", description="`adamw`, `lars` or `sgd`.")
     lr: float = Field(2e-3, gt=0, description="The peak learning rate.")

@@ -14,6 +14,7 @@ Table = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_EXTENDS_DEPTH = 16
+MAX_CONFIG_BYTES = 1_000_000
 _RIVALS = {"steps": "epochs", "epochs": "steps"}
 # These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
 INPUT_KEYS = (
@@ -28,8 +29,14 @@ def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
     if path in children or len(children) > MAX_EXTENDS_DEPTH:
         chain = " -> ".join(file.name for file in (*children, path))
         raise AugencError(f"`extends` goes in a circle or deeper than {MAX_EXTENDS_DEPTH} files: {chain}.")
+    if path.exists() and path.stat().st_size > MAX_CONFIG_BYTES:
+        raise AugencError(
+            f"{path} is larger than the limit for a config, {MAX_CONFIG_BYTES:,} bytes. Name the TOML file."
+        )
     try:
         table = anchor_paths(tomllib.loads(read_text(path)), path.parent)
+    except RecursionError:
+        raise AugencError(f"{path} nests its lists or tables too deeply to be a config. Flatten them.") from None
     except tomllib.TOMLDecodeError as error:
         hint = " Write a path with backslashes in 'single quotes'." if "\\" in read_text(path) else ""
         raise AugencError(f"{path} is not valid TOML: {error}.{hint}") from None

@@ -4,8 +4,8 @@ import hashlib
 import json
 import mmap
 import os
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +14,7 @@ import numpy as np
 import platformdirs
 
 from augenc.data import images, video
+from augenc.data.cache_space import CacheSpace
 from augenc.data.corpus import digest
 from augenc.data.frames import Unreadable, chosen_frames, scaled_size
 from augenc.errors import AugencError
@@ -67,9 +68,7 @@ class FrameCache:
         assert spec.source_size
         self.folder, self.limit = (folder or default_folder()) / "frames", limit
         self.spec, self.short_side = spec, spec.source_size
-        self._lock = threading.Lock()
-        self._used = 0
-        self._evictable: list[tuple[float, int, str]] = []
+        self._space = CacheSpace(self.folder, limit)
 
     def key(self, path: Path) -> str:
         """Changes when the file or an option that shapes its frames does."""
@@ -81,18 +80,12 @@ class FrameCache:
         return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
 
     def protect(self, keys: Iterable[str]) -> None:
-        """Take stock. Entries other than `keys` may be evicted, the longest unused first."""
-        keep = {f"{key}.u8" for key in keys}
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with os.scandir(self.folder) as listing:
-                entries = [(e.name, e.stat()) for e in listing if e.name.endswith(".u8") and e.name[0] != "."]
-        except OSError as error:
-            raise self._unwritable(error) from None
-        self._used = sum(status.st_size for _, status in entries)
-        self._evictable = sorted(
-            ((s.st_mtime, s.st_size, name) for name, s in entries if name not in keep), reverse=True
-        )
+        """Call before `prepare`. Entries other than `keys` may be evicted."""
+        with self._writing():
+            self._space.take_stock({f"{key}.u8" for key in keys})
+
+    def holds(self, key: str) -> bool:
+        return (self.folder / f"{key}.u8").exists()
 
     def prepare(self, path: Path, key: str) -> Index:
         """Index a file and cache its frames, unless that was done before."""
@@ -104,9 +97,13 @@ class FrameCache:
             frames = scan.frames and np.stack([scan.frames[number] for number in chosen])
             self._write(f"{key}.json", json.dumps(asdict(index)).encode())
         stored, size = self.folder / f"{key}.u8", int(np.prod(self.shape(index)))
-        if stored.exists() and stored.stat().st_size == size:
-            stored.touch()
-        elif size <= MAX_BYTES_PER_FILE and self._reserve(size):
+        with suppress(FileNotFoundError):  # also if another process evicts it just now
+            if stored.stat().st_size == size:
+                os.utime(stored)
+                return index
+        with self._writing():
+            fits = size <= MAX_BYTES_PER_FILE and self._space.reserve(size)
+        if fits:
             frames = self._decode(path, index, range(len(index.chosen))) if frames is None else frames
             self._write(stored.name, frames.tobytes())
         return index
@@ -122,8 +119,12 @@ class FrameCache:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             return np.frombuffer(mapped, np.uint8).reshape(shape)[positions]
         except (FileNotFoundError, ValueError):
-            index = self._stored_index(key) or self.prepare(path, key)
-            return self._decode(path, index, positions.ravel().tolist()).reshape(*positions.shape, *shape[1:])
+            return self.stream(path, key, shape, positions)
+
+    def stream(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
+        """As `read`, but from the file: each frame that is asked for is decoded and scaled once."""
+        index = self._stored_index(key) or self.prepare(path, key)
+        return self._decode(path, index, positions.ravel().tolist()).reshape(*positions.shape, *shape[1:])
 
     def _decode(self, path: Path, index: Index, positions: Iterable[int]) -> np.ndarray:
         numbers = [index.chosen[position] for position in positions]
@@ -136,26 +137,16 @@ class FrameCache:
         except (FileNotFoundError, ValueError):
             return None
 
-    def _reserve(self, size: int) -> bool:
-        with self._lock:
-            while size <= self.limit < self._used + size and self._evictable:
-                _, freed, name = self._evictable.pop()
-                (self.folder / name).unlink(missing_ok=True)
-                (self.folder / name).with_suffix(".json").unlink(missing_ok=True)
-                self._used -= freed
-            fits = self._used + size <= self.limit
-            self._used += size * fits
-            return fits
-
     def _write(self, name: str, content: bytes) -> None:
-        try:
-            with replacing(self.folder / name, durable=False) as scratch:
-                scratch.write_bytes(content)
-        except OSError as error:
-            raise self._unwritable(error) from None
+        with self._writing(), replacing(self.folder / name, durable=False) as scratch:
+            scratch.write_bytes(content)
 
-    def _unwritable(self, error: OSError) -> AugencError:
-        return AugencError(
-            f"Cannot write the frame cache in {self.folder}: {error.strerror}. "
-            "Set data.cache_dir to another folder, or lower data.cache_gb."
-        )
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AugencError(
+                f"Cannot write the frame cache in {self.folder}: {error.strerror}. "
+                "Set data.cache_dir to another folder, or lower data.cache_gb."
+            ) from None

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
-from augenc.plugin.component import Component, InputSpec, Modality
+from augenc.errors import AugencError
+from augenc.plugin.component import Component, InputSpec, Modality, Options
 from augenc.plugin.registry import Registry
 
 UNLABELLED = -1
@@ -92,6 +94,13 @@ class Corpus:
         return len(self.splits["train"].labelled().labels.unique()) > 1
 
 
+class DataOptions(Options):
+    """The keys that every kind of data has."""
+
+    split_seed: int = Field(0, description="Decides the split where none is given.")
+    max_skipped: float = Field(0.5, ge=0, le=1, description="The share of unusable files above which a command stops.")
+
+
 class Dataset(Component):
     """The base of every kind of data set. Subclass `MediaDataset` or `SensorDataset`, which do the reading.
 
@@ -113,6 +122,17 @@ class Dataset(Component):
     def open(self, test: bool = True) -> Corpus:
         """Read the data. Without `test`, the test split stays empty, and its videos and images are not opened."""
         raise NotImplementedError
+
+    def require_enough(self, corpus: Corpus) -> None:
+        """Stop if so many files are unusable that the cause is more likely a wrong path or option than bad luck."""
+        usable = {item["path"] for item in corpus.items}
+        lost = [skipped for skipped in corpus.skipped if skipped.path not in usable]
+        total = len(lost) + len(corpus.items)
+        if len(lost) > (limit := getattr(self.options, "max_skipped", 1)) * total:
+            raise AugencError(
+                f"{len(lost)} of the {total} files cannot be used, more than data.max_skipped = {limit:g} allows. The "
+                f"first is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists them; mend them, or raise it."
+            )
 
     def editions(self) -> dict[str, "Dataset"]:
         """The data sets that an evaluation averages over, by name. Most are only themselves."""

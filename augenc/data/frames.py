@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MAX_PIXELS = 80_000_000  # per frame: more than twice 8K video, and more than a 64-megapixel photo
+MAX_FRAMES = 1_000_000  # per video: over 9 hours at 30 frames per second
+MAX_ASPECT = 50
+
 
 class Unreadable(Exception):
     """A file cannot be used. The message is the reason."""
@@ -18,6 +22,19 @@ class Scan:
     frames: list[np.ndarray] | None  # uint8 [3, h, w] each; None if they were too many to keep
 
 
+def require_within_limits(width: int, height: int, frames: int = 1) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"it has {width} × {height} pixels, and the limit is {MAX_PIXELS:,}; scale it down")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise Unreadable(f"it has {width} × {height} pixels, and the limit is {MAX_ASPECT} to 1; cut it into parts")
+    _require_few(frames)
+
+
+def _require_few(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise Unreadable(f"it has more than the limit of {MAX_FRAMES:,} frames; cut it into parts")
+
+
 def scaled_size(width: int, height: int, short_side: int) -> tuple[int, int]:
     scale = short_side / min(width, height)
     return round(width * scale), round(height * scale)
@@ -28,7 +45,8 @@ def chosen_frames(seconds: np.ndarray, count: int | None, rate: float | None) ->
     if count:
         moments = np.linspace(0, seconds[-1], count)
     elif rate:
-        moments = np.arange(int(seconds[-1] * rate + 1e-3) + 1) / rate
+        _require_few(count := int(seconds[-1] * rate + 1e-3) + 1)
+        moments = np.arange(count) / rate
     else:
         return np.arange(len(seconds))
     return np.searchsorted((seconds[:-1] + seconds[1:]) / 2, moments)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from augenc.data.frames import Scan, Unreadable, scaled_size
+from augenc.data.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's
@@ -30,11 +30,14 @@ def frame_files(path: Path) -> list[Path]:
 def _load(file: Path) -> Image.Image:
     try:
         with Image.open(file) as stored:
+            require_within_limits(*stored.size)
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
             return image.convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise Unreadable(f"it is damaged, cut off or not an image ({error})") from None
 
 
@@ -49,6 +52,7 @@ def displayed_size(path: Path) -> tuple[int, int]:
 def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
     files = frame_files(path)
     first = _load(files[0])
+    require_within_limits(*first.size, len(files))
     size = scaled_size(*first.size, short_side)
     keep = len(files) * 3 * size[0] * size[1] <= keep_bytes
     frames = [_pixels(first, size)]

@@ -14,35 +14,18 @@ from pydantic import Field, model_validator
 
 from augenc.data import images
 from augenc.data.cache import FrameCache, decoder_for, require_file
-from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples
+from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples
 from augenc.data.frames import Unreadable
 from augenc.data.media_reader import MediaReader
 from augenc.data.splits import SPLITS, assign_splits
 from augenc.errors import AugencError
-from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
 
 VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in (
-        "3gp",
-        "avi",
-        "flv",
-        "gif",
-        "m2ts",
-        "m4v",
-        "mkv",
-        "mov",
-        "mp4",
-        "mpeg",
-        "mpg",
-        "mts",
-        "ogv",
-        "ts",
-        "webm",
-        "wmv",
-    )
+    {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}
+    | {".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
 )
 SOURCE_MARGIN = 1.5
 PROBED_FILES = 8
@@ -65,7 +48,7 @@ class Item:
     subject: str = ""
 
 
-class MediaOptions(Options):
+class MediaOptions(DataOptions):
     path: Path = Field(description="The data. Relative to the config file; with `--set`, to the working directory.")
     modality: Literal["video", "image"] | None = Field(None, description="Default: by the files' extensions.")
     size: int = Field(112, ge=4, le=4096, description="The side of a view, in pixels.")
@@ -80,7 +63,6 @@ class MediaOptions(Options):
         description="The short side to decode at. Default: 1.5 × `size`, at most that of the files.",
     )
     center_crop: float = Field(0.875, gt=0, le=1, description="The share of the short side that evaluation sees.")
-    split_seed: int = Field(0, description="Decides the split where none is given.")
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
     cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
 

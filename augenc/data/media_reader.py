@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augenc import progress
+from augenc import progress, ranks
 from augenc.data.cache import FrameCache
 from augenc.data.corpus import Skipped
 from augenc.data.frames import Unreadable
@@ -51,7 +51,11 @@ class MediaReader:
         """The frame of the file behind each position; they differ if the video is resampled."""
         return self.cache.prepare(self.paths[key], self._keys[key]).chosen
 
-    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+    def cached_share(self) -> float:
+        return sum(self.cache.holds(self._keys[key]) for key in self.usable) / len(self.usable)
+
+    def read(self, keys: Tensor, times: Tensor, from_files: bool = False) -> Tensor:
+        fetch = self.cache.stream if from_files else self.cache.read
         positions = nearest_frames(times).numpy()
         _, height, width = self.frame_shape
         batch = np.empty((*positions.shape, *self.frame_shape), np.uint8)
@@ -59,7 +63,7 @@ class MediaReader:
             path, shape = self.paths[key], self._shapes[key]
             top, left = (shape[2] - height) // 2, (shape[3] - width) // 2
             try:
-                frames = self.cache.read(path, self._keys[key], shape, positions[:, row])
+                frames = fetch(path, self._keys[key], shape, positions[:, row])
             except Unreadable as error:
                 raise AugencError(f"{path} changed while in use: {error}. Restore it, or start again.") from None
             batch[:, row] = frames[..., top : top + height, left : left + width]
@@ -70,21 +74,25 @@ class MediaReader:
             with suppress(Unreadable):
                 self._keys[number] = self.cache.key(path)
         self.cache.protect(self._keys.values())
-        skipped = []
+        # Each rank starts at its own share, and then finds the others' shares in the cache.
+        order = np.roll(np.arange(len(self.paths)), -ranks.own(len(self.paths)).start).tolist()
+        skipped = {}
         pool = ThreadPoolExecutor(torch.get_num_threads())
         try:
             with progress.task("Reading files", len(self.paths)) as update:
-                for done, failure in enumerate(pool.map(self._prepare_one, range(len(self.paths))), start=1):
-                    skipped += [failure] if failure else []
-                    update(done, "")
+                for done, failure in enumerate(pool.map(self._prepare_one, order)):
+                    if failure:
+                        skipped[order[done]] = failure
+                    update(done + 1, "")
         finally:
             pool.shutdown(cancel_futures=True)
-        return skipped
+        return [skipped[number] for number in sorted(skipped)]
 
     def _prepare_one(self, number: int) -> Skipped | None:
         path = self.paths[number]
         try:
-            index = self.cache.prepare(path, self._keys.get(number) or self.cache.key(path))
+            self._keys[number] = self._keys.get(number) or self.cache.key(path)
+            index = self.cache.prepare(path, self._keys[number])
         except Unreadable as error:
             return Skipped(str(path), str(error))
         self.digests[number] = index.digest

@@ -10,7 +10,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from augenc.data.frames import Scan, Unreadable, scaled_size
+from augenc.data.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
 
 
 @dataclass
@@ -23,12 +23,18 @@ class _Video:
     def frames(self) -> Iterator[av.VideoFrame]:
         return self.container.decode(self.stream)
 
+    def is_cut_off(self, path: Path) -> bool:
+        """Whether its index points past the end of the file, as in a download that broke off."""
+        entries = self.stream.index_entries
+        return len(entries) > 0 and entries[-1].pos + entries[-1].size > path.stat().st_size
+
     def convert(self, frame: av.VideoFrame, short_side: int) -> np.ndarray:
         """-> uint8 [3, H, W], scaled in the decoder and turned as a player shows it."""
         turns = round(frame.rotation / 90) % 4
         stretch = self.stream.sample_aspect_ratio or 1
         stored = round(frame.width * stretch), frame.height
         self.shown = self.shown or (stored[::-1] if turns % 2 else stored)  # a stream may change its size midway
+        require_within_limits(*self.shown)
         size = scaled_size(*self.shown, short_side)
         width, height = size[::-1] if turns % 2 else size
         pixels = self.reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray()
@@ -39,10 +45,14 @@ class _Video:
 def _open(path: Path) -> Iterator[_Video]:
     try:
         # The prefix and the whitelist keep a name, or a playlist inside the file, from being taken for a URL.
-        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore") as container:
+        options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}  # opening already decodes a frame
+        with av.open(f"file:{path}", options=options, metadata_errors="ignore") as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
                 raise Unreadable("it has no video stream")
+            if stream.codec_context is None:
+                raise Unreadable("FFmpeg has no decoder for its codec")
+            require_within_limits(stream.width, stream.height, stream.frames)
             yield _Video(container, stream, VideoReformatter())
     except av.FFmpegError as error:
         raise Unreadable(f"it is damaged, cut off or not a video ({error.strerror})") from None
@@ -64,11 +74,14 @@ def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
         kept: list[np.ndarray] | None = []
         for frame in video.frames():
             stamps.append(frame.pts)
+            require_within_limits(frame.width, frame.height, len(stamps))
             if kept is not None:
                 kept.append(video.convert(frame, short_side))
                 kept = kept if len(kept) * kept[0].nbytes <= keep_bytes else None
         if video.shown is None:
             raise Unreadable("it has no frames")
+        if video.is_cut_off(path):
+            raise Unreadable(f"it is cut off after {len(stamps)} frames")
         known = [stamp for stamp in stamps if stamp is not None]
         if len(known) == len(stamps) and (np.diff(known) > 0).all() and video.stream.time_base:
             seconds = (np.array(known) - known[0]) * float(video.stream.time_base)

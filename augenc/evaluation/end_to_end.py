@@ -1,12 +1,14 @@
 """Train a whole encoder with labels, on the one loop, as part of a protocol."""
 
 import copy
+from contextlib import nullcontext
 from typing import Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from augenc import ranks
 from augenc.config.models import AugmentationChoice, TrainOptions
 from augenc.data.corpus import Samples
 from augenc.evaluation.features import encode_windows
@@ -57,8 +59,10 @@ def train_and_predict(
         seed=run.seed,
         device=run.device,
         precision=run.precision,
+        micro_batch=run.micro_batch,
     )
-    Trainer(encoder, objective, views, training).fit(train, "Training with labels")
+    with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
+        Trainer(encoder, objective, views, training).fit(train, "Training with labels")
     with torch.no_grad():
         return objective.classifier.cpu()(
             encode_windows(encoder, test, settings.windows, settings.batch_size).mean(dim=1)

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from augenc import progress
+from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.models.backbone import Encoder
@@ -16,17 +16,17 @@ from augenc.views.windows import covering_windows, inside, room
 
 @torch.no_grad()
 def encode_at(encoder: Encoder, samples: Samples, times: Tensor, batch_size: int) -> Tensor:
-    """Features of the centre views at positions [V, N, T] -> [N, V, D], on the CPU."""
-    times = inside(times, samples.lengths)
-    chunks = torch.arange(len(samples)).split(max(1, batch_size // len(times)))
-    features = []
+    """Features of the centre views at positions [V, N, T] -> [N, V, D], on the CPU. Ranks share the work."""
+    times, own = inside(times, samples.lengths), torch.arange(len(samples))[ranks.own(len(samples))]
+    chunks = own.split(max(1, batch_size // len(times))) if len(own) else ()
+    features = [torch.empty(0, len(times), encoder.features)]
     encoder.eval()
     with progress.task("Extracting features", len(chunks)) as update:
         for sources in read_ahead((partial(samples.read, rows, times[:, rows]) for rows in chunks), workers=2):
             views = render(sources.flatten(0, 1).to(encoder.mean.device), [], {}, encoder.spec, fused=True)
             features.append(encoder(views).unflatten(0, sources.shape[:2]).transpose(0, 1).cpu())
-            update(len(features), "")
-    return torch.cat(features)
+            update(len(features) - 1, "")
+    return ranks.gather(torch.cat(features))[0]
 
 
 def encode_windows(encoder: Encoder, samples: Samples, windows: int, batch_size: int) -> Tensor:

@@ -1,13 +1,16 @@
 """Run protocols on a run's encoder and on random weights."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from augenc import ranks
+from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
 from augenc.data.corpus import Corpus, Samples
@@ -18,6 +21,7 @@ from augenc.evaluation.protocol import Protocol, Task, held_out_folds
 from augenc.evaluation.results import difference, mean_of
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike
+from augenc.models.backbone import Encoder
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device, keep_freed_memory
@@ -75,9 +79,41 @@ def evaluate(
         log.warning(f"{folder.path} is unfinished: this is its encoder at step {saved} of {total}.")
     keep_freed_memory()
 
+    with ranks.joined(where):
+        by_edition = _score_editions(encoder, folder, config, registry, chosen, split, baseline)
+    results: Results = mean_of(list(by_edition.values()))
+    for name, protocol in chosen.items():
+        if len(by_edition) > 1:
+            results[name]["by_split"] = {edition: each[name] for edition, each in by_edition.items()}
+        if baseline and type(protocol).draw is not Protocol.draw:
+            protocol.draw(results[name], figure := new_figure())
+            file = Path(figures or folder.path / "figures") / f"{name}.png"
+            with ranks.joined(where):
+                results[name]["figure"] = str(ranks.on_first(partial(save_figure, figure, file)))
+    if against is not None:
+        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
+        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
+        same = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
+        others = evaluate(
+            against, list(chosen), same, split=split, baseline=False, device=device, plugins=registry.files
+        )
+        for name, other in others.items():
+            results[name] |= {"against": other, "difference": difference(results[name], other)}
+    return results
+
+
+def _score_editions(
+    encoder: Encoder,
+    folder: RunFolder,
+    config: Config,
+    registry: Registry,
+    chosen: Mapping[str, Protocol],
+    split: str,
+    baseline: bool,
+) -> dict[str, Results]:
     tasks: list[Task] = []
     by_edition = {}
-    for edition, corpus in open_editions(record, config, registry, test=split == "test"):
+    for edition, corpus in open_editions(folder.read_record(), config, registry, test=split == "test"):
         divisions, scored = _divisions(corpus, split, any(protocol.needs_labels for protocol in chosen.values()))
         seen = folder.trained_on(corpus.splits[scored].digests)
         if seen is not None and seen.any():
@@ -90,29 +126,15 @@ def evaluate(
             tasks = [Task(encoder, False, corpus, *divisions[0], config, registry, folder)]
             if baseline:
                 tasks.append(
-                    replace(tasks[0], encoder=tasks[0].random_encoder().to(where), is_baseline=True, extracted={})
+                    replace(
+                        tasks[0], encoder=tasks[0].random_encoder().to(tasks[0].device), is_baseline=True, extracted={}
+                    )
                 )
         by_edition[edition] = {
             name: _score(protocol, tasks, corpus, divisions) | {"split": scored, "skipped": len(corpus.skipped)}
             for name, protocol in chosen.items()
         }
-    results: Results = mean_of(list(by_edition.values()))
-    for name, protocol in chosen.items():
-        if len(by_edition) > 1:
-            results[name]["by_split"] = {edition: each[name] for edition, each in by_edition.items()}
-        if baseline and type(protocol).draw is not Protocol.draw:
-            protocol.draw(results[name], figure := new_figure())
-            results[name]["figure"] = str(save_figure(figure, Path(figures or folder.path / "figures") / f"{name}.png"))
-    if against is not None:
-        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
-        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
-        same = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
-        others = evaluate(
-            against, list(chosen), same, split=split, baseline=False, device=device, plugins=registry.files
-        )
-        for name, other in others.items():
-            results[name] |= {"against": other, "difference": difference(results[name], other)}
-    return results
+    return by_edition
 
 
 def require_split(split: str) -> None:

@@ -43,4 +43,5 @@ def open_editions(record: Record, config: Config, registry: Registry, test: bool
     dataset = make_dataset(registry, config.data)
     require_same_input(dataset.spec(), record.spec)
     for name, edition in dataset.editions().items():
-        yield name, edition.open(test)
+        edition.require_enough(corpus := edition.open(test))
+        yield name, corpus

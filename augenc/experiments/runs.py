@@ -1,7 +1,9 @@
 """Start or resume a run."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
+from augenc import ranks
 from augenc.config.changes import changed_keys
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, load_config
@@ -78,8 +80,15 @@ def _run(
     parent: RunFolder | None = None,
     until: int | None = None,
 ) -> Path:
-    folder.require_unused(resume)
-    choose_device(config.train.device)
+    with ranks.joined(choose_device(config.train.device)):
+        _train_in(folder, config, resume, title, parent, until)
+    return folder.path
+
+
+def _train_in(
+    folder: RunFolder, config: Config, resume: bool, title: str, parent: RunFolder | None, until: int | None
+) -> None:
+    ranks.on_first(lambda: folder.require_unused(resume))
     require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
     earlier = folder.read_record() if folder.config_file.exists() else None
     if earlier and (changes := list(changed_keys(earlier.config, config))):
@@ -89,7 +98,10 @@ def _run(
     registry = Registry(config.plugins)
     parts = assemble(config, registry, test=False)
     samples = parts.samples
+    parts.dataset.require_enough(parts.corpus)
     require_a_batch(samples, config.train)
+    if ranks.differ(len(samples)):
+        raise AugencError("The ranks find different numbers of samples. Give every node the same data.")
     known = folder.trained_on(samples.digests)
     if earlier and (earlier.samples != len(samples) or (known is not None and not known.all())):
         raise AugencError(
@@ -105,12 +117,17 @@ def _run(
         load_weights(parts.encoder, read_tensors(parent.encoder_file), parent.encoder_file)
     else:
         parts.encoder.backbone.load_pretrained()
-    versions = plugin_versions(config, registry)
-    with folder.locked():
-        folder.require_unused(resume)
-        folder.write_record(
-            Record(config, parts.corpus.spec, versions, len(samples), parts.corpus.classes, started_from)
-        )
-        folder.write_sources(samples.digests, folder, parent or folder)
-        Trainer(parts.encoder, parts.objective, parts.views, config.train).fit(samples, title, folder, monitor, until)
-    return folder.path
+    record = Record(
+        config, parts.corpus.spec, plugin_versions(config, registry), len(samples), parts.corpus.classes, started_from
+    )
+    trainer = Trainer(parts.encoder, parts.objective, parts.views, config.train)
+    with ExitStack() as stack:
+
+        def claim() -> None:
+            stack.enter_context(folder.locked())
+            folder.require_unused(resume)
+            folder.write_record(record)
+            folder.write_sources(samples.digests, folder, parent or folder)
+
+        ranks.on_first(claim)
+        trainer.fit(samples, title, folder, monitor, until)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc import ranks
 from augenc.errors import AugencError
 from augenc.models.backbone import Encoder
 from augenc.objectives.objective import Objective
@@ -47,11 +48,12 @@ class Cpc(Objective):
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         backbone: Any = encoder.backbone
         steps = backbone.encode_steps(encoder.normalize(views[0].data))
-        past = 1 + int(torch.randint(steps.shape[1] - self.options.horizon - self.options.gap, ()))
-        context, targets = self.divide(backbone, steps, past)
+        drawn = torch.randint(steps.shape[1] - self.options.horizon - self.options.gap, (1,))
+        context, targets = self.divide(backbone, steps, past=1 + int(ranks.gather(drawn)[0][0]))  # rank 0's draw
+        targets, rows = ranks.gather(targets)
         predictions = self.predict(context).unflatten(1, targets.shape[1:])
         logits = torch.einsum("ike,jke->ijk", predictions, targets).float()  # [window, candidate, future step]
-        own = torch.arange(len(steps), device=steps.device)[:, None].expand(-1, self.options.horizon)
+        own = torch.arange(rows.start, rows.stop, device=steps.device)[:, None].expand(-1, self.options.horizon)
         return {"loss": F.cross_entropy(logits, own), "accuracy": (logits.argmax(dim=1) == own).float().mean()}
 
     def divide(self, backbone: Any, steps: Tensor, past: int) -> tuple[Tensor, Tensor]:

@@ -30,12 +30,18 @@ class Objective(Component, nn.Module):
         self.options = options
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
-        """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated."""
+        """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated.
+
+        With several ranks, it gets this rank's share of the batch; `augenc.gather` fetches the others' rows.
+        """
         raise NotImplementedError
 
 
 class FeatureObjective(Objective):
-    """An objective that needs only the encoder's features. Implement `loss` in place of `forward`."""
+    """An objective that needs only the encoder's features. Implement `loss` in place of `forward`.
+
+    It always gets the whole batch, whatever the number of ranks and micro-batches.
+    """
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         return self.loss(encoder(torch.cat([view.data for view in views])).chunk(len(views)), views, labels)

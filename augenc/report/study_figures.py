@@ -22,6 +22,7 @@ def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
         axes.set_yticks(range(count), [" + ".join(row["sets"]) for row in result["ranking"]], fontsize=8)
         axes.axvline(result["random_init"], color="grey", linestyle="--")
         axes.set(title=f"scored on {target}", xlabel=measure, ylim=(count - 0.5, -0.5))
+        axes.locator_params(axis="x", nbins=5)
         axes.grid(axis="y", alpha=0.3)
 
         axes = pairs.add_subplot(1, len(targets), number)

@@ -17,6 +17,7 @@ from augenc.objectives.objective import Objective
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals
+from augenc.training.gradients import require_supported
 from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
 from augenc.views.features import points_for
 from augenc.views.views import Views
@@ -28,6 +29,7 @@ log = logging.getLogger("augenc")
 class Assembly:
     """Everything that one training needs."""
 
+    dataset: Dataset
     corpus: Corpus
     views: Views
     encoder: Encoder
@@ -57,7 +59,8 @@ def assemble(config: Config, registry: Registry, test: bool = True) -> Assembly:
     check_modality(registry, config, dataset.modality)
     make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
     corpus = dataset.open(test)
-    return Assembly(corpus, *make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization))
+    models = make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization)
+    return Assembly(dataset, corpus, *models)
 
 
 def make_models(
@@ -68,7 +71,9 @@ def make_models(
     encoder = make_encoder(registry, config.backbone, spec, seed, normalization)
     for step in views.stage("feature"):
         points_for(step, encoder)
-    return views, encoder, make_objective(registry, config, encoder, views, classes)
+    objective = make_objective(registry, config, encoder, views, classes)
+    require_supported(encoder, objective, views, config.train)
+    return views, encoder, objective
 
 
 def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, classes: int) -> Objective:

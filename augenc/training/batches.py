@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from augenc import ranks
 from augenc.data.corpus import Samples
 from augenc.seeds import generator
 from augenc.views.views import Draw, Views
@@ -19,8 +20,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Batch:
-    sources: Tensor  # [views, B, ...], picked in time but not yet rendered
-    draws: list[Draw]
+    sources: Tensor  # [views, b, ...]: this rank's share, picked in time but not yet rendered
+    draws: list[Draw]  # of the whole batch
     labels: Tensor  # [B]
 
 
@@ -48,8 +49,8 @@ def batch_job(samples: Samples, views: Views, step: int, batch_size: int, view_c
     epoch, position = divmod(step, len(samples) // batch_size)
     rows = _order(views.seed, epoch, len(samples))[position * batch_size : (position + 1) * batch_size]
     draws = views.draw(samples.lengths[rows], samples.reader.frame_shape, step, view_count)
-    return partial(_read, samples, rows, draws)
+    return partial(_read, samples, rows, draws, ranks.own(batch_size))
 
 
-def _read(samples: Samples, rows: Tensor, draws: list[Draw]) -> Batch:
-    return Batch(samples.read(rows, torch.stack([draw.times for draw in draws])), draws, samples.labels[rows])
+def _read(samples: Samples, rows: Tensor, draws: list[Draw], own: slice) -> Batch:
+    return Batch(samples.read(rows[own], torch.stack([draw.times[own] for draw in draws])), draws, samples.labels[rows])

@@ -5,19 +5,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from augenc import progress
+from augenc import progress, ranks
 from augenc.config.models import TrainOptions
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
 from augenc.models.backbone import Encoder
 from augenc.objectives.objective import Objective
-from augenc.seeds import derive_seed
 from augenc.training.batches import Batch, batch_job, read_ahead
-from augenc.training.hardware import choose_device, keep_freed_memory, mixed_precision, uses_bf16
+from augenc.training.gradients import Gradients
+from augenc.training.hardware import choose_device, keep_freed_memory
 from augenc.training.metrics_log import metrics_log
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.run_folder import RunFolder
@@ -33,15 +34,20 @@ def require_a_batch(samples: Samples, options: TrainOptions) -> None:
             f"train.batch_size: a batch of {options.batch_size} needs more than the {len(samples)} samples that there "
             f"are to train on. {fix}."
         )
+    if options.batch_size < ranks.count():
+        raise AugencError(
+            f"train.batch_size: {options.batch_size} samples are shared by {ranks.count()} ranks, so some get none. "
+            "Raise it, or start fewer ranks."
+        )
 
 
 class Trainer:
     def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
-        self.bf16 = uses_bf16(options.precision, self.device)
         self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device)
         self.optimizer = make_optimizer(self.model, options)
+        self.gradients = Gradients(encoder, objective, views, options)
 
     def fit(
         self,
@@ -57,6 +63,8 @@ class Trainer:
         total = options.total_steps(len(samples))
         last = min(until or total, total)
         start = folder.restore(self.model, self.optimizer) if folder else 0
+        if ranks.differ(start):
+            raise AugencError("The ranks find different checkpoints. Put --out on a disk that all nodes share.")
         jobs = (
             batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, last)
         )
@@ -66,7 +74,7 @@ class Trainer:
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             closing(read_ahead(jobs, options.workers)) as batches,
             progress.task(title, last) as update,
-            metrics_log(folder, options.tensorboard, start) as log,
+            metrics_log(None if ranks.rank() else folder, options.tensorboard, start) as log,
             _stop_requests(enabled=folder is not None) as stop,
         ):
             update(start, "")
@@ -86,24 +94,24 @@ class Trainer:
                     update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
                     log(step, {**scalars, "lr": rate, "samples_per_second": float(f"{speed:.4g}")})
                     logged_step, logged_at = step, time.perf_counter()
-                stopping = stop.is_set() and step < last
+                stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and step < last
                 if folder and (step % options.checkpoint_every == 0 or step == last or stopping):
-                    folder.save(step, self.model, self.optimizer)
+                    ranks.on_first(partial(folder.save, step, self.model, self.optimizer))
                 if stopping:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
         self.model.eval()
 
     def step(self, batch: Batch, step: int, rate: float) -> dict[str, float]:
-        self._seed_dropout(step)
-        sources = batch.sources.to(self.device, non_blocking=True)
-        views = [self.views.render(source, draw) for source, draw in zip(sources, batch.draws, strict=True)]
         self.optimizer.zero_grad()
-        with self.views.perturbing(self.encoder, *views), mixed_precision(self.model, self.device, self.bf16):
-            scalars = self.objective(self.encoder, views, batch.labels.to(self.device))
-        scalars["loss"].backward()
+        scalars = self.gradients(batch, step)
+        with self.gradients.stopwatch.timing("optimizer"):
+            self._update(scalars["loss"], step, rate)
+        return {name: value.item() for name, value in scalars.items()}
+
+    def _update(self, loss: Tensor, step: int, rate: float) -> None:
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if not (scalars["loss"] + norm).isfinite():
+        if not (loss + norm).isfinite():
             raise AugencError(
                 f"The loss or its gradient is not finite at step {step}; the last checkpoint is untouched. "
                 "Lower train.lr, set train.clip_norm, or check that each plugin returns finite values."
@@ -113,19 +121,14 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
-        return {name: value.item() for name, value in scalars.items()}
-
-    def _seed_dropout(self, step: int) -> None:
-        seed = derive_seed(self.options.seed, step, "dropout")
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            with torch.cuda.device(self.device):
-                torch.cuda.manual_seed(seed)
 
 
 @contextmanager
 def _stop_requests(enabled: bool) -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into a request to stop after this step. A second acts at once."""
+    """Turn the first Ctrl-C or SIGTERM into a request to stop after this step. A second acts at once.
+
+    With several ranks it does not: torchrun passes on a signal that they may have got themselves.
+    """
     stop = threading.Event()
     is_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if enabled and is_main}
@@ -136,7 +139,8 @@ def _stop_requests(enabled: bool) -> Iterator[threading.Event]:
 
     def request(*_: object) -> None:
         stop.set()
-        restore()
+        if ranks.count() == 1:
+            restore()
 
     for number in previous:
         signal.signal(number, request)

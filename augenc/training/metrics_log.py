@@ -15,6 +15,8 @@ def metrics_log(
 ) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
     with ExitStack() as stack:
         board = None
+        if folder:
+            folder.drop_metrics_after(start)
         if folder and tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 

@@ -122,7 +122,7 @@ class RunFolder:
         return int(read_tensors(self.checkpoint_file)["step"]) if self.checkpoint_file.exists() else 0
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
-        """Load the checkpoint, if there is one, drop the metrics logged after it, and return its step."""
+        """Load the checkpoint, if there is one, and return its step."""
         step = 0
         if self.checkpoint_file.exists():
             tensors = read_tensors(self.checkpoint_file)
@@ -133,10 +133,12 @@ class RunFolder:
                 index, key = name.split(".", 1)
                 state.setdefault(int(index), {})[key] = value
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        return step
+
+    def drop_metrics_after(self, step: int) -> None:
         kept = "".join(json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
         with replacing(self.metrics_file) as scratch:
             scratch.write_text(kept, encoding="utf-8")
-        return step
 
 
 def below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

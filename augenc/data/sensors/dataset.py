@@ -13,12 +13,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples, Skipped
+from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped
 from augenc.data.images import natural_key
 from augenc.data.sensors.recording import Recording, Segment, segments_of
 from augenc.data.splits import SPLITS, assign_splits
 from augenc.errors import AugencError
-from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.component import InputSpec
 from augenc.plugin.timeline import interpolate
 
 log = logging.getLogger("augenc")
@@ -39,7 +39,7 @@ def reading_once() -> Iterator[None]:
         _remembered.reset(token)
 
 
-class SensorOptions(Options):
+class SensorOptions(DataOptions):
     path: Path = Field(description="The data. For a public set: the folder that its download unpacks to, or one above.")
     rate: float = Field(50, gt=0, le=100_000, description="Samples per second that everything is resampled to.")
     window: int = Field(50, ge=2, le=100_000, description="Samples in a window.")
@@ -48,7 +48,6 @@ class SensorOptions(Options):
         None, ge=0, description="Further samples within which a window may move in pre-training. Default: a window."
     )
     max_gap: float = Field(0.2, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged.")
-    split_seed: int = Field(0, description="Decides the split where none is given.")
 
 
 class SensorDataset(Dataset):

@@ -1,0 +1,113 @@
+"""Where the time of a config's step goes, and what to change."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import torch
+
+from augenc import progress
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.tables import Overrides
+from augenc.data.media_reader import MediaReader
+from augenc.errors import AugencError
+from augenc.plugin.contract import Augmentation
+from augenc.plugin.registry import Registry
+from augenc.training.assembly import Assembly, assemble
+from augenc.training.batches import batch_job, read_ahead
+from augenc.training.hardware import choose_device, keep_freed_memory, uses_bf16
+from augenc.training.loop import Trainer, require_a_batch
+
+WARM_STEPS = 2
+PHASES = ("data", "views", "forward", "backward", "optimizer")
+HIGH_SHARE = {"data": 0.1, "views": 0.2, "optimizer": 0.15}  # of a step
+
+
+def bench(config: ConfigLike, overrides: Overrides = (), steps: int = 10) -> dict[str, Any]:
+    """Time real training steps, phase by phase. No run is written.
+
+    `seconds` holds the means per step; its `data` is the time spent drawing a batch and waiting for it.
+    `decode_seconds` is what one thread needs to decode a batch from the files, which a cached batch is spared.
+
+    Args:
+        config: A TOML file, a dict of the same shape, or a `Config`.
+        overrides: As with `--set`.
+        steps: How many to time, after two that warm up.
+    """
+    resolved = load_config(config, overrides)
+    if steps < 1:
+        raise AugencError(f"--steps is {steps}. Give 1 or more.")
+    options, device = resolved.train, choose_device(resolved.train.device)
+    parts = assemble(resolved, Registry(resolved.plugins), test=False)
+    require_a_batch(parts.samples, options)
+    seconds = _time_steps(parts, resolved, steps)
+    step, reader = sum(seconds.values()), parts.samples.reader
+    report: dict[str, Any] = {
+        "device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"cpu, {torch.get_num_threads()} threads",
+        "precision": "bf16" if uses_bf16(options.precision, device) else "fp32",
+        "seconds": seconds,
+        "step_seconds": step,
+        "samples_per_second": options.batch_size / step,
+        "run_seconds": step * options.total_steps(len(parts.samples)),
+    }
+    if isinstance(reader, MediaReader):
+        keys, lengths = parts.samples.keys[: options.batch_size], parts.samples.lengths[: options.batch_size]
+        draws, began = parts.views.draw(lengths, reader.frame_shape, 0, parts.objective.view_count), time.perf_counter()
+        reader.read(keys, torch.stack([draw.times for draw in draws]), from_files=True)
+        report |= {"decode_seconds": time.perf_counter() - began, "cached": reader.cached_share()}
+    return report | {"advice": list(advice(report, resolved, parts))}
+
+
+def _time_steps(parts: Assembly, config: Config, steps: int) -> dict[str, float]:
+    options = config.train
+    trainer = Trainer(parts.encoder, parts.objective, parts.views, options)
+    stopwatch = trainer.gradients.stopwatch
+    stopwatch.synchronize = trainer.device if trainer.device.type == "cuda" else None
+    job = partial(batch_job, parts.samples, parts.views, batch_size=options.batch_size)
+    # More jobs than steps, so that the readers are as busy in the last step as in a real run.
+    jobs = (job(n, view_count=parts.objective.view_count) for n in range(WARM_STEPS + steps + options.workers))
+    keep_freed_memory()
+    with closing(read_ahead(jobs, options.workers)) as batches, progress.task("Timing", WARM_STEPS + steps) as update:
+        for step in range(WARM_STEPS + steps):
+            if step == WARM_STEPS:
+                stopwatch.seconds.clear()
+            with stopwatch.timing("data"):
+                batch = next(batches)
+            trainer.step(batch, step, rate=0)
+            update(step + 1, "")
+    return {phase: stopwatch.seconds[phase] / steps for phase in PHASES}
+
+
+def advice(report: Mapping[str, Any], config: Config, parts: Assembly) -> Iterator[str]:
+    options, spec = config.train, parts.corpus.spec
+    high = {phase for phase, share in HIGH_SHARE.items() if report["seconds"][phase] > share * report["step_seconds"]}
+    if report.get("cached", 1) < 1 and ("data" in high or report["device"].startswith("cpu")):
+        yield (
+            f"Only {report['cached']:.0%} of the files fit in the cache, and the rest is decoded again each epoch. "
+            "Raise data.cache_gb, or keep less with data.source_size, data.fps or data.resample."
+        )
+    if "data" in high:
+        yield f"The step waits for data. Raise train.workers (now {options.workers}), if there are cores to spare."
+    if "views" in high and spec.modality != "sensor":
+        unfused = [s.id for s in parts.views.stage("input") if type(s.plugin).describe is Augmentation.describe]
+        if not options.fused:
+            yield "The views are slow. Remove train.fused = false."
+        elif unfused:
+            yield f"The views are slow, and {', '.join(unfused)} cannot be fused. Give the plugin a `describe` method."
+        else:
+            yield f"The views take a large share. Lower data.source_size (now {spec.source_size})."
+    if "optimizer" in high:
+        yield "The optimiser takes a large share. Raise train.batch_size, so that it runs less often per sample."
+    if report["precision"] == "fp32" and uses_bf16("auto", choose_device(options.device)):
+        yield 'This hardware has bf16. Try train.precision = "auto".'
+    for key in (key for key in ("micro_batch", "recompute") if getattr(options, key)):
+        yield f"train.{key} costs a second forward pass. Remove it if the batch fits in memory."
+    if not high:
+        inputs = {"video": "data.size or data.frames", "image": "data.size", "sensor": "data.window"}[spec.modality]
+        compiling = "" if options.compile else ", or try train.compile = true"
+        yield f"The model takes most of the step. Lower {inputs}, choose a smaller backbone{compiling}."

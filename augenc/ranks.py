@@ -1,0 +1,116 @@
+"""Several processes on one job, as torchrun starts them. Outside `joined`, each function acts as for one process."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from augenc.errors import AugencError
+
+PATIENCE = timedelta(hours=1)  # one node may fill its cache more slowly than another; a dead rank is noticed at once
+
+Result = TypeVar("Result")
+
+_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Work together with the other ranks, if there are any. All of them must enter this block."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    if not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        atexit.register(dist.destroy_process_group)
+    with _working_on(device):
+        yield
+
+
+def alone() -> AbstractContextManager[None]:
+    """Each rank does all the work by itself, for a job that is too small to share."""
+    return _working_on(None)
+
+
+@contextmanager
+def _working_on(device: torch.device | None) -> Iterator[None]:
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def count() -> int:
+    return dist.get_world_size() if _device.get() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if _device.get() else 0
+
+
+def own(total: int) -> slice:
+    """This rank's rows of `total`. The shares differ by at most one row."""
+    return slice(total * rank() // count(), total * (rank() + 1) // count())
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """The sum over the ranks, without gradients."""
+    if count() == 1:
+        return tensor.detach()
+    total = tensor.detach().to(_device.get(), copy=True, memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total.to(tensor.device)
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return summed(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        # Not `summed`: a GPU's backward pass runs in another thread, which has not joined.
+        dist.all_reduce(total := gradient.clone(memory_format=torch.contiguous_format))
+        return total
+
+
+def gather(rows: Tensor) -> tuple[Tensor, slice]:
+    """The rows [b, ...] of all ranks in order, [B, ...], with gradients, and the place of this rank's among them."""
+    if count() == 1:
+        return rows, slice(0, len(rows))
+    sizes = summed(len(rows) * (torch.arange(count()) == rank())).tolist()
+    before, after = sum(sizes[: rank()]), sum(sizes[rank() + 1 :])
+    # A sum of padded shares, because all_gather on gloo needs shares of equal size.
+    padded = torch.cat([rows.new_zeros(before, *rows.shape[1:]), rows, rows.new_zeros(after, *rows.shape[1:])])
+    return _Sum.apply(padded), slice(before, before + len(rows))
+
+
+def differ(number: int) -> bool:
+    """Whether any two ranks pass different numbers."""
+    return len(gather(torch.tensor([number]))[0].unique()) > 1
+
+
+def on_first(work: Callable[[], Result]) -> Result:
+    """Only rank 0 does the work. All wait for it, and get its result or its error."""
+    if count() == 1:
+        return work()
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            outcome[0] = work()
+        except (AugencError, OSError) as error:
+            outcome[1] = error
+    dist.broadcast_object_list(outcome)
+    if outcome[1]:
+        raise outcome[1]
+    return outcome[0]

@@ -1,0 +1,119 @@
+"""Starting ranks is slow, so each count of them starts once and does all its jobs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import augenc
+import on_ranks
+from augenc.config.tables import apply_overrides
+from helpers import cli, losses, small_config, small_sensor_config, write_toml
+
+
+def torchrun(count):
+    local = ["--nnodes", "1", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(count), *local]
+
+
+ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="module")
+def outcomes(videos, sensor_files, tmp_path_factory):
+    """By the number of ranks: the folder of the runs, and each rank's results."""
+    root = tmp_path_factory.mktemp("ranks")
+    # 7 samples do not divide evenly, and SGD keeps rounding errors small where Adam would scale them up.
+    plain = {"train.batch_size": 7, "train.optimizer": "sgd", "train.lr": 0.001}
+    cate = apply_overrides(small_config(videos), plain | {"augmentations.rms.name": "rms", "data.size": 32})
+    sensor = apply_overrides(small_sensor_config(sensor_files), plain)
+    without_norm = {"backbone": {"name": "conv_gru", "width": 4, "hidden": 8, "dropout": 0}}
+    configs = {
+        "cate": cate,
+        "supervised": apply_overrides(sensor, {"objective.name": "supervised", "train.recompute": True}),
+        "cpc": apply_overrides(sensor, without_norm | {"objective.name": "cpc"}),
+        "micro": apply_overrides(sensor, without_norm | {"train.micro_batch": 2}),
+        "micro with batch norm": apply_overrides(cate, {"train.micro_batch": 2}),
+    }
+    seven = shutil.copytree(videos, root / "seven")
+    shutil.copy(next(videos.glob("test/red/*")), seven / "test" / "blue" / "misfiled.mp4")
+    scored = augenc.pretrain(small_config(seven), root / "scored")
+    found = {}
+    for count in (1, 2, 3):
+        (folder := root / str(count)).mkdir()
+        jobs = {name: ["train", config, str(folder / name)] for name, config in configs.items()}
+        jobs["handed over"] = ["train", cate, str(root / "handed over"), {1: 1, 2: 3, 3: None}[count]]
+        jobs["scores"] = ["evaluate", str(scored)]
+        jobs["too few"] = ["refusal", apply_overrides(cate, {"train.batch_size": 19}), str(folder / "never")]
+        jobs["occupied"] = ["refusal", cate, str(scored)]
+        jobs |= {"norm": ["shifted_batch_norm"], "one hot": ["one_hot_loss"]}
+        if count == 1:
+            found[count] = folder, [on_ranks.run_all(jobs)]
+            continue
+        (folder / "jobs.json").write_text(json.dumps(jobs))
+        command = [*torchrun(count), on_ranks.__file__, folder / "jobs.json"]
+        subprocess.run(command, check=True, timeout=300, env=os.environ | ENVIRONMENT)
+        found[count] = folder, [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(count)]
+    return found
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro"])
+def test_ranks_give_the_losses_and_weights_of_one_process(name, count, outcomes):
+    one, several = (outcomes[n][0] / name for n in (1, count))
+    assert losses(several) == pytest.approx(losses(one), abs=1e-4) and len(losses(several)) == 4
+    weights = [load_file(run / "checkpoint.safetensors") for run in (several, one)]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
+
+
+def test_batch_norm_joins_the_micro_batches_of_uneven_shares_without_a_hang(outcomes):
+    assert [len(losses(folder / "micro with batch norm")) for folder, _ in outcomes.values()] == [4, 4, 4]
+
+
+def test_a_run_resumes_on_another_number_of_ranks(outcomes):
+    folder = outcomes[1][0]
+    assert losses(folder.parent / "handed over") == pytest.approx(losses(folder / "cate"), abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_every_rank_gets_what_one_process_gets(count, outcomes):
+    (alone,) = outcomes[1][1]
+    assert sum(map(sum, alone["scores"]["confusion"]["matrix"])) == 7
+    for results in outcomes[count][1]:
+        assert results["scores"] == alone["scores"]
+        assert results["norm"] == pytest.approx(alone["norm"], abs=1e-3)
+        assert results["one hot"] < 1e-6
+        assert "more than the 18 samples" in results["too few"] and "already holds a run" in results["occupied"]
+
+
+def test_a_dead_rank_ends_the_job_and_the_run_resumes(config, tmp_path):
+    (tmp_path / "fatal.py").write_text(
+        "import os, signal, augenc\n"
+        "class Fatal(augenc.Augmentation):\n"
+        "    name, calls = 'fatal', 0\n"
+        "    def sample(self, shape, rng): return {}\n"
+        "    def apply(self, x, params):\n"
+        "        Fatal.calls += 1\n"
+        "        if os.environ.get('RANK') == '1' and Fatal.calls > 4: os.kill(os.getpid(), signal.SIGKILL)\n"
+        "        return x\n"
+    )
+    changes = {
+        "plugins": [str(tmp_path / "fatal.py")],
+        "augmentations.fatal.name": "fatal",
+        "train.checkpoint_every": 1,
+    }
+    file, run = write_toml(tmp_path / "config.toml", apply_overrides(config, changes)), tmp_path / "run"
+    command = [*torchrun(2), "-m", "augenc", "pretrain", file, "--out", run]
+    assert subprocess.run(command, timeout=120, env=os.environ | ENVIRONMENT, capture_output=True).returncode
+    assert len(losses(run)) == 2
+    assert len(losses(augenc.pretrain(file, run, resume=True))) == 4
+
+
+def test_commands_for_one_process_refuse_ranks(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "without torchrun" in cli("demo").stderr
