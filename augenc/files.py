@@ -25,6 +25,10 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)  # a full disk names no file, and the scratch name means nothing to the user
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

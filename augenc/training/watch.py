@@ -6,7 +6,7 @@ from statistics import fmean
 from augenc.objectives.symptoms import RANK, SHORTCUT
 
 READINGS = 5  # one batch is too noisy to judge by
-SHORTCUT_ABOVE = 0.5
+SHORTCUT_ABOVE = 0.65  # guarded runs that end well pass through 0.55 early on
 RANK_BELOW = 2.0
 
 
