@@ -34,10 +34,13 @@ plugins:
 nav:
   - A first run: index.md
   - Composing encodings: encodings.md
+  - Which augmentations should I encode?: choosing.md
   - The method: method.md
   - Video and images: data.md
   - Wearable sensors: sensors.md
   - Training: training.md
+  - Speed and scale: scaling.md
+  - Failures and limits: failures.md
   - Evaluation: evaluation.md
   - Features and export: export.md
   - The papers' recipes: papers.md
@@ -48,6 +51,7 @@ nav:
       - kornia: kornia.md
   - Results: results.md
   - Performance: performance.md
+  - Architecture: architecture.md
   - Reference:
       - Commands: reference/commands.md
       - Config keys: reference/config.md

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
-from augenc.config.tables import parse_override
-from helpers import write_toml
+from augenc.config.tables import apply_overrides, parse_override
+from helpers import small_config, write_toml
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,26 @@ values = st.booleans() | st.integers(-(2**40), 2**40) | st.floats(allow_nan=Fals
 @given(values | st.lists(values) | st.text(st.characters(min_codepoint=32, max_codepoint=126)))
 def test_set_reads_values_as_toml(value):
     assert parse_override(f"a.b={json.dumps(value)}") == ("a.b", value)
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "train.lr": st.floats(1e-9, 10),
+            "train.steps": st.integers(1, 10**9),
+            "augmentations.crop.encode": st.booleans(),
+            "augmentations.crop.area": st.lists(st.floats(0.01, 1), min_size=2, max_size=2).map(sorted),
+            "objective.guards.bits": st.floats(0.1, 64),
+        },
+    )
+)
+def test_a_config_is_the_same_from_a_dict_from_set_and_from_its_file(tmp_path_factory, videos, changes):
+    config = augenc.load_config(small_config(videos), changes)
+    assert augenc.load_config(small_config(videos), [f"{k}={json.dumps(v)}" for k, v in changes.items()]) == config
+    file = write_toml(tmp_path_factory.mktemp("config") / "c.toml", apply_overrides(small_config(videos), changes))
+    assert augenc.load_config(file) == config
+    assert augenc.load_config(config.model_dump(mode="json")) == config
 
 
 def test_set_takes_a_bare_word_as_text():

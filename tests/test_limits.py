@@ -55,7 +55,11 @@ def png_header(width, height):
     def chunk(kind, content):
         return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)) + chunk(b"IDAT", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+        + chunk(b"IDAT", b"")
+    )
 
 
 def test_huge_images_are_refused_by_their_header(tmp_path):
@@ -81,8 +85,10 @@ def test_videos_past_the_limits_are_refused_with_or_without_a_count_in_the_heade
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("#" * 1_000_001, "limit for a config"), ("a = " + "[" * 9000 + "]" * 9000, "too deeply")]
-, ids=["large", "deep"])
+    ("text", "message"),
+    [("#" * 1_000_001, "limit for a config"), ("a = " + "[" * 9000 + "]" * 9000, "too deeply")],
+    ids=["large", "deep"],
+)
 def test_a_config_past_the_limits_is_refused(text, message, tmp_path):
     (tmp_path / "config.toml").write_text(text)
     assert message in cli("inspect", tmp_path / "config.toml").stderr
@@ -119,7 +125,9 @@ def test_reading_a_clip_a_thousand_times_leaks_no_file_and_no_memory(tmp_path):
 def test_forked_workers_read_what_the_parent_does(cache_gb, tmp_path):
     for number in range(4):
         write_video(tmp_path / "data" / f"{number}.mp4", numbered_frames(20))
-    samples = open_data(kind="folder", path=tmp_path / "data", size=64, cache_gb=cache_gb, cache_dir=tmp_path).pretraining
+    samples = open_data(
+        kind="folder", path=tmp_path / "data", size=64, cache_gb=cache_gb, cache_dir=tmp_path
+    ).pretraining
 
     def read(row):
         return frame_numbers(samples.read(torch.tensor([row]), torch.tensor([[[row, 19.0 - row]]]))).flatten().tolist()

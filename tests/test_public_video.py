@@ -3,9 +3,13 @@ import shutil
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
+from augenc.plugin.registry import Registry
+from augenc.training.assembly import make_dataset
 from helpers import QUICK_PROTOCOLS, frame_numbers, numbered_frames, open_data, protocols_for, small_config, write_video
 
 
@@ -76,6 +80,21 @@ def test_a_list_is_read_whole_and_a_bad_row_is_located(tmp_path):
     write(tmp_path / "lists" / "testlist01.txt", "Run/a.avi\r\nnonsense\r\n")
     with pytest.raises(augenc.AugencError, match=r"testlist01\.txt, line 2"):
         open_data(kind="ucf101", path=tmp_path)
+
+
+words = st.text("abXÄ語09 ()._-", min_size=1, max_size=12).map(lambda text: f"v{text}x")
+
+
+@given(st.lists(st.tuples(words, words, st.sampled_from(["", " 3", "\t12 "])), max_size=8), st.data())
+def test_any_names_survive_a_list(tmp_path_factory, rows, data):
+    root, ends = tmp_path_factory.mktemp("list"), st.sampled_from(["\n", "\r\n", "\n\n", "\r\n \r\n"])
+    text = "".join(f"{label}/{name}.avi{number}{data.draw(ends)}" for label, name, number in rows)
+    write(root / "classInd.txt", "")
+    write(root / "trainlist01.txt", data.draw(st.sampled_from(["", "\ufeff"])) + text)
+    write(root / "testlist01.txt", "")
+    config = augenc.load_config({"data": {"kind": "ucf101", "path": root}, "backbone": {"name": "tiny3d"}})
+    items = make_dataset(Registry(), config.data).items()
+    assert [(item.label, item.path.name) for item in items] == [(label, f"{name}.avi") for label, name, _ in rows]
 
 
 def test_kinetics_from_lists_or_class_folders(tmp_path):

@@ -15,7 +15,7 @@ class Guards(Options):
     """The keys of `[objective.guards]`. `Guards(noise=False)` is the paper's plain form."""
 
     noise: bool = Field(True, description="Add noise to real-valued parameters. False is the paper's plain form.")
-    bits: float = Field(2.0, gt=0, le=64, description="The most that all noisy parameters together tell about a pair.")
+    bits: float = Field(1.0, gt=0, le=64, description="The most that all noisy parameters together tell about a pair.")
     dropout: float = Field(0.0, ge=0, lt=1, description="Dropout within each token.")
     token_dropout: float = Field(0.0, ge=0, lt=1, description="The probability that a whole token is left blank.")
     invariant: float = Field(0.0, ge=0, description="The weight of a second loss, in which all tokens are blank.")
