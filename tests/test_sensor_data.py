@@ -117,6 +117,8 @@ def test_a_wrong_rate_is_named_with_the_file(tmp_path, options):
         ),
         ("subject;label;time;x", lambda n: f"{'sS'[n == 3]}am;a;01.03.2024 12:00:{n / 50:06.3f};{n / 4}", {}),
         ("subject,label,time,x", lambda n: f"s,a,{'inf' if n == 3 else n / 50},{n / 4}", {}),
+        ("subject,label,time,x,split", lambda n: f"s,a,{n / 50},{n / 4},{'train' if n else 'Train'}", {}),
+        ("subject,label,time,x,recording", lambda n: f"s,a,{n / 50},{n / 4},{'first' if n else 'First'}", {}),
         ("label,x,subject", lambda n: f"a,{n / 4},s", {"source_rate": 50}),
     ],
 )

@@ -18,7 +18,7 @@ Paths = tuple[Path, ...]
 @click.command()
 @click.argument("data", type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="The config to create.")
-@click.option("--minutes", default=5.0, show_default=True, help="How long pre-training should take.")
+@click.option("--minutes", default=2.0, show_default=True, help="How long pre-training should take.")
 @options.overrides
 def init(data: Path, out: Path, minutes: float, overrides: Texts) -> None:
     """Write a config that suits a folder or CSV, and this machine."""

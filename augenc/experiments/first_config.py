@@ -38,7 +38,7 @@ MOST_EPOCHS = 500
 WARM_STEPS, TIMED_STEPS = 3, 5
 
 
-def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: float = 5) -> Path:
+def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: float = 2) -> Path:
     """Look at the data, time a few steps on this machine, and write a commented config.
 
     Args:

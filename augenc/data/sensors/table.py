@@ -14,7 +14,7 @@ from augenc.data.folder import expand
 from augenc.data.sensors.columns import Columns
 from augenc.data.sensors.dataset import SensorDataset, SensorOptions
 from augenc.data.sensors.recording import Recording, Stream, measured_rate
-from augenc.data.splits import parse_split
+from augenc.data.splits import SPLIT_NAMES, parse_split
 from augenc.data.tables import Spellings, column_name, open_table
 from augenc.errors import AugencError
 from augenc.plugin.hooks import hookimpl
@@ -72,7 +72,7 @@ class SensorTable(SensorDataset):
         return self.names
 
     def recordings(self) -> Iterator[Recording | Skipped]:
-        spellings = {"subject": Spellings(), "label": Spellings()}
+        spellings = {name: Spellings() for name in ("subject", "label", "recording")}
         for file in self.files:
             if file != self.files[0] and not file.stat().st_size:
                 yield Skipped(str(file), "it is empty")
@@ -112,7 +112,8 @@ def read_recordings(
     labels = np.where(np.isin(labels, NO_LABEL), "", labels)
     columns.refuse("subject", subjects == "", "is empty. Give every row its subject")
     keys = [name for name in GROUP_COLUMNS if name in columns.cells]
-    group = columns.cells.groupby(keys, sort=False).ngroup().to_numpy() if keys else np.zeros(len(values), int)
+    groups = columns.cells[keys].assign(split=[SPLIT_NAMES.get(text.lower(), text) for text in splits])
+    group = groups.groupby(list(groups.columns), sort=False).ngroup().to_numpy()
     # With times, the rows of a recording may be scattered. Without, only neighbouring rows are known to be continuous.
     order = np.argsort(group, kind="stable") if clock else np.arange(len(group))
     for rows in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
