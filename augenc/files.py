@@ -20,17 +20,25 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
-        yield scratch
-        if durable:
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(scratch)):
-            error.filename = str(path)  # a full disk names no file, and the scratch name means nothing to the user
-        raise
+        with naming(path, scratch):
+            yield scratch
+            if durable:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path, stand_in: Path | None = None) -> Iterator[None]:
+    """Make an `OSError` name `path`: a full disk names no file, and a scratch file means nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(stand_in)):
+            error.filename = str(path)
+        raise
 
 
 def write_json(path: Path, value: Any) -> None:

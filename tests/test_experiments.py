@@ -11,7 +11,7 @@ import augenc
 from augenc.data.generated import write_sample_data
 from augenc.data.media_reader import MediaReader
 from augenc.experiments.selection import halving_steps
-from augenc.experiments.variants import parse_grid, parse_variants
+from augenc.experiments.variants import encoding_variants, parse_grid, parse_variants
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
@@ -52,12 +52,40 @@ def test_a_grid_gives_the_same_rows_in_several_processes(sensor_config, tmp_path
         assert losses(tmp_path / "2" / second["runs"][0]) == pytest.approx(expected, rel=1e-3)
 
 
+def test_rows_name_all_that_they_encode_and_include_the_configs_own(config):
+    assert [row.name for row in encoding_variants(augenc.load_config(config), ["flip"])] == [
+        "time_shift + crop",
+        "time_shift + crop + flip",
+    ]
+    config["augmentations"] += [{"name": "blur"}, {"name": "grayscale"}]
+    names = [row.name for row in encoding_variants(augenc.load_config(config))]
+    assert len(names) == 8 and "time_shift + crop" in names
+
+
+def test_a_round_is_not_scored_again_on_later_weights(sensor_config, tmp_path):
+    augenc.select(sensor_config, tmp_path, {"train.steps": 40})
+    with pytest.raises(augenc.AugencError, match="has trained on since"):
+        augenc.select(sensor_config, tmp_path, {"train.steps": 40, "evaluate.batch_size": 7})
+
+
+def test_random_weights_get_each_rows_own_head(sensor_config, tmp_path):
+    rows = augenc.ablate(sensor_config, tmp_path, encode=["noise"], seeds=1, protocols=["token_reliance"])["rows"]
+    assert "random_init" in rows[1]["scores"]["token_reliance encodings noise shortcut"]
+
+
+@pytest.mark.parametrize(("change", "clock"), [({"data.fps": 10}, (10, None)), ({"data.frames": 16}, (None, 48))])
+def test_init_fits_its_suggestions_to_what_is_given(change, clock, videos, tmp_path):
+    data = augenc.load_config(augenc.init(videos, tmp_path / "config.toml", change)).data
+    assert (data.fps, data.resample) == clock
+
+
 def test_grids_and_variants_are_read_as_typed():
     assert parse_grid(["a.b=1e-3, 2", "c=[1,2],[3,4]", "d=sign,full"]) == {
         "a.b": [0.001, 2],
         "c": [[1, 2], [3, 4]],
         "d": ["sign", "full"],
     }
+    assert parse_variants(['q: a.b=["knn", "mlp"] c.d="my clips"']) == {"q": {"a.b": ["knn", "mlp"], "c.d": "my clips"}}
     assert parse_variants(["plain: a=false b=[1,2]", "c=cuda:0"]) == {
         "plain": {"a": False, "b": [1, 2]},
         "c=cuda:0": {"c": "cuda:0"},
@@ -73,6 +101,9 @@ def test_grids_and_variants_are_read_as_typed():
         (["--grid", "train.lr=1,1"], "Two rows"),
         (["--seeds", "100000000"], "limit is 1,000"),
         (["--protocol", "liner"], "linear"),
+        (["--protocol", "early_action"], "sensor"),
+        (["--variant", "a: train.lr=1", "--variant", "a: train.lr=2"], "Two rows"),
+        (["--encode", "noise", "--set", "objective.name=supervised"], "uses no encodings"),
     ],
 )
 def test_a_bad_ablation_is_refused_before_any_work(arguments, message, sensor_config, tmp_path):
@@ -99,8 +130,8 @@ def test_select_keeps_the_better_half_and_reads_no_test_file(config, videos, tmp
     assert [row["score"] for row in first] == sorted((row["score"] for row in first), reverse=True)
     assert {row["name"] for row in last} == {row["name"] for row in first[:2]} and report["winner"] == last[0]["name"]
     best = augenc.load_config(tmp_path / "best.toml")
-    chosen = [choice.key for choice in best.augmentations[1:] if choice.encode]
-    assert (" + ".join(chosen) or "nothing encoded") == report["winner"]
+    chosen = [choice.key for choice in best.augmentations if choice.encode]
+    assert " + ".join(chosen) == report["winner"]
     assert report["winner"] in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
 
 

@@ -70,7 +70,8 @@ def test_a_run_killed_twenty_times_ends_bit_for_bit_as_an_unbroken_one(config, t
     assert logs[0] == logs[1] and len(logs[0]) == 60 and not list(broken.path.glob(".partial-*"))
 
 
-def test_a_second_process_is_turned_away_and_sigterm_saves(config, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_second_process_is_turned_away_and_a_signal_saves(stop, config, tmp_path):
     config["train"] |= {"steps": 100_000, "checkpoint_every": 100_000}
     file, run = write_toml(tmp_path / "config.toml", config), RunFolder(tmp_path / "run")
     command = [sys.executable, "-m", "augenc", "pretrain", file, "--out", run.path]
@@ -80,7 +81,7 @@ def test_a_second_process_is_turned_away_and_sigterm_saves(config, tmp_path):
                 time.sleep(0.1)
             assert "Another process is training" in cli("pretrain", file, "--out", run.path, "--resume").stderr
         finally:
-            process.terminate()
+            process.send_signal(stop)
         message = process.communicate(timeout=60)[1]
     assert process.returncode and f"saved at step {run.saved_step()} of" in message
     assert run.saved_step() == run.metrics()[-1]["step"] > 0

@@ -6,6 +6,9 @@ import os
 import shutil
 import socket
 import struct
+import subprocess
+import sys
+import wave
 import zlib
 
 import av
@@ -16,6 +19,7 @@ from PIL import Image
 
 import augenc
 from augenc.data import frames, video
+from augenc.files import write_csv
 from helpers import cli, frame_numbers, numbered_frames, open_data, write_toml, write_video
 
 
@@ -35,6 +39,41 @@ def test_too_many_bad_files_stop_training_and_evaluation_but_not_inspect(config,
     with pytest.raises(augenc.AugencError, match="9 of the 24 files"):
         augenc.evaluate(run, ["knn"], changes)
     assert augenc.evaluate(run, ["knn"], {"data.path": data})["knn"]["skipped"] == 9
+
+
+def test_a_test_split_of_bad_files_stops_evaluation(videos, run, tmp_path):
+    data = shutil.copytree(videos, tmp_path / "data")
+    for file in data.glob("test/*/*"):
+        file.write_bytes(b"")
+    with pytest.raises(augenc.AugencError, match="6 of the 6 test files"):
+        augenc.evaluate(run, ["knn"], {"data.path": data})
+
+
+def test_sound_alone_is_no_video(tmp_path):
+    write_video(tmp_path / "good.mp4", numbered_frames(2))
+    with wave.open(str(tmp_path / "sound.avi"), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(1600))
+    assert "no video" in reasons(tmp_path)["sound.avi"]
+
+
+def test_a_strangers_run_does_not_choose_where_to_write(run, tmp_path):
+    file = shutil.copytree(run, tmp_path / "run") / "config.json"
+    table = json.loads(file.read_text())
+    table["data"]["cache_dir"] = str(tmp_path / "elsewhere")
+    file.write_text(json.dumps(table))
+    assert augenc.evaluate(file.parent, ["knn"]) and not (tmp_path / "elsewhere").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such file names")
+def test_labels_and_file_names_stay_text(config, videos, tmp_path):
+    data = shutil.copytree(videos, tmp_path / "data")
+    (data / "train" / "red").rename(data / "train" / "\x1b[31m[bold]red")
+    (data / "train" / "blue" / os.fsdecode(b"caf\xe9.mp4")).touch()
+    result = cli("inspect", write_toml(tmp_path / "config.toml", config), "--set", f"data.path={data}")
+    assert "\\x1b[31m[bold]red" in result.stdout and "\x1b" not in result.output and "caf\\udce9.mp4" in result.stderr
+    write_csv(tmp_path / "table.csv", [["=1+1", "@a", -1]])
+    assert (tmp_path / "table.csv").read_text() == "'=1+1,'@a,-1\n"
 
 
 @pytest.mark.parametrize("share", [0.5, 0.9])
@@ -92,6 +131,42 @@ def test_videos_past_the_limits_are_refused_with_or_without_a_count_in_the_heade
 def test_a_config_past_the_limits_is_refused(text, message, tmp_path):
     (tmp_path / "config.toml").write_text(text)
     assert message in cli("inspect", tmp_path / "config.toml").stderr
+
+
+CAPPED = """
+import resource, sys
+import augenc.experiments.ablation, augenc.report.inspection
+from augenc.cli import main
+resource.setrlimit(resource.RLIMIT_DATA, (int(open("/proc/self/statm").read().split()[5]) * 4096 + 2**30,) * 2)
+for line in sys.argv[1:]:
+    try:
+        main(line.split())
+    except SystemExit:
+        pass
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_refusals_fit_under_a_cap_on_memory_and_time(config, tmp_path):
+    write_toml(tmp_path / "0.toml", config)
+    for depth in range(1, 18):
+        (tmp_path / f"{depth}.toml").write_text(f'extends = "{depth - 1}.toml"')
+    (tmp_path / "huge").mkdir()
+    (tmp_path / "huge" / "a.png").write_bytes(png_header(60_000, 60_000))
+    (tmp_path / "large.toml").touch()
+    os.truncate(tmp_path / "large.toml", 2**33)
+    grid = " ".join(
+        f"--grid train.{key}={','.join(map(str, range(2, 1000)))}" for key in ("steps", "seed", "batch_size")
+    )
+    refusals = {
+        "inspect 17.toml": "16",
+        "inspect large.toml": "limit for a config",
+        "inspect 0.toml --set data.path=huge --set augmentations=[] --set backbone.name=timm/resnet10t": "80,000,000",
+        f"ablate 0.toml --out out {grid}": "the limit is 1,000",
+    }
+    done = subprocess.run([sys.executable, "-c", CAPPED, *refusals], cwd=tmp_path, capture_output=True, timeout=120)
+    errors = done.stderr.decode().split("Error: ")[1:]
+    assert all(expected in error for expected, error in zip(refusals.values(), errors, strict=True)), errors
 
 
 def test_a_manifest_and_a_playlist_reach_no_server(config, videos, tmp_path):

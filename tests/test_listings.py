@@ -46,6 +46,7 @@ def test_labels_follow_their_videos_through_a_split_and_past_a_bad_file(videos, 
     "text",
     [
         "\ufeffPath;Label;Split\r\nsub\\a (1).png;red;Train\r\n;;\r\nb.png;NA;TEST\r\n\r\n",
+        'Path,D:\\clips\npath,label,split,note\nsub/a (1).png,red,train,"two,\nlines"\nb.png,NA,test,',
         "My clips, 2024\n\n label \t path \tsplit\nred\t sub/a (1).png\ttraining\nNA\tb.png\ttest",
         'sep=,\n"path", "label", "split",\n"sub/a (1).png", "red", "train",\npath,label,split,\nb.png,NA,test,',
     ],
@@ -67,6 +68,9 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         (b"file,label\na.png,x", "no header with a column 'path'"),
         (b"path,split\na.png,train\nb.png,tset", "line 3: the split is 'tset'"),
         (b"path,label\na,b.png,x", "line 2: 3 cells"),
+        (b'path,note\na.png,\nb.png,"Best of\nc.png,\nd.png,', "line 3: a double quote is not closed"),
+        (b'path,note\na.png,"x\nb.png,\nc.png,y"', "line 2: a double quote is not closed"),
+        (b"path,label,split\na.png,x,train\nb.png,test", "line 3: .* a cell is missing"),
         (b"path,label\n,x", "line 2: the path is empty"),
         ("path\na.png".encode("utf-16"), "not UTF-8"),
         (b"path,label\n", "no videos or images"),
@@ -121,11 +125,32 @@ def test_image_modes_and_orientation(tmp_path):
     assert (corpus.items[3]["width"], corpus.items[3]["height"]) == (8, 16)
 
 
+def test_an_image_is_shown_as_a_viewer_shows_it_or_refused(tmp_path):
+    marked, exif = Image.new("RGB", (16, 16)), Image.Exif()
+    marked.paste("white", (0, 0, 8, 8))
+    exif[0x0112] = 6  # turn it clockwise
+    marked.save(tmp_path / "0.png", exif=exif)
+    Image.new("RGBA", (16, 16), (255, 0, 0, 0)).save(tmp_path / "1.png")
+    for mode in "FI":
+        Image.new(mode, (16, 16), 1).save(tmp_path / f"{mode}.tif")
+    corpus = open_data(kind="folder", path=tmp_path)
+    turned, transparent = pixels(corpus.pretraining)
+    assert turned[0, ::15, ::15].tolist() == [[0, 255], [0, 0]] and (transparent == 128).all()
+    assert ["32 bits" in skipped.reason for skipped in corpus.skipped] == [True, True]
+
+
+def test_a_file_on_both_sides_is_noticed_under_two_spellings(tmp_path, caplog):
+    paint(tmp_path / "sub" / "a.png")
+    (tmp_path / "index.csv").write_text("path,split\nsub/a.png,train\nsub/../sub/a.png,test")
+    open_data(kind="manifest", path=tmp_path / "index.csv")
+    assert "1 files are in both" in caplog.text
+
+
 def test_spellings_of_one_label_are_one_class(tmp_path, caplog):
     paint(tmp_path / "a.png")
-    labels = ["CAFÉ", "café", "café", "cafe\u0301", "A", "a"]
+    labels = ["CAFÉ", "café", "café", "cafe\u0301", "A", "a", "1", "1", "1.0"]
     (tmp_path / "index.csv").write_text("path,label\n" + "".join(f"a.png,{label}\n" for label in labels), "utf-8")
-    assert open_data(kind="manifest", path=tmp_path / "index.csv").classes == ["A", "a", "café"]
+    assert open_data(kind="manifest", path=tmp_path / "index.csv").classes == ["1", "A", "a", "café"]
     assert "reading 'CAFÉ' as 'café'" in caplog.text
 
 

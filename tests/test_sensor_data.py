@@ -136,6 +136,10 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, header, row, opti
         ("subject,label,time,x", lambda n: f"s,a,0{1 + n // 20}/02/2024 12:00:{n},1", "line 22: .* or the month first"),
         ("subject,label,time,x", lambda n: "s,a,noon,1", "line 2: 'noon' in 'time' is not a time"),
         ("subject,label,time,x", lambda n: f"{'s' * (n < 3)},a,{n / 50},1", "line 5: '' in 'subject'"),
+        ("subject,label,time,x", lambda n: f's,a,{n / 50},"{995 + n:,}"', "line 7: '1,000' .* thousands"),
+        ("subject;label;time;x", lambda n: f"s;a;{n / 50};{(995 + n) / 1000 ** (n > 4):.{3 * (n > 4)}f}", "thousands"),
+        ("subject,activity,time,x", lambda n: f"s,1,{n / 50},1", "'activity' would become a channel"),
+        ("subject,label,Time (s),x", lambda n: f"s,a,{n / 50},1", "rename it to 'time'"),
         ("subject,label,x", lambda n: "s,a,1", "data.source_rate"),
         ("label,time,x", lambda n: f"a,{n / 50},1", "no 'subject' column"),
         ("subject,label,time,x", lambda n: f"s,a,{-n / 50},1", "in which the time increases"),
@@ -144,6 +148,15 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, header, row, opti
 def test_a_faulty_table_is_explained(tmp_path, header, row, message):
     with pytest.raises(augenc.AugencError, match=message):
         table(tmp_path / "a.csv", [[row(n)] for n in range(40)], header)
+
+
+def test_missing_values_and_empty_files_are_counted(tmp_path, caplog):
+    (tmp_path / "a.csv").touch()
+    table(tmp_path / "b.csv", [("s", "a", n / 50, 1, "" if n < 30 else 2) for n in range(50)], "subject,label,time,x,y")
+    assert "60% of the rows lack a value, most often in 'y'" in caplog.text
+    assert [skipped.reason for skipped in open_data(kind="sensor_table", path=tmp_path, window=10).skipped] == [
+        "it is empty"
+    ]
 
 
 def test_combined_sets_keep_their_own_splits(sensor_files):

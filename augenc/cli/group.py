@@ -22,7 +22,7 @@ class Commands(click.Group):
         except (AugencError, OSError) as error:
             if os.environ.get("AUGENC_DEBUG"):
                 raise
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(terminal.printable(str(error))) from None
         except KeyboardInterrupt as stop:
             click.echo(str(stop) or "Stopped.", err=True)
             ctx.exit(130)

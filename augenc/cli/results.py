@@ -19,7 +19,7 @@ def show_inspection(found: dict[str, Any]) -> None:
     }
     if "input" in found:
         facts |= {
-            "input": f"{found['modality']} {found['input']}",
+            "input": f"{found['modality']} {found['input']} {cell_text(found.get('channels'))}",
             "applied": found["augmentations"],
             "tokens": found["tokens"],
             "encoder": f"{found['parameters']:,} parameters, {found['features']} features",

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,13 +27,26 @@ errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 class _Warnings(logging.Handler):
+    """Each once, though a command may open the same data many times."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        errors.print(Text.assemble(("Warning: ", "yellow"), record.getMessage()), soft_wrap=True)
+        if (message := printable(record.getMessage())) not in self.shown:
+            self.shown.add(message)
+            errors.print(Text.assemble(("Warning: ", "yellow"), message), soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """With control codes, and the bytes of a file name that are not text, spelt out."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    logger, handler = logging.getLogger("augenc"), _Warnings(logging.WARNING)
+    logger, handler = logging.getLogger("augenc"), _Warnings()
     logger.addHandler(handler)
     token = progress.display.set(_bar if errors.is_terminal else _log_lines)
     try:
@@ -97,7 +111,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
         box=box.SIMPLE_HEAD, show_header=any(columns), title=title and Text(title, "bold"), title_justify="left"
     )
     for column in columns:
-        table.add_column(Text(column), overflow="fold")
+        table.add_column(Text(printable(column)), overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell_text(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
@@ -110,4 +124,4 @@ def cell_text(value: Any) -> str:
         return f"{value:.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1g}"
     if isinstance(value, list):
         return ", ".join(map(cell_text, value))
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))

@@ -14,7 +14,7 @@ import numpy as np
 import platformdirs
 
 from augenc.data import images, video
-from augenc.data.cache_space import CacheSpace
+from augenc.data.cache_space import COUNTER, CacheSpace
 from augenc.data.corpus import digest
 from augenc.data.frames import Unreadable, chosen_frames, scaled_size
 from augenc.errors import AugencError
@@ -61,8 +61,12 @@ def _digest_of(path: Path) -> int:
         return digest(content.read(DIGESTED_BYTES) + str(file.stat().st_size).encode())
 
 
+def is_cache(folder: Path) -> bool:
+    return os.access(folder / "frames" / COUNTER, os.W_OK)
+
+
 class FrameCache:
-    """Holds at most `limit` bytes of frames. What does not fit is decoded from its file when it is read."""
+    """Grows to at most `limit` bytes of frames. What does not fit is decoded from its file when it is read."""
 
     def __init__(self, folder: Path | None, limit: int, spec: InputSpec) -> None:
         assert spec.source_size

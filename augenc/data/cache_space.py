@@ -8,13 +8,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
+COUNTER = ".used"
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 
 
 class CacheSpace:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.limit = folder, limit
-        self._counter = folder / ".used"
+        self._counter = folder / COUNTER
         self._lock = FileLock(folder / ".lock")
         self._evictable: list[tuple[float, int, str]] = []
 

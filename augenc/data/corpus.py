@@ -87,6 +87,7 @@ class Corpus:
     skipped: list[Skipped] = field(default_factory=list)
     items: list[dict[str, Any]] = field(default_factory=list)  # one description per file, for `inspect`
     normalization: tuple[Tensor, Tensor] | None = None  # mean and deviation per channel, fitted on the train split
+    listed_test: int = 0  # labelled test files, usable or not
 
     @property
     def has_labels(self) -> bool:
@@ -127,12 +128,17 @@ class Dataset(Component):
         """Stop if so many files are unusable that the cause is more likely a wrong path or option than bad luck."""
         usable = {item["path"] for item in corpus.items}
         lost = [skipped for skipped in corpus.skipped if skipped.path not in usable]
-        total = len(lost) + len(corpus.items)
-        if len(lost) > (limit := getattr(self.options, "max_skipped", 1)) * total:
-            raise AugencError(
-                f"{len(lost)} of the {total} files cannot be used, more than data.max_skipped = {limit:g} allows. The "
-                f"first is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists them; mend them, or raise it."
-            )
+        limit, lost_test = (
+            getattr(self.options, "max_skipped", 1),
+            corpus.listed_test - len(corpus.splits["test"].labelled()),
+        )
+        shares = {"files": (len(lost), len(lost) + len(corpus.items)), "test files": (lost_test, corpus.listed_test)}
+        for what, (count, total) in shares.items():
+            if count > limit * total:
+                raise AugencError(
+                    f"{count} of the {total} {what} cannot be used, more than data.max_skipped = {limit:g} allows. One "
+                    f"bad file is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists all; mend them, or raise it."
+                )
 
     def editions(self) -> dict[str, "Dataset"]:
         """The data sets that an evaluation averages over, by name. Most are only themselves."""

@@ -32,8 +32,12 @@ def _load(file: Path) -> Image.Image:
         with Image.open(file) as stored:
             require_within_limits(*stored.size)
             image = ImageOps.exif_transpose(stored)
+            if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+                raise Unreadable("its pixels have 32 bits, and so no known range; save it with 8 or 16")
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
                 image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            if image.has_transparency_data:  # on grey, both black and white drawings stay visible
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
             return image.convert("RGB")
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import normpath
 from pathlib import Path
 from typing import Literal, Self
 
@@ -124,14 +125,15 @@ class MediaDataset(Dataset):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
         by_split = {name: samples.subset(torch.from_numpy(splits[reader.usable] == name)) for name in SPLITS}
         details = [{"path": str(items[key].path), **reader.details[key]} for key in reader.usable]
-        return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details)
+        to_score = sum(item.label is not None for item, split in zip(items, splits, strict=True) if split == "test")
+        return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details, listed_test=to_score)
 
     def listed_splits(self) -> list[str]:
         """The split of each listed item."""
         items = self.listed
         root = self.path if self.path.is_dir() else self.path.parent
         # Relative names, so that moving the data does not change the split.
-        names = [str(i.path.relative_to(root) if i.path.is_relative_to(root) else i.path) for i in items]
+        names = [normpath(i.path.relative_to(root) if i.path.is_relative_to(root) else i.path) for i in items]
         given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
         return assign_splits(given, subjects, labels, names, self.options.split_seed)
 

@@ -82,7 +82,7 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
         )
     picked = [train[row].path for row in np.unique(np.linspace(0, len(train) - 1, LOOKED_AT).astype(int))]
     spec = dataset.spec().model_copy(update={"source_size": THUMBNAIL, "resample": None, "rate": None})
-    reader = MediaReader(picked, FrameCache(None, 0, spec))
+    reader = MediaReader(picked, FrameCache(dataset.options.cache_dir, 0, spec))
     lengths = torch.tensor([reader.length(key) for key in reader.usable])
     times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
     pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()

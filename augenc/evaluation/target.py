@@ -8,6 +8,7 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides, anchor_paths, apply_overrides, merge, read_table
 from augenc.config.validation import validate
+from augenc.data.cache import is_cache
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
 from augenc.plugin.registry import Registry
@@ -19,6 +20,9 @@ def evaluation_config(
     record: Record, registry: Registry, data: ConfigLike | None, overrides: Overrides, device: str
 ) -> Config:
     stored = record.config.model_dump(mode="json")
+    # Someone else's run must not decide where files are written.
+    if (cache := stored["data"].get("cache_dir")) and not is_cache(Path(cache)):
+        stored["data"]["cache_dir"] = None
     table = apply_overrides(stored if data is None else merge(stored, {"data": _data_table(data)}), overrides)
     config = validate(Config, table)
     if fixed := [key for key in changed_keys(record.config, config) if not key.startswith("data.")]:

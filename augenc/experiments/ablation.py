@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, choose_protocol, load_config
+from augenc.config.resolve import ConfigLike, choose_protocol, load_config, require_modality
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.results import CHOSEN, main_measure, measures
@@ -17,7 +17,7 @@ from augenc.experiments.trials import Outcome, Scoring, Trial, experiment, requi
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
-from augenc.training.run_folder import RunFolder
+from augenc.training.assembly import make_dataset
 
 
 def ablate(
@@ -57,8 +57,13 @@ def ablate(
     if seeds < 1:
         raise AugencError(f"--seeds is {seeds}. Give 1 or more.")
     names = tuple(protocols) or base.evaluate.protocols
+    registry = Registry(base.plugins)
+    modality = make_dataset(registry, base.data).modality
+    protocols_chosen = [choose_protocol(registry, base.evaluate, name)[0] for name in names]
     for name in names:
-        choose_protocol(Registry(base.plugins), base.evaluate, name)
+        require_modality(registry, "protocols", name, modality, "--protocol")
+    # A protocol with labels reads the encoder alone. Any other may read the head, which differs from row to row.
+    question = _random_encoder if all(each.needs_labels for each in protocols_chosen) else Config.model_dump_json
     rows = _rows(base, encode, grid or {}, variants or {}, seeds)
     trials: dict[tuple[str, int], Trial] = {}
     baseline_from: dict[str, tuple[str, int]] = {}
@@ -66,7 +71,7 @@ def ablate(
         changed = load_config(base, row.overrides)
         for seed in range(changed.train.seed, changed.train.seed + seeds):
             seeded = load_config(changed, {"train.seed": seed} | ({"data.split_seed": seed} if vary_split else {}))
-            is_first = baseline_from.setdefault(_random_encoder(seeded), (row.name, seed)) == (row.name, seed)
+            is_first = baseline_from.setdefault(question(seeded), (row.name, seed)) == (row.name, seed)
             scorings = (Scoring(split, names, split, is_first),)
             trials[row.name, seed] = Trial(seeded, row.folder(folder) / f"seed{seed}", scorings)
     with experiment(folder, "ablate"):
@@ -75,15 +80,14 @@ def ablate(
     table: list[dict[str, Any]] = []
     for row in rows:
         keys = [key for key in trials if key[0] == row.name]
-        random = [outcomes[baseline_from[_random_encoder(trials[key].config)]].scores[split] for key in keys]
+        random = [outcomes[baseline_from[question(trials[key].config)]].scores[split] for key in keys]
         runs = [trials[key].run.relative_to(folder).as_posix() for key in keys]
         summary = _summary([outcomes[key] for key in keys], split, random, table[0]["scores"] if table else {})
         table.append({"name": row.name, "overrides": row.overrides, "runs": runs, **summary})
-    first = next(iter(trials))
-    modality, results = RunFolder(trials[first].run).read_record().spec.modality, outcomes[first].scores[split]
+    first = next(iter(outcomes.values())).scores[split][names[0]]
     shown = [key for name in names for key in _shown(name, main_measure(modality), table)]
-    report = {"kind": "ablation", "split": results[names[0]]["split"], "seeds": seeds, "measures": shown, "rows": table}
-    report = json.loads(json.dumps(report, default=str))
+    report = {"kind": "ablation", "split": first["split"], "skipped": first["skipped"], "seeds": seeds}
+    report = json.loads(json.dumps(report | {"measures": shown, "rows": table}, default=str))
     write_json(folder / "results.json", report)
     header = ["variant", "measure", "mean", "std", "difference", "difference_std", "random_init", "random_init_std"]
     write_csv(folder / "results.csv", [header, *(line for row in table for line in _lines(row))])

@@ -60,7 +60,7 @@ def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: floa
     table = {"kind": kind, "path": str(path)} | given
     dataset, device = make_dataset(registry, validate(DataChoice, table, "data")), choose_device("auto").type
     if isinstance(dataset, MediaDataset):
-        suggested, facts = _media_recipe(dataset, device)
+        suggested, facts = _media_recipe(dataset, device, given)
     elif isinstance(dataset, SensorDataset):
         suggested, facts = _sensor_recipe(dataset, table, registry)
     else:
@@ -79,12 +79,14 @@ def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: floa
     return target
 
 
-def _media_recipe(dataset: MediaDataset, device: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _media_recipe(dataset: MediaDataset, device: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     facts = survey.survey_media(dataset)
     data: dict[str, Any] = {"size": max(16, min(SIDE[device], facts.short_side))}
     if dataset.modality == "video":
         data |= {"frames": 6 if device == "cpu" else 8, "stride": 2}
-        data |= {"resample": RESAMPLED} if facts.length <= WHOLE_UP_TO else {"fps": 8}
+        if not given.keys() & {"resample", "fps"}:
+            span = (data | given)["frames"] * (data | given)["stride"]
+            data |= {"resample": max(RESAMPLED, span * 3 // 2)} if facts.length <= WHOLE_UP_TO else {"fps": 8}
     data["center_crop"] = 1.0 if dataset.modality == "image" and facts.short_side <= data["size"] else 0.8
     return data, asdict(facts) | {"samples": facts.files}
 

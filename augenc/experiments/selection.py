@@ -20,6 +20,7 @@ from augenc.files import PathLike, replacing, write_json
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_dataset
 from augenc.training.run_folder import RunFolder
+from augenc.training.watch import READINGS
 
 GRID_SHARE = 0.28  # the default budget, of the time that training every candidate to the end would take
 TIMED_STEPS = 20
@@ -34,6 +35,8 @@ class _Contest:
 
     def trial(self, candidate: Variant, until: int, scored: bool = True) -> Trial:
         config = load_config(self.base, {**candidate.overrides, "evaluate.linear.weight_decay": [PROBE_DECAY]})
+        # A short round must still log often enough for a warning.
+        config = load_config(config, {"train.log_every": max(1, min(config.train.log_every, until // (2 * READINGS)))})
         scorings = (Scoring(f"step{until}", (self.protocol,), "val", baseline=False),)
         return Trial(config, candidate.folder(self.folder), scorings if scored else (), until)
 
@@ -58,13 +61,14 @@ def select(
         out: The selection's folder.
         overrides: As with `--set`.
         encode: Ids of the augmentations to choose among. Default: all that can be encoded.
-        minutes: The time budget. Default: under a third of what training every candidate to the end would take.
+        minutes: The time budget. Default: under a third of what training every candidate to the end would take,
+            unless the runs are so short that a first round of 20 steps takes more.
         jobs: Runs at a time, each in its own process.
     """
     began = time.monotonic()
     base, folder = load_config(config, overrides), Path(out)
     candidates = encoding_variants(base, encode)
-    if minutes is not None and not minutes > 0:
+    if minutes is not None and not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
     with experiment(folder, "select"):
         corpus = make_dataset(Registry(base.plugins), base.data).open(test=False)

@@ -106,6 +106,10 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
     question = json.loads(json.dumps(question))
     if file.exists() and (stored := json.loads(file.read_bytes()))["of"] == question:
         return stored["results"]
+    if trial.until is not None and RunFolder(trial.run).saved_step() > trial.until:
+        raise AugencError(
+            f"{trial.run} has trained on since it was scored with other data or [evaluate] keys. Use a new --out."
+        )
     results = evaluate(
         trial.run,
         scoring.protocols,

@@ -1,7 +1,6 @@
 """The variants of a config that an experiment compares."""
 
 import re
-import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,22 +33,33 @@ class Variant:
 
 
 def encoding_variants(config: Config, ids: Sequence[str] = ()) -> list[Variant]:
-    """Every subset of `ids`, smallest first. Default: all that can be encoded; of many, none, each and all."""
+    """Every subset of `ids`, smallest first. Default: all that can be encoded.
+
+    Of many, that is only none, each, the config's own set and all.
+    Encodings outside `ids` stay as the config has them, and are part of each name.
+    """
     registry = Registry(config.plugins)
     encodable = [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
-    if config.objective.name != "cate" and not ids:
+    if config.objective.name != "cate" and (not ids or config.objective.name in ("cpc", "supervised")):
         raise AugencError(f"objective.name: '{config.objective.name}' uses no encodings to compare. Use cate.")
     for wanted in ids:
         if wanted not in encodable:
             raise AugencError(f"--encode: the config applies no encodable '{wanted}'. {suggest(wanted, encodable)}")
     if not (chosen := list(dict.fromkeys(ids)) or encodable):
         raise AugencError("augmentations: none of them can be encoded. Add one from `augenc list-plugins`.")
-    sizes = range(len(chosen) + 1) if ids or len(chosen) <= ALL_SUBSETS_UP_TO else (0, 1, len(chosen))
     require_few_runs(2 ** len(set(ids)))
+    encoded = [choice.key for choice in config.augmentations if choice.encode and choice.key in encodable]
+    if ids or len(chosen) <= ALL_SUBSETS_UP_TO:
+        subsets = [subset for size in range(len(chosen) + 1) for subset in combinations(chosen, size)]
+    else:
+        subsets = list(dict.fromkeys([(), *combinations(chosen, 1), tuple(encoded), tuple(chosen)]))
+    kept = [key for key in encoded if key not in chosen]
     return [
-        Variant(" + ".join(subset) or "nothing encoded", {f"augmentations.{i}.encode": i in subset for i in chosen})
-        for size in sizes
-        for subset in combinations(chosen, size)
+        Variant(
+            " + ".join([*kept, *subset]) or "nothing encoded",
+            {f"augmentations.{i}.encode": i in subset for i in chosen},
+        )
+        for subset in subsets
     ]
 
 
@@ -73,10 +83,8 @@ def parse_variants(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
     for text in texts:
         named = re.fullmatch(r"([^=:]+):(.*)", text, re.DOTALL)
         name, changes = (named[1].strip(), named[2]) if named else (text, text)
-        try:
-            variants[name] = dict(map(parse_override, shlex.split(changes)))
-        except ValueError:
-            raise AugencError(
-                f'Cannot read --variant {text!r}. Write "NAME: key=value key=value", with no space within a pair.'
-            ) from None
+        if name in variants:
+            raise AugencError(f"Two rows are called '{name}'. Give each variant a name of its own.")
+        # A pair begins at a key, so a value may hold spaces and quotes as in TOML.
+        variants[name] = dict(map(parse_override, re.split(r"\s+(?=\w+\.[\w./-]+=|\w+=)", changes.strip())))
     return variants

@@ -11,7 +11,7 @@ from augenc.models.head import Head, HeadOptions
 from augenc.objectives.guards import Guards
 from augenc.objectives.losses import projected_loss
 from augenc.objectives.objective import FeatureObjective, Objective
-from augenc.objectives.symptoms import RANK, SHORTCUT, effective_rank, shortcut_scores
+from augenc.objectives.symptoms import RANK, RANK_NEEDS, SHORTCUT, effective_rank, shortcut_scores
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
 from augenc.views.views import Draw, Views
@@ -48,7 +48,8 @@ class Cate(FeatureObjective):
         was_training = self.head.training
         scores = shortcut_scores(self.head.eval(), first, second, a, b)
         self.head.train(was_training)
-        return {"loss": loss, RANK: effective_rank(features[0])} | {SHORTCUT + k: v for k, v in scores.items()}
+        rank = {RANK: effective_rank(features[0])} if len(first) >= RANK_NEEDS else {}
+        return {"loss": loss, **rank} | {SHORTCUT + k: v for k, v in scores.items()}
 
 
 @hookimpl

@@ -10,6 +10,7 @@ from augenc.objectives.losses import similarities
 from augenc.plugin.contract import Params
 
 RANK, SHORTCUT = "effective_rank", "shortcut/"  # their names among a run's metrics
+RANK_NEEDS = 6  # samples; fewer cannot spread over enough directions to show a collapse
 
 
 def effective_rank(features: Tensor) -> Tensor:

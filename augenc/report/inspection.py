@@ -42,4 +42,6 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
         "padded": sum(int((samples.lengths < corpus.spec.span).sum()) for samples in corpus.splits.values()),
         "skipped": [asdict(skipped) for skipped in corpus.skipped],
     }
+    if corpus.spec.channel_names:
+        summary["channels"] = list(corpus.spec.channel_names)
     return summary | {"items": corpus.items} if items else summary

@@ -68,7 +68,7 @@ def _comparison(runs: Sequence[RunChapter]) -> Chapter:
         rows.append((run.name, encoded, protocol and f"{protocol} {run.measure}, {result['split']}", *scores))
     scored = sorted((row for row in rows if row[3] is not None), key=lambda row: -row[3])
     verdict = "These runs differ in their data or protocol, or lack labels, so their scores do not compare."
-    questions = {(row[2], tuple(run.record.classes)) for row, run in zip(rows, runs, strict=True)}
+    questions = {(row[2], _scored_on(run)) for row, run in zip(rows, runs, strict=True)}
     if len(scored) > 1 and len(questions) == 1:
         best, second = scored[:2]
         verdict = (
@@ -78,6 +78,12 @@ def _comparison(runs: Sequence[RunChapter]) -> Chapter:
     table = Table("", ["run", "encoded", "measure", "trained", "random weights"], rows)
     training = Section("Training", charts=curves({run.name: run.metrics for run in runs}))
     return Chapter(f"{len(runs)} runs", [verdict], [Section("Scores", tables=[table]), training])
+
+
+def _scored_on(run: RunChapter) -> str:
+    """The data's keys, less those that change only how a sample is shown to the encoder."""
+    shown = {"size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context"}
+    return run.record.config.data.model_dump_json(exclude={*shown, "cache_dir", "cache_gb", "max_skipped"})
 
 
 def _experiment(folder: Path, title: str) -> Chapter:

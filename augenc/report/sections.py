@@ -78,7 +78,9 @@ class RunChapter:
         return next(((name, result) for name, result in self.scores.items() if self.measure in result), None)
 
     def _verdict(self) -> list[str]:
-        lines = ["There is no score with labels; the section Scores says why."]
+        lines = ["There is no score; the section Scores says why."]
+        if self.scores:
+            lines = ["No protocol of this run uses labels, so whether training helped is open. See Diagnostics."]
         if self.headline:
             protocol, result = self.headline
             score, random = result[self.measure], result["random_init"][self.measure]
@@ -118,7 +120,8 @@ class RunChapter:
     def _scores(self, section: Section) -> None:
         self.scores, section.pictures = self._evaluate(*self.record.config.evaluate.protocols)
         rows = [(name, *row) for name, result in self.scores.items() for row in _beside_random(result)]
-        title = f"On the {next(iter(self.scores.values()))['split']} split"
+        first = next(iter(self.scores.values()))
+        title = f"On the {first['split']} split" + f"; {first['skipped']} bad files left out" * bool(first["skipped"])
         section.tables.append(Table(title, ["protocol", "measure", "trained", "random weights"], rows))
 
     def _per_class(self, section: Section) -> None:

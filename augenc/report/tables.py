@@ -36,7 +36,8 @@ def ablation_tables(report: Result) -> list[Table]:
         ]
         columns = ["variant", "mean ± deviation", "paired difference", "random weights", "training"]
         seeds = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
-        tables.append(Table(f"{measure}, {report['split']} split, {seeds}", columns, rows))
+        left_out = f"; {report['skipped']} bad files left out" if report.get("skipped") else ""
+        tables.append(Table(f"{measure}, {report['split']} split, {seeds}{left_out}", columns, rows))
     return tables
 
 
@@ -55,10 +56,11 @@ def ablation_verdict(report: Result) -> list[str]:
     if gain["std"] is None:
         certainty = "One seed cannot tell that from chance."
     else:
-        p = ttest_1samp(gain["values"], 0).pvalue if gain["std"] > 1e-9 else 0
-        wins = sum(value > 0 for value in gain["values"])
-        doubt = "" if p < 0.05 else ", so it may be chance"
-        certainty = f"It wins on {wins} of {report['seeds']} seeds (paired t-test: p = {p:.2g}){doubt}."
+        certainty = f"It wins on {sum(value > 0 for value in gain['values'])} of {report['seeds']} seeds."
+        if gain["std"] > 1e-9:
+            p = min(1, len(others) * ttest_1samp(gain["values"], 0).pvalue)
+            corrected = f", corrected for {len(others)} rows," * (len(others) > 1)
+            certainty += f" A paired t-test{corrected} gives p = {p:.2g}{', so it may be chance' * bool(p >= 0.05)}."
     lead = f"'{best['name']}' is best: {100 * gain['mean']:.1f} points of {measure} above '{baseline['name']}'."
     return [f"{lead} {certainty}", *warnings]
 

@@ -52,7 +52,8 @@ def _batch_norm(
     if not training:
         return F.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     with torch.no_grad():
-        own = torch.batch_norm_update_stats(x, *x.new_zeros(2, x.shape[1], dtype=torch.float32), momentum)
+        unused = x.new_zeros(2, x.shape[1], dtype=torch.float32)
+        own = torch.batch_norm_update_stats(x, unused[0], unused[1], momentum)
         mean, variance = (value.double() for value in own)
         sums = x.numel() // x.shape[1] * torch.stack([torch.ones_like(mean), mean, variance + mean**2])
         dist.all_reduce(sums)

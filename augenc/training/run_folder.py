@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from augenc.config.models import Config
 from augenc.config.validation import validate
 from augenc.errors import AugencError
-from augenc.files import PathLike, read_text, replacing, require_empty_folder, write_json
+from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder, write_json
 from augenc.plugin.component import InputSpec
 
 FORMAT_VERSION = 1
@@ -103,7 +103,7 @@ class RunFolder:
         return torch.isin(digests, read_tensors(self.sources_file)["digests"]) if self.sources_file.exists() else None
 
     def log(self, row: Mapping[str, Any]) -> None:
-        with self.metrics_file.open("a", encoding="utf-8") as file:
+        with naming(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:

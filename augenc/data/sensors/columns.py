@@ -33,10 +33,18 @@ class Columns:
         self.refuse(
             name, unread, "is not a number. Correct it, empty the cell, or leave the column out of data.channels"
         )
+        self._refuse_thousands(name, values)
         return values
 
-    def seconds(self, name: str, unit: str) -> np.ndarray:
+    def _refuse_thousands(self, name: str, values: np.ndarray) -> None:
+        """Whole numbers such as 998 and 1,024 would be read as 998 and 1.024."""
+        cells, has_commas = self.cells[name], self.table.separator == ","
+        marked = cells.str.contains("," if has_commas else "[.,]").to_numpy()
+        if marked.any() and cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all():
+            is_likely = has_commas or (np.abs(values[~marked]) >= 100).any()
+            self.refuse(name, marked & is_likely, "may have a thousands separator. Save the numbers without one")
 
+    def seconds(self, name: str, unit: str) -> np.ndarray:
         values, unread = self._parsed(name)
         if unread.sum() <= np.isfinite(values).sum():
             self.refuse(name, unread, "is not a number like the other times. Correct it")

@@ -122,7 +122,8 @@ def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, 
     if not segments:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
         raise AugencError(
-            f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate."
+            f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate, and that "
+            "the rows run from old to new, each with a time of its own."
         )
     if skipped:
         log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")

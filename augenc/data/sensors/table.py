@@ -27,6 +27,7 @@ GROUP_COLUMNS = ("subject", "recording", "split")
 NOT_CHANNELS = {*TIME_COLUMNS, *GROUP_COLUMNS, "label", "", "unnamed:_0", "index", "id"}
 NO_LABEL = ("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL")
 RATE_TOLERANCE = 0.2
+NOTABLE_GAPS = 0.01  # of a file's rows
 
 
 class TableOptions(SensorOptions):
@@ -51,20 +52,27 @@ class SensorTable(SensorDataset):
 
     @cached_property
     def first(self) -> Columns:
-        return read_columns(self.files[0], self.options.channels or ())
+        file = next((file for file in self.files if file.stat().st_size), self.files[0])
+        return read_columns(file, self.options.channels or ())
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         if self.options.channels:
             return tuple(map(column_name, self.options.channels))
-        others = [name for name in self.first.table.columns if name not in NOT_CHANNELS]
+        table = self.first.table
+        others = [name for name in table.columns if name not in NOT_CHANNELS]
+        clock = "timestamp" if "timestamp" in table.columns else "time"
+        for column, name in table.near_misses("label", "subject", "split", clock):
+            if column in others and self.first.is_numeric(column):
+                raise AugencError(
+                    f"{table.path}: the column '{column}' would become a channel. If it is the {name}, rename it to "
+                    f"'{name}'. Otherwise list the channels in data.channels."
+                )
         if not (numeric := tuple(name for name in others if self.first.is_numeric(name))):
-            raise AugencError(
-                f"{self.files[0]} has no column of numbers to use as a channel. Check its rows and header."
-            )
+            raise AugencError(f"{table.path} has no column of numbers to use as a channel. Check its rows and header.")
         if ignored := [name for name in others if name not in numeric]:
             log.warning(
-                f"{self.files[0]}: not numeric, so not used: {', '.join(ignored)}. data.channels chooses the columns."
+                f"{table.path}: not numeric, so not used: {', '.join(ignored)}. data.channels chooses the columns."
             )
         return numeric
 
@@ -74,10 +82,10 @@ class SensorTable(SensorDataset):
     def recordings(self) -> Iterator[Recording | Skipped]:
         spellings = {name: Spellings() for name in ("subject", "label", "recording")}
         for file in self.files:
-            if file != self.files[0] and not file.stat().st_size:
+            if not file.stat().st_size:
                 yield Skipped(str(file), "it is empty")
                 continue
-            columns = self.first if file == self.files[0] else read_columns(file, self.names)
+            columns = self.first if file == self.first.table.path else read_columns(file, self.names)
             if "label" in columns.cells and "subject" not in columns.cells:
                 raise AugencError(
                     f"{file} has labels but no 'subject' column, so train and test cannot be kept apart. Add one."
@@ -107,6 +115,11 @@ def read_recordings(
             "(for embed, --source-rate)."
         )
     values = np.stack([columns.numbers(name) for name in channels], axis=1)
+    if (gaps := ~np.isfinite(values)).any(axis=1).mean() > NOTABLE_GAPS:
+        log.warning(
+            f"{file}: {gaps.any(axis=1).mean():.0%} of the rows lack a value, most often in "
+            f"'{channels[gaps.sum(axis=0).argmax()]}', and count as gaps. data.channels can leave a column out."
+        )
     times = columns.seconds(clock, time_unit) if clock else None
     subjects, splits, labels = columns.text("subject", str(file)), columns.text("split"), columns.text("label")
     labels = np.where(np.isin(labels, NO_LABEL), "", labels)
