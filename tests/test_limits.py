@@ -148,7 +148,7 @@ for line in sys.argv[1:]:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_refusals_fit_under_a_cap_on_memory_and_time(config, tmp_path):
-    write_toml(tmp_path / "0.toml", config)
+    write_toml(tmp_path / "0.toml", config | {"augmentations": [{"name": "crop"}]})
     for depth in range(1, 18):
         (tmp_path / f"{depth}.toml").write_text(f'extends = "{depth - 1}.toml"')
     (tmp_path / "huge").mkdir()
@@ -161,7 +161,7 @@ def test_refusals_fit_under_a_cap_on_memory_and_time(config, tmp_path):
     refusals = {
         "inspect 17.toml": "16",
         "inspect large.toml": "limit for a config",
-        "inspect 0.toml --set data.path=huge --set augmentations=[] --set backbone.name=timm/resnet10t": "80,000,000",
+        "inspect 0.toml --set data.path=huge --set backbone.name=timm/resnet10t": "80,000,000",
         f"ablate 0.toml --out out {grid}": "the limit is 1,000",
     }
     done = subprocess.run([sys.executable, "-c", CAPPED, *refusals], cwd=tmp_path, capture_output=True, timeout=120)
