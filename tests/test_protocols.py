@@ -10,6 +10,14 @@ from augenc.evaluation.protocols import few_labels
 from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
 
 SCORES = {"top1", "top5", "macro_f1"}
+OTHER_MEASURES = {
+    "retrieval": {"R@1", "R@50"},
+    "tsne": {"silhouette"},
+    "readability": {"augmentations"},
+    "equivariance": {"encodings"},
+    "token_reliance": {"loss", "encodings"},
+    "effective_rank": {"rank", "features"},
+}
 
 
 @pytest.mark.parametrize("modality", ["video", "sensor"])
@@ -18,7 +26,7 @@ def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path,
     results = augenc.evaluate(folder, protocols_for(modality), QUICK_PROTOCOLS, figures=tmp_path)
     assert json.loads(json.dumps(results, allow_nan=False)) == results
     for name, result in results.items():
-        expected = {"retrieval": {"R@1", "R@50"}, "tsne": {"silhouette"}}.get(name, SCORES)
+        expected = OTHER_MEASURES.get(name, SCORES)
         assert expected <= result.keys() and expected <= result["random_init"].keys()
     assert results["mlp"]["top1"] > 0.6
     assert sum(map(sum, results["confusion"]["matrix"])) == (6 if modality == "video" else 80)

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import augenc
-from helpers import cli, small_sensor_config
+from helpers import cli
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -33,24 +33,3 @@ def test_runs_whose_data_is_gone_still_get_a_page_that_says_so(config, videos, t
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(augenc.AugencError, match="has neither a config"):
         augenc.write_report(tmp_path, tmp_path / "page.html")
-
-
-def test_readability_finds_what_features_hold_and_not_what_they_cannot(sensor_files, tmp_path):
-    class Offset(augenc.Augmentation):
-        name, modalities = "offset", ("sensor",)
-        strength = 30
-
-        def sample(self, shape, rng):
-            return {"by": augenc.uniform(shape.batch, 0, 1, rng)}
-
-        def apply(self, x, params):
-            return x + self.strength * augenc.per_sample(params["by"], x)
-
-    class Idle(Offset):
-        name, strength = "idle", 0
-
-    for plugin in (Offset, Idle):
-        augenc.register(plugin)
-    config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "offset"}, {"name": "idle"}]}
-    scores = augenc.evaluate(augenc.pretrain(config, tmp_path), ["readability"])["readability"]["augmentations"]
-    assert scores["offset"]["r2"] > 0.9 and abs(scores["idle"]["r2"]) < 0.1

@@ -66,7 +66,7 @@ def test_every_sensor_plugin_trains_encoded(sensor_files, tmp_path, precision):
 def test_cpc_equals_a_loop_over_the_future_steps(sensor_files, monkeypatch):
     parts = assemble(augenc.load_config(small_sensor_config(sensor_files) | CPC), Registry())
     encoder, cpc, (view, _) = parts.encoder.eval(), parts.objective, parts.views(torch.randn(5, 50, 6))
-    monkeypatch.setattr(torch, "randint", lambda *_: torch.tensor(9))
+    monkeypatch.setattr(torch, "randint", lambda *_: torch.tensor([9]))
     steps = encoder.backbone.encode_steps(encoder.normalize(view.data))
     context = encoder.backbone.gru(steps)[0][:, 9]
     maps = zip(cpc.predict.weight.chunk(28), cpc.predict.bias.chunk(28), strict=True)
