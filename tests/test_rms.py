@@ -6,6 +6,7 @@ import augenc
 from augenc.config.models import Choice
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_encoder
+from augenc_plugins.rms import RandomMeanScaling
 from helpers import random_clips
 
 
@@ -63,3 +64,11 @@ def test_a_stage_that_the_backbone_lacks_is_refused(config):
     config["augmentations"].append({"name": "rms", "stages": [7]})
     with pytest.raises(augenc.AugencError, match=r"would act nowhere.*4 stages"):
         augenc.inspect(config)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1000), (2, 3, 5, 300), (2, 3, 4, 5, 6)])
+def test_the_local_mean_is_average_pooling_on_short_and_long_axes(shape):
+    x, plugin = torch.randn(shape), RandomMeanScaling(RandomMeanScaling.Options(), augenc.InputSpec(modality="video"))
+    pool = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[x.dim() - 3]
+    without_mean = plugin.apply(x, {"alpha": torch.zeros(2)})
+    torch.testing.assert_close(x - without_mean, pool(x, 3, 1, 1, count_include_pad=False))

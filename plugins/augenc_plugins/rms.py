@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Literal
 
 import torch
@@ -7,6 +8,9 @@ from torch import Tensor, nn
 
 import augenc
 from augenc import Params, Shape
+
+# On short axes, a product with a band matrix is several times faster than a convolution. It grows with the square.
+LONGEST_BAND = 256
 
 
 class RandomMeanScaling(augenc.Augmentation):
@@ -64,18 +68,26 @@ class RandomMeanScaling(augenc.Augmentation):
 
     def _local_mean(self, x: Tensor) -> Tensor:
         """[B, C, ...] -> the same shape. At a border, the mean is over the part of the patch that is inside."""
-        radius = self.options.patch // 2
-        offsets = torch.arange(-radius, radius + 1, device=x.device)
+        mean = x.movedim(1, -1)  # no copy for the channels-last maps of training
+        shape = mean.shape
+        for axis in range(1, x.dim() - 1):
+            mean = self._line_mean(mean.reshape(shape[:axis].numel(), shape[axis], -1))
+        return mean.reshape(shape).movedim(-1, 1)
+
+    def _line_mean(self, lines: Tensor) -> Tensor:
+        """[N, L, M] -> the same shape, averaged along L."""
+        radius, length = self.options.patch // 2, lines.shape[1]
+        if length > LONGEST_BAND:
+            kernel = self._weights(torch.arange(-radius, radius + 1, device=lines.device)).to(lines.dtype)
+            convolve = partial(F.conv2d, weight=kernel[None, None, :, None], padding=(radius, 0))
+            return (convolve(lines[:, None]) / convolve(torch.ones_like(lines[:1, None, :, :1])))[:, 0]
+        places = torch.arange(length, device=lines.device)
+        band = F.normalize(self._weights(places[:, None] - places), p=1, dim=1)
+        return band.to(lines.dtype).expand(len(lines), -1, -1) @ lines
+
+    def _weights(self, offsets: Tensor) -> Tensor:
         sigma = self.options.patch / 4 if self.options.filter == "gaussian" else torch.inf
-        line = (-0.5 * (offsets / sigma) ** 2).exp()
-        kernel = line
-        for _ in x.shape[3:]:
-            kernel = kernel[..., None] * line
-        kernel = kernel.to(x.dtype)[None, None]
-        # A depthwise convolution is several times faster than avg_pool3d on a CPU.
-        convolve = (F.conv1d, F.conv2d, F.conv3d)[x.dim() - 3]
-        total = convolve(x, kernel.expand(x.shape[1], *kernel.shape[1:]), padding=radius, groups=x.shape[1])
-        return total / convolve(torch.ones_like(x[:1, :1]), kernel, padding=radius)
+        return (-0.5 * (offsets / sigma) ** 2).exp() * (offsets.abs() <= self.options.patch // 2)
 
 
 @augenc.hookimpl
