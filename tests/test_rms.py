@@ -6,7 +6,6 @@ import augenc
 from augenc.config.models import Choice
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_encoder
-from augenc_plugins.rms import RandomMeanScaling
 from helpers import random_clips
 
 
@@ -14,10 +13,11 @@ def rms(x, alpha, **options):
     return augenc.FeatureLayer("rms", **options).step.apply(x, {"alpha": torch.tensor(alpha)})
 
 
-@pytest.mark.parametrize("pool", [F.avg_pool1d, F.avg_pool2d, F.avg_pool3d])
-def test_variants_scale_the_right_component(pool):
-    x = torch.randn(2, 3, *[5] * int(pool.__name__[-2]))
+@pytest.mark.parametrize("sides", [(5,), (5, 5), (5, 5, 5), (1000,), (5, 300), (4, 5, 6)])
+def test_variants_scale_the_right_component_on_short_and_long_axes(sides):
+    x, pool = torch.randn(2, 3, *sides), (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(sides) - 1]
     mean, alpha = pool(x, 3, 1, 1, count_include_pad=False), augenc.per_sample(torch.tensor([0.5, 2.0]), x)
+    torch.testing.assert_close(x - rms(x, [0.0, 0.0]), mean)
     torch.testing.assert_close(rms(x, [0.5, 2.0]), alpha * mean + (x - mean))
     torch.testing.assert_close(rms(x, [0.5, 2.0], component="high"), mean + alpha * (x - mean))
     torch.testing.assert_close(rms(x, [0.5, 2.0], component="whole"), alpha * x)
@@ -64,11 +64,3 @@ def test_a_stage_that_the_backbone_lacks_is_refused(config):
     config["augmentations"].append({"name": "rms", "stages": [7]})
     with pytest.raises(augenc.AugencError, match=r"would act nowhere.*4 stages"):
         augenc.inspect(config)
-
-
-@pytest.mark.parametrize("shape", [(2, 3, 1000), (2, 3, 5, 300), (2, 3, 4, 5, 6)])
-def test_the_local_mean_is_average_pooling_on_short_and_long_axes(shape):
-    x, plugin = torch.randn(shape), RandomMeanScaling(RandomMeanScaling.Options(), augenc.InputSpec(modality="video"))
-    pool = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[x.dim() - 3]
-    without_mean = plugin.apply(x, {"alpha": torch.zeros(2)})
-    torch.testing.assert_close(x - without_mean, pool(x, 3, 1, 1, count_include_pad=False))

@@ -34,9 +34,10 @@ class _Contest:
     protocol: str
 
     def trial(self, candidate: Variant, until: int, scored: bool = True) -> Trial:
-        config = load_config(self.base, {**candidate.overrides, "evaluate.linear.weight_decay": [PROBE_DECAY]})
         # A short round must still log often enough for a warning.
-        config = load_config(config, {"train.log_every": max(1, min(config.train.log_every, until // (2 * READINGS)))})
+        log_every = max(1, min(self.base.train.log_every, until // (2 * READINGS)))
+        changes = {"evaluate.linear.weight_decay": [PROBE_DECAY], "train.log_every": log_every}
+        config = load_config(self.base, {**candidate.overrides, **changes})
         scorings = (Scoring(f"step{until}", (self.protocol,), "val", baseline=False),)
         return Trial(config, candidate.folder(self.folder), scorings if scored else (), until)
 

@@ -13,7 +13,7 @@ from augenc.evaluation.runner import Results, evaluate
 from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url
 from augenc.report.preview import preview
-from augenc.report.tables import Table
+from augenc.report.tables import Table, left_out
 from augenc.training.assembly import require_trusted
 from augenc.training.run_folder import RunFolder
 from augenc.training.watch import alarms
@@ -121,7 +121,7 @@ class RunChapter:
         self.scores, section.pictures = self._evaluate(*self.record.config.evaluate.protocols)
         rows = [(name, *row) for name, result in self.scores.items() for row in _beside_random(result)]
         first = next(iter(self.scores.values()))
-        title = f"On the {first['split']} split" + f"; {first['skipped']} bad files left out" * bool(first["skipped"])
+        title = f"On the {first['split']} split{left_out(first)}"
         section.tables.append(Table(title, ["protocol", "measure", "trained", "random weights"], rows))
 
     def _per_class(self, section: Section) -> None:

@@ -20,6 +20,10 @@ def with_spread(score: Result | None, sign: str = "") -> str:
     return f"{score['mean']:{sign}.3f}" + ("" if score["std"] is None else f" ± {score['std']:.3f}")
 
 
+def left_out(result: Result) -> str:
+    return f"; {result['skipped']} bad files left out" if result.get("skipped") else ""
+
+
 def ablation_tables(report: Result) -> list[Table]:
     tables = []
     for measure in report["measures"]:
@@ -36,8 +40,7 @@ def ablation_tables(report: Result) -> list[Table]:
         ]
         columns = ["variant", "mean ± deviation", "paired difference", "random weights", "training"]
         seeds = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
-        left_out = f"; {report['skipped']} bad files left out" if report.get("skipped") else ""
-        tables.append(Table(f"{measure}, {report['split']} split, {seeds}{left_out}", columns, rows))
+        tables.append(Table(f"{measure}, {report['split']} split, {seeds}{left_out(report)}", columns, rows))
     return tables
 
 

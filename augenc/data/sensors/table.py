@@ -115,9 +115,10 @@ def read_recordings(
             "(for embed, --source-rate)."
         )
     values = np.stack([columns.numbers(name) for name in channels], axis=1)
-    if (gaps := ~np.isfinite(values)).any(axis=1).mean() > NOTABLE_GAPS:
+    gaps = ~np.isfinite(values)
+    if (share := gaps.any(axis=1).mean()) > NOTABLE_GAPS:
         log.warning(
-            f"{file}: {gaps.any(axis=1).mean():.0%} of the rows lack a value, most often in "
+            f"{file}: {share:.0%} of the rows lack a value, most often in "
             f"'{channels[gaps.sum(axis=0).argmax()]}', and count as gaps. data.channels can leave a column out."
         )
     times = columns.seconds(clock, time_unit) if clock else None
