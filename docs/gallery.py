@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from mkdocs.structure.files import File
 
 import augenc
-from augenc.data.generated import paint, sensor_signal
+from augenc.modalities.generated import paint, sensor_signal
 from augenc.report.preview import draw_sample, format_params
 
 STEP = 3

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import augenc
-from augenc.data.generated import write_sample_data
+from augenc.modalities.generated import write_sample_data
 from augenc.plugin import sources
 from helpers import small_config, small_sensor_config, write_video
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
-from augenc.data.generated import write_sample_data
-from augenc.data.media_reader import MediaReader
 from augenc.experiments.selection import halving_steps
 from augenc.experiments.variants import encoding_variants, parse_grid, parse_variants
+from augenc.modalities.generated import write_sample_data
+from augenc.modalities.media.reader import MediaReader
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 

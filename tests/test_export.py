@@ -8,7 +8,7 @@ import torch
 from safetensors import safe_open
 
 import augenc
-from augenc.data.generated import write_sample_data
+from augenc.modalities.generated import write_sample_data
 from helpers import cli, small_config, small_sensor_config
 
 

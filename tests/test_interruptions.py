@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from augenc.data.cache_space import CacheSpace
-from augenc.training.run_folder import RunFolder
+from augenc.runs.run import Run
 from helpers import cli, open_data, write_toml
 
 # One interpreter forks each attempt, so that twenty of them need not each import torch.
@@ -63,7 +63,7 @@ def test_a_run_killed_twenty_times_ends_bit_for_bit_as_an_unbroken_one(config, t
     command = [sys.executable, "-c", KILLER, json.dumps(config), tmp_path]
     ends = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=400).stdout)
     assert ends == [-signal.SIGKILL] * 20 + [0]
-    unbroken, broken = (RunFolder(tmp_path / name) for name in ("unbroken", "broken"))
+    unbroken, broken = (Run(tmp_path / name) for name in ("unbroken", "broken"))
     assert broken.checkpoint_file.read_bytes() == unbroken.checkpoint_file.read_bytes()
     assert broken.encoder_file.read_bytes() == unbroken.encoder_file.read_bytes()
     logs = [[(row["step"], row["loss"], row["lr"]) for row in run.metrics()] for run in (broken, unbroken)]
@@ -73,7 +73,7 @@ def test_a_run_killed_twenty_times_ends_bit_for_bit_as_an_unbroken_one(config, t
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_second_process_is_turned_away_and_a_signal_saves(stop, config, tmp_path):
     config["train"] |= {"steps": 100_000, "checkpoint_every": 100_000}
-    file, run = write_toml(tmp_path / "config.toml", config), RunFolder(tmp_path / "run")
+    file, run = write_toml(tmp_path / "config.toml", config), Run(tmp_path / "run")
     command = [sys.executable, "-m", "augenc", "pretrain", file, "--out", run.path]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -112,7 +112,7 @@ def test_a_reader_that_fails_ends_the_run_with_its_cause(config, tmp_path, monke
     def vanish(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr("augenc.data.cache.FrameCache.read", vanish)
+    monkeypatch.setattr("augenc.modalities.media.cache.FrameCache.read", vanish)
     result = cli("pretrain", write_toml(tmp_path / "config.toml", config), "--out", tmp_path / "run")
     assert result.exit_code == 1 and "Input/output error" in result.stderr
 

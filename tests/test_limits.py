@@ -18,8 +18,9 @@ import torch
 from PIL import Image
 
 import augenc
-from augenc.data import frames, video
 from augenc.files import write_csv
+from augenc.modalities.media import frames
+from augenc.modalities.video import decoding as video
 from helpers import cli, frame_numbers, numbered_frames, open_data, write_toml, write_video
 
 

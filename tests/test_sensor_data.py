@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
-from augenc.data.sensors.recording import segments_of
+from augenc.modalities.sensor.recording import segments_of
 from helpers import open_data, windows_of
 
 

@@ -7,7 +7,7 @@ import torch
 
 import augenc
 from augenc.config.models import TrainOptions
-from augenc.training import run_folder
+from augenc.runs import run as run_folder
 from augenc.training.convolutions import cpu_convolutions
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
@@ -60,7 +60,7 @@ def test_a_failed_checkpoint_leaves_the_one_before(config, run, tmp_path, monkey
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         before_step(patch, 3, lambda: patch.setattr(run_folder, "save", fail))
         augenc.pretrain(config, tmp_path, ["train.checkpoint_every=2"])
-    assert run_folder.RunFolder(tmp_path).saved_step() == 2
+    assert run_folder.Run(tmp_path).saved_step() == 2
     assert checkpoint(augenc.pretrain(config, tmp_path, resume=True)) == checkpoint(run)
     assert losses(tmp_path) == losses(run)
 
@@ -70,7 +70,7 @@ def test_nothing_is_overwritten(config, run, tmp_path):
         augenc.pretrain(config, run)
     with pytest.raises(augenc.AugencError, match=r"augmentations\.flip\.p \(was 0.5, now 1.0\)"):
         augenc.pretrain(config, run, ["augmentations.flip.p=1"], resume=True)
-    with run_folder.RunFolder(run).locked(), pytest.raises(augenc.AugencError, match="Another process"):
+    with run_folder.Run(run).locked(), pytest.raises(augenc.AugencError, match="Another process"):
         augenc.pretrain(config, run, resume=True)
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(augenc.AugencError, match="not an empty folder"):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from augenc.data.generated import write_sample_data
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike, require_empty_folder
+from augenc.modalities.generated import write_sample_data
 from augenc.plugin.component import CONTRACT_VERSION, MODALITIES
 from augenc.plugin.contract import STAGES
 from augenc.plugin.registry import Registry

@@ -1,1 +1,1 @@
-"""Files to clips, images and sensor windows."""
+"""Samples, their labels and their splits, for any modality."""

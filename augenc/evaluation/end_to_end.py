@@ -13,7 +13,7 @@ from augenc.config.models import AugmentationChoice, TrainOptions
 from augenc.data.corpus import Samples
 from augenc.evaluation.features import encode_windows
 from augenc.evaluation.protocol import Task
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.supervised import Supervised, SupervisedOptions
 from augenc.plugin.component import Options
 from augenc.seeds import seeded_globals

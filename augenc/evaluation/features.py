@@ -8,7 +8,7 @@ from torch import Tensor
 from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.training.batches import read_ahead
 from augenc.views.render import render
 from augenc.views.windows import covering_windows, inside, room

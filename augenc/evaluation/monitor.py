@@ -9,7 +9,7 @@ from augenc.evaluation.features import encode_windows
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.neighbours import vote
 from augenc.evaluation.protocol import held_out_folds
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.seeds import generator
 from augenc.training.loop import Monitor
 

@@ -13,11 +13,11 @@ from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.features import encode_pooled, mean_of_windows
 from augenc.evaluation.probes import DECAYS, LinearProbe, fit_tuned
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run, below, read_tensors
 from augenc.training.assembly import make_encoder
-from augenc.training.run_folder import RunFolder, below, read_tensors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +55,7 @@ class Task:
     test: Samples
     config: Config
     registry: Registry
-    run: RunFolder
+    run: Run
     extracted: dict[int | str, Tensor] = field(default_factory=dict, repr=False)
 
     @property

@@ -8,9 +8,9 @@ from augenc.errors import AugencError
 from augenc.evaluation.protocol import Task
 from augenc.objectives.cate import Cate
 from augenc.objectives.objective import Objective
+from augenc.runs.run import below, load_weights, read_tensors
 from augenc.seeds import derive_seed, generator
 from augenc.training.assembly import make_objective, require_trusted
-from augenc.training.run_folder import below, load_weights, read_tensors
 from augenc.views.views import Draw, Views
 
 

@@ -21,11 +21,11 @@ from augenc.evaluation.protocol import Protocol, Task, held_out_folds
 from augenc.evaluation.results import difference, mean_of
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device, keep_freed_memory
-from augenc.training.run_folder import RunFolder
 
 log = logging.getLogger("augenc")
 
@@ -64,10 +64,10 @@ def evaluate(
         paused: True if the run is meant to be unfinished; there is then no warning of that.
     """
     require_split(split)
-    folder, registry, where = RunFolder(run), Registry(plugins), choose_device(device)
+    folder, registry, where = Run(run), Registry(plugins), choose_device(device)
     record = folder.read_record()
     if against is not None:
-        RunFolder(against).read_record()
+        Run(against).read_record()
     config = evaluation_config(record, registry, data, overrides, device)
     chosen: dict[str, Protocol] = {}
     for name in ([protocols] if isinstance(protocols, str) else protocols) or config.evaluate.protocols:
@@ -104,7 +104,7 @@ def evaluate(
 
 def _score_editions(
     encoder: Encoder,
-    folder: RunFolder,
+    folder: Run,
     config: Config,
     registry: Registry,
     chosen: Mapping[str, Protocol],

@@ -8,12 +8,12 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides, anchor_paths, apply_overrides, merge, read_table
 from augenc.config.validation import validate
-from augenc.data.cache import is_cache
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
+from augenc.modalities.media.cache import is_cache
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Record
 from augenc.training.assembly import make_dataset, require_same_input, require_trusted
-from augenc.training.run_folder import Record
 
 
 def evaluation_config(

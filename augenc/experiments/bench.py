@@ -12,8 +12,8 @@ from augenc import progress
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, load_config
 from augenc.config.tables import Overrides
-from augenc.data.media_reader import MediaReader
 from augenc.errors import AugencError
+from augenc.modalities.media.reader import MediaReader
 from augenc.plugin.contract import Augmentation
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import Assembly, assemble

@@ -8,10 +8,10 @@ from typing import Any
 
 from augenc.config.resolve import load_config
 from augenc.config.tables import Overrides
-from augenc.data import generated
 from augenc.evaluation.runner import evaluate
 from augenc.experiments.runs import pretrain
 from augenc.files import PathLike, require_empty_folder, write_json
+from augenc.modalities import generated
 from augenc.report.preview import preview
 
 VIDEOS_PER_CLASS = {"train": 30, "test": 30}

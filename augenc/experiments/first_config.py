@@ -16,11 +16,11 @@ from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import load_config
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.config.validation import validate
-from augenc.data import survey
-from augenc.data.media import MediaDataset
-from augenc.data.sensors.dataset import SensorDataset
 from augenc.errors import AugencError
 from augenc.files import PathLike, replacing
+from augenc.modalities.media import survey
+from augenc.modalities.media.dataset import MediaDataset
+from augenc.modalities.sensor.dataset import SensorDataset
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_dataset, make_models
 from augenc.training.batches import Batch

@@ -12,10 +12,10 @@ from augenc.errors import AugencError, require_packages
 from augenc.evaluation.monitor import knn_monitor
 from augenc.files import PathLike
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Record, Run, load_weights, read_tensors
 from augenc.training.assembly import assemble, plugin_versions, require_same_input
 from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer, require_a_batch
-from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
 
 
 def pretrain(config: ConfigLike, out: PathLike, overrides: Overrides = (), resume: bool = False) -> Path:
@@ -30,7 +30,7 @@ def pretrain(config: ConfigLike, out: PathLike, overrides: Overrides = (), resum
     resolved = load_config(config, overrides)
     if _needs_labels(resolved):
         raise AugencError(f"objective.name: '{resolved.objective.name}' trains on labels. Use `augenc train`.")
-    return _run(resolved, RunFolder(out), resume, "Pre-training")
+    return _run(resolved, Run(out), resume, "Pre-training")
 
 
 def train(
@@ -54,18 +54,18 @@ def train(
         "evaluate.protocols": list(dict.fromkeys(["classifier", *resolved.evaluate.protocols]))
     }
     changes |= {} if _needs_labels(resolved) else {"objective.name": "supervised"}
-    parent = None if start_from is None else RunFolder(start_from)
+    parent = None if start_from is None else Run(start_from)
     if parent and (other := parent.read_record().config.backbone) != resolved.backbone:
         raise AugencError(
             f"The backbone of {parent.path} is {other.model_dump()}, but the config has "
             f"{resolved.backbone.model_dump()}. Give the config the same [backbone]."
         )
-    return _run(load_config(resolved, changes), RunFolder(out), resume, "Training", parent)
+    return _run(load_config(resolved, changes), Run(out), resume, "Training", parent)
 
 
 def advance(config: Config, out: Path, title: str, until: int | None = None) -> None:
     """Start or continue a run under whichever objective the config names, and pause at step `until`."""
-    _run(config, RunFolder(out), True, title, until=until)
+    _run(config, Run(out), True, title, until=until)
 
 
 def _needs_labels(config: Config) -> bool:
@@ -74,10 +74,10 @@ def _needs_labels(config: Config) -> bool:
 
 def _run(
     config: Config,
-    folder: RunFolder,
+    folder: Run,
     resume: bool,
     title: str,
-    parent: RunFolder | None = None,
+    parent: Run | None = None,
     until: int | None = None,
 ) -> Path:
     with ranks.joined(choose_device(config.train.device)):
@@ -85,9 +85,7 @@ def _run(
     return folder.path
 
 
-def _train_in(
-    folder: RunFolder, config: Config, resume: bool, title: str, parent: RunFolder | None, until: int | None
-) -> None:
+def _train_in(folder: Run, config: Config, resume: bool, title: str, parent: Run | None, until: int | None) -> None:
     ranks.on_first(lambda: folder.require_unused(resume))
     require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
     earlier = folder.read_record() if folder.config_file.exists() else None

@@ -18,8 +18,8 @@ from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, replacing, write_json
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
-from augenc.training.run_folder import RunFolder
 from augenc.training.watch import READINGS
 
 GRID_SHARE = 0.28  # the default budget, of the time that training every candidate to the end would take
@@ -107,7 +107,7 @@ def select(
         "config": "best.toml",
         "measure": f"{protocol} {measure}",
         "random_init": final.scores["baseline"][protocol]["random_init"][measure],
-        "steps": sum(RunFolder(candidate.folder(folder)).saved_step() for candidate in candidates),
+        "steps": sum(Run(candidate.folder(folder)).saved_step() for candidate in candidates),
         "grid_steps": len(candidates) * total,
         "seconds": time.monotonic() - began,
         "rounds": rounds,
@@ -138,7 +138,7 @@ def _plan(
         return stored["steps"]
     timed = min(TIMED_STEPS, total)
     run_trials([contest.trial(candidates[-1], timed, scored=False)])
-    before, rows = time.monotonic(), RunFolder(candidates[-1].folder(contest.folder)).metrics()
+    before, rows = time.monotonic(), Run(candidates[-1].folder(contest.folder)).metrics()
     run_trials([contest.trial(candidates[-1], timed)])
     per_trial = time.monotonic() - before
     per_step = contest.base.train.batch_size / rows[-1]["samples_per_second"]

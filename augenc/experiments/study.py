@@ -8,11 +8,11 @@ from typing import Any
 
 from augenc.config.resolve import ConfigLike, load_config
 from augenc.config.tables import Overrides
-from augenc.data.sensors.combined import Combined
 from augenc.errors import AugencError
 from augenc.evaluation.figures import save_figure
 from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
 from augenc.files import PathLike, write_csv, write_json
+from augenc.modalities.sensor.combined import Combined
 from augenc.plugin.registry import Registry
 from augenc.report.study_figures import study_figures
 from augenc.training.assembly import make_dataset

@@ -11,17 +11,17 @@ from joblib import Parallel, delayed
 from augenc import progress
 from augenc.config.models import Config, DataChoice
 from augenc.data.corpus import digest
-from augenc.data.sensors.dataset import reading_once
 from augenc.errors import AugencError
 from augenc.evaluation.runner import Results, evaluate
 from augenc.experiments.runs import advance
 from augenc.files import require_empty_folder, write_json
+from augenc.modalities.sensor.dataset import reading_once
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 from augenc.training.metrics_log import training_seconds
-from augenc.training.run_folder import RunFolder
 from augenc.training.watch import alarms
 
 MAX_RUNS = 1000
@@ -62,7 +62,7 @@ def experiment(folder: Path, command: str) -> Iterator[None]:
     marker = folder / f".{command}"
     if not marker.exists():
         require_empty_folder(folder)
-    with RunFolder(folder).locked(), reading_once():
+    with Run(folder).locked(), reading_once():
         marker.touch()
         yield
 
@@ -93,7 +93,7 @@ def _run_in_worker(trial: Trial, registered: list[type[Component]]) -> Outcome:
 def _run_trial(trial: Trial, title: str) -> Outcome:
     advance(trial.config, trial.run, title, trial.until)
     scores = {scoring.name: _scored(trial, scoring) for scoring in trial.scorings}
-    rows = [row for row in RunFolder(trial.run).metrics() if trial.until is None or row["step"] <= trial.until]
+    rows = [row for row in Run(trial.run).metrics() if trial.until is None or row["step"] <= trial.until]
     return Outcome(scores, training_seconds(rows, trial.config.train.batch_size), list(alarms(rows).values()))
 
 
@@ -106,7 +106,7 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
     question = json.loads(json.dumps(question))
     if file.exists() and (stored := json.loads(file.read_bytes()))["of"] == question:
         return stored["results"]
-    if trial.until is not None and RunFolder(trial.run).saved_step() > trial.until:
+    if trial.until is not None and Run(trial.run).saved_step() > trial.until:
         raise AugencError(
             f"{trial.run} has trained on since it was scored with other data or [evaluate] keys. Use a new --out."
         )

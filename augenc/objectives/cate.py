@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.errors import AugencError
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
 from augenc.objectives.guards import Guards
 from augenc.objectives.losses import projected_loss

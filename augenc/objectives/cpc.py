@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from augenc import ranks
 from augenc.errors import AugencError
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl

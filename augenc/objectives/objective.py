@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
 from augenc.views.views import Draw, View, Views
 

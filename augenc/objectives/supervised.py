@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl

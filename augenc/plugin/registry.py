@@ -38,9 +38,14 @@ class Registry:
     def __init__(self, files: Iterable[PathLike] = ()) -> None:
         self.files = list(dict.fromkeys(Path(file).resolve() for file in files))
         self._entries: dict[str, list[Entry]] = {}
+        self._provided: dict[tuple[str, str], type[Component]] = {}
         for file in self.files:
             if not file.is_file():
                 raise AugencError(f"The plugin file {file} does not exist. Check `plugins` in the config.")
+
+    def provide(self, component: type[Component]) -> None:
+        """Let a class that holds a user's object stand in for the installed one of its name."""
+        self._provided[component.kind, component.name] = component
 
     def entries(self, kind: str) -> list[Entry]:
         if kind not in self._entries:
@@ -70,7 +75,7 @@ class Registry:
 
     def find(self, kind: str, name: str) -> Any:
         """The class that a config means by `name`."""
-        component = self.entry(kind, name).component
+        component = self._provided.get((kind, name)) or self.entry(kind, name).component
         family, _, member = name.partition("/")
         if component.family and not member:
             raise AugencError(f"'{name}' is a family. Name one of its members, as in '{name}/NAME'.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from augenc.config.resolve import ConfigLike, check_modality, load_config
 from augenc.config.tables import Overrides
-from augenc.data.media import MediaDataset
 from augenc.data.splits import SPLITS
+from augenc.modalities.media.dataset import MediaDataset
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble, make_dataset
 

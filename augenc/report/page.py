@@ -16,8 +16,8 @@ from augenc.report.charts import curves, data_url, seeds_chart
 from augenc.report.sections import Chapter, RunChapter, Section
 from augenc.report.study_figures import study_figures
 from augenc.report.tables import SUMMARIES, Table
+from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
-from augenc.training.run_folder import RunFolder
 
 
 def write_report(
@@ -47,7 +47,7 @@ def write_report(
     names = [path.resolve().name for path in paths]
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
     files = [Path(file) for file in plugins]
-    runs = {p: RunChapter(p, titles[p], split, device, files) for p in paths if RunFolder(p).config_file.exists()}
+    runs = {p: RunChapter(p, titles[p], split, device, files) for p in paths if Run(p).config_file.exists()}
     experiments = {path: _experiment(path, titles[path]) for path in paths if path not in runs}
     chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
     if len(runs) > 1:
@@ -107,7 +107,7 @@ def _experiment(folder: Path, title: str) -> Chapter:
             runs = {row["name"]: folder / row["run"] for row in results["rounds"][0]["candidates"]}
     except (json.JSONDecodeError, KeyError, TypeError, IndexError) as error:
         raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
-    present = {name: RunFolder(path) for name, path in runs.items() if RunFolder(path).config_file.exists()}
+    present = {name: Run(path) for name, path in runs.items() if Run(path).config_file.exists()}
     if present:
         name, first = next(iter(present.items()))
         config = json.dumps(first.read_record().config.model_dump(mode="json"), indent=2, ensure_ascii=False)

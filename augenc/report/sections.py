@@ -14,8 +14,8 @@ from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url
 from augenc.report.preview import preview
 from augenc.report.tables import Table, left_out
+from augenc.runs.run import Run
 from augenc.training.assembly import require_trusted
-from augenc.training.run_folder import RunFolder
 from augenc.training.watch import alarms
 
 SMALL_GAIN = 0.02
@@ -49,7 +49,7 @@ class RunChapter:
     """Scores a run. A part that cannot be made, because the data or a plugin is not here, says why."""
 
     def __init__(self, path: Path, name: str, split: str, device: str, plugins: Sequence[Path]) -> None:
-        self.folder, self.name = RunFolder(path), name
+        self.folder, self.name = Run(path), name
         self.record, self.metrics = self.folder.read_record(), self.folder.metrics()
         self.split, self.device, self.plugins = split, device, plugins
         self.measure = main_measure(self.record.spec.modality)

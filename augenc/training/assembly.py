@@ -12,13 +12,13 @@ from augenc.config.resolve import check_modality, choose
 from augenc.data.corpus import Corpus, Dataset, Samples
 from augenc.errors import AugencError
 from augenc.files import PathLike
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Record, Run, load_weights, read_tensors
 from augenc.seeds import seeded_globals
 from augenc.training.gradients import require_supported
-from augenc.training.run_folder import Record, RunFolder, load_weights, read_tensors
 from augenc.views.features import points_for
 from augenc.views.views import Views
 
@@ -120,7 +120,7 @@ def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
         log.warning(f"The data is resampled to {spec.rate:g} Hz, but the run was trained at {trained.rate:g} Hz.")
 
 
-def load_encoder(folder: RunFolder, record: Record, registry: Registry) -> Encoder:
+def load_encoder(folder: Run, record: Record, registry: Registry) -> Encoder:
     require_trusted(record, registry, "backbones", record.config.backbone.name)
     encoder = make_encoder(registry, record.config.backbone, record.spec, record.config.train.seed)
     load_weights(encoder, read_tensors(folder.encoder_file), folder.encoder_file)
@@ -134,5 +134,5 @@ def load(run: PathLike, plugins: Iterable[PathLike] = ()) -> Encoder:
         run: The run folder.
         plugins: Plugin files to execute, if the backbone comes from one.
     """
-    folder = RunFolder(run)
+    folder = Run(run)
     return load_encoder(folder, folder.read_record(), Registry(plugins))

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from augenc import ranks
 from augenc.config.models import TrainOptions
 from augenc.errors import AugencError
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.seeds import derive_seed
 from augenc.training.batch_norm import frozen_statistics, global_statistics

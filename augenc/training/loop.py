@@ -14,14 +14,14 @@ from augenc import progress, ranks
 from augenc.config.models import TrainOptions
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
+from augenc.runs.run import Run
 from augenc.training.batches import Batch, batch_job, read_ahead
 from augenc.training.gradients import Gradients
 from augenc.training.hardware import choose_device, keep_freed_memory
 from augenc.training.metrics_log import metrics_log
 from augenc.training.optimizers import learning_rate, make_optimizer
-from augenc.training.run_folder import RunFolder
 from augenc.views.views import Views
 
 Monitor = Callable[[Encoder], float]
@@ -53,7 +53,7 @@ class Trainer:
         self,
         samples: Samples,
         title: str,
-        folder: RunFolder | None = None,
+        folder: Run | None = None,
         monitor: Monitor | None = None,
         until: int | None = None,
     ) -> None:

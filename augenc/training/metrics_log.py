@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from augenc.training.run_folder import RunFolder
+from augenc.runs.run import Run
 from augenc.training.watch import READINGS, alarms
 
 
 @contextmanager
 def metrics_log(
-    folder: RunFolder | None, tensorboard: bool, start: int
+    folder: Run | None, tensorboard: bool, start: int
 ) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
     with ExitStack() as stack:
         board = None

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from augenc.errors import AugencError
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.training.batch_norm import frozen_statistics
 from augenc.training.patching import patched
 

@@ -10,7 +10,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from augenc.data.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
+from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
 
 
 @dataclass

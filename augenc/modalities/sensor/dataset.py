@@ -14,10 +14,10 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped
-from augenc.data.images import natural_key
-from augenc.data.sensors.recording import Recording, Segment, segments_of
 from augenc.data.splits import SPLITS, assign_splits
 from augenc.errors import AugencError
+from augenc.modalities.image.decoding import natural_key
+from augenc.modalities.sensor.recording import Recording, Segment, segments_of
 from augenc.plugin.component import InputSpec
 from augenc.plugin.timeline import interpolate
 

@@ -13,12 +13,13 @@ from types import ModuleType
 import numpy as np
 import platformdirs
 
-from augenc.data import images, video
 from augenc.data.cache_space import COUNTER, CacheSpace
 from augenc.data.corpus import digest
-from augenc.data.frames import Unreadable, chosen_frames, scaled_size
 from augenc.errors import AugencError
 from augenc.files import replacing
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.frames import Unreadable, chosen_frames, scaled_size
+from augenc.modalities.video import decoding as video
 from augenc.plugin.component import InputSpec
 
 LAYOUT_VERSION = 2

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from augenc.data import images
-from augenc.data.cache import FrameCache, decoder_for, require_file
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples
-from augenc.data.frames import Unreadable
-from augenc.data.media_reader import MediaReader
 from augenc.data.splits import SPLITS, assign_splits
 from augenc.errors import AugencError
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.cache import FrameCache, decoder_for, require_file
+from augenc.modalities.media.frames import Unreadable
+from augenc.modalities.media.reader import MediaReader
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")

@@ -7,8 +7,8 @@ from pydantic import Field
 from augenc.config.models import DataChoice, OpenTable
 from augenc.config.resolve import choose
 from augenc.data.corpus import Dataset
-from augenc.data.sensors.dataset import Segmented, SensorDataset, SensorOptions
 from augenc.errors import AugencError
+from augenc.modalities.sensor.dataset import Segmented, SensorDataset, SensorOptions
 from augenc.plugin.hooks import hookimpl
 
 TIMING = ("rate", "window", "hop", "context")

@@ -14,9 +14,9 @@ from pydantic import Field
 
 from augenc.data.corpus import Dataset, Skipped
 from augenc.data.locate import NotFound, locate
-from augenc.data.sensors.dataset import INERTIAL, SensorDataset, SensorOptions
-from augenc.data.sensors.recording import Recording, Stream
 from augenc.errors import AugencError
+from augenc.modalities.sensor.dataset import INERTIAL, SensorDataset, SensorOptions
+from augenc.modalities.sensor.recording import Recording, Stream
 from augenc.plugin.hooks import hookimpl
 
 log = logging.getLogger("augenc")

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from augenc import progress, ranks
-from augenc.data.cache import FrameCache
 from augenc.data.corpus import Skipped
-from augenc.data.frames import Unreadable
 from augenc.errors import AugencError
+from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.frames import Unreadable
 from augenc.plugin.timeline import nearest_frames
 
 log = logging.getLogger("augenc")

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from augenc.config.validation import validate
-from augenc.data.cache import FrameCache
 from augenc.data.corpus import Samples
-from augenc.data.folder import SUFFIXES, expand
-from augenc.data.media import Item, samples_of
-from augenc.data.media_reader import MediaReader
-from augenc.data.sensors import table
-from augenc.data.sensors.dataset import Windows, usable_segments
 from augenc.errors import AugencError
+from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.dataset import Item, samples_of
+from augenc.modalities.media.folder import SUFFIXES, expand
+from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.sensor import table
+from augenc.modalities.sensor.dataset import Windows, usable_segments
 from augenc.plugin.component import InputSpec
 
 

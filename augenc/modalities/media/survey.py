@@ -8,18 +8,18 @@ from statistics import median
 import numpy as np
 import torch
 
-from augenc.data import images
-from augenc.data.cache import FrameCache
 from augenc.data.corpus import Dataset
-from augenc.data.folder import find_files
 from augenc.data.locate import NotFound, locate
-from augenc.data.media import VIDEO_SUFFIXES, MediaDataset
-from augenc.data.media_reader import MediaReader
-from augenc.data.sensors import table
-from augenc.data.sensors.dataset import SensorDataset
-from augenc.data.sensors.recording import Recording, measured_rate
 from augenc.data.tables import open_table
 from augenc.errors import AugencError
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset
+from augenc.modalities.media.folder import find_files
+from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.sensor import table
+from augenc.modalities.sensor.dataset import SensorDataset
+from augenc.modalities.sensor.recording import Recording, measured_rate
 from augenc.plugin.registry import Registry
 
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each

@@ -3,11 +3,11 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from augenc.data import images
 from augenc.data.corpus import Dataset
-from augenc.data.media import VIDEO_SUFFIXES, Item, MediaDataset, modality_of
 from augenc.data.splits import SPLIT_NAMES
 from augenc.errors import AugencError
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, Item, MediaDataset, modality_of
 from augenc.plugin.hooks import hookimpl
 
 log = logging.getLogger("augenc")

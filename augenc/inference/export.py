@@ -9,7 +9,7 @@ from safetensors.torch import save
 
 from augenc.errors import AugencError, require_packages
 from augenc.files import PathLike, replacing
-from augenc.models.backbone import Encoder
+from augenc.models.encoder import Encoder
 from augenc.models.timm_backbone import Timm
 from augenc.training.assembly import load
 

@@ -35,7 +35,7 @@ class Record:
     started_from: str | None = None  # the run whose encoder it began with
 
 
-class RunFolder:
+class Run:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.config_file = self.path / "config.json"
@@ -92,7 +92,7 @@ class RunFolder:
             raise AugencError(f"{self.config_file} is damaged or not augenc's ({error!r}). Restore it.") from None
         return Record(validate(Config, table), validate(InputSpec, spec, "input"), *facts)
 
-    def write_sources(self, digests: Tensor, *inherited: "RunFolder") -> None:
+    def write_sources(self, digests: Tensor, *inherited: "Run") -> None:
         """Record what the encoder trains on, together with what it saw in the `inherited` runs."""
         earlier = [read_tensors(run.sources_file)["digests"] for run in inherited if run.sources_file.exists()]
         digests = torch.cat([digests, *earlier])

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 
 from augenc.config.models import EvaluateOptions
-from augenc.data.inputs import open_media, open_sensor_files
-from augenc.data.media_reader import MediaReader
-from augenc.data.sensors.dataset import Windows
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
-from augenc.models.backbone import Encoder
+from augenc.modalities.media.inputs import open_media, open_sensor_files
+from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.sensor.dataset import Windows
+from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device
-from augenc.training.run_folder import RunFolder
 from augenc.views.windows import covering_windows
 
 Arrays = dict[str, np.ndarray]
@@ -48,7 +48,7 @@ def embed(
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    folder = RunFolder(run)
+    folder = Run(run)
     record = folder.read_record()
     encoder = load_encoder(folder, record, Registry(plugins)).to(choose_device(device))
     paths = [

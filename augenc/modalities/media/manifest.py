@@ -1,10 +1,10 @@
 import logging
 
 from augenc.data.corpus import Dataset
-from augenc.data.media import Item, MediaDataset
 from augenc.data.splits import SPLIT_NAMES, parse_split
 from augenc.data.tables import Spellings, open_table
 from augenc.errors import AugencError
+from augenc.modalities.media.dataset import Item, MediaDataset
 from augenc.plugin.hooks import hookimpl
 
 log = logging.getLogger("augenc")

@@ -1,0 +1,1 @@
+"""A trained encoder put to use."""

@@ -1,0 +1,1 @@
+"""A run on disk: opening, migrating and continuing it."""
