@@ -1,7 +1,9 @@
 import math
 
+import pytest
 import torch
 
+import augenc
 from augenc import embedders
 
 
@@ -33,3 +35,8 @@ def test_combined_sums_its_parts():
     parts = embedders.Categorical("kind", 8, count=3), embedders.Continuous("value", 8)
     params = {"kind": torch.tensor([0, 2]), "value": torch.tensor([0.5, 1])}
     torch.testing.assert_close(embedders.Combined(*parts)(params), parts[0](params) + parts[1](params))
+
+
+def test_a_wrong_key_says_what_to_write():
+    with pytest.raises(augenc.AugencError, match="Write 'value'"):
+        tokens(embedders.Continuous("values", 8), [1.0])

@@ -93,3 +93,43 @@ def test_training_warns_once_when_the_features_collapse(config, tmp_path, caplog
     augenc.register(Blackout)
     augenc.pretrain(config, tmp_path, ["augmentations.blackout.name=blackout", "train.steps=8"])
     assert caplog.text.count("The features have collapsed") == 1
+
+
+class Declared(augenc.Augmentation):
+    name = "declared"
+    kinds = {"flag": "whole", "choice": "categorical", "turn": "angle", "pixels": "continuous"}
+    periods = {"turn": 360}
+
+
+def test_the_declared_kind_decides_over_the_dtype():
+    torch.manual_seed(0)
+    flags = torch.arange(1000) % 3 - 1
+    params = {"flag": flags.float(), "choice": flags.float(), "pixels": flags, "turn": 180 + 5 * torch.randn(1000)}
+    noisy = augenc.Guards(bits=30).blur({"a": params}, {"a": Declared(None, None)})["a"]
+    assert [noisy[key].equal(params[key]) for key in params] == [True, True, False, False]
+    assert noisy["turn"].abs().max() <= 180 and ((noisy["turn"] - params["turn"]).deg2rad().cos() > 0.999).all()
+
+
+@pytest.mark.parametrize(
+    ("table", "exact"),
+    [
+        ({"name": "grayscale"}, ["gray"]),
+        ({"name": "kornia/RandomRotation", "degrees": 30}, ["applied"]),
+        ({"name": "kornia/RandomChannelShuffle"}, ["applied", "channels"]),
+    ],
+)
+def test_flags_and_choices_reach_the_embedder_exact(table, exact):
+    views = augenc.Views([table | {"encode": True, "p": 0.5}], "image")
+    head, seen = augenc.Head(4, views.encoded), []
+    first, second = (view.params for view in views(torch.rand(64, 3, 8, 8)))
+    head.tokens = lambda relative, real=head.tokens: seen.append(relative) or real(relative)
+    augenc.cate_loss(head, *torch.randn(2, 64, 4), first, second, symmetric=False)
+    (true,), (given,) = head.relative(first, second).values(), seen[0].values()
+    assert [key for key in true if given[key][64:].equal(true[key])] == exact
+
+
+@pytest.mark.parametrize("name", ["channel_shuffle", "rotation", "scaling", "speed", "time_reverse", "time_shift"])
+def test_composing_the_first_view_with_the_relative_parameters_gives_the_second(name):
+    views = augenc.Views([{"name": name, "encode": True}], "sensor", frames=10)
+    plugin, (first, second) = views.encoded[name], (view.params[name] for view in views(torch.randn(16, 40, 6)))
+    torch.testing.assert_close(plugin.compose(first, plugin.relative(first, second)), second)

@@ -1,17 +1,19 @@
 """The contract between augenc and an augmentation."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from augenc.errors import PluginError
 from augenc.plugin.component import MODALITIES, Component, InputSpec
 from augenc.plugin.fusion import Operation
 
 Params = dict[str, Tensor]
+Kind = Literal["continuous", "whole", "categorical", "angle"]
 STAGES = ("time", "input", "feature")
 
 
@@ -77,6 +79,10 @@ class Augmentation(Component):
         stage: `time` picks frames before decoding, `input` changes pixels or samples, `feature` changes feature maps.
         p: The default probability of being applied. A skipped sample gets `identity` parameters.
         resizes: True if `apply` returns frames of `spec.size` × `spec.size`. All others keep the shape.
+        kinds: What each relative parameter is, by key: `continuous`, `whole`, `categorical` or `angle`. The guard
+            against shortcuts adds noise to continuous ones and angles only. Default: floats are continuous, integers
+            whole, and booleans categorical.
+        periods: One full turn of each angle, by key. Default: 2π.
         options: The validated keys of its config table.
         spec: What the encoder is fed.
     """
@@ -85,6 +91,8 @@ class Augmentation(Component):
     stage: ClassVar[str] = "input"
     p: ClassVar[float] = 1.0
     resizes: ClassVar[bool] = False
+    kinds: Mapping[str, Kind] = {}
+    periods: Mapping[str, float] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -115,6 +123,10 @@ class Augmentation(Component):
         """What leads from the first view to the second. Default: the difference, or XOR for booleans."""
         return {key: a ^ second[key] if a.dtype == torch.bool else second[key] - a for key, a in first.items()}
 
+    def compose(self, first: Params, relative: Params) -> Params | None:
+        """Optionally, the parameters that `relative` leads to from `first`. With it, `relative` can be checked."""
+        return None
+
     def embedder(self, width: int) -> nn.Module:
         """A module from relative parameters to tokens [B, width]. Without one, the plugin cannot be encoded."""
         raise NotImplementedError("it has no `embedder` method")
@@ -130,3 +142,16 @@ class Augmentation(Component):
     @classmethod
     def encodable(cls) -> bool:
         return cls.embedder is not Augmentation.embedder
+
+
+def kind_of(plugin: Augmentation | None, key: str, value: Tensor) -> Kind:
+    """The kind of a relative parameter: as the plugin declares it, or else by its dtype."""
+    # A plugin from before `kinds` may use that name for a list of its own.
+    if plugin is None or not isinstance(plugin.kinds, Mapping) or key not in plugin.kinds:
+        return "continuous" if value.is_floating_point() else "categorical" if value.dtype == torch.bool else "whole"
+    if plugin.kinds[key] not in get_args(Kind):
+        raise PluginError(
+            f"The plugin '{plugin.name}' has kinds['{key}'] = {plugin.kinds[key]!r}. "
+            f"Write one of: {', '.join(get_args(Kind))}."
+        )
+    return plugin.kinds[key]

@@ -1,16 +1,23 @@
 """Stock embedders. Each reads one key of the relative parameters and returns tokens [B, width]."""
 
 import math
+from difflib import get_close_matches
 
 import torch
 from torch import Tensor, nn
 
+from augenc.errors import AugencError
 from augenc.plugin.contract import Params
 
 
 def _read(params: Params, key: str) -> Tensor:
     if key not in params:
-        raise KeyError(f"there is no relative parameter '{key}', only: {', '.join(params)}")
+        nearest = get_close_matches(str(key), list(params), n=1, cutoff=0)
+        fix = f"Write '{nearest[0]}' in `embedder`" if nearest else "Return that key from `relative`"
+        raise AugencError(
+            f"the embedder reads the key {key!r}, but there is no relative parameter '{key}', only: "
+            f"{', '.join(params) or 'none'}. {fix}."
+        )
     return params[key]
 
 

@@ -22,7 +22,7 @@ def alarms(rows: Sequence[Mapping[str, float]]) -> dict[str, str]:
                 f"The encoding of '{token}' has become a shortcut: by its parameters alone, the head pairs views of "
                 f"unrelated samples (score {level:.2f}; 0 is chance, 1 is always). The loss will look good while the "
                 f"features get worse. Set augmentations.{token}.encode = false. Or, under [objective.guards], keep "
-                "noise on and lower bits; for whole-number parameters, which get no noise, set token_dropout."
+                "noise on and lower bits; for whole numbers and categories, which get no noise, set token_dropout."
             )
         elif name == RANK and level < RANK_BELOW:
             found[name] = (

@@ -14,6 +14,7 @@ class ChannelShuffle(augenc.Augmentation):
 
     name = "channel_shuffle"
     modalities = {"sensor"}
+    kinds = {"matrix": "categorical"}
 
     class Options(augenc.Options):
         group: int = Field(3, ge=2, description="Channels per sensor. The number of channels mixes them all.")
@@ -37,6 +38,9 @@ class ChannelShuffle(augenc.Augmentation):
     def relative(self, first: Params, second: Params) -> Params:
         """The permutation that turns the first view into the second, as a matrix."""
         return {"matrix": F.one_hot(first["order"].argsort(dim=1).gather(1, second["order"]), self.options.group)}
+
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"order": first["order"].gather(1, relative["matrix"].argmax(dim=2))}
 
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.Continuous("matrix", width, dims=self.options.group**2)

@@ -18,6 +18,8 @@ class ColorJitter(augenc.Augmentation):
     name = "color_jitter"
     modalities = {"video", "image"}
     p = 0.8
+    kinds = {"hue": "angle"}
+    periods = {"hue": 1.0}
 
     class Options(augenc.Options):
         brightness: float = Field(0.8, ge=0, le=1, description="The factor lies within this of 1.")

@@ -12,6 +12,7 @@ class Flip(augenc.Augmentation):
     name = "flip"
     modalities = {"video", "image"}
     p = 0.5
+    kinds = {"flipped": "categorical"}
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         return {"flipped": torch.ones(shape.batch, dtype=torch.bool)}
@@ -21,6 +22,9 @@ class Flip(augenc.Augmentation):
 
     def describe(self, params: Params, shape: Shape) -> list[augenc.fusion.Operation]:
         return [augenc.fusion.Mirror(params["flipped"])]
+
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"flipped": first["flipped"] ^ relative["flipped"]}
 
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.Categorical("flipped", width)

@@ -12,10 +12,11 @@ class Grayscale(augenc.Augmentation):
     name = "grayscale"
     modalities = {"video", "image"}
     p = 0.2
+    kinds = {"gray": "whole"}
 
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         # A number, not a boolean: unlike a flip, losing colour differs from gaining it, so the sign matters.
-        return {"gray": torch.ones(shape.batch)}
+        return {"gray": torch.ones(shape.batch, dtype=torch.long)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
         return x if x.shape[-3] == 1 else torch.where(augenc.per_sample(params["gray"] > 0, x), rgb_to_grayscale(x), x)

@@ -15,6 +15,7 @@ from augenc import Params, Shape
 HOST_ARGUMENTS = {"p", "p_batch", "same_on_batch", "keepdim"}
 BOOKKEEPING = {"batch_prob", "forward_input_shape"}
 LARGEST_EMBEDDED = 16  # numbers per sample; more is a field of noise, which a token cannot usefully hold
+MOST_CHOICES = 4  # whole numbers with more values, such as pixel positions, are a shortcut unless they get noise
 PROBE_BATCH = 37
 
 
@@ -105,10 +106,14 @@ class KorniaAugmentation(augenc.Augmentation):
         # Some draws, such as the order of colour operations, are made once for the whole batch.
         self.shared = {key for key, value in drawn.items() if value.shape[:1] != (PROBE_BATCH,)}
         self.embedded = {"applied": (1, 1.0)}
+        choices = ["applied"]
         for key in sorted(drawn.keys() - self.shared):
             values = drawn[key].reshape(PROBE_BATCH, -1).float()
             if values.shape[1] <= LARGEST_EMBEDDED and values.std(dim=0).any():
                 self.embedded[key] = values.shape[1], float(values.square().mean().sqrt())
+                if values.equal(values.round()) and len(values.unique()) <= MOST_CHOICES:
+                    choices.append(key)
+        self.kinds = dict.fromkeys(choices, "whole")
 
     def _obstacle(self, frame: tuple[int, ...]) -> str | None:
         rng = torch.Generator().manual_seed(0)
@@ -156,7 +161,8 @@ class KorniaAugmentation(augenc.Augmentation):
         return x.index_put((rows,), changed.to(x.dtype).clamp(0, 1))
 
     def relative(self, first: Params, second: Params) -> Params:
-        return {key: second[key].float() - first[key].float() for key in self.embedded}
+        changes = {key: second[key].float() - first[key].float() for key in self.embedded}
+        return changes | {key: changes[key].round().long() for key in self.kinds}
 
     def embedder(self, width: int) -> nn.Module:
         parts = (augenc.embedders.Continuous(key, width, dims, scale) for key, (dims, scale) in self.embedded.items())

@@ -52,6 +52,9 @@ class Rotation(augenc.Augmentation):
     def relative(self, first: Params, second: Params) -> Params:
         return {"matrix": second["matrix"].float() @ first["matrix"].float().mT}
 
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"matrix": relative["matrix"] @ first["matrix"]}
+
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.Continuous("matrix", width, dims=9)
 

@@ -21,6 +21,9 @@ class Scaling(augenc.Augmentation):
     def apply(self, x: Tensor, params: Params) -> Tensor:
         return x * params["log_gain"].exp()[:, None]
 
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"log_gain": first["log_gain"] + relative["log_gain"]}
+
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.Continuous("log_gain", width, dims=self.spec.channels, scale=self.options.sigma)
 

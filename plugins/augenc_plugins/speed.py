@@ -32,6 +32,9 @@ class Speed(augenc.Augmentation):
         middle = (x.amin(dim=1, keepdim=True) + x.amax(dim=1, keepdim=True)) / 2
         return middle + (x - middle) * params["log_speed"].exp()[:, None]
 
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"log_speed": first["log_speed"] + relative["log_speed"]}
+
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.Continuous("log_speed", width, scale=0.5)
 

@@ -17,6 +17,7 @@ class TimeShift(augenc.Augmentation):
     name = "time_shift"
     stage = "time"
     modalities = {"video", "sensor"}
+    kinds = {"shift": "whole"}
 
     class Options(augenc.Options):
         max_shift: int | None = Field(None, gt=0, description="The farthest that a view moves. Default: anywhere.")
@@ -45,6 +46,9 @@ class TimeShift(augenc.Augmentation):
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
         return x + params["shift"][:, None]
+
+    def compose(self, first: Params, relative: Params) -> Params:
+        return {"shift": first["shift"] + relative["shift"]}
 
     def embedder(self, width: int) -> nn.Module:
         largest = 2 * self.options.max_shift if self.options.max_shift else TABLE_SIZE
