@@ -30,13 +30,16 @@ from .modalities.sensor.dataset import SensorDataset as SensorDataset
 from .modalities.sensor.recording import Recording as Recording
 from .modalities.sensor.recording import Stream as Stream
 from .models.backbone import Backbone as Backbone
+from .models.backbone import ParameterGroup as ParameterGroup
 from .models.encoder import Encoder as Encoder
 from .models.head import Head as Head
+from .objectives.gathering import gather as gather
 from .objectives.guards import Guards as Guards
 from .objectives.losses import cate_loss as cate_loss
 from .objectives.losses import info_nce as info_nce
 from .objectives.objective import FeatureObjective as FeatureObjective
 from .objectives.objective import Objective as Objective
+from .objectives.teacher import Teacher as Teacher
 from .plugin import embedders as embedders
 from .plugin import fusion as fusion
 from .plugin.component import CONTRACT_VERSION as CONTRACT_VERSION
@@ -56,7 +59,6 @@ from .plugin.tensors import log_uniform as log_uniform
 from .plugin.tensors import per_frame as per_frame
 from .plugin.tensors import per_sample as per_sample
 from .plugin.tensors import uniform as uniform
-from .ranks import gather as gather
 from .report.inspection import inspect as inspect
 from .report.page import write_report as write_report
 from .report.preview import preview as preview

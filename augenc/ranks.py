@@ -3,8 +3,8 @@
 import atexit
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -18,19 +18,22 @@ PATIENCE = timedelta(hours=1)  # one node may fill its cache more slowly than an
 
 Result = TypeVar("Result")
 
-_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
+_device: ContextVar[torch.device | None] = ContextVar("device")  # unset outside `joined` and `alone`
+_started: list[Any] = []  # the process group, if augenc started it
 
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
     """Work together with the other ranks, if there are any. All of them must enter this block."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield
+        with alone():
+            yield
         return
     if not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        _started.append(dist.group.WORLD)
         atexit.register(dist.destroy_process_group)
     with _working_on(device):
         yield
@@ -39,6 +42,13 @@ def joined(device: torch.device) -> Iterator[None]:
 def alone() -> AbstractContextManager[None]:
     """Each rank does all the work by itself, for a job that is too small to share."""
     return _working_on(None)
+
+
+def in_foreign_group() -> AbstractContextManager[None]:
+    """Work with the ranks of a group that someone else started, unless `joined` or `alone` has settled it."""
+    if _device in copy_context() or not dist.is_initialized() or dist.group.WORLD in _started:
+        return nullcontext()
+    return _working_on(torch.device("cuda" if dist.get_backend() == "nccl" else "cpu"))
 
 
 @contextmanager
@@ -51,11 +61,11 @@ def _working_on(device: torch.device | None) -> Iterator[None]:
 
 
 def count() -> int:
-    return dist.get_world_size() if _device.get() else 1
+    return dist.get_world_size() if _device.get(None) else 1
 
 
 def rank() -> int:
-    return dist.get_rank() if _device.get() else 0
+    return dist.get_rank() if _device.get(None) else 0
 
 
 def own(total: int) -> slice:

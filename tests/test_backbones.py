@@ -1,10 +1,15 @@
 import pytest
 import torch
+from torch import nn
 
 import augenc
-from augenc.config.models import Choice
+from augenc.config.models import Choice, TrainOptions
+from augenc.models.backbone import checked_normalization
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_encoder
+from augenc.training.optimizers import make_optimizer
+from augenc.training.recompute import recomputing
+from helpers import small_sensor_config
 
 VIDEO = augenc.InputSpec(modality="video", size=32, frames=4)
 IMAGE = augenc.InputSpec(modality="image", size=32)
@@ -76,3 +81,57 @@ def test_pretrained_weights_are_fetched_to_start_a_run_and_not_to_open_it(config
 def test_unknown_timm_names_are_refused(name, message):
     with pytest.raises(augenc.AugencError, match=message):
         build(name, IMAGE)
+
+
+@pytest.mark.parametrize(("name", "count"), [("timm/resnet10t", 4), ("timm/test_vit", 6), ("timm/test_convnext", 4)])
+def test_timm_models_take_one_channel_and_recompute_their_blocks(name, count):
+    encoder = build(name, IMAGE.model_copy(update={"channels": 1}))
+    blocks, images, found = encoder.backbone.ordered_blocks(), torch.rand(3, 1, 32, 32), []
+    for chosen in ([], blocks):
+        with recomputing(chosen):
+            found.append(torch.autograd.grad(encoder(images).square().sum(), list(encoder.parameters())))
+    torch.testing.assert_close(*found)
+    assert len(blocks) == count
+
+
+class Layered(augenc.Backbone):
+    """A frozen block, one at a quarter of the rate, and one at the full rate."""
+
+    name, features = "layered", 4
+
+    def __init__(self, options, spec):
+        super().__init__(options, spec)
+        self.blocks = nn.Sequential(*(nn.Sequential(nn.Linear(n, 4), nn.BatchNorm1d(4)) for n in (spec.channels, 4, 4)))
+        self.blocks[0].requires_grad_(False)
+
+    def forward(self, x):
+        return self.blocks(x[:, 0])
+
+    def parameter_groups(self):
+        return [augenc.ParameterGroup(self.blocks[1].parameters(), lr_scale=0.25)]
+
+
+@pytest.mark.parametrize("more", [[], ["train.micro_batch=8"]])
+def test_groups_move_at_their_own_rates_and_a_frozen_block_keeps_its_statistics(more, sensor_files, tmp_path):
+    augenc.register(Layered)
+    config = small_sensor_config(sensor_files) | {"backbone": {"name": "layered"}}
+    trained = augenc.load(augenc.pretrain(config, tmp_path, ["train.steps=1", "train.lr=0.01", *more]))
+    # Adam's first step is as long as the rate, and the scales of batch norm start at 1.
+    norms = [block[1] for block in trained.train().backbone.blocks]
+    assert [(norm.weight - 1).abs().max().item() for norm in norms] == pytest.approx([0, 0.0025, 0.01], abs=1e-5)
+    assert [norm.training for norm in norms] == [bool(norm.running_mean.any()) for norm in norms] == [False, True, True]
+
+
+def test_what_timm_exempts_from_weight_decay_gets_none():
+    encoder = build("timm/test_vit", IMAGE)
+    groups = make_optimizer(encoder, TrainOptions(weight_decay=0.1)).param_groups
+    decay, model = {p: group["weight_decay"] for group in groups for p in group["params"]}, encoder.backbone.model
+    assert (decay[model.pos_embed], decay[model.patch_embed.proj.weight]) == (0, 0.1)
+
+
+@pytest.mark.parametrize("wrong", [(0.5, 0.2), torch.ones(3), (torch.ones(2),) * 2, (torch.ones(3), torch.zeros(3))])
+def test_a_wrong_normalization_says_what_to_write(wrong):
+    backbone = Layered(None, IMAGE)
+    backbone.normalization = wrong
+    with pytest.raises(augenc.AugencError, match=r"self.normalization = torch.full\(\(3,\)"):
+        checked_normalization(backbone)

@@ -42,13 +42,12 @@ def test_a_head_that_undoes_the_offset_is_equivariant_to_it_and_relies_on_it(off
     def undo(offset, token):
         return torch.stack([(3 * (offset - token)).cos(), (3 * (offset - token)).sin()], dim=1)
 
-    def objective(self, real=Rendering.objective):
-        made = real(self)
-        made.head.project, made.head.read = torch.nn.Identity(), undo
-        made.head.tokens = lambda relative: relative["offset"]["by"]
-        return made
+    def head_of(self, objective):
+        objective.head.project, objective.head.read = torch.nn.Identity(), undo
+        objective.head.tokens = lambda relative: relative["offset"]["by"]
+        return objective.head
 
-    monkeypatch.setattr(Rendering, "objective", objective)
+    monkeypatch.setattr(Rendering, "head_of", head_of)
     monkeypatch.setattr(Rendering, "features", lambda _, draw: draw.params["offset"]["by"])
     results = augenc.evaluate(augenc.pretrain(offset_config, tmp_path), ["equivariance", "token_reliance"])
     found, reliance = (results[name]["encodings"] for name in ("equivariance", "token_reliance"))

@@ -6,8 +6,9 @@ from torch import Tensor
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
 from augenc.evaluation.protocol import Task
-from augenc.objectives.cate import Cate
+from augenc.models.head import Head
 from augenc.objectives.objective import Objective
+from augenc.objectives.symptoms import head_on_features
 from augenc.runs.run import below, load_weights, read_tensors
 from augenc.seeds import derive_seed, generator
 from augenc.training.assembly import make_objective, require_trusted
@@ -43,17 +44,22 @@ class Rendering:
             parts.append(self.task.encoder(self.views.render(picked, part).data))
         return torch.cat(parts)
 
-    def objective(self) -> Cate:
+    def objective(self) -> Objective:
         """The run's head and loss in eval mode, with the random weights that it began with for the baseline."""
         task = self.task
         require_trusted(task.run.read_record(), task.registry, "objectives", task.config.objective.name)
-        objective: Objective = make_objective(task.registry, task.config, task.encoder, self.views, 2)
-        if not isinstance(objective, Cate):
-            raise AugencError(
-                f"This protocol reads the head of a `cate` run, but the run's objective is '{objective.name}'. "
-                "Use readability or effective_rank."
-            )
+        classes = len(task.run.read_record().classes)
+        objective = make_objective(task.registry, task.config, task.encoder, self.views, classes)
         if not task.is_baseline:
             file = task.run.checkpoint_file
             load_weights(objective, below(read_tensors(file), "model.objective."), file)
         return objective.to(task.device).eval()
+
+    def head_of(self, objective: Objective) -> Head:
+        head = head_on_features(objective, self.task.encoder.features)
+        if head is None:
+            raise AugencError(
+                f"This protocol reads an augenc.Head on the encoder's features, and the run's objective "
+                f"'{objective.name}' has none. Use readability or effective_rank."
+            )
+        return head

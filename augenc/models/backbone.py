@@ -1,11 +1,29 @@
 """The contract of a backbone."""
 
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
 
 from torch import Tensor, nn
 
+from augenc.errors import PluginError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.contract import FeaturePoint
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Parameters of a backbone that are trained in their own way.
+
+    Attributes:
+        parameters: The parameters.
+        lr_scale: Their learning rate, as a multiple of the run's.
+        decay: False exempts them from weight decay. Biases and normalisations always are.
+    """
+
+    parameters: Iterable[nn.Parameter]
+    lr_scale: float = 1.0
+    decay: bool = True
 
 
 class Backbone(Component, nn.Module):
@@ -30,6 +48,58 @@ class Backbone(Component, nn.Module):
     def feature_points(self) -> list[FeaturePoint]:
         """Where feature-stage augmentations may act."""
         return []
+
+    def ordered_blocks(self) -> list[nn.Module]:
+        """The parts that can be frozen or recomputed one by one, from input to output.
+
+        Default: the blocks of each stage in `feature_points`, or the stage itself if it consists of single layers.
+        """
+        blocks: list[nn.Module] = []
+        for stage in (point.module for point in self.feature_points() if point.position == "output"):
+            children = list(stage.children())
+            blocks += children if children and all(list(child.children()) for child in children) else [stage]
+        return blocks
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Parameters with a rate of their own, or without decay. In several groups, the scales multiply."""
+        return []
+
+    def train(self, mode: bool = True) -> Self:
+        """As for any module, but batch norm stays in eval mode in each part whose parameters are all frozen."""
+        super().train(mode)
+        for part in self.modules() if mode else ():
+            if {parameter.requires_grad for parameter in part.parameters()} == {False}:
+                for norm in batch_norms(part):
+                    norm.eval()
+        return self
+
+
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+
+
+def main_sequence(model: nn.Module) -> list[nn.Module]:
+    """The members with weights of the model's largest `Sequential` or `ModuleList`, such as a ViT's blocks."""
+    sequences = [module for module in model.modules() if isinstance(module, nn.Sequential | nn.ModuleList)]
+    largest = max(sequences, key=lambda sequence: sum(p.numel() for p in sequence.parameters()), default=nn.Module())
+    return [member for member in largest.children() if list(member.parameters())]
+
+
+def checked_normalization(backbone: Backbone) -> tuple[Tensor, Tensor] | None:
+    """The backbone's `normalization`, if it is one that an encoder can use."""
+    pair, channels = backbone.normalization, backbone.spec.channels
+    if pair is None or (
+        isinstance(pair, tuple | list)
+        and len(pair) == 2
+        and all(isinstance(part, Tensor) and part.numel() in (1, channels) for part in pair)
+        and (pair[1].is_meta or (pair[1] > 0).all())
+    ):
+        return pair
+    raise PluginError(
+        f"The backbone '{backbone.name}' has normalization = {pair!r:.200}. Write None, or two tensors with the mean "
+        f"and the deviation (above 0) of each of the {channels} channels, as in "
+        f"`self.normalization = torch.full(({channels},), 0.45), torch.full(({channels},), 0.225)`."
+    )
 
 
 def channels_first(clips: Tensor) -> Tensor:

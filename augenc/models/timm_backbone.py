@@ -1,6 +1,7 @@
 """timm's models. timm takes seconds to import, so that waits until a config names one."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
@@ -8,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.errors import AugencError, suggest
-from augenc.models.backbone import Backbone
+from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
@@ -42,7 +43,10 @@ class Timm(Backbone):
         super().__init__(options, spec)
         self.model = self._create(pretrained=False)
         config = self.model.pretrained_cfg
-        self.normalization = torch.tensor(config["mean"]), torch.tensor(config["std"])
+        mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
+        if len(mean) != spec.channels:
+            mean, std = mean.mean().repeat(spec.channels), std.mean().repeat(spec.channels)
+        self.normalization = mean, std
         try:
             with torch.no_grad():  # `num_features` is not the output's width in every model
                 self.features = self.model.eval()(torch.zeros(1, *spec.sample_shape[-3:])).shape[1]
@@ -60,9 +64,10 @@ class Timm(Backbone):
     def _create(self, pretrained: bool) -> Any:
         import timm
 
+        create = partial(timm.create_model, self.model_name, pretrained, num_classes=0, in_chans=self.spec.channels)
         with suppress(TypeError):  # only models with a fixed input size take `img_size`
-            return timm.create_model(self.model_name, pretrained, num_classes=0, img_size=self.spec.size)
-        return timm.create_model(self.model_name, pretrained, num_classes=0)
+            return create(img_size=self.spec.size)
+        return create()
 
     def load_pretrained(self) -> None:
         if self.options.pretrained:
@@ -78,6 +83,13 @@ class Timm(Backbone):
         frames = x.flatten(0, 1) if x.dim() == 5 else x
         features = self.model(frames.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
         return features.unflatten(0, x.shape[:2]).mean(dim=1) if x.dim() == 5 else features
+
+    def ordered_blocks(self) -> list[nn.Module]:
+        return super().ordered_blocks() or main_sequence(self.model)
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        exempt = getattr(self.model, "no_weight_decay", set)()
+        return [ParameterGroup([p for name, p in self.model.named_parameters() if name in exempt], decay=False)]
 
     def feature_points(self) -> list[FeaturePoint]:
         from timm.models.resnet import ResNet

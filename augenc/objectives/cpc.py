@@ -28,6 +28,7 @@ class Cpc(Objective):
     name = "cpc"
     modalities = {"sensor"}
     view_count = 1
+    takes_encodings = False
     Options = CpcOptions
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:

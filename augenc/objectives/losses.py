@@ -48,26 +48,12 @@ def cate_loss(
         guards: Against shortcuts; they act while the head is in training mode. Default: `Guards()`.
     """
     first, second = head.project(torch.cat([first, second])).chunk(2)
-    return projected_loss(head, first, second, first_params, second_params, temperature, symmetric, guards or Guards())
-
-
-def projected_loss(
-    head: Head,
-    first: Tensor,
-    second: Tensor,
-    first_params: Mapping[str, Params],
-    second_params: Mapping[str, Params],
-    temperature: float,
-    symmetric: bool,
-    guards: Guards,
-) -> Tensor:
-    """`cate_loss` of features [B, W] that have passed `head.project`."""
-    guards = guards if head.training else Guards(noise=False)
+    guards = (guards or Guards()) if head.training else Guards(noise=False)
     directions = [(first, second, first_params, second_params), (second, first, second_params, first_params)]
     features, relative = [], []
     for plain, told, origin, target in directions[: 1 + symmetric]:
         features += [plain, told]
-        relative += [head.relative(origin, origin), guards.blur(head.relative(origin, target))]
+        relative += [head.relative(origin, origin), guards.blur(head.relative(origin, target), head.encoded)]
     joined = {
         name: {key: torch.cat([side[name][key] for side in relative]) for key in params}
         for name, params in relative[0].items()

@@ -1,33 +1,44 @@
 """The contract of an objective."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from augenc.models.encoder import Encoder
+from augenc.models.head import Head
+from augenc.objectives.teacher import Teacher
 from augenc.plugin.component import Component
 from augenc.views.views import Draw, View, Views
 
 
 class Objective(Component, nn.Module):
-    """Turns a batch into a loss. Its own layers are trained with the encoder, then thrown away.
+    """Turns a batch into a loss. Its own layers are trained with the encoder, and saved with each checkpoint.
 
     Attributes:
-        view_count: How many views of each sample it needs.
+        view_count: How many views of each sample it needs. To take it from the options, set it in `__init__`.
         needs_labels: True if it trains on labelled samples only.
+        takes_encodings: Whether `encode = true` has any effect on it. None, the default, means that it may.
+        classifier: None, unless it learns the classes: then a module from features [B, D] to logits [B, classes].
+            It counts only together with `needs_labels`.
         logging: True during the steps that are logged, so that costly scalars can be left out of the others.
     """
 
     kind = "objectives"
-    view_count: ClassVar[int] = 2
+    view_count: int = 2
     needs_labels: ClassVar[bool] = False
+    takes_encodings: ClassVar[bool | None] = None
+    classifier: nn.Module | None
     logging = False
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__()
         self.options = options
+
+    def __getattr__(self, name: str) -> Any:
+        # A class attribute as the default would hide the submodule of that name.
+        return self._modules.get(name) if name == "classifier" else super().__getattr__(name)
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated.
@@ -35,6 +46,14 @@ class Objective(Component, nn.Module):
         With several ranks, it gets this rank's share of the batch; `augenc.gather` fetches the others' rows.
         """
         raise NotImplementedError
+
+    def after_step(self, progress: float) -> None:
+        """Called without gradients after each step of the optimiser. `progress` rises to 1 at the run's last step."""
+
+    def find_heads(self) -> list[Head]:
+        """Every `augenc.Head` that it trains. A teacher's copy is none of them."""
+        copies = {copy for module in self.modules() if isinstance(module, Teacher) for copy in module.modules()}
+        return [module for module in self.modules() if isinstance(module, Head) and module not in copies]
 
 
 class FeatureObjective(Objective):
@@ -44,8 +63,23 @@ class FeatureObjective(Objective):
     """
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
-        return self.loss(encoder(torch.cat([view.data for view in views])).chunk(len(views)), views, labels)
+        inputs = torch.cat([view.data for view in views])
+        with torch.no_grad():
+            targets = self.teacher_targets(inputs)
+        loss: Callable[..., dict[str, Tensor]] = self.loss
+        taught = [] if targets is None else [targets.chunk(len(views))]
+        return loss(encoder(inputs).chunk(len(views)), views, labels, *taught)
 
     def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
-        """Each view's features [B, D] and parameters, and the labels [B] -> scalars: `loss`, and any others to log."""
+        """Each view's features [B, D] and parameters, and the labels [B] -> scalars: `loss`, and any others to log.
+
+        With `teacher_targets`, it gets a fourth argument: each view's targets, [B, ...].
+        """
         raise NotImplementedError
+
+    def teacher_targets(self, inputs: Tensor) -> Tensor | None:
+        """Optionally, what a teacher makes of some of the encoder's inputs: [N, ...] -> one row for each, [N, ...].
+
+        It is called without gradients, on any part of the batch.
+        """
+        return None

@@ -25,6 +25,8 @@ class Supervised(FeatureObjective):
     name = "supervised"
     view_count = 1
     needs_labels = True
+    takes_encodings = False
+    classifier: nn.Linear
     Options = SupervisedOptions
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:

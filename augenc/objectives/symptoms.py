@@ -1,16 +1,45 @@
 """Label-free signs of a shortcut and of collapse."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from augenc.models.head import Head
 from augenc.objectives.losses import similarities
+from augenc.objectives.objective import Objective
 from augenc.plugin.contract import Params
+from augenc.views.views import Draw
 
 RANK, SHORTCUT = "effective_rank", "shortcut/"  # their names among a run's metrics
 RANK_NEEDS = 6  # samples; fewer cannot spread over enough directions to show a collapse
+
+
+def _input_width(head: Head) -> int:
+    return next((layer.in_features for layer in head.project.modules() if isinstance(layer, nn.Linear)), head.width)
+
+
+def head_on_features(objective: Objective, width: int) -> Head | None:
+    """The objective's head that reads features of this width; of several, the one with the most encodings."""
+    heads = [head for head in objective.find_heads() if _input_width(head) == width]
+    return max(heads, key=lambda head: len(head.encoded), default=None)
+
+
+@torch.no_grad()
+def symptoms(objective: Objective, features: Sequence[Tensor], draws: Sequence[Draw]) -> dict[str, Tensor]:
+    """Each view's features [B, D] and parameters -> the metrics to log. It changes nothing in the objective."""
+    head = head_on_features(objective, features[0].shape[1])
+    if head is None and objective.needs_labels:  # few classes rightly need few directions
+        return {}
+    found = {RANK: effective_rank(features[0])} if len(features[0]) >= RANK_NEEDS else {}
+    if head is None or not head.encoded or len(features) < 2 or set(head.encoded) - set(draws[0].params):
+        return found
+    statistics = {name: buffer.clone() for name, buffer in head.project.named_buffers()}  # or the batch counts twice
+    first, second = torch.func.functional_call(head.project, statistics, torch.cat(list(features[:2]))).chunk(2)
+    was_training = head.training
+    scores = shortcut_scores(head.eval(), first, second, draws[0].params, draws[1].params)
+    head.train(was_training)
+    return found | {SHORTCUT + name: score for name, score in scores.items()}
 
 
 def effective_rank(features: Tensor) -> Tensor:

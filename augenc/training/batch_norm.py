@@ -11,21 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from augenc.models.backbone import batch_norms
 from augenc.training.patching import patched
-
-
-def _norms(model: nn.Module) -> list[nn.Module]:
-    return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
 def frozen_statistics(model: nn.Module) -> AbstractContextManager[None]:
     """For a pass that repeats an earlier one: the running statistics must count each batch once."""
-    return patched((norm, "momentum", 0.0) for norm in _norms(model))
+    return patched((norm, "momentum", 0.0) for norm in batch_norms(model))
 
 
 def global_statistics(model: nn.Module) -> AbstractContextManager[None]:
     """The layers stay in place, so that hooks, checkpoints and subclasses such as timm's keep working."""
-    return patched((norm, "forward", partial(_forward, norm.forward)) for norm in _norms(model))
+    return patched((norm, "forward", partial(_forward, norm.forward)) for norm in batch_norms(model))
 
 
 @torch.compiler.disable
@@ -52,7 +49,7 @@ def _batch_norm(
     if not training:
         return F.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     with torch.no_grad():
-        unused = x.new_zeros(2, x.shape[1], dtype=torch.float32)
+        unused = x.new_zeros(2, x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
         own = torch.batch_norm_update_stats(x, unused[0], unused[1], momentum)
         mean, variance = (value.double() for value in own)
         sums = x.numel() // x.shape[1] * torch.stack([torch.ones_like(mean), mean, variance + mean**2])
@@ -62,7 +59,7 @@ def _batch_norm(
         if momentum and running_mean is not None and running_var is not None:
             running_mean.lerp_(mean.to(running_mean), momentum)
             running_var.lerp_((variance * count / (count - 1)).to(running_var), momentum)
-    return _Normalize.apply(x, weight, bias, mean.float(), variance.float(), count.float(), eps)
+    return _Normalize.apply(x, weight, bias, mean.to(unused), variance.to(unused), count.to(unused), eps)
 
 
 class _Normalize(torch.autograd.Function):

@@ -12,10 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from augenc import ranks
 from augenc.config.models import TrainOptions
-from augenc.errors import AugencError
+from augenc.errors import AugencError, PluginError
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
-from augenc.seeds import derive_seed
+from augenc.objectives.symptoms import symptoms
+from augenc.seeds import derive_seed, generator
 from augenc.training.batch_norm import frozen_statistics, global_statistics
 from augenc.training.batches import Batch
 from augenc.training.convolutions import cpu_convolutions
@@ -25,6 +26,8 @@ from augenc.training.stopwatch import Stopwatch
 from augenc.views.views import View, Views
 
 Scalars = dict[str, Tensor]
+PerView = Sequence[Tensor]
+Rows = slice | Tensor
 
 
 def require_supported(encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
@@ -73,6 +76,7 @@ class Gradients:
         self.blocks = blocks_of(encoder) if options.recompute else []
         self.stopwatch = Stopwatch()
         runner: Any = torch.compile(encoder) if options.compile else encoder
+        self.runner = runner
         if isinstance(objective, FeatureObjective):
             self.encode, self.loss = _replicated(runner, encoder), _replicated(objective.loss, objective)
             self.sharded = nn.ModuleList([encoder])
@@ -82,70 +86,104 @@ class Gradients:
 
     def __call__(self, batch: Batch, step: int) -> Scalars:
         with ExitStack() as stack:
-            stack.enter_context(recomputing(self.blocks))
             if self.device.type == "cpu":
                 stack.enter_context(cpu_convolutions(self.encoder, self.objective))
-            if ranks.count() > 1:
-                stack.enter_context(global_statistics(self.sharded))
+            stack.enter_context(global_statistics(self.sharded) if ranks.count() > 1 else ranks.alone())
+            stack.enter_context(recomputing(self.blocks))  # last, so that a block runs again as it was patched
             if not isinstance(self.objective, FeatureObjective):
-                return self._per_rank(batch, step)
-            if self.options.micro_batch:
-                return self._in_micro_batches(batch, step, self.options.micro_batch)
-            with self._features(batch, step, 0, [slice(None)] * len(batch.draws)) as features:
-                return self._from_features(features, batch, step)
+                scalars, features = self._per_rank(batch, step)
+            elif self.options.micro_batch:
+                scalars, features = self._in_micro_batches(batch, step, self.options.micro_batch)
+            else:
+                views = self._render(batch, [slice(None)] * len(batch.draws))
+                targets = self._targets(views, step, 0)
+                with self._features(views, step, 0) as own:
+                    scalars, features = self._from_features(own, targets, batch, step)
+        if self.objective.logging and features:
+            with self._forward():
+                scalars = scalars | symptoms(self.objective, features, batch.draws) | scalars
+        return scalars
 
-    def _per_rank(self, batch: Batch, step: int) -> Scalars:
-        """The objective sees this rank's share, which counts by its size."""
+    def _per_rank(self, batch: Batch, step: int) -> tuple[Scalars, PerView]:
+        """The objective sees this rank's share, which counts by its size.
+
+        The features are known only in a logged step, and only if it gave the encoder each view once.
+        """
         views = self._render(batch, [slice(None)] * len(batch.draws))
         labels = batch.labels[ranks.own(len(batch.labels))].to(self.device)
         share = len(labels) / len(batch.labels)
         self._seed(step, "dropout", offset=ranks.rank())
         with self.views.perturbing(self.encoder, *views):
-            with self._forward():
+            with self._forward(), _outputs_of(self.runner, self.objective.logging) as outputs:
                 scalars = self.loss(views, labels)
             self._backward(scalars["loss"] * (share * ranks.count()))
-        return {name: ranks.summed(value * share) for name, value in scalars.items()}
+        known = self.objective.logging and not ranks.summed(
+            torch.tensor(int(sum(map(len, outputs)) != len(views) * len(labels)))
+        )
+        features = _gathered(torch.cat(outputs).chunk(len(views))) if known else ()
+        return {name: ranks.summed(value * share) for name, value in scalars.items()}, features
 
-    def _from_features(self, features: Sequence[Tensor], batch: Batch, step: int) -> Scalars:
+    def _from_features(self, own: PerView, targets: PerView, batch: Batch, step: int) -> tuple[Scalars, PerView]:
         """Every rank gathers all features and computes the same loss, so the number of ranks changes no result."""
         self._seed(step, "dropout")
         with self._forward():
-            gathered = ranks.gather(torch.stack(list(features), dim=1))[0].unbind(dim=1)
-            scalars = self.loss(gathered, batch.draws, batch.labels.to(self.device))
+            features, taught = _gathered(own), [_gathered(targets)] if targets else []
+            scalars = self.loss(features, batch.draws, batch.labels.to(self.device), *taught)
         self._backward(scalars["loss"])
-        return scalars
+        return scalars, features
 
-    def _in_micro_batches(self, batch: Batch, step: int, size: int) -> Scalars:
+    def _in_micro_batches(self, batch: Batch, step: int, size: int) -> tuple[Scalars, PerView]:
         """Gradient caching (Gao et al., 2021): encode without a graph, take the loss's gradient by the features, then
         encode each micro-batch again and pass its part of that gradient on."""
         parts = _micro_batches(batch.sources.shape[1], len(batch.draws), len(batch.labels), size)
-        features = torch.empty(*batch.sources.shape[:2], self.encoder.features, device=self.device)
+        encoded, taught = [], []
         with torch.no_grad():
             for number, part in enumerate(parts):
-                with self._features(batch, step, number, part) as encoded:
-                    for view, rows in enumerate(part):
-                        features[view, rows] = encoded[view]
-        scalars = self._from_features(features.requires_grad_().unbind(), batch, step)
-        assert features.grad is not None
+                views = self._render(batch, part)
+                taught.append(self._targets(views, step, number))
+                with self._features(views, step, number) as features:
+                    encoded.append(features)
+        cached = torch.stack(_in_order(encoded, parts)).to(self.encoder.mean.dtype).requires_grad_()
+        result = self._from_features(cached.unbind(), _in_order(taught, parts), batch, step)
+        if not any(parameter.requires_grad for parameter in self.encoder.parameters()):
+            return result
+        assert cached.grad is not None
         for number, part in enumerate(parts):
             waiting = getattr(self.encode, "no_sync", nullcontext) if number + 1 < len(parts) else nullcontext
-            with waiting(), frozen_statistics(self.encoder), self._features(batch, step, number, part) as encoded:
-                self._backward(
-                    torch.stack([(encoded[v] * features.grad[v, r]).sum() for v, r in enumerate(part)]).sum()
-                )
-        return scalars
+            views = self._render(batch, part)
+            with waiting(), frozen_statistics(self.encoder), self._features(views, step, number) as features:
+                self._backward(torch.stack([(features[v] * cached.grad[v, r]).sum() for v, r in enumerate(part)]).sum())
+        return result
 
     @contextmanager
-    def _features(self, batch: Batch, step: int, number: int, part: Sequence[slice]) -> Iterator[Sequence[Tensor]]:
-        """The features of some of this rank's rows, per view. The feature stage lasts for the backward pass."""
-        views = self._render(batch, part)
+    def _features(self, views: Sequence[View], step: int, number: int) -> Iterator[PerView]:
+        """The features of some of this rank's rows. The feature stage lasts for the backward pass."""
         self._seed(step, "encoder", ranks.rank(), number)
         with self.views.perturbing(self.encoder, *views):
             with self._forward():
                 features = self.encode(torch.cat([view.data for view in views]))
             yield features.split([len(view.data) for view in views])
 
-    def _render(self, batch: Batch, part: Sequence[slice]) -> list[View]:
+    @torch.no_grad()
+    def _targets(self, views: Sequence[View], step: int, number: int) -> PerView:
+        """The teacher's targets for some of this rank's rows, or nothing if there is no teacher."""
+        if getattr(type(self.objective), "teacher_targets", None) is FeatureObjective.teacher_targets:
+            return ()
+        self._seed(step, "teacher", ranks.rank(), number)
+        sizes = [len(view.data) for view in views]
+        # Only here does the objective see a share of the batch, so only here does its batch norm join the ranks.
+        with self._forward(), global_statistics(self.objective) if ranks.count() > 1 else nullcontext():
+            targets = self.objective.teacher_targets(torch.cat([view.data for view in views]))
+        if targets is None:
+            return ()
+        if not isinstance(targets, Tensor) or targets.shape[:1] != (sum(sizes),):
+            raise PluginError(
+                f"`teacher_targets` of the objective {self.objective.name} must return one tensor with a row for each "
+                f"of its {sum(sizes)} inputs. Do what needs the whole batch in `loss`."
+            )
+        return targets.split(sizes)
+
+    def _render(self, batch: Batch, part: Sequence[Rows]) -> list[View]:
         own = ranks.own(len(batch.labels))
         with self.stopwatch.timing("views"):
             return [
@@ -170,14 +208,38 @@ class Gradients:
                 torch.cuda.manual_seed(seed)
 
 
-def _micro_batches(rows: int, views: int, batch_size: int, size: int) -> list[list[slice]]:
+@contextmanager
+def _outputs_of(module: nn.Module, wanted: bool) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with module.register_forward_hook(lambda *call: outputs.append(call[-1].detach())) if wanted else nullcontext():
+        yield outputs
+
+
+def _gathered(own: PerView) -> PerView:
+    return ranks.gather(torch.stack(list(own), dim=1))[0].unbind(dim=1)
+
+
+def _micro_batches(rows: int, views: int, batch_size: int, size: int) -> list[list[Rows]]:
     """For each micro-batch, the rows of each view. All ranks get as many, since batch norm joins them.
 
-    The first view is cut into runs and the others are dealt out in turn. Were a sample's views always together, the
-    statistics of batch norm would tell the model in which micro-batch its positive is.
+    The first view is cut into runs, the second is dealt out in turn, and the others are shuffled first. Were a sample's
+    views always together, the statistics of batch norm would tell the model in which micro-batch its positive is.
     """
     count = ceil(ceil(batch_size / ranks.count()) / size)
-    return [
-        [slice(rows * n // count, rows * (n + 1) // count), *[slice(n, None, count)] * (views - 1)]
+    orders = [torch.randperm(rows, generator=generator("micro-batches", view)) for view in range(2, views)]
+    parts: list[list[Rows]] = [
+        [slice(rows * n // count, rows * (n + 1) // count), slice(n, None, count), *(o[n::count] for o in orders)]
         for n in range(count)
     ]
+    return [part[:views] for part in parts]
+
+
+def _in_order(results: Sequence[PerView], parts: Sequence[Sequence[Rows]]) -> list[Tensor]:
+    """What each micro-batch gave for its rows -> one tensor per view, in the batch's order."""
+    joined = []
+    for view, pieces in enumerate(zip(*results, strict=True)):
+        whole = pieces[0].new_empty(sum(map(len, pieces)), *pieces[0].shape[1:])
+        for part, piece in zip(parts, pieces, strict=True):
+            whole[part[view]] = piece
+        joined.append(whole)
+    return joined

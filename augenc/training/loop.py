@@ -16,6 +16,7 @@ from augenc.data.corpus import Samples
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
+from augenc.objectives.teacher import Teacher
 from augenc.runs.run import Run
 from augenc.training.batches import Batch, batch_job, read_ahead
 from augenc.training.gradients import Gradients
@@ -45,7 +46,7 @@ class Trainer:
     def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
-        self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device)
+        self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device).train()
         self.optimizer = make_optimizer(self.model, options)
         self.gradients = Gradients(encoder, objective, views, options)
 
@@ -62,6 +63,9 @@ class Trainer:
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
         last = min(until or total, total)
+        for module in self.objective.modules():
+            if isinstance(module, Teacher):
+                module.reset()  # the encoder may have been given its starting weights after the teacher copied it
         start = folder.restore(self.model, self.optimizer) if folder else 0
         if ranks.differ(start):
             raise AugencError("The ranks find different checkpoints. Put --out on a disk that all nodes share.")
@@ -84,7 +88,7 @@ class Trainer:
                 monitored = monitor and options.knn_every and (step % options.knn_every == 0 or step == total)
                 logged = bool(step in (1, last) or step % options.log_every == 0 or monitored)
                 self.objective.logging = logged and folder is not None
-                scalars = self.step(batch, step, rate)
+                scalars = self.step(batch, step, rate, step / total)
                 if logged:
                     speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
                     if monitor and monitored:
@@ -101,11 +105,13 @@ class Trainer:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
         self.model.eval()
 
-    def step(self, batch: Batch, step: int, rate: float) -> dict[str, float]:
+    def step(self, batch: Batch, step: int, rate: float, progress: float = 0.0) -> dict[str, float]:
         self.optimizer.zero_grad()
         scalars = self.gradients(batch, step)
         with self.gradients.stopwatch.timing("optimizer"):
             self._update(scalars["loss"], step, rate)
+            with torch.no_grad():
+                self.objective.after_step(progress)
         return {name: value.item() for name, value in scalars.items()}
 
     def _update(self, loss: Tensor, step: int, rate: float) -> None:
@@ -119,7 +125,7 @@ class Trainer:
         if self.options.clip_norm:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["lr_scale"]
         self.optimizer.step()
 
 

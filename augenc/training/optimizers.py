@@ -1,27 +1,53 @@
 """Optimisers and the learning-rate schedule."""
 
 import math
+from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import nn
 
 from augenc.config.models import TrainOptions
+from augenc.errors import AugencError
+from augenc.models.backbone import Backbone
+
+
+def _parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
+    """The trained parameters, by whether they decay and by their share of the rate."""
+    scales: dict[nn.Parameter, float] = defaultdict(lambda: 1.0)
+    exempt = set()
+    for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
+        for group in backbone.parameter_groups():
+            for parameter in group.parameters:
+                scales[parameter] *= group.lr_scale
+                if not group.decay:
+                    exempt.add(parameter)
+    members = defaultdict(list)
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            members[parameter.dim() > 1 and parameter not in exempt, scales[parameter]].append(parameter)
+    # timm's LARS skips the trust ratio where the decay is 0. That is right for biases, but not for other weights.
+    return [
+        {
+            "params": members[decays, scale],
+            "weight_decay": weight_decay * decays,
+            "lr_scale": scale,
+            "always_adapt": decays,
+        }
+        for decays, scale in sorted(members, reverse=True)
+    ]
 
 
 def make_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups: list[dict] = [
-        {"params": [p for p in trained if p.dim() > 1], "weight_decay": options.weight_decay},
-        {"params": [p for p in trained if p.dim() <= 1], "weight_decay": 0.0},
-    ]
+    groups = _parameter_groups(model, options.weight_decay)
+    if not groups:
+        raise AugencError("There is nothing to train: the backbone is frozen, and the objective has no weights.")
     if options.optimizer == "adamw":
         return torch.optim.AdamW(groups, options.lr, fused=True)
     if options.optimizer == "sgd":
         return torch.optim.SGD(groups, options.lr, options.momentum)
     from timm.optim import Lars
 
-    # timm skips the trust ratio where the decay is 0. That is right for biases, but not for weights without decay.
-    groups[0]["always_adapt"] = True
     return Lars(groups, options.lr, options.momentum)
 
 

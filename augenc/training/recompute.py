@@ -13,16 +13,12 @@ from augenc.training.patching import patched
 
 
 def blocks_of(encoder: Encoder) -> list[nn.Module]:
-    """The blocks of each stage, or the stage itself if it consists of single layers."""
-    stages = [point.module for point in encoder.feature_points() if point.position == "output"]
-    if not stages:
+    blocks = encoder.backbone.ordered_blocks()
+    if not blocks:
         raise AugencError(
-            f"train.recompute: the backbone {encoder.backbone.name} marks no stages. Use train.micro_batch instead."
+            f"train.recompute: the backbone {encoder.backbone.name} marks no stages or blocks. Give it an "
+            "`ordered_blocks` method, or use train.micro_batch instead."
         )
-    blocks: list[nn.Module] = []
-    for stage in stages:
-        children = list(stage.children())
-        blocks += children if children and all(list(child.children()) for child in children) else [stage]
     return blocks
 
 

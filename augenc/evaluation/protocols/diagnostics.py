@@ -23,6 +23,7 @@ from augenc.seeds import generator
 
 RIDGE_PENALTIES = (1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
 MOST_DRAWS = 16  # per sample
+TEMPERATURE = 0.1  # of the contrastive loss that is reported for an objective without one
 
 
 def _columns(params: Params) -> Tensor:
@@ -95,7 +96,7 @@ class Equivariance(Protocol):
     @torch.no_grad()
     def run(self, task: Task) -> dict[str, Any]:
         rendering = Rendering(task, task.test, self.options.samples)
-        head = rendering.objective().head
+        head = rendering.head_of(rendering.objective())
         first, second, *others = rendering.draw(2 + self.options.rivals)
         plain = head(rendering.features(first), head.relative(first.params, first.params))
         told = head.relative(first.params, second.params)
@@ -130,7 +131,7 @@ class TokenReliance(Protocol):
         objective, count = rendering.objective(), len(rendering.samples)
         if count < 3:
             raise AugencError(f"token_reliance needs 3 samples to score, and there are {count}. Add some.")
-        head, temperature = objective.head, objective.options.temperature
+        head, temperature = rendering.head_of(objective), getattr(objective.options, "temperature", TEMPERATURE)
         draws = rendering.draw()
         projected = [head.project(rendering.features(draw)) for draw in draws]
         batches = []
