@@ -3,7 +3,9 @@
 import json
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -11,10 +13,36 @@ import augenc
 from augenc import ranks
 from augenc.experiments.runs import advance
 from augenc.training.batch_norm import global_statistics
+from augenc.training.gradients import Gradients
+from augenc.training.loop import Trainer
+
+
+@contextmanager
+def in_float64():
+    """Training scales rounding up. In float32 it grows as large as the effect of a slightly wrong gradient."""
+
+    def build(self, encoder, objective, *more, real=Trainer.__init__):
+        real(self, encoder.double(), objective.double(), *more)
+
+    @contextmanager
+    def forward(self, real=Gradients._forward):
+        with real(self), patch.object(torch.Tensor, "float", torch.Tensor.double):
+            yield
+
+    with patch.object(Trainer, "__init__", build), patch.object(Gradients, "_forward", forward):
+        yield
 
 
 def train(config, out, until=None):
-    advance(augenc.load_config(config), Path(out), "", until)
+    with in_float64():
+        advance(augenc.load_config(config), Path(out), "", until)
+
+
+def train_with_a_wrong_gradient(config, out):
+    """The gradient that comes back through `gather` is a thousandth too large."""
+    real = ranks._Sum.backward
+    with patch.object(ranks._Sum, "backward", staticmethod(lambda ctx, gradient: 1.001 * real(ctx, gradient))):
+        train(config, out)
 
 
 def evaluate(run):
@@ -45,6 +73,25 @@ def one_hot_loss():
     with ranks.joined(torch.device("cpu")):
         views = [augenc.gather(torch.eye(8)[ranks.own(8)])[0] for _ in range(2)]
     return augenc.info_nce(*views, temperature=0.05).item()
+
+
+def rows_outside_a_job():
+    return len(augenc.gather(torch.ones(3))[0])
+
+
+def in_a_foreign_group():
+    """The gradient of a contrastive loss under the user's own DistributedDataParallel, and who gathers what."""
+    torch.manual_seed(0)
+    model, x, rows = torch.nn.Linear(4, 3).double(), torch.randn(2, 7, 4).double(), slice(None)
+    if "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
+        model, rows = torch.nn.parallel.DistributedDataParallel(model), [slice(3), slice(3, 7)][int(os.environ["RANK"])]
+    both, place = augenc.gather(model(x[:, rows]).transpose(0, 1))
+    augenc.info_nce(*both.unbind(dim=1)).backward()
+    with ranks.alone():
+        alone = rows_outside_a_job()
+    gradient = next(model.parameters()).grad.flatten().tolist()
+    return {"gradient": gradient, "place": [place.start, place.stop], "alone": alone, "ranks": ranks.count()}
 
 
 def run_all(jobs):

@@ -5,15 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import torch
 from safetensors.torch import load_file
 
 import augenc
 import on_ranks
 from augenc.config.tables import apply_overrides
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
+
+pytestmark = pytest.mark.slow
+BYOL = Path(__file__).parent.parent / "examples" / "plugins" / "byol.py"
+ROUNDING = 1e-8  # of float64, after training has scaled it up
 
 
 def torchrun(count):
@@ -24,16 +28,33 @@ def torchrun(count):
 ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 
+def run_on_ranks(count, jobs, folder):
+    (folder / "jobs.json").write_text(json.dumps(jobs))
+    command = [*torchrun(count), on_ranks.__file__, folder / "jobs.json"]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | ENVIRONMENT)
+    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(count)]
+
+
+def largest_difference(*runs):
+    first, second = (load_file(run / "checkpoint.safetensors") for run in runs)
+    assert first.keys() == second.keys()
+    return max(float((first[key].double() - second[key].double()).abs().max()) for key in first)
+
+
 @pytest.fixture(scope="module")
 def outcomes(videos, sensor_files, tmp_path_factory):
     """By the number of ranks: the folder of the runs, and each rank's results."""
     root = tmp_path_factory.mktemp("ranks")
-    # 7 samples do not divide evenly, and SGD keeps rounding errors small where Adam would scale them up.
+    # 7 samples do not divide evenly. Adam would hide a gradient of the wrong size, which SGD shows.
     plain = {"train.batch_size": 7, "train.optimizer": "sgd", "train.lr": 0.001}
     cate = apply_overrides(small_config(videos), plain | {"augmentations.rms.name": "rms", "data.size": 32})
     sensor = apply_overrides(small_sensor_config(sensor_files), plain)
     without_norm = {"backbone": {"name": "conv_gru", "width": 4, "hidden": 8, "dropout": 0}}
+    byol = sensor | {"plugins": [str(BYOL)], "objective": {"name": "my_byol"}}
+    byol["augmentations"] = [{"name": "scaling", "encode": True}]
     configs = {
+        "byol": byol,
+        "byol micro": apply_overrides(byol, without_norm | {"train.micro_batch": 2}),
         "cate": cate,
         "supervised": apply_overrides(sensor, {"objective.name": "supervised", "train.recompute": True}),
         "cpc": apply_overrides(sensor, without_norm | {"objective.name": "cpc"}),
@@ -48,27 +69,36 @@ def outcomes(videos, sensor_files, tmp_path_factory):
         (folder := root / str(count)).mkdir()
         jobs = {name: ["train", config, str(folder / name)] for name, config in configs.items()}
         jobs["handed over"] = ["train", cate, str(root / "handed over"), {1: 1, 2: 3, 3: None}[count]]
+        jobs["wrong"] = ["train_with_a_wrong_gradient", cate, str(folder / "wrong")]
         jobs["scores"] = ["evaluate", str(scored)]
         jobs["too few"] = ["refusal", apply_overrides(cate, {"train.batch_size": 19}), str(folder / "never")]
         jobs["occupied"] = ["refusal", cate, str(scored)]
-        jobs |= {"norm": ["shifted_batch_norm"], "one hot": ["one_hot_loss"]}
+        jobs |= {"norm": ["shifted_batch_norm"], "one hot": ["one_hot_loss"], "outside": ["rows_outside_a_job"]}
         if count == 1:
             found[count] = folder, [on_ranks.run_all(jobs)]
             continue
-        (folder / "jobs.json").write_text(json.dumps(jobs))
-        command = [*torchrun(count), on_ranks.__file__, folder / "jobs.json"]
-        subprocess.run(command, check=True, timeout=300, env=os.environ | ENVIRONMENT)
-        found[count] = folder, [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(count)]
+        found[count] = folder, run_on_ranks(count, jobs, folder)
     return found
 
 
 @pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro"])
+@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro", "byol", "byol micro"])
 def test_ranks_give_the_losses_and_weights_of_one_process(name, count, outcomes):
     one, several = (outcomes[n][0] / name for n in (1, count))
-    assert losses(several) == pytest.approx(losses(one), abs=1e-4) and len(losses(several)) == 4
-    weights = [load_file(run / "checkpoint.safetensors") for run in (several, one)]
-    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
+    assert losses(several) == pytest.approx(losses(one), abs=ROUNDING) and len(losses(several)) == 4
+    assert largest_difference(several, one) < ROUNDING
+
+
+def test_that_comparison_sees_a_slightly_wrong_gradient(outcomes):
+    assert largest_difference(outcomes[2][0] / "wrong", outcomes[1][0] / "cate") > 1000 * ROUNDING
+
+
+def test_gather_works_in_a_group_that_someone_else_started(tmp_path):
+    results = [each["job"] for each in run_on_ranks(2, {"job": ["in_a_foreign_group"]}, tmp_path)]
+    assert [result["place"] for result in results] == [[0, 3], [3, 7]]
+    for result in results:
+        assert result["gradient"] == pytest.approx(on_ranks.in_a_foreign_group()["gradient"], abs=1e-5)
+        assert (result["alone"], result["ranks"]) == (3, 1)
 
 
 def test_batch_norm_joins_the_micro_batches_of_uneven_shares_without_a_hang(outcomes):
@@ -77,7 +107,7 @@ def test_batch_norm_joins_the_micro_batches_of_uneven_shares_without_a_hang(outc
 
 def test_a_run_resumes_on_another_number_of_ranks(outcomes):
     folder = outcomes[1][0]
-    assert losses(folder.parent / "handed over") == pytest.approx(losses(folder / "cate"), abs=1e-4)
+    assert losses(folder.parent / "handed over") == pytest.approx(losses(folder / "cate"), abs=ROUNDING)
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -87,7 +117,7 @@ def test_every_rank_gets_what_one_process_gets(count, outcomes):
     for results in outcomes[count][1]:
         assert results["scores"] == alone["scores"]
         assert results["norm"] == pytest.approx(alone["norm"], abs=1e-3)
-        assert results["one hot"] < 1e-6
+        assert results["one hot"] < 1e-6 and results["outside"] == 3
         assert "more than the 18 samples" in results["too few"] and "already holds a run" in results["occupied"]
 
 
