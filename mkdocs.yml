@@ -40,12 +40,14 @@ nav:
   - Wearable sensors: sensors.md
   - Training: training.md
   - Speed and scale: scaling.md
+  - In a Lightning module: lightning.md
   - Failures and limits: failures.md
   - Evaluation: evaluation.md
   - Features and export: export.md
   - The papers' recipes: papers.md
   - Plugins:
       - Write a plugin: plugins.md
+      - Write an objective or a backbone: objectives.md
       - The contract: contract.md
       - Gallery: gallery.md
       - kornia: kornia.md
