@@ -8,6 +8,10 @@ from .config.schema import config_schema as config_schema
 from .data.corpus import Dataset as Dataset
 from .data.corpus import Samples as Samples
 from .data.corpus import Skipped as Skipped
+from .data.listing import Item as Item
+from .data.memory import Data as Data
+from .data.memory import from_arrays as from_arrays
+from .data.memory import from_dataset as from_dataset
 from .errors import AugencError as AugencError
 from .errors import PluginError as PluginError
 from .evaluation.metrics import classification_scores as classification_scores
@@ -24,7 +28,9 @@ from .experiments.selection import select as select
 from .experiments.study import study as study
 from .inference.embedding import embed as embed
 from .inference.export import export as export
-from .modalities.media.dataset import Item as Item
+from .modalities.contract import Inputs as Inputs
+from .modalities.contract import Modality as Modality
+from .modalities.contract import Recipe as Recipe
 from .modalities.media.dataset import MediaDataset as MediaDataset
 from .modalities.sensor.dataset import SensorDataset as SensorDataset
 from .modalities.sensor.recording import Recording as Recording
@@ -42,6 +48,7 @@ from .objectives.objective import Objective as Objective
 from .objectives.teacher import Teacher as Teacher
 from .plugin import embedders as embedders
 from .plugin import fusion as fusion
+from .plugin.component import ANY as ANY
 from .plugin.component import CONTRACT_VERSION as CONTRACT_VERSION
 from .plugin.component import InputSpec as InputSpec
 from .plugin.component import Options as Options

@@ -9,7 +9,7 @@ from mkdocs.structure.files import File
 
 import augenc
 from augenc.modalities.generated import paint, sensor_signal
-from augenc.report.preview import draw_sample, format_params
+from augenc.report.preview import format_params
 
 STEP = 3
 OPTIONS = {
@@ -47,7 +47,7 @@ def picture(plugin):
         rows.append((format_params(view.params["shown"], 0), data))
     figure = Figure(figsize=(7, 3.5), layout="constrained")
     for axes, (title, data) in zip(figure.subplots(3, sharey=True), rows, strict=True):
-        draw_sample(axes, data[0], views.spec)
+        views.spec.handler.draw(axes, data[0], views.spec)
         axes.set_title(title, loc="left", fontsize=8, family="monospace")
     figure.savefig(png := io.BytesIO(), dpi=100)
     return png.getvalue()

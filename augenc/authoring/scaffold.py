@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike, require_empty_folder
-from augenc.modalities.generated import write_sample_data
-from augenc.plugin.component import CONTRACT_VERSION, MODALITIES
+from augenc.modalities.contract import Modality
+from augenc.plugin.component import CONTRACT_VERSION
 from augenc.plugin.contract import STAGES
 from augenc.plugin.registry import Registry
 
@@ -21,11 +21,12 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
     Args:
         name: What configs will call it.
         out: A new or empty folder.
-        modalities: Any of `video`, `image` and `sensor`. The config is for the first.
+        modalities: Such as `video`, `image` and `sensor`. The config is for the first.
         stage: `time`, `input` or `feature`.
     """
     folder, modalities = Path(out), list(dict.fromkeys([modalities] if isinstance(modalities, str) else modalities))
-    _check_request(name, modalities, stage)
+    registry = Registry()
+    chosen = _check_request(name, modalities, stage, registry)
     require_empty_folder(folder)
     words = re.split("[-_]", name)
     module, class_name = "_".join(["augenc", *words]), "".join(word.capitalize() for word in words)
@@ -34,7 +35,7 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
         "module": module,
         "package": module.replace("_", "-"),
         "class_name": class_name + "Augmentation" * keyword.iskeyword(class_name),
-        "modalities": modalities,
+        "modalities": chosen,
         "stage": stage,
         "contract": CONTRACT_VERSION,
     }
@@ -47,19 +48,23 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
         target = folder / files.get(plain, plain)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(templates.get_template(template).render(values), encoding="utf-8")
-    write_sample_data(folder / "sample_data", modalities[0])
+    chosen[0].write_samples(folder / "sample_data")
     return folder
 
 
-def _check_request(name: str, modalities: Sequence[str], stage: str) -> None:
+def _check_request(name: str, modalities: Sequence[str], stage: str, registry: Registry) -> list[Modality]:
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 60:
         raise AugencError(f"{name!r:.70} cannot name a plugin. Use lower-case letters, digits and _, as in my_noise.")
-    taken = [entry for entry in Registry().entries("augmentations") if entry.name == name]
+    taken = [entry for entry in registry.entries("augmentations") if entry.name == name]
     if taken or name == "plugins":  # augenc_plugins is the package of the built-ins
         raise AugencError(f"The name '{name}' is taken by {taken[0].package if taken else 'augenc'}. Choose another.")
     if stage not in STAGES:
         raise AugencError(f"There is no stage '{stage}'. {suggest(stage, STAGES)}")
-    if not modalities or not set(modalities) <= MODALITIES:
-        raise AugencError(f"The modalities are {modalities}. Choose from: {', '.join(sorted(MODALITIES))}.")
-    if stage == "time" and "image" in modalities:
-        raise AugencError("Images have no time. Choose --modality video or sensor, or another --stage.")
+    known = {modality.name: modality for modality in registry.modalities()}
+    if not modalities or not set(modalities) <= known.keys():
+        raise AugencError(f"The modalities are {modalities}. Choose from: {', '.join(known)}.")
+    if stage == "time" and (timeless := [name for name in modalities if not known[name].has_time]):
+        raise AugencError(f"The modality {timeless[0]} has no time. Choose another --modality, or another --stage.")
+    if not known[modalities[0]].starter:
+        raise AugencError(f"The modality {modalities[0]} has no sample data for a config. Name another one first.")
+    return [known[name] for name in modalities]

@@ -56,9 +56,7 @@ def _toml(value: Any) -> str:
 @click.command("new-plugin")
 @click.argument("name")
 @click.option("--out", required=True, type=options.PATH, help="The folder to create.")
-@click.option(
-    "--modality", "modalities", multiple=True, default=["video"], help="video (default), image or sensor. Repeatable."
-)
+@click.option("--modality", "modalities", multiple=True, default=["video"], help="Default: video. Repeatable.")
 @click.option("--stage", type=click.Choice(["time", "input", "feature"]), default="input", show_default=True)
 def new_plugin(name: str, out: Path, modalities: tuple[str, ...], stage: str) -> None:
     """Write an installable package with a working plugin."""

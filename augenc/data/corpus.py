@@ -1,19 +1,56 @@
 """Opened data, the same for every modality: what training and evaluation read from."""
 
 import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from augenc.config.models import DataChoice
 from augenc.errors import AugencError
-from augenc.plugin.component import Component, InputSpec, Modality, Options
+from augenc.plugin.component import Component, InputSpec, Options
 from augenc.plugin.registry import Registry
 
 UNLABELLED = -1
+
+Result = TypeVar("Result")
+_remembered: ContextVar[dict[str, Any] | None] = ContextVar("remembered", default=None)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Within the block, a data set with the same options is not read from disk again."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def remembered(dataset: "Dataset", read: Callable[[], Result]) -> Result:
+    """The result of `read`, or within `reading_once` that of an earlier call for such a data set."""
+    known, key = _remembered.get(), f"{dataset.name} {dataset.options.model_dump_json()}"
+    if known is None:
+        return read()
+    if key not in known:
+        known[key] = read()
+    return known[key]
+
+
+def natural_key(name: str) -> list[int | str]:
+    """Sorts frame2 before frame10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def class_names(labels: Iterable[str | None]) -> list[str]:
+    return sorted({label for label in labels if label}, key=natural_key)
 
 
 def digest(content: bytes) -> int:
@@ -25,6 +62,15 @@ class Reader(Protocol):
 
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
         """Keys [B] and positions [V, B, T] -> V batches: uint8 [V, B, (T,) C, H, W], or sensor data [V, B, T, C]."""
+
+
+@runtime_checkable
+class CachingReader(Protocol):
+    def cached_share(self) -> float:
+        """Of the files."""
+
+    def read_uncached(self, keys: Tensor, times: Tensor) -> Tensor:
+        """As `read`, but from the files."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +97,11 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def ids(self) -> list[int | str]:
+        """What tells the samples of a data set apart: their files or, for windows, their places."""
+        return (self.paths if self.reach is None else self.keys).tolist()
 
     def subset(self, rows: Tensor) -> Self:
         """The samples at `rows`: indices or a mask."""
@@ -140,10 +191,18 @@ class Dataset(Component):
                     f"bad file is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists all; mend them, or raise it."
                 )
 
+    def listing(self) -> tuple[list[str], list[str]] | None:
+        """The classes, and each listed file's split, if they are known without opening the files."""
+        return None
+
+    def parts(self) -> dict[str, tuple[DataChoice, "Dataset"]]:
+        """If it joins several data sets: each by its id, with the `[data]` table that opens it alone."""
+        return {}
+
     def editions(self) -> dict[str, "Dataset"]:
         """The data sets that an evaluation averages over, by name. Most are only themselves."""
         return {"": self}
 
     @property
-    def modality(self) -> Modality:
+    def modality(self) -> str:
         return self.spec().modality

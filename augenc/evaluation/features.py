@@ -38,9 +38,7 @@ def encode_windows(encoder: Encoder, samples: Samples, windows: int, batch_size:
 def encode_pooled(encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
     """One feature per sample: the mean over its windows, [N, D], or a video's windows in order, [N, V * D]."""
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
-    if settings.pooling == "mean" or encoder.spec.modality != "video":
-        return features.mean(dim=1)
-    return features.expand(-1, settings.windows, -1).flatten(1)
+    return encoder.spec.handler.pool(features, settings.pooling, settings.windows)
 
 
 def mean_of_windows(pooled: Tensor, encoder: Encoder) -> Tensor:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from augenc.plugin.registry import find_modality
+
 CHOSEN = ("weight_decay", "lr")  # the mean of two candidates is none of them
 COMPANIONS = ("random_init", "against", "difference")  # other encoders' results, stored beside a result's own
 
 
 def main_measure(modality: str) -> str:
-    """Activities are unevenly frequent, so sensor data is judged by macro F1."""
-    return "macro_f1" if modality == "sensor" else "top1"
+    return find_modality(modality).measure
 
 
 def mean_of(results: Sequence[Any], key: str = "") -> Any:

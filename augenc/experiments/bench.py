@@ -12,8 +12,8 @@ from augenc import progress
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, load_config
 from augenc.config.tables import Overrides
+from augenc.data.corpus import CachingReader
 from augenc.errors import AugencError
-from augenc.modalities.media.reader import MediaReader
 from augenc.plugin.contract import Augmentation
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import Assembly, assemble
@@ -55,10 +55,10 @@ def bench(config: ConfigLike, overrides: Overrides = (), steps: int = 10) -> dic
         "samples_per_second": options.batch_size / step,
         "run_seconds": step * options.total_steps(len(parts.samples)),
     }
-    if isinstance(reader, MediaReader):
+    if isinstance(reader, CachingReader):
         keys, lengths = parts.samples.keys[: options.batch_size], parts.samples.lengths[: options.batch_size]
         draws, began = parts.views.draw(lengths, reader.frame_shape, 0, parts.objective.view_count), time.perf_counter()
-        reader.read(keys, torch.stack([draw.times for draw in draws]), from_files=True)
+        reader.read_uncached(keys, torch.stack([draw.times for draw in draws]))
         report |= {"decode_seconds": time.perf_counter() - began, "cached": reader.cached_share()}
     return report | {"advice": list(advice(report, resolved, parts))}
 
@@ -93,7 +93,7 @@ def advice(report: Mapping[str, Any], config: Config, parts: Assembly) -> Iterat
         )
     if "data" in high:
         yield f"The step waits for data. Raise train.workers (now {options.workers}), if there are cores to spare."
-    if "views" in high and spec.modality != "sensor":
+    if "views" in high and spec.handler.has_pixels:
         unfused = [s.id for s in parts.views.stage("input") if type(s.plugin).describe is Augmentation.describe]
         if not options.fused:
             yield "The views are slow. Remove train.fused = false."
@@ -108,6 +108,5 @@ def advice(report: Mapping[str, Any], config: Config, parts: Assembly) -> Iterat
     for key in (key for key in ("micro_batch", "recompute") if getattr(options, key)):
         yield f"train.{key} costs a second forward pass. Remove it if the batch fits in memory."
     if not high:
-        inputs = {"video": "data.size or data.frames", "image": "data.size", "sensor": "data.window"}[spec.modality]
         compiling = "" if options.compile else ", or try train.compile = true"
-        yield f"The model takes most of the step. Lower {inputs}, choose a smaller backbone{compiling}."
+        yield f"The model takes most of the step. Lower {spec.handler.size_keys}, choose a smaller backbone{compiling}."

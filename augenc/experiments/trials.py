@@ -10,12 +10,11 @@ from joblib import Parallel, delayed
 
 from augenc import progress
 from augenc.config.models import Config, DataChoice
-from augenc.data.corpus import digest
+from augenc.data.corpus import digest, reading_once
 from augenc.errors import AugencError
 from augenc.evaluation.runner import Results, evaluate
 from augenc.experiments.runs import advance
 from augenc.files import require_empty_folder, write_json
-from augenc.modalities.sensor.dataset import reading_once
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry

@@ -10,9 +10,7 @@ from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
-from augenc.modalities.media.inputs import open_media, open_sensor_files
-from augenc.modalities.media.reader import MediaReader
-from augenc.modalities.sensor.dataset import Windows
+from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
@@ -56,38 +54,28 @@ def embed(
     ]
     if not paths:
         raise AugencError("There is nothing to embed. Name at least one file or folder.")
-    if record.spec.modality == "sensor":
-        clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
-        windows = open_sensor_files(paths, record.spec, record.config.data.options | clock)
-        arrays = _of_windows(encoder, windows, record.config.evaluate, per_window)
-    else:
-        arrays = _of_media(encoder, paths, record.config.evaluate, per_window)
+    clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
+    opened = record.spec.handler.open_inputs(paths, record.spec, record.config.data.options | clock)
+    arrays = (_per_window if per_window else _per_input)(encoder, opened, record.config.evaluate)
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 
 
-def _of_media(encoder: Encoder, paths: list[Path], settings: EvaluateOptions, per_window: bool) -> Arrays:
-    samples = open_media(paths, encoder.spec)
-    names = samples.paths.astype(str)
-    if not per_window:
-        return {"features": encode_pooled(encoder, samples, settings).numpy(), "paths": names}
+def _per_input(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
+    features, names = encode_pooled(encoder, inputs.samples, settings), inputs.samples.paths.astype(str)
+    if inputs.windowed:
+        firsts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
+        features = torch.stack([part.mean(dim=0) for part in features.tensor_split(firsts[1:].tolist())])
+        names = names[firsts]
+    return {"features": features.numpy(), "paths": names}
+
+
+def _per_window(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
+    samples = inputs.samples
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
-    starts = covering_windows(samples.lengths, encoder.spec, features.shape[1])[..., 0].T.long().numpy()
-    assert isinstance(samples.reader, MediaReader)
-    starts = np.stack(
-        [np.take(samples.reader.source_frames(k), row) for k, row in zip(samples.keys.tolist(), starts, strict=True)]
-    )
-    is_new = np.diff(starts, prepend=-1) > 0  # a short video has fewer distinct windows
-    return {"features": features.numpy()[is_new], "paths": names.repeat(is_new.sum(axis=1)), "starts": starts[is_new]}
-
-
-def _of_windows(encoder: Encoder, windows: Windows, settings: EvaluateOptions, per_window: bool) -> Arrays:
-    samples = windows.unlabelled(None, context=0)
-    features, names = encode_pooled(encoder, samples, settings), samples.paths.astype(str)
-    if per_window:
-        return {"features": features.numpy(), "paths": names, "starts": windows.seconds(samples)}
-    firsts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
-    means = torch.stack([part.mean(dim=0) for part in features.tensor_split(firsts[1:].tolist())])
-    return {"features": means.numpy(), "paths": names[firsts]}
+    starts = inputs.starts(covering_windows(samples.lengths, encoder.spec, features.shape[1])[..., 0].T.long().numpy())
+    is_new = np.diff(starts, prepend=-np.inf) > 0  # a short sample has fewer distinct windows
+    names = samples.paths.astype(str).repeat(is_new.sum(axis=1))
+    return {"features": features.numpy()[is_new], "paths": names, "starts": starts[is_new]}

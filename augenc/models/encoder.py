@@ -1,5 +1,6 @@
 """A backbone with the normalisation of its input."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ PIXEL_MEAN, PIXEL_STD = 0.45, 0.225
 
 
 class Encoder(nn.Module):
-    """A backbone with its normalisation. Takes what `Views` gives, or uint8 pixels, and returns features [B, D].
+    """A backbone with its normalisation. Views, uint8 pixels or NumPy arrays -> features [B, D].
 
     Attributes:
         features: D.
@@ -24,13 +25,18 @@ class Encoder(nn.Module):
     def __init__(self, backbone: Backbone, normalization: tuple[Tensor, Tensor] | None = None) -> None:
         super().__init__()
         self.backbone, self.spec, self.features = backbone, backbone.spec, backbone.features
+        self._batch_dims = len(self.spec.sample_shape) + 1
         default = torch.full((self.spec.channels,), PIXEL_MEAN), torch.full((self.spec.channels,), PIXEL_STD)
-        shape = (-1,) if self.spec.modality == "sensor" else (-1, 1, 1)
+        shape = (-1, 1, 1) if self.spec.handler.has_pixels else (-1,)
         for name, value in zip(("mean", "std"), normalization or backbone.normalization or default, strict=True):
             self.register_buffer(name, value.float().reshape(shape).clone())
 
     def normalize(self, x: Tensor) -> Tensor:
-        if x.dim() != len(self.spec.sample_shape) + 1 or x.shape[-self.mean.dim()] != self.spec.channels:
+        if not isinstance(x, Tensor):
+            x = torch.tensor(np.ascontiguousarray(x), device=self.mean.device)
+        if x.dtype == torch.float64:
+            x = x.to(self.mean.dtype)
+        if x.dim() != self._batch_dims or x.shape[-self.mean.dim()] != self.spec.channels:
             raise AugencError(
                 f"This {self.spec.modality} encoder takes batches like [B, {str(self.spec.sample_shape)[1:-1]}], "
                 f"found {list(x.shape)}."

@@ -1,14 +1,40 @@
-"""What augmentations, backbones, data sets, objectives and protocols have in common."""
+"""What all kinds of plugin have in common."""
 
-from collections.abc import Set
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Iterator, Set
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+if TYPE_CHECKING:
+    from augenc.modalities.contract import Modality
 
 CONTRACT_VERSION = 1
 
-Modality = Literal["video", "image", "sensor"]
+# What a plugin means if it declares none. Its author knew no others, so these never grow.
 MODALITIES = frozenset({"video", "image", "sensor"})
+MODALITIES_WITH_TIME = frozenset({"video", "sensor"})
+
+
+class _AnyModality(Set[str]):
+    """Holds every name, and lists the modalities that are loaded."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[str]:
+        from augenc.plugin.registry import modality_names
+
+        return iter(modality_names())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    @classmethod
+    def _from_iterable(cls, names: Any) -> frozenset[Any]:
+        return frozenset(names)
+
+
+ANY: Set[str] = _AnyModality()
 
 
 class Options(BaseModel):
@@ -37,7 +63,7 @@ class InputSpec(Options):
     """What the encoder is fed. Plugins find it in `self.spec`.
 
     Attributes:
-        modality: `video`, `image` or `sensor`.
+        modality: `video`, `image`, `sensor`, or one from a plugin.
         channels: Colour or sensor channels.
         size: Side of a rendered view in pixels.
         frames: Frames of a clip, or samples of a sensor window.
@@ -50,7 +76,7 @@ class InputSpec(Options):
         channel_names: Names of the sensor channels.
     """
 
-    modality: Modality
+    modality: str
     channels: PositiveInt = 3
     size: PositiveInt | None = None
     frames: PositiveInt | None = None
@@ -58,7 +84,7 @@ class InputSpec(Options):
     center_crop: float = 1.0
     source_size: int | None = None
     resample: int | None = None
-    rate: float | None = None
+    rate: PositiveFloat | None = None
     hop: int | None = None
     channel_names: tuple[str, ...] = ()
 
@@ -70,9 +96,15 @@ class InputSpec(Options):
     @property
     def sample_shape(self) -> tuple[int, ...]:
         """One input of the encoder: (T, C, S, S), (C, S, S) or (T, C)."""
-        time = () if self.modality == "image" else (self.frames or 1,)
-        space = () if self.modality == "sensor" else (self.size or 1,) * 2
-        return (*time, self.channels, *space)
+        sizes = {"T": self.frames, "C": self.channels, "H": self.size, "W": self.size}
+        return tuple(sizes[axis] or 1 for axis in self.handler.axes)
+
+    @property
+    def handler(self) -> "Modality":
+        """The plugin of its modality."""
+        from augenc.plugin.registry import find_modality
+
+        return find_modality(self.modality)
 
 
 class Component:
@@ -80,7 +112,7 @@ class Component:
 
     Attributes:
         name: What a config calls it.
-        modalities: The kinds of data that it works on.
+        modalities: The kinds of data that it works on, or `augenc.ANY`. Default: video, image and sensor.
         contract: The version of the plugin contract that it was written for.
         family: True if a config names a member, as in `timm/resnet18`.
         example: For a family: a member and its options, which `check-plugin` tests if none is named.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from augenc.errors import PluginError
-from augenc.plugin.component import MODALITIES, Component, InputSpec
+from augenc.plugin.component import MODALITIES, MODALITIES_WITH_TIME, Component, InputSpec
 from augenc.plugin.fusion import Operation
 
 Params = dict[str, Tensor]
@@ -96,8 +96,8 @@ class Augmentation(Component):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.stage == "time" and cls.modalities is MODALITIES:  # images have no time
-            cls.modalities = MODALITIES - {"image"}
+        if cls.stage == "time" and cls.modalities is MODALITIES:
+            cls.modalities = MODALITIES_WITH_TIME
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         self.options = options

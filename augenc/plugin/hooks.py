@@ -9,6 +9,7 @@ KINDS = {
     "augmentations": "Augmentation",
     "backbones": "Backbone",
     "datasets": "Dataset",
+    "modalities": "Modality",
     "objectives": "Objective",
     "protocols": "Protocol",
 }
@@ -27,6 +28,11 @@ def augenc_backbones() -> None:
 @hookspec
 def augenc_datasets() -> None:
     """Return a list of `augenc.Dataset` subclasses."""
+
+
+@hookspec
+def augenc_modalities() -> None:
+    """Return a list of `augenc.Modality` subclasses."""
 
 
 @hookspec

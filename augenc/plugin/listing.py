@@ -21,7 +21,7 @@ def list_plugins(
 
     Args:
         name: One plugin.
-        kind: `augmentations`, `backbones`, `datasets`, `objectives` or `protocols`.
+        kind: `augmentations`, `backbones`, `datasets`, `modalities`, `objectives` or `protocols`.
         plugins: Plugin files to load as well.
     """
     if kind not in KINDS:

@@ -12,11 +12,15 @@ import pluggy
 from augenc.errors import AugencError, PluginError, suggest
 from augenc.files import PathLike
 from augenc.plugin import hooks
-from augenc.plugin.component import CONTRACT_VERSION, MODALITIES, Component, Options
+from augenc.plugin.component import CONTRACT_VERSION, Component, Options
 from augenc.plugin.contract import STAGES, Augmentation
 from augenc.plugin.sources import Source, sources
 
 log = logging.getLogger("augenc")
+
+AXES = ("C", "TC", "CHW", "TCHW")
+# An `InputSpec` names its modality and travels without a registry, so every registry leaves its modalities here.
+_modalities: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,18 @@ class Registry:
 
     def entries(self, kind: str) -> list[Entry]:
         if kind not in self._entries:
+            if kind != "modalities":
+                self.entries("modalities")
             found = [entry for source in sources(kind, self.files) for entry in _load(source, kind)]
             # Two entry points of one package may lead to the same module.
             self._entries[kind] = sorted(dict.fromkeys(found), key=lambda entry: (entry.name, entry.package))
+            if kind == "modalities":
+                _modalities.update({entry.name: entry.component() for entry in found if entry.component})
         return self._entries[kind]
+
+    def modalities(self) -> list[Any]:
+        """The working `Modality` plugins."""
+        return [_modalities[entry.name] for entry in self.entries("modalities") if entry.component]
 
     def entry(self, kind: str, name: str) -> Entry:
         """The one working entry for `name`, `package:name` or `family/member`."""
@@ -82,6 +94,21 @@ class Registry:
         if member and not component.family:
             raise AugencError(f"'{family}' has no members. Write '{family}' without '/{member}'.")
         return component.member(member) if member else component
+
+
+def find_modality(name: str) -> Any:
+    if name not in _modalities:
+        try:
+            Registry().entry("modalities", name)
+        except AugencError as error:
+            raise AugencError(f"{error} If it comes from a plugin, install that, or name it with --plugin.") from None
+    return _modalities[name]
+
+
+def modality_names() -> list[str]:
+    if not _modalities:
+        Registry().entries("modalities")
+    return sorted(_modalities)
 
 
 def _load(source: Source, kind: str) -> list[Entry]:
@@ -125,8 +152,11 @@ def declaration_fault(component: Any, kind: str) -> str | None:
     name = getattr(component, "name", None)
     if not isinstance(name, str) or not name.replace("-", "_").isidentifier():
         return f"{component.__name__} needs a `name` of letters, digits and underscores."
-    if not component.modalities or not set(component.modalities) <= MODALITIES:
-        return f"`modalities` is {component.modalities!r}. Use a set of: {', '.join(sorted(MODALITIES))}."
+    if kind == "modalities":
+        if (axes := getattr(component, "axes", None)) not in AXES:
+            return f"`axes` is {axes!r}. Use one of: {', '.join(AXES)}."
+    elif isinstance(component.modalities, str) or set(component.modalities or ()).isdisjoint(modality_names()):
+        return f"`modalities` is {component.modalities!r}. Use a set with any of: {', '.join(modality_names())}."
     if not (isinstance(component.Options, type) and issubclass(component.Options, Options)):
         return "its `Options` must be a subclass of augenc.Options."
     if issubclass(component, Augmentation):

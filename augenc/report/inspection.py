@@ -7,7 +7,6 @@ from typing import Any
 from augenc.config.resolve import ConfigLike, check_modality, load_config
 from augenc.config.tables import Overrides
 from augenc.data.splits import SPLITS
-from augenc.modalities.media.dataset import MediaDataset
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble, make_dataset
 
@@ -23,11 +22,11 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
     """
     resolved = load_config(config, overrides)
     registry = Registry(resolved.plugins)
-    if not decode and isinstance(dataset := make_dataset(registry, resolved.data), MediaDataset):
+    if not decode and (listing := (dataset := make_dataset(registry, resolved.data)).listing()):
         check_modality(registry, resolved, dataset.modality)
-        counts = Counter(dataset.listed_splits())
+        counts = Counter(listing[1])
         splits = {name: counts[name] for name in SPLITS if counts[name]}
-        return {"modality": dataset.modality, "classes": dataset.classes(), "splits": splits}
+        return {"modality": dataset.modality, "classes": listing[0], "splits": splits}
     parts = assemble(resolved, registry)
     corpus = parts.corpus
     summary = {

@@ -4,7 +4,6 @@ import textwrap
 from pathlib import Path
 
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -13,14 +12,13 @@ from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name, save_figure
 from augenc.files import PathLike
-from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Params
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
 from augenc.training.assembly import assemble
 from augenc.views.views import View, Views
 
-MAX_FRAMES, MAX_PAIRS = 8, 32
+MAX_PAIRS = 32
 
 
 def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count: int = 4) -> Path:
@@ -37,7 +35,7 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
     sources = samples.read(rows, torch.stack([draw.times for draw in draws]))
     pair = [views.render(source, draw) for source, draw in zip(sources, draws, strict=True)]
 
-    picture_width = 1.6 if views.spec.modality == "image" else 7.5
+    picture_width = 7.5 if views.spec.handler.has_time else 1.6
     row_height = max(1.15, 0.15 * (len(views.steps) + 2))
     figure = Figure(figsize=(picture_width + 5.5, 2 * len(rows) * row_height + 0.3 * len(rows)), layout="constrained")
     for row, panel in enumerate(figure.subfigures(len(rows), 1, squeeze=False)[:, 0]):
@@ -45,39 +43,20 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
         panel.suptitle(title, x=0.01, ha="left", fontsize=9, weight="bold", parse_math=False)
         grid = panel.subplots(2, 2, sharey="col", width_ratios=[picture_width, 5.5])
         for view, (picture, caption) in zip(pair, grid, strict=True):
-            draw_sample(picture, view.data[row], views.spec)
+            views.spec.handler.draw(picture, view.data[row], views.spec)
             caption.axis("off")
             caption.text(
                 0, 0.5, _caption(views, view, row), va="center", fontsize=7.5, family="monospace", parse_math=False
             )
-    if views.spec.modality == "sensor":
+    if picture.get_legend_handles_labels()[0]:
         legend = figure.legend(*picture.get_legend_handles_labels(), loc="upper right", ncols=6, fontsize=7)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return save_figure(figure, Path(out))
 
 
-def draw_sample(axes: Axes, sample: Tensor, spec: InputSpec) -> None:
-    """One clip [T, C, H, W] as a strip of frames, one image [C, H, W], or one sensor window [T, C]."""
-    if spec.modality == "sensor":
-        for channel, signal in enumerate(sample.T.numpy()):
-            name = spec.channel_names[channel] if spec.channel_names else None
-            axes.plot(signal, color=f"C{channel % 10}", linewidth=1, label=name)
-        axes.tick_params(labelsize=7)
-        axes.margins(x=0)
-        return
-    frames = sample.reshape(-1, *sample.shape[-3:])
-    frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), MAX_FRAMES)).round().long()]
-    gap = max(1, frames.shape[-1] // 24)
-    strip = torch.cat(list(torch.nn.functional.pad(frames, (0, gap), value=1)), dim=2)[..., :-gap]
-    axes.imshow(strip.permute(1, 2, 0).clamp(0, 1).numpy(), interpolation="nearest")
-    axes.axis("off")
-
-
 def _caption(views: Views, view: View, row: int) -> str:
-    lines = (
-        [] if views.spec.modality == "image" else [f"positions {view.times[row, 0]:.4g} to {view.times[row, -1]:.4g}"]
-    )
+    lines = [f"positions {view.times[row, 0]:.4g} to {view.times[row, -1]:.4g}"] if views.spec.handler.has_time else []
     for step in views.steps:
         text = f"{step.id}{' [encoded]' if step.encode else ''}: {format_params(view.params[step.id], row)}"
         lines += textwrap.wrap(text, 84, subsequent_indent="  ", max_lines=2)

@@ -14,7 +14,7 @@ from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import FeaturePoint, Params, Shape
 from augenc.plugin.faults import blaming
-from augenc.plugin.registry import Registry
+from augenc.plugin.registry import Registry, modality_names
 from augenc.views.step import Step
 
 
@@ -68,7 +68,9 @@ class FeatureLayer(nn.Module):
         if component.stage != "feature":
             raise AugencError(f"'{name}' acts in the {component.stage} stage. Use augenc.Views for it.")
         choice = validate(AugmentationChoice, {"name": name, **options}, name)
-        self.step = Step.chosen(choice, InputSpec(modality=max(component.modalities)), registry)
+        self.step = Step.chosen(
+            choice, InputSpec(modality=max(set(component.modalities) & set(modality_names()))), registry
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:

@@ -17,7 +17,7 @@ from augenc.views.step import Step
 
 def render(x: Tensor, steps: Sequence[Step], params: Mapping[str, Params], spec: InputSpec, fused: bool) -> Tensor:
     """Sources (uint8, or floats in [0, 1]; sensor readings) -> float32 views. Without steps, the centre view."""
-    fused = fused and spec.modality != "sensor"
+    fused = fused and spec.handler.has_pixels
     shape = entry_shape(x.shape, steps, spec)
     pending: list[Operation] = []
     if _needs_centering(steps, spec):
@@ -45,7 +45,7 @@ def entry_shape(shape: Sequence[int], steps: Sequence[Step], spec: InputSpec) ->
 
 
 def _needs_centering(steps: Sequence[Step], spec: InputSpec) -> bool:
-    return spec.modality != "sensor" and spec.size is not None and not any(step.plugin.resizes for step in steps)
+    return spec.handler.has_pixels and spec.size is not None and not any(step.plugin.resizes for step in steps)
 
 
 def _center_box(shape: Sequence[int], share: float) -> Box:

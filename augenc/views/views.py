@@ -14,15 +14,13 @@ from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Augmentation, Params, Shape
-from augenc.plugin.registry import Registry
+from augenc.plugin.registry import Registry, find_modality
 from augenc.plugin.timeline import interpolate, nearest_frames
 from augenc.seeds import generator
 from augenc.views.features import acting_on
 from augenc.views.render import entry_shape, render
 from augenc.views.step import Step
 from augenc.views.windows import inside, room, window_at
-
-_LAYOUTS = {"video": "B, T, C, H, W", "image": "B, C, H, W", "sensor": "B, T, C"}
 
 
 @dataclass(frozen=True)
@@ -60,13 +58,14 @@ class Views:
 
     Args:
         augmentations: Tables as in a config, such as `{"name": "crop", "encode": True}`.
-        modality: `video`, `image` or `sensor`.
+        modality: `video`, `image`, `sensor`, or one from a plugin.
         size: The side of a view. Default: that of the batch.
         seed: With the step, it decides every draw.
         frames: Frames or samples in a view. Default: all of the batch. Fewer leave room for shifts in time.
         stride: The distance between a view's frames.
         channels: The number of sensor channels, for embedders that depend on it.
         fused: False selects the reference path.
+        rate: Frames or samples per second, for plugins whose options are in seconds or Hz.
     """
 
     def __init__(
@@ -80,9 +79,10 @@ class Views:
         stride: int = 1,
         channels: int | None = None,
         fused: bool = True,
+        rate: float | None = None,
     ) -> None:
-        channels = channels or (6 if modality == "sensor" else 3)
-        layout = {"modality": modality, "size": size, "frames": frames, "stride": stride, "channels": channels}
+        layout = {"modality": modality, "size": size, "frames": frames, "stride": stride, "rate": rate}
+        layout["channels"] = channels or find_modality(modality).channels
         choices = [validate(AugmentationChoice, table, "augmentations") for table in augmentations]
         self._build(choices, validate(InputSpec, layout), Registry(), seed, fused)
 
@@ -120,7 +120,7 @@ class Views:
         lengths = self._lengths(batch)
         step = self._next_step if step is None else step
         self._next_step = step + 1
-        frame_shape = batch.shape[1:] if self.spec.modality == "image" else batch.shape[2:]
+        frame_shape = batch.shape[1 + self.spec.handler.has_time :]
         first, second = self.draw(lengths, frame_shape, step)
         return self.replay(batch, first, fused), self.replay(batch, second, fused)
 
@@ -142,7 +142,7 @@ class Views:
             spec = spec.model_copy(update={"frames": (int(lengths.min()) - 1) // spec.stride + 1})
         shares = torch.rand(len(lengths), generator=generator(self.seed, step, "window"), dtype=torch.float64)
         window = window_at((shares * (room(lengths, spec) + 1)).floor(), spec)
-        source_shape = (len(lengths), *frame_shape) if spec.modality == "image" else (*window.shape, *frame_shape)
+        source_shape = (*window.shape, *frame_shape) if spec.handler.has_time else (len(lengths), *frame_shape)
         draws = []
         for view in range(count):
             params, times = {}, window
@@ -173,21 +173,21 @@ class Views:
         return acting_on(encoder, steps)
 
     def _lengths(self, batch: Tensor) -> Tensor:
-        modality = self.spec.modality
+        modality = self.spec.handler
         if not isinstance(batch, Tensor):
             raise AugencError(f"Expected a tensor, found {type(batch).__name__}. Convert it with torch.as_tensor.")
-        if batch.dim() != _LAYOUTS[modality].count(",") + 1 or not batch.numel():
-            raise AugencError(f"Expected {modality} as [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}.")
-        if modality != "sensor" and batch.shape[-3] not in (1, 3):
+        if batch.dim() != len(modality.axes) + 1 or not batch.numel():
+            raise AugencError(f"Expected {modality.name} as {modality.layout}, found the shape {list(batch.shape)}.")
+        if modality.has_pixels and batch.shape[-3] not in (1, 3):
             raise AugencError(
-                f"Expected 1 or 3 channels in [{_LAYOUTS[modality]}], found the shape {list(batch.shape)}. "
+                f"Expected 1 or 3 channels in {modality.layout}, found the shape {list(batch.shape)}. "
                 "If the channels come last, use batch.movedim(-1, -3)."
             )
-        if modality != "image" and batch.shape[1] < self.spec.span:
+        if modality.has_time and batch.shape[1] < self.spec.span:
             raise AugencError(
                 f"A view spans {self.spec.span} frames, but the batch has {batch.shape[1]}. Lower `frames` or `stride`."
             )
-        if modality != "sensor" and batch.dtype != torch.uint8 and not self._range_checked and not batch.is_meta:
+        if modality.has_pixels and batch.dtype != torch.uint8 and not self._range_checked and not batch.is_meta:
             # Once only: reading the values makes a GPU wait.
             if not batch.is_floating_point() or batch.min() < -0.01 or batch.max() > 1.01:
                 raise AugencError(
@@ -196,12 +196,12 @@ class Views:
                     "Pass them before any normalisation."
                 )
             self._range_checked = True
-        return torch.full((len(batch),), 1 if modality == "image" else batch.shape[1])
+        return torch.full((len(batch),), batch.shape[1] if modality.has_time else 1)
 
     def _pick(self, batch: Tensor, times: Tensor) -> Tensor:
-        if self.spec.modality == "image" or times.equal(torch.arange(batch.shape[1]).float().expand(len(batch), -1)):
+        if not self.spec.handler.has_time or times.equal(torch.arange(batch.shape[1]).float().expand(len(batch), -1)):
             return batch
         rows, times = torch.arange(len(batch), device=batch.device), times.to(batch.device)
-        if self.spec.modality == "sensor":
+        if not self.spec.handler.has_pixels:
             return interpolate(batch.flatten(0, 1).float(), rows * batch.shape[1], times)
         return batch[rows[:, None], nearest_frames(times)]

@@ -12,7 +12,7 @@ from augenc.evaluation.mlp_probe import MlpOptions, fit_mlp
 from augenc.evaluation.probes import DECAYS, fit_tuned
 from augenc.evaluation.protocol import Protocol, Task, held_out_folds
 from augenc.evaluation.results import mean_of
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
 
@@ -34,6 +34,7 @@ class FewShot(Protocol):
     """A linear probe from a few labelled samples per class. The top-level scores are those of the first `shots`."""
 
     name = "few_shot"
+    modalities = ANY
     Options = FewShotOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -63,6 +64,7 @@ class LabelFractions(Protocol):
     """The MLP on frozen features, and training from scratch, on the same shares of the labels and the same steps."""
 
     name = "label_fractions"
+    modalities = ANY
     Options = LabelFractionsOptions
 
     def run(self, task: Task) -> dict[str, Any]:

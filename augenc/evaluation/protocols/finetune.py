@@ -6,6 +6,7 @@ from augenc.data.corpus import Samples
 from augenc.evaluation.end_to_end import EndToEndOptions, train_and_predict
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import ANY
 from augenc.plugin.hooks import hookimpl
 
 
@@ -18,6 +19,7 @@ class Finetune(Protocol):
     """Trains the whole encoder with labels. Its `random_init` is training from scratch, on the same budget."""
 
     name = "finetune"
+    modalities = ANY
     Options = FinetuneOptions
 
     def run(self, task: Task) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pydantic import Field, PositiveInt
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.neighbours import neighbours, vote
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 
 
@@ -18,6 +18,7 @@ class Knn(Protocol):
     """A weighted vote of the nearest training samples."""
 
     name = "knn"
+    modalities = ANY
     Options = KnnOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -34,6 +35,7 @@ class Retrieval(Protocol):
     """R@k: the share of test samples with one of their own class among the k nearest training samples."""
 
     name = "retrieval"
+    modalities = ANY
     Options = RetrievalOptions
 
     def run(self, task: Task) -> dict[str, Any]:

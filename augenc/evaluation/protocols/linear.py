@@ -6,7 +6,7 @@ from augenc.errors import AugencError
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.probes import DECAYS
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 
 
@@ -20,6 +20,7 @@ class Linear(Protocol):
     """Logistic regression on frozen features."""
 
     name = "linear"
+    modalities = ANY
     Options = LinearOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -31,6 +32,7 @@ class Classifier(Protocol):
     """The classifier that `augenc train` learned. Random weights get a linear probe instead."""
 
     name = "classifier"
+    modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
         classifier = task.linear_probe() if task.is_baseline else task.own_classifier()

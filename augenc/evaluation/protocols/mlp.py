@@ -3,6 +3,7 @@ from typing import Any
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.mlp_probe import MlpOptions, fit_mlp
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import ANY
 from augenc.plugin.hooks import hookimpl
 
 
@@ -10,6 +11,7 @@ class Mlp(Protocol):
     """The MLP of CPC for activity recognition, 256 and 128 units, on frozen features. Validation picks the epoch."""
 
     name = "mlp"
+    modalities = ANY
     Options = MlpOptions
 
     def run(self, task: Task) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import torch
 from augenc.evaluation.figures import as_text
 from augenc.evaluation.metrics import classification_scores, confusion_matrix
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.plugin.component import ANY
 from augenc.plugin.hooks import hookimpl
 
 COUNTS_SHOWN_UP_TO = 15  # classes
@@ -15,6 +16,7 @@ class Confusion(Protocol):
     """The linear probe's confusion matrix: a row per true class, a column per predicted one."""
 
     name = "confusion"
+    modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
         logits = task.linear_probe()(task.features(task.test))
@@ -43,6 +45,7 @@ class AveragePrecision(Protocol):
     """The linear probe's average precision for each class. With `--against`, its change between two runs."""
 
     name = "average_precision"
+    modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
         from sklearn.metrics import average_precision_score  # slow to import

@@ -10,7 +10,7 @@ from augenc.errors import AugencError
 from augenc.evaluation.figures import as_text
 from augenc.evaluation.probes import scaling
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
 from augenc.views.render import render
@@ -29,6 +29,7 @@ class Tsne(Protocol):
     """t-SNE of the raw input, of random weights' features and of learned ones, with the classes' silhouette."""
 
     name = "tsne"
+    modalities = ANY
     Options = TsneOptions
 
     def __init__(self, options: Any) -> None:

@@ -1,21 +1,16 @@
 """Image files, and folders of them that are the frames of a video, to upright RGB."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from augenc.data.corpus import natural_key
 from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's
-
-
-def natural_key(name: str) -> list[int | str]:
-    """Sorts frame2 before frame10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def frame_files(path: Path) -> list[Path]:

@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
-from os.path import normpath
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,8 +11,10 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples
-from augenc.data.splits import SPLITS, assign_splits
+from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, class_names
+from augenc.data.listing import Item, item_splits
+from augenc.data.splits import SPLITS
+from augenc.data.whole import SOURCE_MARGIN
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
 from augenc.modalities.media.cache import FrameCache, decoder_for, require_file
@@ -28,25 +28,7 @@ VIDEO_SUFFIXES = frozenset(
     {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}
     | {".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
 )
-SOURCE_MARGIN = 1.5
 PROBED_FILES = 8
-
-
-@dataclass(frozen=True)
-class Item:
-    """One video or image.
-
-    Attributes:
-        path: A file, or a folder of frames.
-        label: Its class, if known.
-        split: `train`, `val` or `test`, if given.
-        subject: Items of one subject stay in one split.
-    """
-
-    path: Path
-    label: str | None = None
-    split: str | None = None
-    subject: str = ""
 
 
 class MediaOptions(DataOptions):
@@ -86,7 +68,7 @@ class MediaDataset(Dataset):
 
     def classes(self) -> list[str]:
         """The classes in order. Default: the items' labels, sorted."""
-        return sorted({item.label for item in self.listed if item.label is not None}, key=images.natural_key)
+        return class_names(item.label for item in self.listed)
 
     @cached_property
     def listed(self) -> Sequence[Item]:
@@ -130,12 +112,10 @@ class MediaDataset(Dataset):
 
     def listed_splits(self) -> list[str]:
         """The split of each listed item."""
-        items = self.listed
-        root = self.path if self.path.is_dir() else self.path.parent
-        # Relative names, so that moving the data does not change the split.
-        names = [normpath(i.path.relative_to(root) if i.path.is_relative_to(root) else i.path) for i in items]
-        given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
-        return assign_splits(given, subjects, labels, names, self.options.split_seed)
+        return item_splits(self.listed, self.path, self.options.split_seed)
+
+    def listing(self) -> tuple[list[str], list[str]]:
+        return self.classes(), self.listed_splits()
 
     def _source_size(self, items: Sequence[Item]) -> int:
         sides = []

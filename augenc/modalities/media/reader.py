@@ -1,7 +1,7 @@
 """Batches of frames from many files, through the cache."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -54,8 +54,13 @@ class MediaReader:
     def cached_share(self) -> float:
         return sum(self.cache.holds(self._keys[key]) for key in self.usable) / len(self.usable)
 
-    def read(self, keys: Tensor, times: Tensor, from_files: bool = False) -> Tensor:
-        fetch = self.cache.stream if from_files else self.cache.read
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        return self._read(keys, times, self.cache.read)
+
+    def read_uncached(self, keys: Tensor, times: Tensor) -> Tensor:
+        return self._read(keys, times, self.cache.stream)
+
+    def _read(self, keys: Tensor, times: Tensor, fetch: Callable[..., np.ndarray]) -> Tensor:
         positions = nearest_frames(times).numpy()
         _, height, width = self.frame_shape
         batch = np.empty((*positions.shape, *self.frame_shape), np.uint8)

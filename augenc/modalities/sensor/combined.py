@@ -58,6 +58,9 @@ class Combined(SensorDataset):
             members[key] = component(options, self.registry)
         return members
 
+    def parts(self) -> dict[str, tuple[DataChoice, Dataset]]:
+        return {key: (table, self.members[key]) for key, table in self.tables().items()}
+
     def channel_names(self) -> tuple[str, ...]:
         (first, names), *others = ((key, member.channel_names()) for key, member in self.members.items())
         for key, other in others:

@@ -1,42 +1,27 @@
 """Sensor data sets: recordings become segments, and segments become windows."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
 
-from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped
+from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names, remembered
+from augenc.data.readers import SeriesReader, channel_statistics
 from augenc.data.splits import SPLITS, assign_splits
 from augenc.errors import AugencError
-from augenc.modalities.image.decoding import natural_key
 from augenc.modalities.sensor.recording import Recording, Segment, segments_of
 from augenc.plugin.component import InputSpec
-from augenc.plugin.timeline import interpolate
 
 log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 
 Segmented = tuple[list[Segment], list[Skipped]]
-_remembered: ContextVar[dict[str, Segmented] | None] = ContextVar("remembered", default=None)
-
-
-@contextmanager
-def reading_once() -> Iterator[None]:
-    """Within the block, a data set with the same options is not read from disk again."""
-    token = _remembered.set({})
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
 
 
 class SensorOptions(DataOptions):
@@ -71,9 +56,9 @@ class SensorDataset(Dataset):
 
     def segments(self) -> Segmented:
         """The stretches that hold at least one window, each with its split, and the recordings that gave none."""
-        remembered, key = _remembered.get(), f"{self.name} {self.options.model_dump_json()}"
-        if remembered is not None and key in remembered:
-            return remembered[key]
+        return remembered(self, self._read_segments)
+
+    def _read_segments(self) -> Segmented:
         segments, skipped = usable_segments(self.recordings(), self.spec(), self.options.max_gap)
         labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
         given, subjects = [s.split for s in segments], [s.subject for s in segments]
@@ -83,14 +68,11 @@ class SensorDataset(Dataset):
             )
         names = [str(number) for number in range(len(segments))]
         splits = assign_splits(given, subjects, labels, names, self.options.split_seed)
-        result = [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)], skipped
-        if remembered is not None:
-            remembered[key] = result
-        return result
+        return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)], skipped
 
     def open(self, test: bool = True) -> Corpus:
         (segments, skipped), spec = self.segments(), self.spec()
-        classes = sorted({label for s in segments for *_, label in s.stretches if label}, key=natural_key)
+        classes = class_names(label for s in segments for *_, label in s.stretches)
         windows = Windows(segments, spec)
         context = self.options.window if self.options.context is None else self.options.context
         splits = {name: windows.labelled(name, classes, context) for name in SPLITS}
@@ -99,13 +81,13 @@ class SensorDataset(Dataset):
         train = torch.from_numpy(
             np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]])
         )
-        std = train.double().std(dim=0) if len(train) else torch.ones(spec.channels)
-        normalization = train.double().mean(dim=0).nan_to_num(), torch.where(std > 1e-6, std, 1)
         lengths: dict[str, int] = {}
         for segment in segments:
             lengths[str(segment.path)] = lengths.get(str(segment.path), 0) + len(segment.signal)
         items = [{"path": path, "frames": length} for path, length in lengths.items()]
-        return Corpus(spec, classes, splits, windows.unlabelled("train", context), skipped, items, normalization)
+        return Corpus(
+            spec, classes, splits, windows.unlabelled("train", context), skipped, items, channel_statistics(train)
+        )
 
 
 def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Segmented:
@@ -130,15 +112,6 @@ def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, 
     return segments, skipped
 
 
-@dataclass
-class _Reader:
-    signal: Tensor  # all segments end to end, [N, C]
-    frame_shape: tuple[int, ...]
-
-    def read(self, keys: Tensor, times: Tensor) -> Tensor:
-        return interpolate(self.signal, keys, times)
-
-
 class Windows:
     """Windows into segments. A window's key is the place of its first sample."""
 
@@ -146,7 +119,7 @@ class Windows:
         self.segments, self.spec = segments, spec
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
         self.digests = np.array([segment.digest for segment in segments])
-        self.reader = _Reader(torch.from_numpy(np.concatenate([s.signal for s in segments])), (spec.channels,))
+        self.reader = SeriesReader(torch.from_numpy(np.concatenate([s.signal for s in segments])))
 
     def labelled(self, split: str, classes: Sequence[str], context: int) -> Samples:
         """The windows that lie within one label. Data without any label gives all its windows."""

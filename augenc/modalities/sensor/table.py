@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import Field
 
 from augenc.data.corpus import Dataset, Skipped
+from augenc.data.listing import expand
 from augenc.data.splits import SPLIT_NAMES, parse_split
 from augenc.data.tables import Spellings, column_name, open_table
 from augenc.errors import AugencError
-from augenc.modalities.media.folder import expand
 from augenc.modalities.sensor.columns import Columns
 from augenc.modalities.sensor.dataset import SensorDataset, SensorOptions
 from augenc.modalities.sensor.recording import Recording, Stream, measured_rate

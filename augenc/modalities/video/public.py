@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from augenc.data.corpus import Dataset
+from augenc.data.listing import Item, find_files
 from augenc.data.locate import NotFound, locate
 from augenc.data.splits import SPLIT_NAMES
 from augenc.data.tables import open_table
 from augenc.errors import AugencError
 from augenc.files import read_text
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES, Item, MediaDataset, MediaOptions
-from augenc.modalities.media.folder import Folder, find_files
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions
+from augenc.modalities.media.folder import Folder
 from augenc.plugin.hooks import hookimpl
 
 

@@ -1,0 +1,70 @@
+"""Batches from samples that need no decoding."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from augenc.plugin.timeline import interpolate, nearest_frames
+
+
+def channel_statistics(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Readings [N, C] -> each channel's mean and deviation, which is 1 for a constant one."""
+    std = rows.double().std(dim=0) if len(rows) > 1 else torch.ones(rows.shape[1])
+    return rows.double().mean(dim=0).nan_to_num(), torch.where(std > 1e-6, std, 1)
+
+
+class SeriesReader:
+    """All series end to end, [N, C]. A sample's key is the place of its first row."""
+
+    def __init__(self, signal: Tensor, has_time: bool = True) -> None:
+        self.signal, self.has_time = signal, has_time
+        self.frame_shape: tuple[int, ...] = (signal.shape[1],)
+
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        series = interpolate(self.signal, keys, times)
+        return series if self.has_time else series[:, :, 0]
+
+
+class PixelReader:
+    """Clips [T, C, H, W] that `fetch` gives by number, scaled to a short side and cut to the part that all have.
+
+    `chosen[key]` holds the clip's frame behind each position.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[int], Tensor],
+        shapes: Sequence[Sequence[int]],
+        chosen: Sequence[Tensor],
+        short_side: int,
+        has_time: bool,
+    ) -> None:
+        self.fetch, self.chosen, self.short_side, self.has_time = fetch, chosen, short_side, has_time
+        heights, widths = zip(*(self._scaled(shape) for shape in shapes), strict=True)
+        self.frame_shape: tuple[int, ...] = (shapes[0][-3], min(heights), min(widths))
+        self._lock = threading.Lock()  # batches are read in threads, and a user's data set need not allow that
+
+    def read(self, keys: Tensor, times: Tensor) -> Tensor:
+        clips = [self._frames(key, nearest_frames(times[:, row])) for row, key in enumerate(keys.tolist())]
+        if len({clip.dtype for clip in clips}) > 1:
+            clips = [clip / 255 if clip.dtype == torch.uint8 else clip for clip in clips]
+        batch = torch.stack(clips, dim=1)
+        return batch if self.has_time else batch[:, :, 0]
+
+    def _scaled(self, shape: Sequence[int]) -> tuple[int, int]:
+        scale = self.short_side / min(shape[-2:])
+        return round(shape[-2] * scale), round(shape[-1] * scale)
+
+    def _frames(self, key: int, positions: Tensor) -> Tensor:
+        """Positions [V, T] -> [V, T, C, H, W]."""
+        with self._lock:
+            clip = self.fetch(key)
+        frames, size = clip[self.chosen[key][positions.flatten()]], self._scaled(clip.shape)
+        if size != frames.shape[-2:]:
+            frames = F.interpolate(frames, size, mode="bilinear", antialias=True)
+        _, height, width = self.frame_shape
+        top, left = (size[0] - height) // 2, (size[1] - width) // 2
+        return frames[..., top : top + height, left : left + width].unflatten(0, positions.shape)

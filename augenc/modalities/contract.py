@@ -1,0 +1,141 @@
+"""The contract of a modality: a kind of data, such as video or sound."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from augenc.data.corpus import Dataset, Samples
+from augenc.data.whole_files import read_loose_files
+from augenc.errors import AugencError
+from augenc.modalities.drawing import draw_frames, draw_series
+from augenc.plugin.component import Component, InputSpec
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What `augenc init` writes for a data set. It adds the number of steps itself, from a timing.
+
+    Attributes:
+        found: What the data holds, as in `540 sounds to train on`.
+        samples: How many there are to train on.
+        classes: How many classes they have.
+        data: Suggested keys of `[data]`. Those that the user gave win.
+        tables: TOML text with the augmentations, the backbone and the objective.
+        comments: What to say beside the keys of `data`.
+        batch_size: The largest that suits.
+        lr: The learning rate.
+        evaluate_batch_size: Samples per forward pass in evaluation.
+    """
+
+    found: str
+    samples: int
+    classes: int
+    data: Mapping[str, Any]
+    tables: str
+    comments: Mapping[str, str] = field(default_factory=dict)
+    batch_size: int = 64
+    lr: float = 2e-3
+    evaluate_batch_size: int = 64
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Loose files, read as a trained encoder expects them.
+
+    Attributes:
+        samples: One per file or, if `windowed`, many in a row.
+        starts: Positions in the samples, [N, V] -> where they are in the files, in the modality's unit.
+        windowed: True if the samples are windows, whose features are averaged to give their file's.
+    """
+
+    samples: Samples
+    starts: Callable[[np.ndarray], np.ndarray] = np.asarray
+    windowed: bool = False
+
+
+class Modality(Component):
+    """A kind of data. With `axes`, `suffixes` and `read`, the data set `files`, arrays and `embed` work on it.
+
+    Attributes:
+        axes: Of one input: `TC` (time, channels), `CHW` (channels, pixels), `TCHW`, or `C`.
+        channels: How many it usually has.
+        measure: The score that leads a report: `top1`, or `macro_f1` where classes are unevenly frequent.
+        suffixes: Of its files, in lower case.
+        folder_kind: The `data.kind` that reads a folder of them.
+        manifest_kind: The `data.kind` that reads a CSV that lists them, if any does.
+        one_sample_per_file: False if a single file can be a whole data set.
+        size_keys: The config keys that make its input smaller, for `augenc bench` to suggest.
+        starter: For `augenc new-plugin`: `data` (its keys), and the names of an `augmentation` and a `backbone`.
+    """
+
+    kind = "modalities"
+    axes: ClassVar[str]
+    channels: ClassVar[int] = 1
+    measure: ClassVar[str] = "top1"
+    suffixes: ClassVar[frozenset[str]] = frozenset()
+    folder_kind: ClassVar[str] = "files"
+    manifest_kind: ClassVar[str | None] = "files"
+    one_sample_per_file: ClassVar[bool] = True
+    size_keys: ClassVar[str] = "data.window"
+    starter: ClassVar[Mapping[str, Any] | None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.modalities = {getattr(cls, "name", "")}
+
+    @property
+    def has_time(self) -> bool:
+        return "T" in self.axes
+
+    @property
+    def has_pixels(self) -> bool:
+        """Pixels are uint8 or lie in [0, 1], and views are cut from them at `spec.size`."""
+        return "H" in self.axes
+
+    @property
+    def layout(self) -> str:
+        """The shape of a batch, for messages."""
+        return f"[{', '.join('B' + self.axes)}]"
+
+    def read(self, file: Path) -> tuple[np.ndarray, float | None]:
+        """One whole file in the order of `axes`, and its steps per second. Raise `AugencError` to have it skipped."""
+        raise AugencError(f"the modality {self.name} does not read whole files; use data.kind = {self.folder_kind!r}")
+
+    def claims(self, file: Path) -> float:
+        """How sure it is that a listed file is its own, from 0 to 1, without opening it."""
+        return float(file.suffix.lower() in self.suffixes)
+
+    def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
+        """Files and folders for an encoder of `spec`, whose run has the `[data]` table `data`."""
+        return Inputs(read_loose_files(paths, spec), lambda positions: positions / (spec.rate or 1))
+
+    def pool(self, features: Tensor, pooling: str, windows: int) -> Tensor:
+        """The features of each sample's windows, [N, V, D] -> their mean [N, D], or all in order [N, windows * D]."""
+        if pooling == "mean" or not self.has_time:
+            return features.mean(dim=1)
+        return features.expand(-1, windows, -1).flatten(1)
+
+    def draw(self, axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
+        """Show one view, for `augenc preview`."""
+        (draw_frames if self.has_pixels else draw_series)(axes, sample, spec)
+
+    def specimen(self) -> InputSpec:
+        """A small input for the conformance checks. Its sizes differ, so that a mixed-up axis shows."""
+        frames = None if not self.has_time else 6 if self.has_pixels else 50
+        size = 24 if self.has_pixels else None
+        return InputSpec(modality=self.name, channels=self.channels, frames=frames, size=size)
+
+    def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
+        """Look at the data for `augenc init`. `given` is the `[data]` table so far; `device` is `cpu` or `cuda`."""
+        raise AugencError(f"The modality {self.name} has no recipe for `augenc init`. Write a config by hand.")
+
+    def write_samples(self, folder: Path) -> None:
+        """Write a few generated, labelled files into the new `folder`, for the config of `starter`."""
+        raise NotImplementedError
