@@ -88,7 +88,7 @@ class Timm(Backbone):
         return super().ordered_blocks() or main_sequence(self.model)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        exempt = getattr(self.model, "no_weight_decay", set)()
+        exempt: set[str] = getattr(self.model, "no_weight_decay", set)()
         return [ParameterGroup([p for name, p in self.model.named_parameters() if name in exempt], decay=False)]
 
     def feature_points(self) -> list[FeaturePoint]:
