@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, main_sequence
-from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.component import ANY, InputSpec, Options
 from augenc.plugin.hooks import hookimpl
 
 GEOMETRY = ("kernel_size", "stride", "padding", "dilation")  # they change a layer's result, but not its weights' shape
@@ -27,6 +27,7 @@ class OwnModule(Backbone):
     """Your own `nn.Module`, passed in Python as `backbone=`."""
 
     name = "module"
+    modalities = ANY
     Options = ModuleOptions
     bound: ClassVar[nn.Module | None] = None
 

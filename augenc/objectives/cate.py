@@ -10,7 +10,7 @@ from augenc.models.head import Head, HeadOptions
 from augenc.objectives.guards import Guards
 from augenc.objectives.losses import cate_loss
 from augenc.objectives.objective import FeatureObjective, Objective
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.views.views import Draw, Views
 
@@ -26,6 +26,7 @@ class Cate(FeatureObjective):
     """Contrastive learning with augmentation encodings. With nothing encoded, it is SimCLR."""
 
     name = "cate"
+    modalities = ANY
     takes_encodings = True
     Options = CateOptions
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.views.views import Draw, Views
 
@@ -23,6 +23,7 @@ class Supervised(FeatureObjective):
     """A linear classifier on the features, trained with the encoder by cross-entropy."""
 
     name = "supervised"
+    modalities = ANY
     view_count = 1
     needs_labels = True
     takes_encodings = False

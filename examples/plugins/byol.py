@@ -10,6 +10,7 @@ class Byol(augenc.FeatureObjective):
     """Told how two views differ, the head predicts from one what a momentum teacher makes of the other."""
 
     name = "my_byol"
+    modalities = augenc.ANY
     takes_encodings = True
 
     class Options(augenc.Options):

@@ -15,7 +15,7 @@ from augenc.evaluation.rendering import Rendering
 from augenc.evaluation.results import mean_of
 from augenc.objectives.losses import info_nce
 from augenc.objectives.symptoms import effective_rank, rolled, shortcut_scores
-from augenc.plugin.component import Options
+from augenc.plugin.component import ANY, Options
 from augenc.plugin.contract import Params
 from augenc.plugin.faults import blaming
 from augenc.plugin.hooks import hookimpl
@@ -39,6 +39,7 @@ class Readability(Protocol):
     """How well a linear model reads each augmentation's relative parameters from two views' features."""
 
     name = "readability"
+    modalities = ANY
     needs_labels = False
     Options = ReadabilityOptions
 
@@ -90,6 +91,7 @@ class Equivariance(Protocol):
     """Given an encoding's parameters, the share of rival views that the head ranks below the true one. Chance: 0.5."""
 
     name = "equivariance"
+    modalities = ANY
     needs_labels = False
     Options = EquivarianceOptions
 
@@ -122,6 +124,7 @@ class TokenReliance(Protocol):
     """How much the loss rises when a token is shuffled, and whether the token alone pairs unrelated samples."""
 
     name = "token_reliance"
+    modalities = ANY
     needs_labels = False
     Options = RelianceOptions
 
@@ -159,6 +162,7 @@ class EffectiveRank(Protocol):
     """How many directions the features spread over. Near 1, they have collapsed."""
 
     name = "effective_rank"
+    modalities = ANY
     needs_labels = False
     Options = RankOptions
 
