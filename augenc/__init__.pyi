@@ -69,7 +69,7 @@ from .plugin.tensors import uniform as uniform
 from .report.inspection import inspect as inspect
 from .report.page import write_report as write_report
 from .report.preview import preview as preview
-from .training.assembly import load as load
+from .runs.opening import load as load
 from .views.features import FeatureLayer as FeatureLayer
 from .views.views import Draw as Draw
 from .views.views import View as View

@@ -12,6 +12,7 @@ import torch
 import augenc
 from augenc import ranks
 from augenc.experiments.runs import advance
+from augenc.runs.run import Run
 from augenc.training.batch_norm import global_statistics
 from augenc.training.gradients import Gradients
 from augenc.training.loop import Trainer
@@ -35,7 +36,7 @@ def in_float64():
 
 def train(config, out, until=None):
     with in_float64():
-        advance(augenc.load_config(config), Path(out), "", until)
+        advance(Run(out), augenc.load_config(config), "", until)
 
 
 def train_with_a_wrong_gradient(config, out):

@@ -5,8 +5,8 @@ from torch import nn
 import augenc
 from augenc.config.models import Choice, TrainOptions
 from augenc.models.backbone import checked_normalization
+from augenc.models.building import make_encoder
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_encoder
 from augenc.training.optimizers import make_optimizer
 from augenc.training.recompute import recomputing
 from helpers import small_sensor_config

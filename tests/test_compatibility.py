@@ -57,37 +57,78 @@ def test_every_released_name_is_still_there():
     assert sorted(released - public_names()) == []
 
 
-@pytest.fixture(params=["video", "sensor"])
-def stored(request, tmp_path):
-    """A run of format 1, paused at step 2 of 4, and the generated data on which it trained."""
-    data = RELEASED / "format1" / f"{request.param}_data"
-    return shutil.copytree(RELEASED / "format1" / request.param, tmp_path / "run"), data
+def copy_of(name, tmp_path):
+    """A stored run that is paused halfway, and its config with the generated data on which it trained."""
+    run = shutil.copytree(RELEASED / name, tmp_path / "run")
+    table = json.loads((run / "config.json").read_text())
+    config = {key: table[key] for key in ("data", "augmentations", "backbone", "objective", "train", "evaluate")}
+    config["data"]["path"] = str(RELEASED / "format1" / config["data"]["path"])
+    return run, config
 
 
-def test_a_run_of_format_1_gives_the_features_that_it_gave(stored):
-    run, _ = stored
-    known = json.loads((RELEASED / "format1" / "features.json").read_text())
+def features(run):
     encoder = augenc.load(run)
     shape = torch.Size(encoder.spec.sample_shape)
-    features = encoder(torch.arange(shape.numel()).sin().abs().reshape(1, *shape))[0]
-    assert features.tolist() == pytest.approx(known[encoder.spec.modality], abs=1e-5)
+    return encoder(torch.arange(shape.numel()).sin().abs().reshape(1, *shape))[0].tolist()
 
 
-def test_a_run_of_format_1_resumes_and_evaluates(stored):
-    run, data = stored
-    before, table = losses(run), json.loads((run / "config.json").read_text())
-    config = {key: table[key] for key in ("data", "augmentations", "backbone", "objective", "train", "evaluate")}
-    augenc.pretrain(config, run, {"data.path": data}, resume=True)
-    assert (len(before), len(losses(run)), losses(run)[:2]) == (2, 4, before)
-    scores = augenc.evaluate(run, overrides={"data.path": data})
-    assert scores["knn"]["top1"] > 1 / len(table["classes"])
+def known(name, file):
+    folder, run = name.split("/")
+    return json.loads((RELEASED / folder / file).read_text())[run]
 
 
-def test_a_newer_format_is_refused_by_its_number(stored):
-    file = stored[0] / "config.json"
+def resume(run, config):
+    (augenc.train if config["objective"]["name"] == "supervised" else augenc.pretrain)(config, run, resume=True)
+
+
+@pytest.mark.parametrize("name", ["format1/video", "format1/sensor"])
+def test_a_stored_run_gives_the_features_that_it_gave(name):
+    assert features(RELEASED / name) == pytest.approx(known(name, "features.json"), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["format1/video", "format1/sensor", "format1/supervised"])
+def test_a_stored_run_resumes_to_what_its_release_gave(name, tmp_path):
+    (run, config), expected = copy_of(name, tmp_path), known(name, "resumed.json")
+    resume(run, config)
+    assert losses(run) == pytest.approx(expected["losses"], abs=1e-3)
+    assert features(run) == pytest.approx(expected["features"], abs=1e-3)
+    assert augenc.evaluate(run)["knn"]["top1"] > 0.5
+
+
+def test_a_supervised_run_of_format_1_scores_its_classifier_and_is_not_written_to(tmp_path):
+    run, config = copy_of("format1/supervised", tmp_path)
+    before = {file.name: file.read_bytes() for file in run.iterdir()}
+    scores = augenc.evaluate(run, data=config)
+    assert scores["classifier"]["top1"] == known("format1/supervised", "resumed.json")["paused_top1"]
+    assert {file.name: file.read_bytes() for file in run.iterdir()} == before
+    (run / "checkpoint.safetensors").unlink()
+    assert list(augenc.evaluate(run, data=config)) == ["linear", "knn"]
+    with pytest.raises(augenc.AugencError, match="overwrite the encoder of step 6 of 12"):
+        resume(run, config)
+
+
+@pytest.mark.parametrize("files_written", range(8))
+def test_an_upgrade_that_is_cut_off_between_any_two_files_resumes(files_written, tmp_path, monkeypatch):
+    run, config = copy_of("format1/supervised", tmp_path)
+    replace, left = Path.replace, iter(range(files_written))
+
+    def until_killed(scratch, target):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return replace(scratch, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", until_killed)
+        resume(run, config)
+    resume(run, config)
+    assert features(run) == pytest.approx(known("format1/supervised", "resumed.json")["features"], abs=1e-3)
+
+
+def test_a_newer_format_is_refused_by_its_number(tmp_path):
+    file = copy_of("format1/sensor", tmp_path)[0] / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99, "train": "unknown"}))
     with pytest.raises(augenc.AugencError, match=r"has format 99.*Upgrade augenc"):
-        augenc.load(stored[0])
+        augenc.load(file.parent)
 
 
 if __name__ == "__main__":

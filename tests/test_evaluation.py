@@ -106,7 +106,7 @@ def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run
     (moved / "test/red/6.mp4").rename(moved / "train/red/0.mp4")
     augenc.evaluate(run, ["knn"], {"data.path": moved})
     assert "trained on 1 of the 6 test samples" in caplog.text
-    with pytest.raises(augenc.AugencError, match="not the 18 that it began with"):
+    with pytest.raises(augenc.AugencError, match="not those that it began with"):
         augenc.pretrain(config, run, {"data.path": moved}, resume=True)
 
 

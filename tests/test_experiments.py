@@ -8,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
+from augenc.config.resolve import resolve
+from augenc.experiments.runs import advance
 from augenc.experiments.selection import halving_steps
 from augenc.experiments.variants import encoding_variants, parse_grid, parse_variants
 from augenc.modalities.generated import write_sample_data
 from augenc.modalities.media.reader import MediaReader
+from augenc.runs.run import Run
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
@@ -53,12 +56,12 @@ def test_a_grid_gives_the_same_rows_in_several_processes(sensor_config, tmp_path
 
 
 def test_rows_name_all_that_they_encode_and_include_the_configs_own(config):
-    assert [row.name for row in encoding_variants(augenc.load_config(config), ["flip"])] == [
+    assert [row.name for row in encoding_variants(*resolve(config), ["flip"])] == [
         "time_shift + crop",
         "time_shift + crop + flip",
     ]
     config["augmentations"] += [{"name": "blur"}, {"name": "grayscale"}]
-    names = [row.name for row in encoding_variants(augenc.load_config(config))]
+    names = [row.name for row in encoding_variants(*resolve(config))]
     assert len(names) == 8 and "time_shift + crop" in names
 
 
@@ -144,10 +147,8 @@ def test_select_without_labels_goes_by_effective_rank(config, videos, tmp_path):
 
 
 def test_a_paused_run_ends_where_an_unbroken_one_does(config, run, tmp_path):
-    from augenc.experiments.runs import advance
-
     for until in (2, None):
-        advance(augenc.load_config(config), tmp_path, "", until)
+        advance(Run(tmp_path), augenc.load_config(config), "", until)
     assert losses(tmp_path) == losses(run)
 
 

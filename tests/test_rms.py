@@ -4,8 +4,8 @@ import torch.nn.functional as F
 
 import augenc
 from augenc.config.models import Choice
+from augenc.models.building import make_encoder
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_encoder
 from helpers import random_clips
 
 

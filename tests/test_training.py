@@ -7,7 +7,8 @@ import torch
 
 import augenc
 from augenc.config.models import TrainOptions
-from augenc.runs import run as run_folder
+from augenc.runs import tensors as tensor_files
+from augenc.runs.run import Run, locked
 from augenc.training.convolutions import cpu_convolutions
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
@@ -54,13 +55,13 @@ def test_a_stopped_run_resumes_to_the_same_weights(config, tmp_path, monkeypatch
 
 
 def test_a_failed_checkpoint_leaves_the_one_before(config, run, tmp_path, monkeypatch):
-    def fail(tensors):
+    def fail(*_):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        before_step(patch, 3, lambda: patch.setattr(run_folder, "save", fail))
+        before_step(patch, 3, lambda: patch.setattr(tensor_files, "save", fail))
         augenc.pretrain(config, tmp_path, ["train.checkpoint_every=2"])
-    assert run_folder.Run(tmp_path).saved_step() == 2
+    assert Run(tmp_path).saved_step() == 2
     assert checkpoint(augenc.pretrain(config, tmp_path, resume=True)) == checkpoint(run)
     assert losses(tmp_path) == losses(run)
 
@@ -70,7 +71,7 @@ def test_nothing_is_overwritten(config, run, tmp_path):
         augenc.pretrain(config, run)
     with pytest.raises(augenc.AugencError, match=r"augmentations\.flip\.p \(was 0.5, now 1.0\)"):
         augenc.pretrain(config, run, ["augmentations.flip.p=1"], resume=True)
-    with run_folder.Run(run).locked(), pytest.raises(augenc.AugencError, match="Another process"):
+    with locked(run), pytest.raises(augenc.AugencError, match="Another process"):
         augenc.pretrain(config, run, resume=True)
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(augenc.AugencError, match="not an empty folder"):
@@ -104,7 +105,7 @@ def test_too_little_data_is_refused(config, tmp_path):
 
 def test_the_run_folder_describes_itself(run):
     stored = json.loads((run / "config.json").read_text())
-    assert stored["format_version"] == 1
+    assert stored["format_version"] == 2
     assert stored["plugin_versions"]["crop"] == {"package": "augenc", "version": augenc.__version__}
     assert len(losses(run)) == 4
     encoder = augenc.load(run)

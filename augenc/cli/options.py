@@ -15,6 +15,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON 
 plugins = click.option("--plugin", "plugins", multiple=True, type=PATH, help="A plugin file to execute. Repeatable.")
 device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
 resume = click.option("--resume", is_flag=True, help="Continue the run in --out, if there is one.")
+accept_changes = click.option(
+    "--accept-changes", is_flag=True, help="Resume although files have changed, gone or been added."
+)
 protocols = click.option(
     "--protocol", "protocols", multiple=True, metavar="NAME", help="Repeatable. Default: evaluate.protocols."
 )

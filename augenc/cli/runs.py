@@ -61,10 +61,11 @@ def bench(config: Path, steps: int, overrides: Texts, as_json: bool) -> None:
 @options.config
 @click.option("--out", required=True, type=options.PATH, help="The run folder to create.")
 @options.resume
+@options.accept_changes
 @options.overrides
-def pretrain(config: Path, out: Path, resume: bool, overrides: Texts) -> None:
+def pretrain(config: Path, out: Path, resume: bool, accept_changes: bool, overrides: Texts) -> None:
     """Train an encoder without labels."""
-    _announce(augenc.pretrain(config, out, overrides, resume))
+    _announce(augenc.pretrain(config, out, overrides, resume, accept_changes=accept_changes))
 
 
 @click.command()
@@ -72,10 +73,13 @@ def pretrain(config: Path, out: Path, resume: bool, overrides: Texts) -> None:
 @click.option("--out", required=True, type=options.PATH, help="The run folder to create.")
 @click.option("--from", "start_from", type=options.PATH, help="A run whose encoder is fine-tuned.")
 @options.resume
+@options.accept_changes
 @options.overrides
-def train(config: Path, out: Path, start_from: Path | None, resume: bool, overrides: Texts) -> None:
+def train(
+    config: Path, out: Path, start_from: Path | None, resume: bool, accept_changes: bool, overrides: Texts
+) -> None:
     """Train with labels, from scratch or from a run."""
-    _announce(augenc.train(config, out, overrides, resume, start_from))
+    _announce(augenc.train(config, out, overrides, resume, start_from, accept_changes=accept_changes))
 
 
 def _announce(run: Path) -> None:

@@ -7,6 +7,9 @@ from pydantic import ConfigDict, Field, model_validator
 
 from augenc.plugin.component import Options
 
+DEFAULT_OBJECTIVE = "cate"
+OBJECTIVE_WITH_LABELS = "supervised"  # what `train` uses in place of a self-supervised one
+
 
 class OpenTable(Options):
     """A table whose further keys belong to a plugin."""
@@ -99,6 +102,6 @@ class Config(Options):
     data: DataChoice
     augmentations: tuple[AugmentationChoice, ...] = ()
     backbone: Choice
-    objective: Choice = Choice(name="cate")
+    objective: Choice = Choice(name=DEFAULT_OBJECTIVE)
     train: TrainOptions = TrainOptions()
     evaluate: EvaluateOptions = EvaluateOptions()

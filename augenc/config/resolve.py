@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from augenc.config.models import AugmentationChoice, Choice, Config, DataChoice, EvaluateOptions, OpenTable
-from augenc.config.tables import Overrides, anchor_paths, apply_overrides, read_table
+from augenc.config.tables import Overrides, Table, anchor_paths, apply_overrides, read_table
 from augenc.config.validation import validate
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike
@@ -13,6 +13,8 @@ from augenc.plugin.registry import Registry
 
 ConfigLike = Config | Mapping[str, Any] | PathLike
 AnyTable = TypeVar("AnyTable", bound=OpenTable)
+
+PLUGIN_TABLES = ("data", "augmentations", "backbone", "objective")
 
 
 def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
@@ -22,26 +24,35 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
         source: A TOML file, a dict of the same shape, or a `Config`.
         overrides: Texts such as `"train.steps=500"`, or a dict such as `{"train.steps": 500}`.
     """
-    if isinstance(source, Config):
-        table = source.model_dump(mode="json")
-    elif isinstance(source, Mapping):
-        table = anchor_paths(source, Path.cwd())
-    else:
-        table = read_table(Path(source))
-    config = validate(Config, apply_overrides(table, overrides))
-    registry = Registry(config.plugins)
+    return resolve(source, overrides)[0]
+
+
+def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | None = None) -> tuple[Config, Registry]:
+    """A checked config with all its defaults, and the plugins that it may use. A command calls this at its door.
+
+    To derive another config from that one, pass its `registry`, which is kept unless the plugin files change.
+    """
+    config = validate(Config, apply_overrides(table_of(source), overrides))
+    if registry is None or set(registry.files) != set(config.plugins):
+        registry = Registry(config.plugins)
     for name in (*config.evaluate.protocols, *config.evaluate.options):
         choose_protocol(registry, config.evaluate, name)
-    return config.model_copy(
-        update={
-            "data": _with_defaults(config.data, choose(registry, "datasets", config.data, "data")[1]),
-            "augmentations": resolve_augmentations(registry, config.augmentations),
-            "backbone": _with_defaults(config.backbone, choose(registry, "backbones", config.backbone, "backbone")[1]),
-            "objective": _with_defaults(
-                config.objective, choose(registry, "objectives", config.objective, "objective")[1]
-            ),
-        }
-    )
+    filled = {key: with_defaults(registry, key, getattr(config, key)) for key in PLUGIN_TABLES}
+    return config.model_copy(update=filled), registry
+
+
+def table_of(source: ConfigLike) -> Table:
+    """A config as a plain table with absolute paths, unchecked."""
+    if isinstance(source, Config):
+        return source.model_dump(mode="json")
+    return anchor_paths(source, Path.cwd()) if isinstance(source, Mapping) else read_table(Path(source))
+
+
+def with_defaults(registry: Registry, key: str, table: Any) -> Any:
+    """The config's `data`, `backbone`, `objective` or `augmentations`, with its plugins' defaults."""
+    if key == "augmentations":
+        return resolve_augmentations(registry, table)
+    return _with_defaults(table, choose(registry, "datasets" if key == "data" else f"{key}s", table, key)[1])
 
 
 def choose(registry: Registry, kind: str, table: Choice | DataChoice, where: str) -> tuple[Any, Any]:

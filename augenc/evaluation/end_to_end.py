@@ -17,7 +17,6 @@ from augenc.models.encoder import Encoder
 from augenc.objectives.supervised import Supervised, SupervisedOptions
 from augenc.plugin.component import Options
 from augenc.seeds import seeded_globals
-from augenc.training.assembly import require_trusted
 from augenc.training.loop import Trainer
 from augenc.views.views import Views
 
@@ -44,7 +43,7 @@ def train_and_predict(
     run, settings = task.config.train, task.config.evaluate
     if options.augmentations is None:
         for choice in task.config.augmentations:
-            require_trusted(task.run.read_record(), task.registry, "augmentations", choice.name)
+            task.run.require_trusted("augmentations", choice.name)
     choices = task.config.augmentations if options.augmentations is None else options.augmentations
     encoder = copy.deepcopy(start)
     views = Views.from_choices(choices, task.corpus.spec, task.registry, run.seed)

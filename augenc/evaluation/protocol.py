@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.config.models import Config
@@ -13,11 +12,13 @@ from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.features import encode_pooled, mean_of_windows
 from augenc.evaluation.probes import DECAYS, LinearProbe, fit_tuned
+from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.run import Run, below, read_tensors
-from augenc.training.assembly import make_encoder
+from augenc.runs.run import Run
+from augenc.training.assembly import make_objective
+from augenc.views.views import Views
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,11 +90,18 @@ class Task:
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
         """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
-        record = self.run.read_record()
-        if self.is_baseline or record.config.objective.name != "supervised" or record.classes != self.corpus.classes:
+        config, record = self.config, self.run.record
+        if self.is_baseline or record.classes != self.corpus.classes:
             return None
-        layer = below(read_tensors(self.run.checkpoint_file), "model.objective.classifier.")
-        return lambda features: F.linear(mean_of_windows(features.cpu(), self.encoder), layer["weight"], layer["bias"])
+        self.run.require_trusted("objectives", config.objective.name)
+        if not self.registry.find("objectives", config.objective.name).needs_labels:
+            return None
+        views = Views.from_choices((), self.corpus.spec, self.registry, config.train.seed)
+        objective = make_objective(self.registry, config, self.encoder, views, self.class_count).eval()
+        self.run.load_objective(objective)
+        if (classifier := objective.requires_grad_(False).classifier) is None:
+            return None
+        return lambda features: classifier(mean_of_windows(features.cpu(), self.encoder))
 
     def random_encoder(self) -> Encoder:
         """A new encoder of the run's architecture and seed, with random weights."""

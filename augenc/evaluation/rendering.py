@@ -9,9 +9,8 @@ from augenc.evaluation.protocol import Task
 from augenc.models.head import Head
 from augenc.objectives.objective import Objective
 from augenc.objectives.symptoms import head_on_features
-from augenc.runs.run import below, load_weights, read_tensors
 from augenc.seeds import derive_seed, generator
-from augenc.training.assembly import make_objective, require_trusted
+from augenc.training.assembly import make_objective
 from augenc.views.views import Draw, Views
 
 
@@ -19,9 +18,9 @@ class Rendering:
     """The run's augmentations on up to `count` of the samples, with draws that training never saw."""
 
     def __init__(self, task: Task, samples: Samples, count: int) -> None:
-        config, record = task.config, task.run.read_record()
+        config = task.config
         for choice in config.augmentations:
-            require_trusted(record, task.registry, "augmentations", choice.name)
+            task.run.require_trusted("augmentations", choice.name)
         self.task = task
         self.views = Views.from_choices(config.augmentations, task.corpus.spec, task.registry, derive_seed("diagnosis"))
         self.samples = samples.with_context().subset(torch.randperm(len(samples), generator=generator("shown"))[:count])
@@ -47,12 +46,11 @@ class Rendering:
     def objective(self) -> Objective:
         """The run's head and loss in eval mode, with the random weights that it began with for the baseline."""
         task = self.task
-        require_trusted(task.run.read_record(), task.registry, "objectives", task.config.objective.name)
-        classes = len(task.run.read_record().classes)
+        task.run.require_trusted("objectives", task.config.objective.name)
+        classes = len(task.run.record.classes)
         objective = make_objective(task.registry, task.config, task.encoder, self.views, classes)
         if not task.is_baseline:
-            file = task.run.checkpoint_file
-            load_weights(objective, below(read_tensors(file), "model.objective."), file)
+            task.run.load_objective(objective)
         return objective.to(task.device).eval()
 
     def head_of(self, objective: Objective) -> Head:

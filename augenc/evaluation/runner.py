@@ -24,7 +24,6 @@ from augenc.files import PathLike
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device, keep_freed_memory
 
 log = logging.getLogger("augenc")
@@ -64,58 +63,79 @@ def evaluate(
         paused: True if the run is meant to be unfinished; there is then no warning of that.
     """
     require_split(split)
-    folder, registry, where = Run(run), Registry(plugins), choose_device(device)
-    record = folder.read_record()
-    if against is not None:
-        Run(against).read_record()
-    config = evaluation_config(record, registry, data, overrides, device)
+    opened = Run.open(run, Registry(plugins))
+    other = None if against is None else Run.open(against, opened.registry)
+    config = evaluation_config(opened, data, overrides, device)
+    names = [protocols] if isinstance(protocols, str) else protocols
+    if not paused:
+        opened.warn_if_unfinished()
+    results = score_run(opened, config, names, split, baseline, figures)
+    if other:
+        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
+        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
+        same = evaluation_config(
+            other, None, {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}, device
+        )
+        other.warn_if_unfinished()
+        for name, theirs in score_run(other, same, list(results), split, baseline=False).items():
+            results[name] |= {"against": theirs, "difference": difference(results[name], theirs)}
+    return results
+
+
+def score_run(
+    run: Run, config: Config, names: Sequence[str], split: str, baseline: bool = True, figures: PathLike | None = None
+) -> Results:
+    """As `evaluate`, for an open run and a config from `evaluation_config`."""
+    where = choose_device(config.train.device)
     chosen: dict[str, Protocol] = {}
-    for name in ([protocols] if isinstance(protocols, str) else protocols) or config.evaluate.protocols:
-        component, options = choose_protocol(registry, config.evaluate, name)
-        require_modality(registry, "protocols", name, record.spec.modality, "--protocol")
+    for name in names or _default_protocols(run, config):
+        component, options = choose_protocol(run.registry, config.evaluate, name)
+        require_modality(run.registry, "protocols", name, run.record.spec.modality, "--protocol")
         chosen[name] = component(options)
-    encoder = load_encoder(folder, record, registry).to(where)
-    if not paused and (saved := folder.saved_step()) and saved < (total := config.train.total_steps(record.samples)):
-        log.warning(f"{folder.path} is unfinished: this is its encoder at step {saved} of {total}.")
+    encoder = run.encoder().to(where)
     keep_freed_memory()
 
     with ranks.joined(where):
-        by_edition = _score_editions(encoder, folder, config, registry, chosen, split, baseline)
-    results: Results = mean_of(list(by_edition.values()))
-    for name, protocol in chosen.items():
-        if len(by_edition) > 1:
-            results[name]["by_split"] = {edition: each[name] for edition, each in by_edition.items()}
-        if baseline and type(protocol).draw is not Protocol.draw:
-            protocol.draw(results[name], figure := new_figure())
-            file = Path(figures or folder.path / "figures") / f"{name}.png"
-            with ranks.joined(where):
-                results[name]["figure"] = str(ranks.on_first(partial(save_figure, figure, file)))
-    if against is not None:
-        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
-        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
-        same = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
-        others = evaluate(
-            against, list(chosen), same, split=split, baseline=False, device=device, plugins=registry.files
-        )
-        for name, other in others.items():
-            results[name] |= {"against": other, "difference": difference(results[name], other)}
+        by_edition = _score_editions(encoder, run, config, chosen, split, baseline)
+        results: Results = mean_of(list(by_edition.values()))
+        for name, protocol in chosen.items():
+            if len(by_edition) > 1:
+                results[name]["by_split"] = {edition: each[name] for edition, each in by_edition.items()}
+            if baseline and type(protocol).draw is not Protocol.draw:
+                _draw(protocol, results[name], Path(figures or run.path / "figures") / f"{name}.png")
     return results
+
+
+def _default_protocols(run: Run, config: Config) -> Sequence[str]:
+    names = config.evaluate.protocols
+    others = [name for name in names if name != "classifier"]
+    if run.has_weights and not run.has_objective and 0 < len(others) < len(names):
+        log.warning(f"The classifier of {run.path} is not scored: it was in {run.checkpoint_file.name}, which is gone.")
+        return others
+    return names
+
+
+def _draw(protocol: Protocol, result: dict[str, Any], file: Path) -> None:
+    protocol.draw(result, figure := new_figure())
+    try:
+        result["figure"] = str(ranks.on_first(partial(save_figure, figure, file)))
+    except OSError as error:
+        log.warning(f"Cannot save {file}: {error.strerror}. For the picture, name another folder with --figures.")
 
 
 def _score_editions(
     encoder: Encoder,
-    folder: Run,
+    run: Run,
     config: Config,
-    registry: Registry,
     chosen: Mapping[str, Protocol],
     split: str,
     baseline: bool,
 ) -> dict[str, Results]:
     tasks: list[Task] = []
     by_edition = {}
-    for edition, corpus in open_editions(folder.read_record(), config, registry, test=split == "test"):
+    for edition, corpus in open_editions(run, config, test=split == "test"):
         divisions, scored = _divisions(corpus, split, any(protocol.needs_labels for protocol in chosen.values()))
-        seen = folder.trained_on(corpus.splits[scored].digests)
+        seen = run.trained_on(corpus.splits[scored].digests)
         if seen is not None and seen.any():
             log.warning(
                 f"The run trained on {int(seen.sum())} of the {len(seen)} {scored} samples, so scores are too high. "
@@ -123,7 +143,7 @@ def _score_editions(
             )
         if not tasks:
             encoder.spec = corpus.spec
-            tasks = [Task(encoder, False, corpus, *divisions[0], config, registry, folder)]
+            tasks = [Task(encoder, False, corpus, *divisions[0], config, run.registry, run)]
             if baseline:
                 tasks.append(
                     replace(

@@ -1,31 +1,29 @@
 """The data that a run is evaluated on: its own, or another set."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from augenc.config.changes import changed_keys
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, choose_protocol
-from augenc.config.tables import Overrides, anchor_paths, apply_overrides, merge, read_table
+from augenc.config.resolve import ConfigLike, choose_protocol, table_of
+from augenc.config.tables import Overrides, apply_overrides, merge
 from augenc.config.validation import validate
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import is_cache
-from augenc.plugin.registry import Registry
-from augenc.runs.run import Record
-from augenc.training.assembly import make_dataset, require_same_input, require_trusted
+from augenc.runs.run import Run
+from augenc.training.assembly import make_dataset, require_same_input
 
 
-def evaluation_config(
-    record: Record, registry: Registry, data: ConfigLike | None, overrides: Overrides, device: str
-) -> Config:
+def evaluation_config(run: Run, data: ConfigLike | None, overrides: Overrides, device: str) -> Config:
+    record, registry = run.record, run.registry
     stored = record.config.model_dump(mode="json")
     # Someone else's run must not decide where files are written.
     if (cache := stored["data"].get("cache_dir")) and not is_cache(Path(cache)):
         stored["data"]["cache_dir"] = None
     table = apply_overrides(stored if data is None else merge(stored, {"data": _data_table(data)}), overrides)
     config = validate(Config, table)
-    if fixed := [key for key in changed_keys(record.config, config) if not key.startswith("data.")]:
+    if fixed := [key for key in changed_keys(record.config, config, registry) if not key.startswith("data.")]:
         raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
     for name in config.evaluate.options.keys() - record.config.evaluate.options.keys():
         choose_protocol(registry, config.evaluate, name)
@@ -33,19 +31,17 @@ def evaluation_config(
 
 
 def _data_table(source: ConfigLike) -> dict[str, object]:
-    if isinstance(source, Config):
-        return source.data.model_dump(mode="json")
-    table = anchor_paths(source, Path.cwd()) if isinstance(source, Mapping) else read_table(Path(source))
+    table = table_of(source)
     if not isinstance(table.get("data"), dict):
         raise AugencError("The config given as the data has no [data] table. Add one with `kind` and `path`.")
     return table["data"]
 
 
-def open_editions(record: Record, config: Config, registry: Registry, test: bool) -> Iterator[tuple[str, Corpus]]:
-    if config.data.kind == record.config.data.kind:
-        require_trusted(record, registry, "datasets", config.data.kind)
-    dataset = make_dataset(registry, config.data)
-    require_same_input(dataset.spec(), record.spec)
+def open_editions(run: Run, config: Config, test: bool) -> Iterator[tuple[str, Corpus]]:
+    if config.data.kind == run.record.config.data.kind:
+        run.require_trusted("datasets", config.data.kind)
+    dataset = make_dataset(run.registry, config.data)
+    require_same_input(dataset.spec(), run.record.spec)
     for name, edition in dataset.editions().items():
         edition.require_enough(corpus := edition.open(test))
         yield name, corpus

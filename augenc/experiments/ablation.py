@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, choose_protocol, load_config, require_modality
+from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.results import CHOSEN, main_measure, measures
@@ -17,6 +17,7 @@ from augenc.experiments.trials import Outcome, Scoring, Trial, experiment, requi
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 
 
@@ -52,28 +53,28 @@ def ablate(
         split: `val`, or `test` for a final table.
         jobs: Runs at a time, each in its own process.
     """
-    base, folder = load_config(config, overrides), Path(out)
+    (base, registry), folder = resolve(config, overrides), Path(out)
     require_split(split)
     if seeds < 1:
         raise AugencError(f"--seeds is {seeds}. Give 1 or more.")
     names = tuple(protocols) or base.evaluate.protocols
-    registry = Registry(base.plugins)
     modality = make_dataset(registry, base.data).modality
     protocols_chosen = [choose_protocol(registry, base.evaluate, name)[0] for name in names]
     for name in names:
         require_modality(registry, "protocols", name, modality, "--protocol")
     # A protocol with labels reads the encoder alone. Any other may read the head, which differs from row to row.
     question = _random_encoder if all(each.needs_labels for each in protocols_chosen) else Config.model_dump_json
-    rows = _rows(base, encode, grid or {}, variants or {}, seeds)
+    rows = _rows(base, registry, encode, grid or {}, variants or {}, seeds)
     trials: dict[tuple[str, int], Trial] = {}
     baseline_from: dict[str, tuple[str, int]] = {}
     for row in rows:
-        changed = load_config(base, row.overrides)
+        changed, plugins = resolve(base, row.overrides, registry)
         for seed in range(changed.train.seed, changed.train.seed + seeds):
-            seeded = load_config(changed, {"train.seed": seed} | ({"data.split_seed": seed} if vary_split else {}))
+            seeding = {"train.seed": seed} | ({"data.split_seed": seed} if vary_split else {})
+            seeded, _ = resolve(changed, seeding, plugins)
             is_first = baseline_from.setdefault(question(seeded), (row.name, seed)) == (row.name, seed)
             scorings = (Scoring(split, names, split, is_first),)
-            trials[row.name, seed] = Trial(seeded, row.folder(folder) / f"seed{seed}", scorings)
+            trials[row.name, seed] = Trial(seeded, Run(row.folder(folder) / f"seed{seed}", plugins), scorings)
     with experiment(folder, "ablate"):
         outcomes = dict(zip(trials, run_trials(list(trials.values()), jobs), strict=True))
 
@@ -81,7 +82,7 @@ def ablate(
     for row in rows:
         keys = [key for key in trials if key[0] == row.name]
         random = [outcomes[baseline_from[question(trials[key].config)]].scores[split] for key in keys]
-        runs = [trials[key].run.relative_to(folder).as_posix() for key in keys]
+        runs = [trials[key].run.path.relative_to(folder).as_posix() for key in keys]
         summary = _summary([outcomes[key] for key in keys], split, random, table[0]["scores"] if table else {})
         table.append({"name": row.name, "overrides": row.overrides, "runs": runs, **summary})
     first = next(iter(outcomes.values())).scores[split][names[0]]
@@ -96,12 +97,13 @@ def ablate(
 
 def _rows(
     base: Config,
+    registry: Registry,
     encode: Sequence[str],
     grid: Mapping[str, Sequence[Any]],
     variants: Mapping[str, Mapping[str, Any]],
     seeds: int,
 ) -> list[Variant]:
-    rows = encoding_variants(base, encode) if encode or not (grid or variants) else [Variant("", {})]
+    rows = encoding_variants(base, registry, encode) if encode or not (grid or variants) else [Variant("", {})]
     require_few_runs((len(rows) * prod(map(len, grid.values())) + len(variants)) * seeds)
     for key, values in grid.items():
         if not values or isinstance(values, str):

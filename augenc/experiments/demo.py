@@ -6,13 +6,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from augenc.config.resolve import load_config
+from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides
-from augenc.evaluation.runner import evaluate
-from augenc.experiments.runs import pretrain
+from augenc.evaluation.runner import score_run
+from augenc.experiments.runs import advance
 from augenc.files import PathLike, require_empty_folder, write_json
 from augenc.modalities import generated
 from augenc.report.preview import preview
+from augenc.runs.run import Run
 
 VIDEOS_PER_CLASS = {"train": 30, "test": 30}
 
@@ -27,16 +28,17 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
     folder = Path(out or f"runs/demo-{datetime.now():%Y%m%d-%H%M%S}")
     require_empty_folder(folder)
     template = resources.files(__package__).joinpath("demo.toml").read_text(encoding="utf-8")
-    load_config(tomllib.loads(template), overrides)  # a mistake should not leave a used folder behind
+    _, registry = resolve(tomllib.loads(template), overrides)  # a mistake should not leave a used folder behind
     generated.write_videos(folder / "videos", VIDEOS_PER_CLASS)
     config_file = folder / "demo.toml"
     config_file.write_text(template, encoding="utf-8")
-    config = load_config(config_file, overrides)
+    config, _ = resolve(config_file, overrides, registry)
     picture = preview(config, folder / "preview.png")
     top1 = {}
     for name, encode in (("nothing encoded", False), ("time encoded", True)):
-        run = pretrain(config, folder / name.replace(" ", "_"), {"augmentations.time_shift.encode": encode})
-        scores = evaluate(run, ["linear", "knn"])
+        variant, _ = resolve(config, {"augmentations.time_shift.encode": encode}, registry)
+        advance(run := Run(folder / name.replace(" ", "_"), registry), variant, "Pre-training", resume=False)
+        scores = score_run(run, variant, ["linear", "knn"], "test")
         top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
         top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
     result = {"top1": top1, "classes": len(generated.MOTIONS), "preview": str(picture), "config": str(config_file)}

@@ -1,24 +1,36 @@
 """Start or resume a run."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import torch
 
 from augenc import ranks
 from augenc.config.changes import changed_keys
-from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.defaults import keeping_earlier_defaults
+from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
+from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError, require_packages
 from augenc.evaluation.monitor import knn_monitor
+from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed
 from augenc.files import PathLike
+from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
-from augenc.runs.run import Record, Run, load_weights, read_tensors
-from augenc.training.assembly import assemble, plugin_versions, require_same_input
+from augenc.runs.code import code_hashes, components_of, plugin_versions
+from augenc.runs.record import Record
+from augenc.runs.run import Run, locked
+from augenc.runs.sources import SampleList
+from augenc.training.assembly import Assembly, assemble, require_same_input
 from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer, require_a_batch
 
 
-def pretrain(config: ConfigLike, out: PathLike, overrides: Overrides = (), resume: bool = False) -> Path:
+def pretrain(
+    config: ConfigLike, out: PathLike, overrides: Overrides = (), resume: bool = False, *, accept_changes: bool = False
+) -> Path:
     """Pre-train an encoder without labels, and return the run folder.
 
     Args:
@@ -26,11 +38,12 @@ def pretrain(config: ConfigLike, out: PathLike, overrides: Overrides = (), resum
         out: The run folder. One that already holds a run is never overwritten.
         overrides: As with `--set`.
         resume: Continue the run in `out`, if there is one.
+        accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
-    resolved = load_config(config, overrides)
-    if _needs_labels(resolved):
+    resolved, registry = resolve(config, overrides)
+    if _needs_labels(resolved, registry):
         raise AugencError(f"objective.name: '{resolved.objective.name}' trains on labels. Use `augenc train`.")
-    return _run(resolved, Run(out), resume, "Pre-training")
+    return advance(Run(out, registry), resolved, "Pre-training", resume=resume, accept_changes=accept_changes)
 
 
 def train(
@@ -39,6 +52,8 @@ def train(
     overrides: Overrides = (),
     resume: bool = False,
     start_from: PathLike | None = None,
+    *,
+    accept_changes: bool = False,
 ) -> Path:
     """Train with labels, and return the run folder. A self-supervised objective gives way to `supervised`.
 
@@ -48,84 +63,100 @@ def train(
         overrides: As with `--set`.
         resume: Continue the run in `out`, if there is one.
         start_from: A run whose encoder is fine-tuned. Default: train from scratch.
+        accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
-    resolved = load_config(config, overrides)
+    resolved, registry = resolve(config, overrides)
     changes: dict[str, object] = {
         "evaluate.protocols": list(dict.fromkeys(["classifier", *resolved.evaluate.protocols]))
     }
-    changes |= {} if _needs_labels(resolved) else {"objective.name": "supervised"}
-    parent = None if start_from is None else Run(start_from)
-    if parent and (other := parent.read_record().config.backbone) != resolved.backbone:
+    changes |= {} if _needs_labels(resolved, registry) else {"objective.name": OBJECTIVE_WITH_LABELS}
+    resolved, run = resolve(resolved, changes, registry)[0], Run(out, registry)
+    parent = None if start_from is None or run.has_weights else Run.open(start_from, registry)
+    if parent:
+        resolved = _with_backbone_of(parent, resolved)
+    return advance(run, resolved, "Training", resume=resume, parent=parent, accept_changes=accept_changes)
+
+
+def _needs_labels(config: Config, registry: Registry) -> bool:
+    return registry.find("objectives", config.objective.name).needs_labels
+
+
+def _with_backbone_of(parent: Run, config: Config) -> Config:
+    theirs = parent.record.config
+    backbone = keeping_earlier_defaults(config, theirs).backbone
+    if changes := changed_keys(theirs, theirs.model_copy(update={"backbone": backbone}), parent.registry):
         raise AugencError(
-            f"The backbone of {parent.path} is {other.model_dump()}, but the config has "
-            f"{resolved.backbone.model_dump()}. Give the config the same [backbone]."
+            f"The config differs from {parent.path} in {'; '.join(changes)}. Give the config the same [backbone]."
         )
-    return _run(load_config(resolved, changes), Run(out), resume, "Training", parent)
+    parent.warn_if_unfinished()
+    return config.model_copy(update={"backbone": backbone})
 
 
-def advance(config: Config, out: Path, title: str, until: int | None = None) -> None:
-    """Start or continue a run under whichever objective the config names, and pause at step `until`."""
-    _run(config, Run(out), True, title, until=until)
-
-
-def _needs_labels(config: Config) -> bool:
-    return Registry(config.plugins).find("objectives", config.objective.name).needs_labels
-
-
-def _run(
+def advance(
+    run: Run,
     config: Config,
-    folder: Run,
-    resume: bool,
     title: str,
-    parent: Run | None = None,
     until: int | None = None,
+    *,
+    resume: bool = True,
+    parent: Run | None = None,
+    accept_changes: bool = False,
 ) -> Path:
-    with ranks.joined(choose_device(config.train.device)):
-        _train_in(folder, config, resume, title, parent, until)
-    return folder.path
-
-
-def _train_in(folder: Run, config: Config, resume: bool, title: str, parent: Run | None, until: int | None) -> None:
-    ranks.on_first(lambda: folder.require_unused(resume))
-    require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
-    earlier = folder.read_record() if folder.config_file.exists() else None
-    if earlier and (changes := list(changed_keys(earlier.config, config))):
-        raise AugencError(
-            f"Cannot resume {folder.path}: the config differs in {'; '.join(changes)}. Undo that, or use a new --out."
-        )
-    registry = Registry(config.plugins)
-    parts = assemble(config, registry, test=False)
-    samples = parts.samples
-    parts.dataset.require_enough(parts.corpus)
-    require_a_batch(samples, config.train)
-    if ranks.differ(len(samples)):
-        raise AugencError("The ranks find different numbers of samples. Give every node the same data.")
-    known = folder.trained_on(samples.digests)
-    if earlier and (earlier.samples != len(samples) or (known is not None and not known.all())):
-        raise AugencError(
-            f"Cannot resume {folder.path}: the {len(samples)} samples to train on are not the {earlier.samples} "
-            "that it began with. Restore the data, or use a new --out."
-        )
-    monitor = knn_monitor(parts.corpus, config.evaluate.batch_size) if config.train.knn_every else None
-    started_from = str(parent.path.resolve()) if parent else None
-    if earlier and folder.checkpoint_file.exists():
-        started_from = earlier.started_from
-    elif parent:
-        require_same_input(parts.corpus.spec, parent.read_record().spec)
-        load_weights(parts.encoder, read_tensors(parent.encoder_file), parent.encoder_file)
-    else:
-        parts.encoder.backbone.load_pretrained()
-    record = Record(
-        config, parts.corpus.spec, plugin_versions(config, registry), len(samples), parts.corpus.classes, started_from
-    )
-    trainer = Trainer(parts.encoder, parts.objective, parts.views, config.train)
-    with ExitStack() as stack:
+    """Start or continue a run under whichever objective the config names, and pause at step `until`."""
+    with ranks.joined(choose_device(config.train.device)), ExitStack() as stack:
+        ranks.on_first(lambda: run.require_unused(resume))
+        require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
+        if run.config_file.exists():
+            config = config_to_resume(run, config)
+        is_done = run.has_weights and not has_steps_left(run, until)
+        parts = _assemble(run, config)
+        samples, corpus = parts.samples, parts.corpus
+        listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
+        record = Record(config, corpus.spec, plugin_versions(config, run.registry), len(samples), corpus.classes)
+        record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)))
+        if run.has_weights:
+            record, samples, unrecorded = resumed(run, record, samples, listed, accept_changes)
+            prepare = partial(run.carry_on, record, unrecorded)
+        else:
+            prepare = partial(run.begin, _start(parts.encoder, record, parent), listed, parts.encoder, parent)
+        require_a_batch(samples, config.train)
+        monitor = knn_monitor(corpus, config.evaluate.batch_size) if config.train.knn_every else None
+        trainer = Trainer(parts.encoder, parts.objective, parts.views, config.train)
+        if ranks.differ(len(samples)):  # this also holds the first rank back until all have read the folder
+            raise AugencError("The ranks find different numbers of samples. Give every node the same data.")
 
         def claim() -> None:
-            stack.enter_context(folder.locked())
-            folder.require_unused(resume)
-            folder.write_record(record)
-            folder.write_sources(samples.digests, folder, parent or folder)
+            stack.enter_context(locked(run.path))
+            run.require_unused(resume)
+            prepare()
 
         ranks.on_first(claim)
-        trainer.fit(samples, title, folder, monitor, until)
+        if not is_done:
+            trainer.fit(samples, title, run, monitor, until)
+    return run.path
+
+
+def _assemble(run: Run, config: Config) -> Assembly:
+    parts = assemble(config, run.registry, test=False)
+    if run.has_weights:
+        require_same_input(parts.corpus.spec, run.record.spec)
+        # A value that the data set works out from a few of its files depends on their order.
+        found, options = parts.corpus.spec.model_dump(), config.data.options
+        kept = {k: v for k, v in run.record.spec if v != found.get(k) and k in options and options[k] is None}
+        if kept:
+            data = config.data.model_copy(update=kept)
+            parts = assemble(config.model_copy(update={"data": data}), run.registry, test=False)
+    parts.dataset.require_enough(parts.corpus)
+    return parts
+
+
+def _start(encoder: Encoder, record: Record, parent: Run | None) -> Record:
+    """Give the encoder its starting weights, and note where they come from."""
+    if parent:
+        require_same_input(record.spec, parent.record.spec)
+        parent.load_encoder(encoder)
+        return replace(record, start="run", started_from=str(parent.path.resolve()))
+    seeded = [weight.clone() for weight in encoder.state_dict().values()]
+    encoder.backbone.load_pretrained()
+    is_random = all(map(torch.equal, seeded, encoder.state_dict().values()))
+    return replace(record, start="random" if is_random else "pretrained")

@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.results import main_measure
@@ -30,16 +30,20 @@ PROBE_DECAY = 1e-2  # one value for all candidates; tuning it would cost more th
 @dataclass(frozen=True)
 class _Contest:
     base: Config
+    registry: Registry
     folder: Path
     protocol: str
+
+    def run(self, candidate: Variant) -> Run:
+        return Run(candidate.folder(self.folder), self.registry)
 
     def trial(self, candidate: Variant, until: int, scored: bool = True) -> Trial:
         # A short round must still log often enough for a warning.
         log_every = max(1, min(self.base.train.log_every, until // (2 * READINGS)))
         changes = {"evaluate.linear.weight_decay": [PROBE_DECAY], "train.log_every": log_every}
-        config = load_config(self.base, {**candidate.overrides, **changes})
+        config, _ = resolve(self.base, {**candidate.overrides, **changes}, self.registry)
         scorings = (Scoring(f"step{until}", (self.protocol,), "val", baseline=False),)
-        return Trial(config, candidate.folder(self.folder), scorings if scored else (), until)
+        return Trial(config, self.run(candidate), scorings if scored else (), until)
 
 
 def select(
@@ -67,16 +71,16 @@ def select(
         jobs: Runs at a time, each in its own process.
     """
     began = time.monotonic()
-    base, folder = load_config(config, overrides), Path(out)
-    candidates = encoding_variants(base, encode)
+    (base, registry), folder = resolve(config, overrides), Path(out)
+    candidates = encoding_variants(base, registry, encode)
     if minutes is not None and not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
     with experiment(folder, "select"):
-        corpus = make_dataset(Registry(base.plugins), base.data).open(test=False)
+        corpus = make_dataset(registry, base.data).open(test=False)
         total = base.train.total_steps(len(corpus.pretraining))
         protocol = "linear" if corpus.has_labels else "effective_rank"
         measure = main_measure(corpus.spec.modality) if corpus.has_labels else "rank"
-        contest, rounds, left = _Contest(base, folder, protocol), [], candidates
+        contest, rounds, left = _Contest(base, registry, folder, protocol), [], candidates
         for steps in _plan(contest, candidates, total, minutes, began):
             outcomes = run_trials([contest.trial(candidate, steps) for candidate in left], jobs)
             rows: list[dict[str, Any]] = [
@@ -97,7 +101,7 @@ def select(
         last = contest.trial(winner, steps)
         scoring = Scoring("baseline", (protocol,), "val")
         (final,) = run_trials([Trial(last.config, last.run, (scoring,), steps)])
-    best = load_config(base, winner.overrides)
+    best, _ = resolve(base, winner.overrides, registry)
     with replacing(folder / "best.toml") as scratch:
         scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
     report = {
@@ -107,7 +111,7 @@ def select(
         "config": "best.toml",
         "measure": f"{protocol} {measure}",
         "random_init": final.scores["baseline"][protocol]["random_init"][measure],
-        "steps": sum(Run(candidate.folder(folder)).saved_step() for candidate in candidates),
+        "steps": sum(contest.run(candidate).saved_step() for candidate in candidates),
         "grid_steps": len(candidates) * total,
         "seconds": time.monotonic() - began,
         "rounds": rounds,
@@ -138,7 +142,7 @@ def _plan(
         return stored["steps"]
     timed = min(TIMED_STEPS, total)
     run_trials([contest.trial(candidates[-1], timed, scored=False)])
-    before, rows = time.monotonic(), Run(candidates[-1].folder(contest.folder)).metrics()
+    before, rows = time.monotonic(), contest.run(candidates[-1]).metrics()
     run_trials([contest.trial(candidates[-1], timed)])
     per_trial = time.monotonic() - before
     per_step = contest.base.train.batch_size / rows[-1]["samples_per_second"]

@@ -6,15 +6,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.figures import save_figure
 from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
 from augenc.files import PathLike, write_csv, write_json
 from augenc.modalities.sensor.combined import Combined
-from augenc.plugin.registry import Registry
 from augenc.report.study_figures import study_figures
+from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 
 MAX_SETS = 6  # 63 runs
@@ -32,8 +32,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         overrides: As with `--set`.
         jobs: Runs at a time, each in its own process.
     """
-    base, folder = load_config(config, overrides), Path(out)
-    dataset = make_dataset(Registry(base.plugins), base.data)
+    (base, registry), folder = resolve(config, overrides), Path(out)
+    dataset = make_dataset(registry, base.data)
     if not isinstance(dataset, Combined) or not 2 <= len(dataset.members) <= MAX_SETS:
         raise AugencError(f'A study needs data.kind = "combined" with 2 to {MAX_SETS} [[data.sets]] tables.')
     if base.train.epochs:
@@ -43,8 +43,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
     subsets = [sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)]
     trials = [
         Trial(
-            load_config(base, {"data.sets": [members[key] for key in sets]}),
-            folder / "runs" / "+".join(sets),
+            resolve(base, {"data.sets": [members[key] for key in sets]}, registry)[0],
+            Run(folder / "runs" / "+".join(sets), registry),
             # Random weights do not depend on the combination, so the target's own run scores them.
             tuple(Scoring(key, (protocol,), "test", sets == (key,), table) for key, table in targets.items()),
         )

@@ -1,29 +1,36 @@
 """Many runs and their scores, for `ablate`, `select` and `study`. Whatever is finished is not done again."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from joblib import Parallel, delayed
 
 from augenc import progress
-from augenc.config.models import Config, DataChoice
+from augenc.config.models import Config, DataChoice, EvaluateOptions
 from augenc.data.corpus import digest, reading_once
 from augenc.errors import AugencError
-from augenc.evaluation.runner import Results, evaluate
+from augenc.evaluation.runner import Results, score_run
+from augenc.evaluation.target import evaluation_config
 from augenc.experiments.runs import advance
 from augenc.files import require_empty_folder, write_json
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.run import Run
+from augenc.runs.code import changed_code, code_hashes, components_of
+from augenc.runs.run import Run, locked
 from augenc.training.assembly import make_dataset
 from augenc.training.metrics_log import training_seconds
 from augenc.training.watch import alarms
 
+log = logging.getLogger("augenc")
+
 MAX_RUNS = 1000
+OUTDATED = "outdated"
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Scoring:
 @dataclass(frozen=True)
 class Trial:
     config: Config
-    run: Path
+    run: Run
     scorings: tuple[Scoring, ...]
     until: int | None = None  # the step to pause at
 
@@ -50,9 +57,9 @@ class Outcome:
     warnings: list[str]
 
 
-def require_few_runs(count: int) -> None:
-    if count > MAX_RUNS:
-        raise AugencError(f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}. Vary less, or use fewer seeds.")
+def require_few_runs(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise AugencError(f"That makes {runs:,} runs, and the limit is {MAX_RUNS:,}. Vary less, or use fewer seeds.")
 
 
 @contextmanager
@@ -61,7 +68,7 @@ def experiment(folder: Path, command: str) -> Iterator[None]:
     marker = folder / f".{command}"
     if not marker.exists():
         require_empty_folder(folder)
-    with Run(folder).locked(), reading_once():
+    with locked(folder), reading_once():
         marker.touch()
         yield
 
@@ -70,9 +77,13 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     """The outcomes in order. Several `jobs` run in processes of their own, which share the cores."""
     if jobs < 1:
         raise AugencError(f"--jobs is {jobs}. Give 1 or more.")
+    for trial in trials:
+        _set_aside_if_outdated(trial)
     if jobs == 1:
         return [_run_trial(trial, f"Run {number} of {len(trials)}") for number, trial in enumerate(trials, start=1)]
-    pending = (delayed(_run_in_worker)(trial, sources.registered()) for trial in trials)
+    # A worker finds the plugins for itself, so it gets a registry that has loaded none.
+    sent = (replace(trial, run=Run(trial.run.path, Registry(trial.config.plugins))) for trial in trials)
+    pending = (delayed(_run_in_worker)(trial, sources.registered()) for trial in sent)
     outcomes = []
     with progress.task("Runs", len(trials)) as update:
         update(0, "")
@@ -80,6 +91,19 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
             outcomes.append(outcome)
             update(len(outcomes), "")
     return outcomes
+
+
+def _set_aside_if_outdated(trial: Trial) -> None:
+    """Move a run away if the code of its plugins has changed, so that it is trained again."""
+    run = Run(trial.run.path, trial.run.registry)
+    if not run.config_file.exists():
+        return
+    if names := changed_code(run.record.plugin_code, code_hashes(run.registry, components_of(trial.config))):
+        places = (run.path.parent / OUTDATED / f"{run.path.name}-{number}" for number in count(1))
+        place = next(place for place in places if not place.exists())
+        place.parent.mkdir(exist_ok=True)
+        run.path.rename(place)
+        log.warning(f"The code of {', '.join(names)} has changed, so {run.path} trains again. The old run is {place}.")
 
 
 def _run_in_worker(trial: Trial, registered: list[type[Component]]) -> Outcome:
@@ -90,39 +114,37 @@ def _run_in_worker(trial: Trial, registered: list[type[Component]]) -> Outcome:
 
 
 def _run_trial(trial: Trial, title: str) -> Outcome:
-    advance(trial.config, trial.run, title, trial.until)
+    advance(trial.run, trial.config, title, trial.until)
     scores = {scoring.name: _scored(trial, scoring) for scoring in trial.scorings}
-    rows = [row for row in Run(trial.run).metrics() if trial.until is None or row["step"] <= trial.until]
+    rows = [row for row in trial.run.metrics() if trial.until is None or row["step"] <= trial.until]
     return Outcome(scores, training_seconds(rows, trial.config.train.batch_size), list(alarms(rows).values()))
 
 
 def _scored(trial: Trial, scoring: Scoring) -> Results:
-    config, file = trial.config, trial.run / f"scores-{scoring.name}.json"
-    data = scoring.data or config.data
+    run, config, file = trial.run, trial.config, trial.run.path / f"scores-{scoring.name}.json"
+    data = scoring.data or run.record.config.data
     settings = config.evaluate.model_dump(mode="json")
-    # A stored score holds only while the question and the data are unchanged.
-    question = {**asdict(scoring), "data": _fingerprint(config, data, scoring.split), "evaluate": settings}
+    # A stored score holds only while the question, the data and the protocols' code are unchanged.
+    question = {**asdict(scoring), "data": _fingerprint(run.registry, data, scoring.split), "evaluate": settings}
     question = json.loads(json.dumps(question))
-    if file.exists() and (stored := json.loads(file.read_bytes()))["of"] == question:
-        return stored["results"]
-    if trial.until is not None and Run(trial.run).saved_step() > trial.until:
+    code = code_hashes(run.registry, [("protocols", name) for name in scoring.protocols])
+    if file.exists():
+        stored = json.loads(file.read_bytes())
+        asked = stored["of"] | {"evaluate": EvaluateOptions(**stored["of"]["evaluate"]).model_dump(mode="json")}
+        if asked == question and not changed_code(stored.get("code", {}), code):
+            return stored["results"]
+    if trial.until is not None and run.saved_step() > trial.until:
         raise AugencError(
-            f"{trial.run} has trained on since it was scored with other data or [evaluate] keys. Use a new --out."
+            f"{run.path} has trained on since it was scored with other data, [evaluate] keys or protocol code. "
+            "Use a new --out."
         )
-    results = evaluate(
-        trial.run,
-        scoring.protocols,
-        {"data": data.model_dump(mode="json"), "evaluate": settings},
-        split=scoring.split,
-        baseline=scoring.baseline,
-        device=config.train.device,
-        plugins=config.plugins,
-        paused=trial.until is not None,
-    )
-    write_json(file, {"of": question, "results": results})
+    changes = {"data": data.model_dump(mode="json"), "evaluate": settings}
+    scored = evaluation_config(run, None, changes, config.train.device)
+    results = score_run(run, scored, scoring.protocols, scoring.split, scoring.baseline)
+    write_json(file, {"of": question, "code": code, "results": results})
     return results
 
 
-def _fingerprint(config: Config, data: DataChoice, split: str) -> int:
-    corpus = make_dataset(Registry(config.plugins), data).open(test=split == "test")
+def _fingerprint(registry: Registry, data: DataChoice, split: str) -> int:
+    corpus = make_dataset(registry, data).open(test=split == "test")
     return digest(repr([(part.digests.tolist(), part.labels.tolist()) for part in corpus.splits.values()]).encode())

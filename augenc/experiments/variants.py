@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from augenc.config.models import Config
+from augenc.config.models import DEFAULT_OBJECTIVE, Config
 from augenc.config.tables import parse_override
 from augenc.data.corpus import digest
 from augenc.errors import AugencError, suggest
@@ -32,16 +32,16 @@ class Variant:
         return root / "runs" / f"{readable}-{digest(repr(sorted(self.overrides.items())).encode()) % 16**6:06x}"
 
 
-def encoding_variants(config: Config, ids: Sequence[str] = ()) -> list[Variant]:
+def encoding_variants(config: Config, registry: Registry, ids: Sequence[str] = ()) -> list[Variant]:
     """Every subset of `ids`, smallest first. Default: all that can be encoded.
 
     Of many, that is only none, each, the config's own set and all.
     Encodings outside `ids` stay as the config has them, and are part of each name.
     """
-    registry = Registry(config.plugins)
     encodable = [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
-    if config.objective.name != "cate" and (not ids or config.objective.name in ("cpc", "supervised")):
-        raise AugencError(f"objective.name: '{config.objective.name}' uses no encodings to compare. Use cate.")
+    takes_encodings = registry.find("objectives", name := config.objective.name).takes_encodings
+    if not takes_encodings and (not ids or takes_encodings is False):  # None: it may, if the user says which
+        raise AugencError(f"objective.name: '{name}' uses no encodings to compare. Use {DEFAULT_OBJECTIVE}.")
     for wanted in ids:
         if wanted not in encodable:
             raise AugencError(f"--encode: the config applies no encodable '{wanted}'. {suggest(wanted, encodable)}")

@@ -14,7 +14,6 @@ from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import load_encoder
 from augenc.training.hardware import choose_device
 from augenc.views.windows import covering_windows
 
@@ -46,9 +45,9 @@ def embed(
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    folder = Run(run)
-    record = folder.read_record()
-    encoder = load_encoder(folder, record, Registry(plugins)).to(choose_device(device))
+    folder = Run.open(run, Registry(plugins))
+    record = folder.record
+    encoder = folder.encoder().to(choose_device(device))
     paths = [
         Path(path) for path in (inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs])
     ]

@@ -11,7 +11,8 @@ from augenc.errors import AugencError, require_packages
 from augenc.files import PathLike, replacing
 from augenc.models.encoder import Encoder
 from augenc.models.timm_backbone import Timm
-from augenc.training.assembly import load
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 
 
 def export(run: PathLike, out: PathLike, plugins: Iterable[PathLike] = ()) -> Path:
@@ -27,12 +28,11 @@ def export(run: PathLike, out: PathLike, plugins: Iterable[PathLike] = ()) -> Pa
     writers = {".onnx": _as_onnx, ".safetensors": _as_timm}
     if path.suffix.lower() not in writers:
         raise AugencError(f"Cannot export to {path}. End its name in .onnx, or in .safetensors for a timm backbone.")
-    if path.resolve() in {
-        (Path(run) / name).resolve()
-        for name in ("encoder.safetensors", "checkpoint.safetensors", "sources.safetensors")
-    }:
+    opened = Run.open(run, Registry(plugins))
+    if path.resolve() in {file.resolve() for file in opened.files}:
         raise AugencError(f"{path} is part of the run. Choose another --out.")
-    content = writers[path.suffix.lower()](load(run, plugins))
+    opened.warn_if_unfinished()
+    content = writers[path.suffix.lower()](opened.encoder())
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return path

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
+from urllib.parse import quote
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +72,19 @@ class _Transformer(nn.Module):
         return self.norm(tokens[:, 0])
 
 
+def _key(augmentation_id: str) -> str:
+    """A module may not be called `type` or `train`, nor have a dot in its name."""
+    return f"of_{quote(augmentation_id).replace('.', '%2E')}"
+
+
+def _name_numbered_embedders(head: "Head", weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Older weights number the embedders in the order of their ids."""
+    for number, key in enumerate(head.embedders):
+        old = f"{prefix}embedders.{number}."
+        for name in [name for name in weights if name.startswith(old)]:
+            weights[f"{prefix}embedders.{key}.{name.removeprefix(old)}"] = weights.pop(name)
+
+
 class Head(nn.Module):
     """Reads `[CLS, features, one token per encoded augmentation]`.
 
@@ -87,10 +101,11 @@ class Head(nn.Module):
         self.width, self.encoded = width, dict(sorted((encoded or {}).items()))
         # Without the normalisation, the nearly equal features of a fresh encoder drown in the tokens.
         self.project = nn.Sequential(nn.Linear(features, width, bias=False), nn.BatchNorm1d(width))
-        self.embedders = nn.ModuleList()
+        self.embedders = nn.ModuleDict()
+        self.register_load_state_dict_pre_hook(_name_numbered_embedders)
         for name, plugin in self.encoded.items():
             with blaming(name, "embedder"):
-                self.embedders.append(plugin.embedder(width))
+                self.embedders[_key(name)] = plugin.embedder(width)
         is_transformer = settings.kind.startswith("transformer")
         self.mix = _Transformer(settings, hidden) if is_transformer else nn.Flatten()
         mixed = width if is_transformer else width * (1 + len(self.encoded))
@@ -109,7 +124,7 @@ class Head(nn.Module):
         """Relative parameters by id -> tokens [B, width] by id."""
         device, width = next(self.parameters()).device, self.width
         tokens = {}
-        for name, embedder in zip(self.encoded, self.embedders, strict=True):
+        for name, embedder in zip(self.encoded, self.embedders.values(), strict=True):
             params = {key: value.to(device) for key, value in relative[name].items()}
             with blaming(name, "embedder"):
                 token = embedder(params)

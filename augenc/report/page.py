@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from augenc.config.changes import as_of_today
 from augenc.errors import AugencError
 from augenc.evaluation.runner import require_split
 from augenc.files import PathLike, read_text, replacing
+from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url, seeds_chart
 from augenc.report.sections import Chapter, RunChapter, Section
 from augenc.report.study_figures import study_figures
@@ -46,9 +49,12 @@ def write_report(
         raise AugencError("There is nothing to report on. Name a run or the folder of an experiment.")
     names = [path.resolve().name for path in paths]
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
-    files = [Path(file) for file in plugins]
-    runs = {p: RunChapter(p, titles[p], split, device, files) for p in paths if Run(p).config_file.exists()}
-    experiments = {path: _experiment(path, titles[path]) for path in paths if path not in runs}
+    registry = Registry(plugins)
+    runs = {
+        p: RunChapter(run, titles[p], split, device) for p in paths if (run := Run(p, registry)).config_file.exists()
+    }
+    experiments = {path: _experiment(path, titles[path], registry) for path in paths if path not in runs}
+    _require_writable(Path(out))
     chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
     if len(runs) > 1:
         chapters.insert(0, _comparison(list(runs.values())))
@@ -57,6 +63,15 @@ def write_report(
     with replacing(Path(out)) as scratch:
         scratch.write_text(environment.from_string(template).render(chapters=chapters), encoding="utf-8")
     return Path(out)
+
+
+def _require_writable(out: Path) -> None:
+    """Refuse before the scoring, not after it."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise AugencError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
 
 
 def _comparison(runs: Sequence[RunChapter]) -> Chapter:
@@ -83,10 +98,13 @@ def _comparison(runs: Sequence[RunChapter]) -> Chapter:
 def _scored_on(run: RunChapter) -> str:
     """The data's keys, less those that change only how a sample is shown to the encoder."""
     shown = {"size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context"}
-    return run.record.config.data.model_dump_json(exclude={*shown, "cache_dir", "cache_gb", "max_skipped"})
+    data = as_of_today(run.record.config, run.run.registry, ["data"]).data
+    return json.dumps(
+        data.model_dump(mode="json", exclude={*shown, "cache_dir", "cache_gb", "max_skipped"}), sort_keys=True
+    )
 
 
-def _experiment(folder: Path, title: str) -> Chapter:
+def _experiment(folder: Path, title: str, registry: Registry) -> Chapter:
     file = folder / "results.json"
     if not file.exists():
         raise AugencError(
@@ -107,10 +125,10 @@ def _experiment(folder: Path, title: str) -> Chapter:
             runs = {row["name"]: folder / row["run"] for row in results["rounds"][0]["candidates"]}
     except (json.JSONDecodeError, KeyError, TypeError, IndexError) as error:
         raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
-    present = {name: Run(path) for name, path in runs.items() if Run(path).config_file.exists()}
+    present = {name: run for name, path in runs.items() if (run := Run(path, registry)).config_file.exists()}
     if present:
         name, first = next(iter(present.items()))
-        config = json.dumps(first.read_record().config.model_dump(mode="json"), indent=2, ensure_ascii=False)
+        config = json.dumps(first.record.config.model_dump(mode="json"), indent=2, ensure_ascii=False)
         sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in present.items()})))
         sections.append(Section("Config", notes=[f"That of '{name}'."], code=config))
     return Chapter(title, lines, sections)

@@ -2,20 +2,19 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from augenc.errors import AugencError
 from augenc.evaluation.results import CHOSEN, main_measure, measures
-from augenc.evaluation.runner import Results, evaluate
-from augenc.plugin.registry import Registry
+from augenc.evaluation.runner import Results, score_run
+from augenc.evaluation.target import evaluation_config
 from augenc.report.charts import curves, data_url
 from augenc.report.preview import preview
 from augenc.report.tables import Table, left_out
 from augenc.runs.run import Run
-from augenc.training.assembly import require_trusted
 from augenc.training.watch import alarms
 
 SMALL_GAIN = 0.02
@@ -48,10 +47,10 @@ class Chapter:
 class RunChapter:
     """Scores a run. A part that cannot be made, because the data or a plugin is not here, says why."""
 
-    def __init__(self, path: Path, name: str, split: str, device: str, plugins: Sequence[Path]) -> None:
-        self.folder, self.name = Run(path), name
-        self.record, self.metrics = self.folder.read_record(), self.folder.metrics()
-        self.split, self.device, self.plugins = split, device, plugins
+    def __init__(self, run: Run, name: str, split: str, device: str) -> None:
+        self.run, self.name = run, name
+        self.record, self.metrics = run.record, run.metrics()
+        self.split, self.device = split, device
         self.measure = main_measure(self.record.spec.modality)
         self.scores: Results = {}
 
@@ -91,34 +90,27 @@ class RunChapter:
                 f"Training {change}: {protocol} {self.measure} is {score:.3f} on the {result['split']} split, against "
                 f"{random:.3f} for random weights ({100 * (score - random):+.1f} points, one seed)."
             ]
-        if (step := self.folder.saved_step()) < (total := self.record.config.train.total_steps(self.record.samples)):
+        if (step := self.run.saved_step()) < (total := self.record.total_steps):
             lines.append(f"The run is unfinished: it is at step {step} of {total}.")
         return [*lines, *alarms(self.metrics).values()]
 
     def _evaluate(self, *protocols: str) -> tuple[Results, dict[str, str]]:
         with tempfile.TemporaryDirectory() as figures:
-            results = evaluate(
-                self.folder.path,
-                protocols,
-                split=self.split,
-                figures=figures,
-                device=self.device,
-                plugins=self.plugins,
-                paused=True,
-            )
+            config = evaluation_config(self.run, None, (), self.device)
+            results = score_run(self.run, config, protocols, self.split, figures=figures)
             return results, {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
 
     def _views(self, section: Section) -> None:
-        config, registry = self.record.config, Registry(self.plugins)
+        config, registry = self.record.config, self.run.registry
         for choice in config.augmentations:
-            require_trusted(self.record, registry, "augmentations", choice.name)
+            self.run.require_trusted("augmentations", choice.name)
         with tempfile.TemporaryDirectory() as folder:
             # The plugin files that the run lists are never executed.
             trusted = config.model_copy(update={"plugins": tuple(registry.files)})
             section.pictures["pairs of views"] = data_url(preview(trusted, Path(folder, "views.png"), count=3))
 
     def _scores(self, section: Section) -> None:
-        self.scores, section.pictures = self._evaluate(*self.record.config.evaluate.protocols)
+        self.scores, section.pictures = self._evaluate()
         rows = [(name, *row) for name, result in self.scores.items() for row in _beside_random(result)]
         first = next(iter(self.scores.values()))
         title = f"On the {first['split']} split{left_out(first)}"

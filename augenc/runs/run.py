@@ -1,106 +1,164 @@
-"""A run on disk. Everything is JSON or safetensors, so opening a run executes nothing."""
+"""A run on disk. Everything is JSON or safetensors, so opening a run executes nothing, and it writes nothing."""
 
 import json
+import logging
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from augenc.config.models import Config
-from augenc.config.validation import validate
+from augenc.data.corpus import UNLABELLED
 from augenc.errors import AugencError
-from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder, write_json
-from augenc.plugin.component import InputSpec
+from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder
+from augenc.models.building import make_encoder
+from augenc.models.encoder import Encoder
+from augenc.plugin.registry import Registry
+from augenc.runs.checkpoint import Checkpoint
+from augenc.runs.record import Record
+from augenc.runs.sources import SampleList
+from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+log = logging.getLogger("augenc")
+
 LOCK = ".lock"
 
 
-@dataclass(frozen=True)
-class Record:
-    """The content of `config.json`."""
-
-    config: Config
-    spec: InputSpec
-    plugins: dict[str, Any]  # package and version of each component
-    samples: int  # how many it trains on
-    classes: list[str]
-    started_from: str | None = None  # the run whose encoder it began with
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise AugencError(f"Another process is training in {folder}. Wait for it, or choose another --out.") from None
+    with lock:
+        for leftover in folder.glob(".partial-*"):
+            leftover.unlink()
+        yield
 
 
 class Run:
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    """A run's folder, which may still be empty. The registry holds the plugins that the user trusts."""
+
+    def __init__(self, path: PathLike, registry: Registry | None = None) -> None:
+        self.path, self.registry = Path(path), registry or Registry()
         self.config_file = self.path / "config.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.encoder_file = self.path / "encoder.safetensors"
+        self.objective_file = self.path / "objective.safetensors"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
+        self.start_file = self.path / "start.safetensors"
         self.sources_file = self.path / "sources.safetensors"
 
-    def require_unused(self, resume: bool) -> None:
-        """Refuse a folder whose content a run would overwrite."""
-        if not self.config_file.exists():
-            require_empty_folder(self.path)
-        elif not resume:
-            raise AugencError(f"{self.path} already holds a run. Choose another --out, or continue it with --resume.")
+    @classmethod
+    def open(cls, path: PathLike, registry: Registry) -> Self:
+        """An existing run, of any format."""
+        run = cls(path, registry)
+        run.read_record()
+        return run
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / LOCK).acquire(timeout=0)
-        except Timeout:
-            raise AugencError(
-                f"Another process is training in {self.path}. Wait for it, or choose another --out."
-            ) from None
-        with lock:
-            for leftover in self.path.glob(".partial-*"):
-                leftover.unlink()
-            yield
-
-    def write_record(self, record: Record) -> None:
-        extras = {
-            "input": record.spec.model_dump(mode="json"),
-            "plugin_versions": record.plugins,
-            "samples": record.samples,
-            "classes": record.classes,
-            "started_from": record.started_from,
-        }
-        write_json(
-            self.config_file, {"format_version": FORMAT_VERSION, **record.config.model_dump(mode="json"), **extras}
-        )
+    @cached_property
+    def record(self) -> Record:
+        return Record.read(self.config_file)
 
     def read_record(self) -> Record:
-        if not self.config_file.is_file():
-            raise AugencError(f"{self.path} is not a run: it has no config.json. Name the --out of `augenc pretrain`.")
+        return self.record
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that a run may consist of."""
+        weights = self.start_file, self.checkpoint_file, self.objective_file, self.encoder_file
+        return *weights, self.sources_file, self.metrics_file, self.config_file
+
+    def require_trusted(self, kind: str, name: str) -> None:
+        """Explain why a component of the run is missing. The plugin files that a run lists are never executed."""
         try:
-            table = json.loads(read_text(self.config_file))
-            version = table.pop("format_version")
-            if version > FORMAT_VERSION:
+            self.registry.entry(kind, name)
+        except AugencError as error:
+            package = str(self.record.plugins.get(name, {}).get("package"))
+            if package.endswith(".py"):
                 raise AugencError(
-                    f"{self.path} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
-                )
-            spec, *facts = map(table.pop, ("input", "plugin_versions", "samples", "classes", "started_from"))
-        except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-            raise AugencError(f"{self.config_file} is damaged or not augenc's ({error!r}). Restore it.") from None
-        return Record(validate(Config, table), validate(InputSpec, spec, "input"), *facts)
+                    f"This run needs '{name}' from the plugin file {package}, and opening a run never executes a file. "
+                    "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
+                ) from None
+            raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
 
-    def write_sources(self, digests: Tensor, *inherited: "Run") -> None:
-        """Record what the encoder trains on, together with what it saw in the `inherited` runs."""
-        earlier = [read_tensors(run.sources_file)["digests"] for run in inherited if run.sources_file.exists()]
-        digests = torch.cat([digests, *earlier])
-        _write_tensors(self.sources_file, {"digests": digests.unique()})
+    # Weights
 
-    def trained_on(self, digests: Tensor) -> Tensor | None:
-        """Which of the digests [N] the run trained on; None if the folder does not say."""
-        return torch.isin(digests, read_tensors(self.sources_file)["digests"]) if self.sources_file.exists() else None
+    def encoder(self) -> Encoder:
+        """As last saved, in eval mode on the CPU."""
+        encoder = self._new_encoder()
+        self.load_encoder(encoder)
+        return encoder
+
+    def starting_encoder(self) -> Encoder:
+        """As before the first step, in eval mode on the CPU."""
+        if self.start_file.exists():
+            encoder = self._new_encoder()
+            load_weights(encoder, read_tensors(self.start_file), self.start_file)
+            return encoder
+        if self.record.start != "random":
+            raise AugencError(f"{self.path} has not kept the weights that it started from. Train it again to get them.")
+        trained = read_tensors(self.encoder_file)
+        return self._new_encoder((trained["mean"], trained["std"]))
+
+    def _new_encoder(self, normalization: tuple[Tensor, Tensor] | None = None) -> Encoder:
+        config = self.record.config
+        self.require_trusted("backbones", config.backbone.name)
+        return make_encoder(self.registry, config.backbone, self.record.spec, config.train.seed, normalization).eval()
+
+    def load_encoder(self, encoder: Encoder) -> None:
+        load_weights(encoder, read_tensors(self.encoder_file), self.encoder_file)
+
+    @property
+    def has_objective(self) -> bool:
+        """Whether the weights of the head or classifier are here. Format 1 had them in the checkpoint alone."""
+        return self.objective_file.exists() or self.checkpoint_file.exists()
+
+    def load_objective(self, objective: nn.Module) -> None:
+        if not self.has_objective:
+            raise AugencError(
+                f"{self.path} no longer has the weights of its head or classifier. Restore "
+                f"{self.checkpoint_file.name}, or use a protocol that needs only the encoder, such as linear."
+            )
+        if self.objective_file.exists():
+            load_weights(objective, read_tensors(self.objective_file), self.objective_file)
+        else:
+            load_weights(objective, Checkpoint.read(self.checkpoint_file).weights("objective"), self.checkpoint_file)
+
+    # Progress
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether it has saved any training, which starting again would destroy."""
+        return self.encoder_file.exists() or self.checkpoint_file.exists()
+
+    def saved_step(self) -> int:
+        """The step at which the encoder was saved; 0 if it was not."""
+        if not self.encoder_file.exists():
+            return 0
+        if (step := self._encoder_step()) is not None:
+            return step
+        if self.checkpoint_file.exists():
+            return Checkpoint.step_in(self.checkpoint_file)
+        return max((row["step"] for row in self.metrics()), default=0)
+
+    def _encoder_step(self) -> int | None:
+        """Format 1 does not state it."""
+        with opened(self.encoder_file) as file:
+            step = (file.metadata() or {}).get("step")
+        return None if step is None else int(step)
+
+    def warn_if_unfinished(self) -> None:
+        if 0 < (step := self.saved_step()) < (total := self.record.total_steps):
+            log.warning(f"{self.path} is unfinished: this is its encoder at step {step} of {total}.")
 
     def log(self, row: Mapping[str, Any]) -> None:
         with naming(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
@@ -110,58 +168,99 @@ class Run:
         text = read_text(self.metrics_file) if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]  # the last piece is empty, or was cut off
 
-    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        # The encoder goes first, so that a checkpoint at the last step proves that the encoder is final.
-        _write_tensors(self.encoder_file, model.get_submodule("encoder").state_dict())
-        tensors = {"step": torch.tensor(step), **{f"model.{key}": value for key, value in model.state_dict().items()}}
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer.{index}.{key}": value for key, value in state.items() if value is not None}
-        _write_tensors(self.checkpoint_file, tensors)
-
-    def saved_step(self) -> int:
-        return int(read_tensors(self.checkpoint_file)["step"]) if self.checkpoint_file.exists() else 0
-
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
-        """Load the checkpoint, if there is one, and return its step."""
-        step = 0
-        if self.checkpoint_file.exists():
-            tensors = read_tensors(self.checkpoint_file)
-            step = int(tensors["step"])
-            load_weights(model, below(tensors, "model."), self.checkpoint_file)
-            state: dict[int, dict[str, Tensor]] = {}
-            for name, value in below(tensors, "optimizer.").items():
-                index, key = name.split(".", 1)
-                state.setdefault(int(index), {})[key] = value
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return step
-
     def drop_metrics_after(self, step: int) -> None:
         kept = "".join(json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
         with replacing(self.metrics_file) as scratch:
             scratch.write_text(kept, encoding="utf-8")
 
+    # What it has seen
 
-def below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+    def trained_on(self, digests: Tensor) -> Tensor | None:
+        """Which of the digests [N] it, or a run that it started from, trained on; None if the folder does not say."""
+        return torch.isin(digests, self._seen()["digests"]) if self.sources_file.exists() else None
 
+    def saw_labels_of(self, digests: Tensor) -> Tensor | None:
+        """As `trained_on`, for those whose labels were trained on."""
+        return torch.isin(digests, self._seen()["labelled"]) if self.sources_file.exists() else None
 
-def _write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    copies = {key: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for key, t in tensors.items()}
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(copies))
+    def _seen(self) -> Tensors:
+        tensors = read_tensors(self.sources_file)
+        digests = tensors["digests"]
+        if "labelled" not in tensors:  # format 1 has one list; in doubt, all its labels count as seen
+            tensors["labelled"] = digests
+            with suppress(AugencError):
+                if not self.registry.find("objectives", self.record.config.objective.name).needs_labels:
+                    tensors["labelled"] = digests[:0]
+        return {"digests": digests, "labelled": tensors["labelled"]}
 
+    def sample_list(self) -> SampleList | None:
+        """What it trains on, in order. Format 1 does not say."""
+        tensors = below(read_tensors(self.sources_file), "samples.") if self.sources_file.exists() else {}
+        return SampleList.from_tensors(tensors) if tensors else None
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    if not path.exists():
-        raise AugencError(f"{path} does not exist: the run has not reached a checkpoint. Continue it with --resume.")
-    try:
-        return load_file(path)
-    except SafetensorError as error:
-        raise AugencError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    def _write_sources(self, samples: SampleList, inherited: "Run | None") -> None:
+        seen = {"digests": samples.digests, "labelled": samples.digests[samples.labels != UNLABELLED]}
+        if inherited and inherited.sources_file.exists():
+            seen = {key: torch.cat([seen[key], earlier]) for key, earlier in inherited._seen().items()}
+        tensors = {key: digests.unique() for key, digests in seen.items()}
+        write_tensors(self.sources_file, tensors | {f"samples.{k}": value for k, value in samples.tensors().items()})
 
+    # Training. Whoever writes holds the lock, and a kill between any two files leaves a run that resumes.
 
-def load_weights(model: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
-    try:
-        model.load_state_dict(tensors)
-    except RuntimeError as error:
-        raise AugencError(f"The weights in {source} do not fit the configured model: {str(error)[:400]}") from None
+    def require_unused(self, resume: bool) -> None:
+        """Refuse a folder whose content a run would overwrite."""
+        if not self.config_file.exists():
+            require_empty_folder(self.path)
+        elif not resume:
+            raise AugencError(f"{self.path} already holds a run. Choose another --out, or continue it with --resume.")
+
+    def begin(self, record: Record, samples: SampleList, encoder: Encoder, parent: "Run | None" = None) -> None:
+        """Set up a run that has no weights yet. It inherits what `parent` has seen."""
+        self._write_record(record)
+        self._write_sources(samples, parent)
+        if record.start == "random":
+            self.start_file.unlink(missing_ok=True)
+        else:
+            write_tensors(self.start_file, encoder.state_dict())
+
+    def carry_on(self, record: Record, samples: SampleList | None) -> None:
+        """Set up a run that has weights, with the `samples` that it trains on from here if they are not on record."""
+        self._write_record(record)
+        if samples:
+            self._write_sources(samples, self)
+        if self.checkpoint_file.exists():
+            checkpoint = Checkpoint.read(self.checkpoint_file)
+            if not (self.encoder_file.exists() and self._encoder_step() == checkpoint.step):
+                self._publish(checkpoint)
+
+    def fork(self, path: PathLike, config: Config | None = None) -> "Run":
+        """A new run in this one's state, which trains on by itself, under `config` if one is given."""
+        other = Run(path, self.registry)
+        other.require_unused(resume=False)
+        with locked(other.path):
+            for source, copy in zip(self.files, other.files, strict=True):
+                if source.exists() and source != self.config_file:
+                    with replacing(copy) as scratch:
+                        shutil.copyfile(source, scratch)
+            other._write_record(replace(self.record, config=config or self.record.config))
+        return other
+
+    def _write_record(self, record: Record) -> None:
+        record.write(self.config_file)
+        self.record = record
+
+    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        # The checkpoint goes first, so that an encoder without one proves that the checkpoint was deleted.
+        self._publish(Checkpoint.write(self.checkpoint_file, step, model, optimizer))
+
+    def _publish(self, checkpoint: Checkpoint) -> None:
+        write_tensors(self.objective_file, checkpoint.weights("objective"))
+        write_tensors(self.encoder_file, checkpoint.weights("encoder"), {"step": str(checkpoint.step)})
+
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+        """Load the checkpoint, if there is one, and return its step."""
+        if not self.checkpoint_file.exists():
+            return 0
+        checkpoint = Checkpoint.read(self.checkpoint_file)
+        checkpoint.restore(model, optimizer)
+        return checkpoint.step

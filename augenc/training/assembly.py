@@ -1,22 +1,19 @@
-"""From a config, or a saved run, to the objects that it names."""
+"""From a config to the objects that it names."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
-from augenc.config.models import Choice, Config, DataChoice
+from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import check_modality, choose
 from augenc.data.corpus import Corpus, Dataset, Samples
 from augenc.errors import AugencError
-from augenc.files import PathLike
+from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
-from augenc.runs.run import Record, Run, load_weights, read_tensors
 from augenc.seeds import seeded_globals
 from augenc.training.gradients import require_supported
 from augenc.views.features import points_for
@@ -43,15 +40,6 @@ class Assembly:
 def make_dataset(registry: Registry, data: DataChoice) -> Dataset:
     component, options = choose(registry, "datasets", data, "data")
     return component(options, registry)
-
-
-def make_encoder(
-    registry: Registry, backbone: Choice, spec: InputSpec, seed: int, normalization: tuple[Tensor, Tensor] | None = None
-) -> Encoder:
-    """An encoder with the random weights that a run of this seed starts from."""
-    component, options = choose(registry, "backbones", backbone, "backbone")
-    with seeded_globals(seed, "backbone"):
-        return Encoder(component(options, spec), normalization)
 
 
 def assemble(config: Config, registry: Registry, test: bool = True) -> Assembly:
@@ -82,27 +70,6 @@ def make_objective(registry: Registry, config: Config, encoder: Encoder, views: 
         return component(options, encoder, views, classes)
 
 
-def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
-    used = [("datasets", config.data.kind), ("backbones", config.backbone.name), ("objectives", config.objective.name)]
-    used += [("augmentations", choice.name) for choice in config.augmentations]
-    entries = {name: registry.entry(kind, name) for kind, name in used}
-    return {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
-
-
-def require_trusted(record: Record, registry: Registry, kind: str, name: str) -> None:
-    """Explain why a component of a run is missing. The plugin files that a run lists are never executed."""
-    try:
-        registry.entry(kind, name)
-    except AugencError as error:
-        package = str(record.plugins.get(name, {}).get("package"))
-        if package.endswith(".py"):
-            raise AugencError(
-                f"This run needs '{name}' from the plugin file {package}, and opening a run never executes a file. "
-                "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
-            ) from None
-        raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
-
-
 def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
     """Refuse data that a trained encoder cannot read, and point out what it would read differently."""
     if (spec.modality, spec.channels) != (trained.modality, trained.channels):
@@ -118,21 +85,3 @@ def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
         )
     if spec.modality == "sensor" and spec.rate != trained.rate:
         log.warning(f"The data is resampled to {spec.rate:g} Hz, but the run was trained at {trained.rate:g} Hz.")
-
-
-def load_encoder(folder: Run, record: Record, registry: Registry) -> Encoder:
-    require_trusted(record, registry, "backbones", record.config.backbone.name)
-    encoder = make_encoder(registry, record.config.backbone, record.spec, record.config.train.seed)
-    load_weights(encoder, read_tensors(folder.encoder_file), folder.encoder_file)
-    return encoder.eval()
-
-
-def load(run: PathLike, plugins: Iterable[PathLike] = ()) -> Encoder:
-    """The encoder of a run, as a plain module in eval mode on the CPU. It needs no augmentation plugin.
-
-    Args:
-        run: The run folder.
-        plugins: Plugin files to execute, if the backbone comes from one.
-    """
-    folder = Run(run)
-    return load_encoder(folder, folder.read_record(), Registry(plugins))

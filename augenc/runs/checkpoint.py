@@ -1,0 +1,56 @@
+"""The keys of `checkpoint.safetensors`: the weights and the optimiser's state, both by name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import nn
+
+from augenc.runs.migration import FORMAT_VERSION, parameters_by_position
+from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    file: Path
+    tensors: Tensors
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        return cls(file, read_tensors(file))
+
+    @classmethod
+    def write(cls, file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> Self:
+        tensors = {"format": torch.tensor(FORMAT_VERSION), "step": torch.tensor(step)}
+        tensors |= {f"model.{key}": value for key, value in model.state_dict().items()}
+        for name, parameter in model.named_parameters():
+            state = optimizer.state.get(parameter, {})
+            tensors |= {f"optimizer.{name}.{key}": value for key, value in state.items() if value is not None}
+        write_tensors(file, tensors)
+        return cls(file, tensors)
+
+    @staticmethod
+    def step_in(file: Path) -> int:
+        with opened(file) as content:
+            return int(content.get_tensor("step"))
+
+    @property
+    def step(self) -> int:
+        return int(self.tensors["step"])
+
+    def weights(self, part: str) -> Tensors:
+        """Those of the `encoder` or of the `objective`."""
+        return below(self.tensors, f"model.{part}.")
+
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        load_weights(model, below(self.tensors, "model."), self.file)
+        # The file states its own format, since a kill may leave an older one beside a newer `config.json`.
+        stored = dict(model.named_parameters()) if "format" in self.tensors else parameters_by_position(model)
+        optimized = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        places = {parameter: place for place, parameter in enumerate(optimized)}
+        state: dict[int, Tensors] = {}
+        for key, value in below(self.tensors, "optimizer.").items():
+            name, _, entry = key.rpartition(".")
+            state.setdefault(places[stored[name]], {})[entry] = value
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

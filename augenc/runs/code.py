@@ -1,0 +1,141 @@
+"""A hash of each plugin's code, which tells results of today's plugins from those of yesterday's."""
+
+import hashlib
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from torch import Tensor
+
+from augenc.config.models import Config
+from augenc.plugin.component import Component
+from augenc.plugin.registry import Registry
+
+HOST = __name__.partition(".")[0]
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def components_of(config: Config) -> list[tuple[str, str]]:
+    """The kind and name of each plugin that a training uses."""
+    used = [("datasets", config.data.kind), ("backbones", config.backbone.name), ("objectives", config.objective.name)]
+    return used + [("augmentations", choice.name) for choice in config.augmentations]
+
+
+def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
+    entries = {name: registry.entry(kind, name) for kind, name in components_of(config)}
+    return {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
+
+
+def code_hashes(registry: Registry, components: Iterable[tuple[str, str]]) -> dict[str, str]:
+    hashes = {}
+    for kind, name in components:
+        entry = registry.entry(kind, name)
+        # A registered class may have no file, or share one with the script that runs the experiment.
+        is_registered = entry.package == "local"
+        hashes[f"{kind}.{name}"] = (
+            _hash(_parts(entry.component, set())) if is_registered else _of_files(entry.component)
+        )
+    return hashes
+
+
+def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The names of the plugins whose code is known to differ."""
+    return [key.partition(".")[2] for key, value in now.items() if before.get(key, value) != value]
+
+
+def _hash(parts: Iterable[bytes | str]) -> str:
+    total = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        total.update((part if isinstance(part, bytes) else ascii(part).encode()) + b"\0")
+    return total.hexdigest()
+
+
+@cache  # a class that is already imported does not change with its file
+def _of_files(component: type[Component]) -> str:
+    """The plugin's file or package, and the user's own modules that it imports."""
+    bases = [base for base in component.__mro__[1:] if issubclass(base, Component) and _package(base) != HOST]
+    files: set[Path] = set()
+    waiting = [inspect.getmodule(each) for each in (component, *bases)]
+    while waiting:
+        module = waiting.pop()
+        if not (file := getattr(module, "__file__", None)) or Path(file) in files:
+            continue
+        package = _package(module)
+        for folder in getattr(sys.modules[package], "__path__", ()) if package != HOST else ():
+            files.update(Path(folder).rglob("*.py"))
+        files.add(Path(file))
+        waiting += [inspect.getmodule(value) for value in vars(module).values() if _is_users(value)]
+    return _hash(sorted(file.read_bytes() for file in files if file.is_file()))
+
+
+def _package(value: Any) -> str:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    return str(name).partition(".")[0]
+
+
+def _is_users(value: Any) -> bool:
+    """Whether a module, class or function is neither augenc's nor an installed library's."""
+    if not isinstance(value, ModuleType | type | FunctionType):
+        return False
+    package = _package(value)
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package != HOST and package not in sys.stdlib_module_names and not file.startswith(LIBRARIES)
+
+
+def _parts(value: Any, seen: set[int]) -> Iterator[bytes | str]:
+    """What an object in memory does: its code, and the values and the user's functions that the code names."""
+    value = inspect.unwrap(value) if callable(value) or isinstance(value, classmethod) else value
+    inner: Iterable[Any] = ()
+    if isinstance(value, str | bytes | int | float | complex | Path | np.generic | BaseModel | None):
+        yield repr(value)
+    elif isinstance(value, Tensor | np.ndarray):
+        yield repr(value.tolist())
+    elif isinstance(value, Set):
+        yield from sorted(_hash(_parts(item, seen.copy())) for item in value)
+    elif isinstance(value, tuple):
+        inner = value
+    elif isinstance(value, CodeType):
+        inner = value.co_code, value.co_consts, value.co_names
+    elif isinstance(value, property):
+        inner = (value.fget,)
+    elif isinstance(value, partial):
+        inner = value.func, value.args, value.keywords
+    elif id(value) not in seen:
+        seen.add(id(value))
+        yield getattr(value, "__qualname__", type(value).__qualname__)
+        if isinstance(value, list | dict):
+            inner = [*value, *value.values()] if isinstance(value, dict) else value
+        elif _is_users(value):
+            inner = _members(value)
+        elif _is_users(type(value)):
+            inner = type(value), *getattr(value, "__dict__", {}).values()
+    for item in inner:
+        yield from _parts(item, seen)
+
+
+def _members(value: ModuleType | type | FunctionType) -> list[Any]:
+    if isinstance(value, FunctionType):
+        names = [name for name in _names(value.__code__) if name in value.__globals__]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *map(value.__globals__.get, names)]
+    own = [item for item in vars(value).items() if not item[0].startswith("__") or isinstance(item[1], FunctionType)]
+    if isinstance(value, ModuleType):
+        return own
+    defaults = (
+        [(name, field.default) for name, field in value.model_fields.items()] if issubclass(value, BaseModel) else []
+    )
+    return [*own, *defaults, *value.__bases__]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,18 @@
+"""The door to a finished run."""
+
+from collections.abc import Iterable
+
+from augenc.files import PathLike
+from augenc.models.encoder import Encoder
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+
+
+def load(run: PathLike, plugins: Iterable[PathLike] = ()) -> Encoder:
+    """The encoder of a run, as a plain module in eval mode on the CPU. It needs no augmentation plugin.
+
+    Args:
+        run: The run folder.
+        plugins: Plugin files to execute, if the backbone comes from one.
+    """
+    return Run.open(run, Registry(plugins)).encoder()
