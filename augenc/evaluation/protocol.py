@@ -73,7 +73,7 @@ class Task:
 
     def features(self, samples: Samples) -> Tensor:
         """As `extract`, but each sample is extracted once for all protocols."""
-        names = (samples.keys if self.corpus.spec.modality == "sensor" else samples.paths).tolist()
+        names = samples.ids
         rows = torch.tensor([row for row, name in enumerate(names) if name not in self.extracted], dtype=torch.long)
         if len(rows):
             features = self.extract(samples.subset(rows)).cpu()

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from augenc import ranks
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
 from augenc.data.corpus import Corpus, Samples
+from augenc.data.memory import Data
 from augenc.data.splits import SPLITS
 from augenc.errors import AugencError
 from augenc.evaluation.figures import new_figure, save_figure
@@ -38,13 +40,14 @@ def evaluate(
     overrides: Overrides = (),
     *,
     split: str = "test",
-    data: ConfigLike | None = None,
+    data: ConfigLike | Data | None = None,
     against: PathLike | None = None,
     baseline: bool = True,
     figures: PathLike | None = None,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
     paused: bool = False,
+    backbone: nn.Module | None = None,
 ) -> Results:
     """Score a run. Each protocol's result holds that of random weights under `random_init`.
 
@@ -54,17 +57,21 @@ def evaluate(
         overrides: As with `--set`, for the keys under `data` and `evaluate`.
         split: `test` for a final figure. `val` while you tune: no test sample is scored, and without a
             validation split the score is the mean over held-out parts of the train split.
-        data: A config whose `[data]` table changes the run's, to evaluate on another data set.
+        data: A config whose `[data]` table changes the run's, to evaluate on another data set; or what
+            `from_arrays` or `from_dataset` returns.
         against: Another run. Its results are added as `against`, and this run's lead over it as `difference`.
         baseline: False leaves out the random weights, and the pictures.
         figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute. Those that the run lists are not.
         paused: True if the run is meant to be unfinished; there is then no warning of that.
+        backbone: A module like the one that the run was trained with, if that was your own.
     """
     require_split(split)
-    opened = Run.open(run, Registry(plugins))
+    opened = Run.open(run, Registry(plugins), backbone)
     other = None if against is None else Run.open(against, opened.registry)
+    if other and backbone is not None and other.record.config.backbone.name == opened.record.config.backbone.name:
+        other.require_module(opened.record.config.backbone.model_dump())
     config = evaluation_config(opened, data, overrides, device)
     names = [protocols] if isinstance(protocols, str) else protocols
     if not paused:
@@ -73,9 +80,8 @@ def evaluate(
     if other:
         # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
         own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
-        same = evaluation_config(
-            other, None, {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}, device
-        )
+        keys = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
+        same = evaluation_config(other, data if isinstance(data, Data) else None, keys, device)
         other.warn_if_unfinished()
         for name, theirs in score_run(other, same, list(results), split, baseline=False).items():
             results[name] |= {"against": theirs, "difference": difference(results[name], theirs)}

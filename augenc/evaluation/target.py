@@ -1,6 +1,7 @@
 """The data that a run is evaluated on: its own, or another set."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from augenc.config.changes import changed_keys
@@ -9,19 +10,25 @@ from augenc.config.resolve import ConfigLike, choose_protocol, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge
 from augenc.config.validation import validate
 from augenc.data.corpus import Corpus
+from augenc.data.memory import Data
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import is_cache
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset, require_same_input
 
 
-def evaluation_config(run: Run, data: ConfigLike | None, overrides: Overrides, device: str) -> Config:
+def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overrides, device: str) -> Config:
     record, registry = run.record, run.registry
     stored = record.config.model_dump(mode="json")
     # Someone else's run must not decide where files are written.
     if (cache := stored["data"].get("cache_dir")) and not is_cache(Path(cache)):
         stored["data"]["cache_dir"] = None
-    table = apply_overrides(stored if data is None else merge(stored, {"data": _data_table(data)}), overrides)
+    if isinstance(data, Data):
+        registry.provide(data.dataset_class())
+        stored["data"] = data.table(stored["data"])
+    elif data is not None:
+        stored = merge(stored, {"data": _data_table(data)})
+    table = apply_overrides(stored, overrides)
     config = validate(Config, table)
     if fixed := [key for key in changed_keys(record.config, config, registry) if not key.startswith("data.")]:
         raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
@@ -31,6 +38,11 @@ def evaluation_config(run: Run, data: ConfigLike | None, overrides: Overrides, d
 
 
 def _data_table(source: ConfigLike) -> dict[str, object]:
+    if not isinstance(source, Config | Mapping | str | os.PathLike):
+        raise AugencError(
+            f"`data` is a {type(source).__name__}. Wrap it with augenc.from_arrays or augenc.from_dataset, or give a "
+            "config with a [data] table."
+        )
     table = table_of(source)
     if not isinstance(table.get("data"), dict):
         raise AugencError("The config given as the data has no [data] table. Add one with `kind` and `path`.")

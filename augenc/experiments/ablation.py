@@ -10,9 +10,11 @@ from typing import Any
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.tables import Overrides
+from augenc.data.memory import Data
 from augenc.errors import AugencError
 from augenc.evaluation.results import CHOSEN, main_measure, measures
 from augenc.evaluation.runner import Results, require_split
+from augenc.experiments.objects import resolve_with
 from augenc.experiments.trials import Outcome, Scoring, Trial, experiment, require_few_runs, run_trials
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, write_csv, write_json
@@ -34,6 +36,7 @@ def ablate(
     protocols: Sequence[str] = (),
     split: str = "val",
     jobs: int = 1,
+    data: Data | None = None,
 ) -> dict[str, Any]:
     """Train and score variants of a config over seeds, and return what `results.json` holds.
 
@@ -52,8 +55,11 @@ def ablate(
         protocols: Their names. Default: the config's `evaluate.protocols`.
         split: `val`, or `test` for a final table.
         jobs: Runs at a time, each in its own process.
+        data: From `from_arrays` or `from_dataset`, in place of the files that `[data]` would name.
     """
-    (base, registry), folder = resolve(config, overrides), Path(out)
+    (base, registry), folder = resolve_with(config, overrides, data), Path(out)
+    if data is not None and jobs > 1:
+        raise AugencError("Data from Python is held by this process alone. Leave `jobs` at 1.")
     require_split(split)
     if seeds < 1:
         raise AugencError(f"--seeds is {seeds}. Give 1 or more.")

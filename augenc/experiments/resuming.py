@@ -8,6 +8,7 @@ from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import Config
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
+from augenc.models.own_module import OwnModule
 from augenc.runs.code import changed_code
 from augenc.runs.record import Record
 from augenc.runs.run import Run
@@ -17,12 +18,21 @@ log = logging.getLogger("augenc")
 
 
 def config_to_resume(run: Run, config: Config) -> Config:
-    config = keeping_earlier_defaults(config, run.record.config)
+    config = keeping_earlier_defaults(with_same_module(run, config), run.record.config)
     if changes := changed_keys(run.record.config, config, run.registry):
         raise AugencError(
             f"Cannot resume {run.path}: the config differs in {'; '.join(changes)}. Undo that, or use a new --out."
         )
     return config
+
+
+def with_same_module(run: Run, config: Config) -> Config:
+    """Refuse a user's module whose layers are not the run's. Its class may have been renamed."""
+    if config.backbone.name != OwnModule.name:
+        return config
+    run.require_module(config.backbone.model_dump())
+    named = config.backbone.model_copy(update={"class_name": run.record.config.backbone.options["class_name"]})
+    return config.model_copy(update={"backbone": named})
 
 
 def has_steps_left(run: Run, until: int | None) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from augenc import ranks
 from augenc.config.changes import changed_keys
@@ -13,9 +14,11 @@ from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
+from augenc.data.memory import Data
 from augenc.errors import AugencError, require_packages
 from augenc.evaluation.monitor import knn_monitor
-from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed
+from augenc.experiments.objects import resolve_with
+from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed, with_same_module
 from augenc.files import PathLike
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
@@ -29,7 +32,14 @@ from augenc.training.loop import Trainer, require_a_batch
 
 
 def pretrain(
-    config: ConfigLike, out: PathLike, overrides: Overrides = (), resume: bool = False, *, accept_changes: bool = False
+    config: ConfigLike,
+    out: PathLike,
+    overrides: Overrides = (),
+    resume: bool = False,
+    *,
+    data: Data | None = None,
+    backbone: nn.Module | None = None,
+    accept_changes: bool = False,
 ) -> Path:
     """Pre-train an encoder without labels, and return the run folder.
 
@@ -38,9 +48,11 @@ def pretrain(
         out: The run folder. One that already holds a run is never overwritten.
         overrides: As with `--set`.
         resume: Continue the run in `out`, if there is one.
+        data: From `from_arrays` or `from_dataset`, in place of the files that `[data]` would name.
+        backbone: Your own module, in place of `[backbone]`. A copy of it is trained, from the weights that it has.
         accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
-    resolved, registry = resolve(config, overrides)
+    resolved, registry = resolve_with(config, overrides, data, backbone)
     if _needs_labels(resolved, registry):
         raise AugencError(f"objective.name: '{resolved.objective.name}' trains on labels. Use `augenc train`.")
     return advance(Run(out, registry), resolved, "Pre-training", resume=resume, accept_changes=accept_changes)
@@ -53,6 +65,8 @@ def train(
     resume: bool = False,
     start_from: PathLike | None = None,
     *,
+    data: Data | None = None,
+    backbone: nn.Module | None = None,
     accept_changes: bool = False,
 ) -> Path:
     """Train with labels, and return the run folder. A self-supervised objective gives way to `supervised`.
@@ -63,9 +77,11 @@ def train(
         overrides: As with `--set`.
         resume: Continue the run in `out`, if there is one.
         start_from: A run whose encoder is fine-tuned. Default: train from scratch.
+        data: From `from_arrays` or `from_dataset`, in place of the files that `[data]` would name.
+        backbone: Your own module, in place of `[backbone]`. A copy of it is trained, from the weights that it has.
         accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
-    resolved, registry = resolve(config, overrides)
+    resolved, registry = resolve_with(config, overrides, data, backbone)
     changes: dict[str, object] = {
         "evaluate.protocols": list(dict.fromkeys(["classifier", *resolved.evaluate.protocols]))
     }
@@ -83,6 +99,7 @@ def _needs_labels(config: Config, registry: Registry) -> bool:
 
 def _with_backbone_of(parent: Run, config: Config) -> Config:
     theirs = parent.record.config
+    config = with_same_module(parent, config)
     backbone = keeping_earlier_defaults(config, theirs).backbone
     if changes := changed_keys(theirs, theirs.model_copy(update={"backbone": backbone}), parent.registry):
         raise AugencError(

@@ -13,7 +13,6 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
-from augenc.evaluation.results import main_measure
 from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, replacing, write_json
@@ -79,7 +78,7 @@ def select(
         corpus = make_dataset(registry, base.data).open(test=False)
         total = base.train.total_steps(len(corpus.pretraining))
         protocol = "linear" if corpus.has_labels else "effective_rank"
-        measure = main_measure(corpus.spec.modality) if corpus.has_labels else "rank"
+        measure = corpus.spec.handler.measure if corpus.has_labels else "rank"
         contest, rounds, left = _Contest(base, registry, folder, protocol), [], candidates
         for steps in _plan(contest, candidates, total, minutes, began):
             outcomes = run_trials([contest.trial(candidate, steps) for candidate in left], jobs)

@@ -12,7 +12,6 @@ from augenc.errors import AugencError
 from augenc.evaluation.figures import save_figure
 from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
 from augenc.files import PathLike, write_csv, write_json
-from augenc.modalities.sensor.combined import Combined
 from augenc.report.study_figures import study_figures
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
@@ -33,12 +32,12 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         jobs: Runs at a time, each in its own process.
     """
     (base, registry), folder = resolve(config, overrides), Path(out)
-    dataset = make_dataset(registry, base.data)
-    if not isinstance(dataset, Combined) or not 2 <= len(dataset.members) <= MAX_SETS:
+    parts = make_dataset(registry, base.data).parts()
+    if not 2 <= len(parts) <= MAX_SETS:
         raise AugencError(f'A study needs data.kind = "combined" with 2 to {MAX_SETS} [[data.sets]] tables.')
     if base.train.epochs:
         raise AugencError("train.epochs would give larger combinations more steps. Set train.steps instead.")
-    targets, protocol = dataset.tables(), base.evaluate.protocols[0]
+    targets, protocol = {key: table for key, (table, _) in parts.items()}, base.evaluate.protocols[0]
     members = dict(zip(targets, base.data.options["sets"], strict=True))
     subsets = [sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)]
     trials = [
@@ -51,8 +50,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         for sets in subsets
     ]
     with experiment(folder, "study"):
-        for member in dataset.members.values():
-            member.segments()  # a missing set shows at once
+        for _, part in parts.values():
+            part.open()  # a missing set shows at once
         results = {
             sets: {key: outcome.scores[key][protocol] for key in targets}
             for sets, outcome in zip(subsets, run_trials(trials, jobs), strict=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save
+from torch import nn
 
 from augenc.errors import AugencError, require_packages
 from augenc.files import PathLike, replacing
@@ -15,7 +16,9 @@ from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 
 
-def export(run: PathLike, out: PathLike, plugins: Iterable[PathLike] = ()) -> Path:
+def export(
+    run: PathLike, out: PathLike, plugins: Iterable[PathLike] = (), *, backbone: nn.Module | None = None
+) -> Path:
     """Write a run's encoder, and return the file's path.
 
     Args:
@@ -23,12 +26,13 @@ def export(run: PathLike, out: PathLike, plugins: Iterable[PathLike] = ()) -> Pa
         out: An `.onnx` file, with the normalisation inside and a dynamic batch; or, for a timm backbone, a
             `.safetensors` file that plain timm loads.
         plugins: Plugin files to execute, if the backbone comes from one.
+        backbone: A module like the one that the run was trained with, if that was your own.
     """
     path = Path(out)
     writers = {".onnx": _as_onnx, ".safetensors": _as_timm}
     if path.suffix.lower() not in writers:
         raise AugencError(f"Cannot export to {path}. End its name in .onnx, or in .safetensors for a timm backbone.")
-    opened = Run.open(run, Registry(plugins))
+    opened = Run.open(run, Registry(plugins), backbone)
     if path.resolve() in {file.resolve() for file in opened.files}:
         raise AugencError(f"{path} is part of the run. Choose another --out.")
     opened.warn_if_unfinished()

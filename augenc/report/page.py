@@ -51,7 +51,9 @@ def write_report(
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
     registry = Registry(plugins)
     runs = {
-        p: RunChapter(run, titles[p], split, device) for p in paths if (run := Run(p, registry)).config_file.exists()
+        p: RunChapter(Run.open(p, registry), titles[p], split, device)
+        for p in paths
+        if Run(p, registry).config_file.exists()
     }
     experiments = {path: _experiment(path, titles[path], registry) for path in paths if path not in runs}
     _require_writable(Path(out))

@@ -24,6 +24,7 @@ DIAGNOSTICS = {
     "equivariance": "The share of rival views that the head ranks below the true one. Chance is 0.5.",
     "token_reliance": "How much the loss rises when a token is shuffled, and each token's shortcut score, from 0 to 1.",
 }
+OF_TOKENS = ("equivariance", "token_reliance")
 
 
 @dataclass
@@ -123,12 +124,18 @@ class RunChapter:
         section.notes.append("The linear probe's average precision.")
 
     def _diagnostics(self, section: Section) -> None:
-        config = self.record.config
-        has_tokens = config.objective.name == "cate" and any(choice.encode for choice in config.augmentations)
-        for name, meaning in list(DIAGNOSTICS.items())[: 4 if has_tokens else 2]:
+        for name, meaning in DIAGNOSTICS.items():
+            if name in OF_TOKENS and not self._has_tokens():
+                continue
             if rows := _beside_random(self._evaluate(name)[0][name]):
                 rows = [(key.removeprefix("encodings ").removeprefix("augmentations "), *rest) for key, *rest in rows]
                 section.tables.append(Table(meaning, [name, "trained", "random weights"], rows))
+
+    def _has_tokens(self) -> bool:
+        config = self.record.config
+        self.run.require_trusted("objectives", config.objective.name)
+        takes_encodings = self.run.registry.find("objectives", config.objective.name).takes_encodings
+        return takes_encodings is not False and any(choice.encode for choice in config.augmentations)
 
     def _tsne(self, section: Section) -> None:
         section.pictures = self._evaluate("tsne")[1]

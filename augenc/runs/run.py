@@ -20,6 +20,7 @@ from augenc.errors import AugencError
 from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
+from augenc.models.own_module import backbone_from_module
 from augenc.plugin.registry import Registry
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.record import Record
@@ -58,10 +59,15 @@ class Run:
         self.sources_file = self.path / "sources.safetensors"
 
     @classmethod
-    def open(cls, path: PathLike, registry: Registry) -> Self:
-        """An existing run, of any format."""
+    def open(cls, path: PathLike, registry: Registry, backbone: nn.Module | None = None) -> Self:
+        """An existing run, of any format. `backbone` is the user's own module, if the run was trained with one."""
         run = cls(path, registry)
         run.read_record()
+        registry.modalities()  # the run's may come from a plugin file
+        if backbone is not None:
+            component, table = backbone_from_module(backbone)
+            run.require_module(table)
+            registry.provide(component)
         return run
 
     @cached_property
@@ -89,6 +95,20 @@ class Run:
                     "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
                 ) from None
             raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
+
+    def require_module(self, table: Mapping[str, Any]) -> None:
+        """Refuse a user's module, given by its `[backbone]` table, unless it has the layers that the run trained."""
+        stored = self.record.config.backbone.model_dump()
+        if stored["name"] != table["name"]:
+            raise AugencError(
+                f"{self.path} was trained with the backbone '{stored['name']}', not with a module of your own. "
+                "Leave out `backbone=`."
+            )
+        if stored["fingerprint"] != table["fingerprint"]:
+            raise AugencError(
+                f"This {table['class_name']} has other layers or sizes than the {stored['class_name']} that "
+                f"{self.path} was trained with. Build the module as it was built then; its weights do not matter."
+            )
 
     # Weights
 

@@ -83,5 +83,5 @@ def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
         log.warning(
             f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
         )
-    if spec.modality == "sensor" and spec.rate != trained.rate:
+    if not spec.handler.has_pixels and spec.rate and trained.rate and spec.rate != trained.rate:
         log.warning(f"The data is resampled to {spec.rate:g} Hz, but the run was trained at {trained.rate:g} Hz.")

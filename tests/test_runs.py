@@ -1,0 +1,312 @@
+"""A run cannot be lost, and is never continued or reused as if nothing had changed."""
+
+import errno
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import augenc
+from augenc.config import defaults
+from augenc.config.defaults import ChangedDefault
+from augenc.config.resolve import resolve
+from augenc.experiments.runs import advance
+from augenc.models.tiny3d import Tiny3d
+from augenc.plugin.registry import Registry
+from augenc.runs.checkpoint import Checkpoint
+from augenc.runs.code import code_hashes
+from augenc.runs.run import Run
+from augenc.training.assembly import make_dataset
+from helpers import cli, losses, small_config, small_sensor_config, write_toml
+
+WITH_LABELS = {"objective.name": "supervised", "evaluate.protocols": ["classifier", "knn"]}
+
+
+def paused(config, out, overrides=()):
+    resolved, registry = resolve(config, overrides)
+    return advance(Run(out, registry), resolved, "", until=2)
+
+
+def weights(run):
+    return (run / "encoder.safetensors").read_bytes()
+
+
+def same(ours, theirs):
+    return all(map(torch.equal, ours.state_dict().values(), theirs.state_dict().values()))
+
+
+def edit_record(run, change):
+    table = json.loads((run / "config.json").read_text())
+    change(table)
+    (run / "config.json").write_text(json.dumps(table))
+
+
+@pytest.fixture
+def listed(videos, tmp_path):
+    """A config, and a function that rewrites its manifest from the rows [path, label, split]."""
+    root = shutil.copytree(videos, tmp_path / "data")
+    rows = [
+        [f.relative_to(root).as_posix(), f.parent.name, f.parent.parent.name] for f in sorted(root.glob("*/*/*.mp4"))
+    ]
+
+    def rewrite(change):
+        (root / "index.csv").write_text("\n".join(map(",".join, [["path", "label", "split"], *change(rows)])))
+
+    rewrite(list)
+    return small_config(root / "index.csv", kind="manifest"), rewrite
+
+
+@pytest.mark.parametrize("start", [augenc.pretrain, augenc.train])
+def test_moved_and_resorted_data_resumes_to_the_same_weights(start, listed, tmp_path):
+    config, rewrite = listed
+    whole = start(config, tmp_path / "whole")
+    parts = paused(config, tmp_path / "parts", WITH_LABELS if start is augenc.train else ())
+    rewrite(reversed)
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    assert weights(start(config, parts, {"data.path": moved / "index.csv"}, resume=True)) == weights(whole)
+
+
+@pytest.mark.parametrize(
+    ("relabel", "message"),
+    [
+        (lambda path, label: label.replace("red", "amber"), "gone: red; new: amber"),
+        (lambda path, label: {"red": "blue", "blue": "red"}.get(label, label), "train/blue/0.mp4 from 'blue' to 'red'"),
+        (lambda path, label: "red" if path == "train/green/3.mp4" else label, r"\(train/green/3.mp4 from 'green'"),
+    ],
+)
+def test_other_labels_are_refused_by_name(relabel, message, listed, tmp_path):
+    config, rewrite = listed
+    run = paused(config, tmp_path / "run", WITH_LABELS)
+    before = (run / "config.json").read_bytes()
+    rewrite(lambda rows: [[path, relabel(path, label), split] for path, label, split in rows])
+    with pytest.raises(augenc.AugencError, match=message):
+        augenc.train(config, run, resume=True, accept_changes=True)
+    assert (run / "config.json").read_bytes() == before
+
+
+def test_changed_files_are_named_and_can_be_accepted(videos, tmp_path):
+    root = shutil.copytree(videos, tmp_path / "data")
+    run = paused(config := small_config(root), tmp_path / "run")
+    before = make_dataset(Registry(), resolve(config)[0].data).open().pretraining.digests
+    (root / "train/red/0.mp4").unlink()
+    (root / "test/red/6.mp4").replace(root / "train/red/1.mp4")
+    (root / "test/blue/7.mp4").replace(root / "train/blue/new.mp4")
+    arguments = "pretrain", write_toml(tmp_path / "config.toml", config), "--out", run, "--resume"
+    message = " ".join(cli(*arguments).stderr.split())
+    assert "changed: train/red/1.mp4; missing: train/red/0.mp4; added: train/blue/new.mp4" in message
+    assert "--accept-changes" in message and len(losses(run)) == 2
+    assert cli(*arguments, "--accept-changes").exit_code == 0 and len(losses(run)) == 4
+    assert Run(run).record.accepted_changes == [
+        {"step": 2, "changed": ["train/red/1.mp4"], "missing": ["train/red/0.mp4"], "added": ["train/blue/new.mp4"]}
+    ]
+    assert Run(run).trained_on(before).all() and cli(*arguments).exit_code == 0
+
+
+def test_a_deleted_checkpoint_costs_no_encoder(config, tmp_path):
+    finished, unfinished = augenc.train(config, tmp_path / "finished"), paused(config, tmp_path / "unfinished")
+    scores, kept = augenc.evaluate(finished, ["classifier"], baseline=False), (weights(finished), weights(unfinished))
+    history = (finished / "metrics.jsonl").read_bytes()
+    for run in (finished, unfinished):
+        (run / "checkpoint.safetensors").unlink()
+    augenc.train(config, finished, resume=True)
+    with pytest.raises(augenc.AugencError, match="overwrite the encoder of step 2 of 4"):
+        augenc.pretrain(config, unfinished, resume=True)
+    assert (weights(finished), weights(unfinished)) == kept and (finished / "metrics.jsonl").read_bytes() == history
+    assert augenc.evaluate(finished, ["classifier"], baseline=False) == scores
+
+
+def test_an_encoder_that_a_kill_left_behind_its_checkpoint_catches_up(config, run, tmp_path):
+    behind = weights(paused(config, tmp_path))
+    augenc.pretrain(config, tmp_path, resume=True)
+    (tmp_path / "encoder.safetensors").write_bytes(behind)
+    assert weights(augenc.pretrain(config, tmp_path, resume=True)) == weights(run)
+
+
+def test_a_stored_config_without_newer_keys_resumes_and_is_fine_tuned(config, run, tmp_path):
+    def forget(table):
+        del table["backbone"]["width"], table["data"]["center_crop"], table["objective"]["guards"]["bits"]
+        del table["augmentations"][1]["area"], table["train"]["warmup"]
+
+    del config["backbone"]["width"]
+    edit_record(old := paused(config, tmp_path / "old"), forget)
+    assert len(losses(augenc.train(config, tmp_path / "tuned", start_from=old))) == 4
+    with pytest.raises(augenc.AugencError, match=r"center_crop \(was 0.875, now 0.5\)"):
+        augenc.pretrain(config, old, ["data.center_crop=0.5"], resume=True)
+    assert len(losses(augenc.pretrain(config, old, resume=True))) == 4
+
+
+@pytest.mark.parametrize("is_new_key", [False, True])
+def test_a_run_keeps_a_default_that_has_changed(is_new_key, config, tmp_path, monkeypatch):
+    earlier = {"objective.temperature": 0.5}
+    whole, old = augenc.pretrain(config, tmp_path / "whole", earlier), paused(config, tmp_path / "old", earlier)
+    if is_new_key:
+        edit_record(old, lambda table: table["objective"].pop("temperature"))
+    monkeypatch.setattr(defaults, "CHANGED_DEFAULTS", [ChangedDefault("objective.temperature", 0.5, 0.1, "cate")])
+    assert weights(augenc.pretrain(config, old, resume=True)) == weights(whole)
+
+
+def test_a_run_knows_its_start_and_what_it_has_seen(config, run, tmp_path, monkeypatch):
+    still = augenc.pretrain(config, tmp_path / "still", ["train.lr=1e-30", "train.steps=1"])
+    seeded = Run(run).starting_encoder()
+    assert all(torch.allclose(a, b) for a, b in zip(seeded.parameters(), augenc.load(still).parameters(), strict=True))
+    assert Run(run).record.start == "random" and not same(seeded, augenc.load(run))
+
+    subset = shutil.copytree(config["data"]["path"], tmp_path / "data", ignore=shutil.ignore_patterns("[0-2].mp4"))
+    tuned = Run(augenc.train(config, tmp_path / "tuned", {"data.path": subset}, start_from=run))
+    assert tuned.record.start == "run" and same(tuned.starting_encoder(), augenc.load(run))
+    again = Run(augenc.train(config, tmp_path / "again", {"data.path": subset}, start_from=tuned.path))
+    digests = Run(run).sample_list().digests
+    assert again.trained_on(digests).all() and again.saw_labels_of(digests).sum() == 9
+    assert not Run(run).saw_labels_of(digests).any()
+
+    monkeypatch.setattr(Tiny3d, "load_pretrained", lambda self: nn.init.constant_(next(self.parameters()), 0.25))
+    published = Run(augenc.pretrain(config, tmp_path / "published"))
+    assert published.record.start == "pretrained" and (next(published.starting_encoder().parameters()) == 0.25).all()
+
+
+def test_a_fork_trains_on_by_itself(config, run, tmp_path):
+    original = Run(paused(config, tmp_path / "original"))
+    assert weights(augenc.pretrain(config, original.fork(tmp_path / "same").path, resume=True)) == weights(run)
+    longer = augenc.load_config(config, ["train.steps=6"])
+    assert len(losses(augenc.pretrain(longer, original.fork(tmp_path / "longer", longer).path, resume=True))) == 6
+    assert original.saved_step() == 2
+
+
+def test_optimiser_state_follows_names_into_other_groups(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    first, second = torch.optim.Adam(model.parameters()), torch.optim.Adam(reversed(list(model.parameters())))
+    model(torch.rand(3, 2)).square().sum().backward()
+    first.step()
+    Checkpoint.write(tmp_path / "checkpoint", 1, model, first)
+    Checkpoint.read(tmp_path / "checkpoint").restore(model, second)
+    assert all(torch.equal(first.state[p]["exp_avg"], second.state[p]["exp_avg"]) for p in model.parameters())
+
+
+def test_embedders_are_stored_by_any_id_and_numbered_ones_still_load():
+    def head():
+        steps = [{"name": "flip", "id": name, "encode": True} for name in ("type", "train", "0")]
+        config = augenc.load_config(small_config("unused") | {"augmentations": steps})
+        spec = augenc.InputSpec(modality="image", size=8)
+        return augenc.Head(4, augenc.Views.from_choices(config.augmentations, spec, Registry(), 0).encoded)
+
+    trained, fresh = nn.ModuleDict({"head": head()}), nn.ModuleDict({"head": head()})
+    numbered = trained.state_dict()
+    for number, name in enumerate(["0", "train", "type"]):
+        assert any(f".of_{name}." in key for key in numbered)
+        numbered = {key.replace(f".of_{name}.", f".{number}."): value for key, value in numbered.items()}
+    fresh.load_state_dict(numbered)
+    assert same(fresh, trained)
+
+
+GAIN = """
+import augenc
+
+GAIN = {gain}
+
+def louder(x):
+    return x * GAIN
+
+class Gain(augenc.Augmentation):
+    name = "gain"
+
+    def sample(self, shape, rng):
+        return {{}}
+
+    def apply(self, x, params):
+        return louder(x)
+
+@augenc.hookimpl
+def augenc_augmentations():
+    return [Gain]
+"""
+
+
+@pytest.fixture(params=["file", "package", "registered"])
+def install_gain(request, tmp_path, monkeypatch):
+    """A function that provides the plugin `gain` with some source, and returns the plugin files to name."""
+
+    def install(gain):
+        source = GAIN.format(gain=gain)
+        if request.param == "file":
+            (tmp_path / "gain.py").write_text(source)
+            return [str(tmp_path / "gain.py")]
+        if request.param == "registered":
+            exec(source, notebook := {"__name__": "notebook"})
+            augenc.register(notebook["Gain"])
+            return []
+        files = {
+            "gains/__init__.py": "from .amount import GAIN" + GAIN.format(gain="GAIN"),
+            "gains/amount.py": f"GAIN = {gain}",
+            "gains-1.dist-info/METADATA": "Name: gains\nVersion: 1",
+            "gains-1.dist-info/entry_points.txt": "[augenc]\ngain = gains",
+        }
+        for name, text in files.items():
+            (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "site" / name).write_text(text)
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        for module in ("gains", "gains.amount"):
+            sys.modules.pop(module, None)
+        return []
+
+    return install
+
+
+def test_an_ablation_trains_again_only_what_a_changed_plugin_touches(install_gain, sensor_files, tmp_path):
+    def ablate(gain):
+        config = small_sensor_config(sensor_files) | {"plugins": install_gain(gain)}
+        variants = {"gain": {"augmentations.gain.name": "gain"}}
+        rows = augenc.ablate(config, tmp_path / "out", variants=variants, seeds=1, protocols=["knn"])["rows"]
+        runs = [tmp_path / "out" / row["runs"][0] for row in rows]
+        return [(run / "metrics.jsonl").read_text() for run in runs], runs[1]
+
+    first, run = ablate(1)
+    before = losses(run)
+    assert ablate(1)[0] == first
+    assert ablate(30)[0][0] == first[0] and losses(run) != before
+    assert losses(run.parent / "outdated" / "seed0-1") == before
+
+
+def test_a_registered_classs_hash_follows_its_options_and_closures_but_not_its_use(config, tmp_path):
+    def hash_with(default, factor):
+        @augenc.register
+        class Scale(augenc.Augmentation):
+            name = "scale"
+
+            class Options(augenc.Options):
+                amount: float = default
+
+            def sample(self, shape, rng):
+                return {}
+
+            def apply(self, x, params):
+                return x * factor
+
+        return code_hashes(Registry(), [("augmentations", "scale")])["augmentations.scale"]
+
+    assert len({hash_with(1, 0.5), hash_with(2, 0.5), hash_with(1, 0.6), (unused := hash_with(1, 0.5))}) == 3
+    for out in "ab":
+        run = Run(augenc.pretrain(config, tmp_path / out, ["augmentations.scale.name=scale"]))
+        assert run.record.plugin_code["augmentations.scale"] == unused
+
+
+def test_a_figure_that_cannot_be_saved_costs_no_score(run, tmp_path, monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    expected = augenc.evaluate(run, ["knn", "confusion"], figures=tmp_path)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", refuse)
+    del expected["confusion"]["figure"]
+    assert augenc.evaluate(run, ["knn", "confusion"], figures=tmp_path) == expected
+    assert "Read-only file system" in caplog.text and "--figures" in caplog.text
+
+
+def test_export_warns_of_an_unfinished_run_and_overwrites_none_of_it(config, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("augenc.inference.export._as_onnx", lambda encoder: b"")
+    augenc.export(run := paused(config, tmp_path / "run"), tmp_path / "encoder.onnx")
+    assert "at step 2 of 4" in caplog.text
+    with pytest.raises(augenc.AugencError, match="part of the run"):
+        augenc.export(run, run / "objective.safetensors")
