@@ -33,6 +33,7 @@ plugins:
             docstring_section_style: list
 nav:
   - A first run: index.md
+  - Arrays and your own model: arrays.md
   - Composing encodings: encodings.md
   - Which augmentations should I encode?: choosing.md
   - The method: method.md

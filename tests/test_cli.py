@@ -70,6 +70,13 @@ def test_labels_are_not_read_as_markup(config, videos, tmp_path):
     assert "[/bold]:smile:" in result.stdout and "[/x].mp4" in result.stderr
 
 
+@pytest.mark.slow
+def test_on_the_demos_data_training_beats_random_weights(tmp_path):
+    top1 = augenc.demo(tmp_path)["top1"]
+    assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
+    assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
+
+
 def test_demo(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "VIDEOS_PER_CLASS", {"train": 2, "test": 1})
     result = cli("demo", "--out", tmp_path, "--set", "train.steps=2", "--set", "train.batch_size=8")

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import os
 import shutil
 import socket
@@ -67,7 +68,8 @@ def test_a_strangers_run_does_not_choose_where_to_write(run, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such file names")
-def test_labels_and_file_names_stay_text(config, videos, tmp_path):
+def test_labels_and_file_names_stay_text(config, videos, tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("augenc"), "propagate", False)  # xdist cannot pass on a name that is no text
     data = shutil.copytree(videos, tmp_path / "data")
     (data / "train" / "red").rename(data / "train" / "\x1b[31m[bold]red")
     (data / "train" / "blue" / os.fsdecode(b"caf\xe9.mp4")).touch()

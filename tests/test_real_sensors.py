@@ -35,9 +35,13 @@ def test_the_realworld_sample_averages_gravity(real_data):
     assert windows_of(corpus.splits["train"]).mean(dim=1).norm(dim=1).median() == pytest.approx(9.81, abs=0.35)
 
 
-@pytest.mark.parametrize("name", ["motionsense", "uci_hapt", "motionsense_cpc"])
-def test_the_examples_find_their_data_from_the_folder_above(real_data, tmp_path, name):
-    run = augenc.pretrain(
-        EXAMPLES / f"{name}.toml", tmp_path, {"data.path": real_data, "train.steps": 2, "data.hop": 1000}
-    )
-    assert augenc.evaluate(run, ["knn"])["knn"]["macro_f1"] > 0.4
+@pytest.mark.parametrize("name", ["uci_hapt", "motionsense_cpc"])
+def test_the_examples_find_their_data_from_the_folder_above(real_data, name):
+    found = augenc.inspect(EXAMPLES / f"{name}.toml", {"data.path": real_data})
+    assert found["splits"]["train"] > 3 * found["splits"]["val"] > 0 and not found["skipped"]
+
+
+def test_pretraining_on_motionsense_beats_random_weights(real_data, tmp_path):
+    run = augenc.pretrain(EXAMPLES / "motionsense.toml", tmp_path, {"data.path": real_data, "train.steps": 400})
+    scores = augenc.evaluate(run, ["linear"], {"data.hop": 200})["linear"]
+    assert scores["macro_f1"] > scores["random_init"]["macro_f1"] + 0.05
