@@ -18,6 +18,8 @@ from .evaluation.metrics import classification_scores as classification_scores
 from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
 from .evaluation.runner import evaluate as evaluate
+from .evaluation.split_arrays import Split as Split
+from .evaluation.split_arrays import load_split as load_split
 from .experiments.ablation import ablate as ablate
 from .experiments.bench import bench as bench
 from .experiments.demo import demo as demo

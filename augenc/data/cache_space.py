@@ -12,6 +12,10 @@ COUNTER = ".used"
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 
 
+def is_cache(folder: Path) -> bool:
+    return os.access(folder / "frames" / COUNTER, os.W_OK)
+
+
 class CacheSpace:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.limit = folder, limit

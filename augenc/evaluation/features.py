@@ -9,9 +9,19 @@ from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.models.encoder import Encoder
+from augenc.plugin.component import InputSpec
 from augenc.training.batches import read_ahead
 from augenc.views.render import render
 from augenc.views.windows import covering_windows, inside, room
+
+
+def center_views(samples: Samples, spec: InputSpec, batch_size: int = 64) -> Tensor:
+    """The middle window of each sample, as the encoder gets it: [N, *spec.sample_shape]."""
+    times = inside(covering_windows(samples.lengths, spec, 1), samples.lengths)
+    views = torch.empty(len(samples), *spec.sample_shape)
+    for rows in torch.arange(len(samples)).split(batch_size) if len(samples) else ():
+        views[rows] = render(samples.read(rows, times[:, rows])[0], [], {}, spec, fused=True)
+    return views
 
 
 @torch.no_grad()

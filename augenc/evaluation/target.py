@@ -9,10 +9,10 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge
 from augenc.config.validation import validate
+from augenc.data.cache_space import is_cache
 from augenc.data.corpus import Corpus
 from augenc.data.memory import Data
 from augenc.errors import AugencError
-from augenc.modalities.media.cache import is_cache
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset, require_same_input
 

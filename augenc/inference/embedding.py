@@ -1,15 +1,17 @@
-"""Features of the user's files."""
+"""Features of the user's files or arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
+from augenc.inference.inputs import InputsLike, open_inputs
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
@@ -22,7 +24,7 @@ Arrays = dict[str, np.ndarray]
 
 def embed(
     run: PathLike,
-    inputs: PathLike | Sequence[PathLike],
+    inputs: InputsLike,
     out: PathLike | None = None,
     *,
     per_window: bool = False,
@@ -30,31 +32,30 @@ def embed(
     time_unit: str | None = None,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
+    backbone: nn.Module | None = None,
 ) -> Arrays:
-    """Return `features` [N, D] and `paths` [N], one row per file.
+    """Return `features` [N, D] and `paths` [N], one row per file or sample.
 
     Args:
         run: The run folder.
-        inputs: Videos, images or sensor tables, or folders that hold them.
+        inputs: Files, or folders that hold them. Or samples: an array, a list of arrays, a torch `Dataset`, or what
+            `from_arrays` returns.
         out: An `.npz` file to write them to.
-        per_window: One row per clip or sensor window, with its `starts`: in frames for video, in seconds for sensors.
+        per_window: One row per clip or sensor window, with its `starts`: in frames for video and for arrays,
+            and otherwise in seconds.
         source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
         time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute, if the backbone comes from one.
+        backbone: Your own module, if the run was trained with one in another process.
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    folder = Run.open(run, Registry(plugins))
-    record = folder.record
-    encoder = folder.encoder().to(choose_device(device))
-    paths = [
-        Path(path) for path in (inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs])
-    ]
-    if not paths:
-        raise AugencError("There is nothing to embed. Name at least one file or folder.")
+    folder = Run.open(run, Registry(plugins), backbone)
+    record, encoder = folder.record, folder.encoder().to(choose_device(device))
+    folder.warn_if_unfinished()
     clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
-    opened = record.spec.handler.open_inputs(paths, record.spec, record.config.data.options | clock)
+    opened = open_inputs(inputs, record.spec, record.config.data.options | clock)
     arrays = (_per_window if per_window else _per_input)(encoder, opened, record.config.evaluate)
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:

@@ -77,7 +77,7 @@ def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
             f"The data is {spec.modality} with {spec.channels} channels, but the run was trained on "
             f"{trained.modality} with {trained.channels}. Choose other data."
         )
-    if spec.channel_names != trained.channel_names:
+    if spec.channel_names and trained.channel_names and spec.channel_names != trained.channel_names:
         if set(spec.channel_names) == set(trained.channel_names):
             raise AugencError(f"The channels are in another order. Set data.channels to {list(trained.channel_names)}.")
         log.warning(

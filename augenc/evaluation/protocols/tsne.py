@@ -7,14 +7,13 @@ from torch import Tensor
 
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
+from augenc.evaluation.features import center_views
 from augenc.evaluation.figures import as_text
 from augenc.evaluation.probes import scaling
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
-from augenc.views.render import render
-from augenc.views.windows import covering_windows, inside
 
 RAW_SIDE = 16  # pixels; raw frames are shrunk to this
 LEGEND_UP_TO = 30  # classes
@@ -51,10 +50,7 @@ class Tsne(Protocol):
 
     def _raw(self, task: Task, samples: Samples) -> Tensor:
         spec = task.corpus.spec.model_copy(update={"size": RAW_SIDE})
-        times = inside(covering_windows(samples.lengths, spec, 1), samples.lengths)
-        chunks = torch.arange(len(samples)).split(task.config.evaluate.batch_size)
-        views = [render(samples.read(rows, times[:, rows])[0], [], {}, spec, fused=True) for rows in chunks]
-        return task.encoder.normalize(torch.cat(views).to(task.device)).flatten(1).cpu()
+        return task.encoder.normalize(center_views(samples, spec).to(task.device)).flatten(1).cpu()
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:
         from matplotlib import colormaps

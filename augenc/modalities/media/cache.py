@@ -13,7 +13,7 @@ from types import ModuleType
 import numpy as np
 import platformdirs
 
-from augenc.data.cache_space import COUNTER, CacheSpace
+from augenc.data.cache_space import CacheSpace
 from augenc.data.corpus import digest
 from augenc.errors import AugencError
 from augenc.files import replacing
@@ -60,10 +60,6 @@ def _digest_of(path: Path) -> int:
     file = images.frame_files(path)[0]
     with file.open("rb") as content:
         return digest(content.read(DIGESTED_BYTES) + str(file.stat().st_size).encode())
-
-
-def is_cache(folder: Path) -> bool:
-    return os.access(folder / "frames" / COUNTER, os.W_OK)
 
 
 class FrameCache:

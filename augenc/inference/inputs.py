@@ -1,0 +1,32 @@
+"""Whatever a user hands to a trained encoder, as samples."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from augenc.data.memory import Data, from_arrays, from_dataset
+from augenc.errors import AugencError
+from augenc.files import PathLike
+from augenc.modalities.contract import Inputs
+from augenc.plugin.component import InputSpec
+
+InputsLike = PathLike | Sequence[Any] | np.ndarray | torch.Tensor | torch.utils.data.Dataset[Any] | Data
+
+
+def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
+    """For an encoder of `spec`, whose run has the `[data]` table `data`. Bare arrays are taken to be at its rate."""
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if isinstance(listed, Sequence) and all(isinstance(path, str | os.PathLike) for path in listed):
+        if not listed:
+            raise AugencError("There is no input. Name at least one file or folder, or pass an array.")
+        return spec.handler.open_inputs([Path(path) for path in listed], spec, data)
+    if not isinstance(inputs, Data):
+        wrap = from_dataset if isinstance(inputs, torch.utils.data.Dataset) else from_arrays
+        inputs = wrap(inputs, modality=spec.modality)
+    if (modality := inputs.samples.modality.name) != spec.modality:
+        raise AugencError(f"The input is {modality} data, but the encoder was trained on {spec.modality} data.")
+    return Inputs(inputs.samples.samples(spec))
