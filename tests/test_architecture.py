@@ -17,7 +17,7 @@ def named(source, names):
     declarations = [node.args for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign) and re.fullmatch(
-            r"modalities|MODALITIES\w*|\w+_OBJECTIVE", ast.unparse(node.targets[0])
+            r"modalities|MODALITIES\w*|\w*OBJECTIVE\w*", ast.unparse(node.targets[0])
         ):
             declarations.append(node)
         if isinstance(node, ast.keyword) and node.arg == "default":

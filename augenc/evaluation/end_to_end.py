@@ -9,12 +9,11 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc import ranks
-from augenc.config.models import AugmentationChoice, TrainOptions
+from augenc.config.models import OBJECTIVE_WITH_LABELS, AugmentationChoice, TrainOptions
 from augenc.data.corpus import Samples
 from augenc.evaluation.features import encode_windows
 from augenc.evaluation.protocol import Task
 from augenc.models.encoder import Encoder
-from augenc.objectives.supervised import Supervised, SupervisedOptions
 from augenc.plugin.component import Options
 from augenc.seeds import seeded_globals
 from augenc.training.loop import Trainer
@@ -48,7 +47,8 @@ def train_and_predict(
     encoder = copy.deepcopy(start)
     views = Views.from_choices(choices, task.corpus.spec, task.registry, run.seed)
     with seeded_globals(run.seed, "classifier"):
-        objective = Supervised(SupervisedOptions(), encoder, views, task.class_count)
+        component = task.registry.find("objectives", OBJECTIVE_WITH_LABELS)
+        objective = component(component.Options(), encoder, views, task.class_count)
     training = TrainOptions(
         steps=None if epochs else options.steps,
         epochs=epochs,

@@ -10,12 +10,11 @@ import torch
 
 from augenc import progress
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.data.corpus import CachingReader
 from augenc.errors import AugencError
 from augenc.plugin.contract import Augmentation
-from augenc.plugin.registry import Registry
 from augenc.training.assembly import Assembly, assemble
 from augenc.training.batches import batch_job, read_ahead
 from augenc.training.hardware import choose_device, keep_freed_memory, uses_bf16
@@ -37,11 +36,11 @@ def bench(config: ConfigLike, overrides: Overrides = (), steps: int = 10) -> dic
         overrides: As with `--set`.
         steps: How many to time, after two that warm up.
     """
-    resolved = load_config(config, overrides)
+    resolved, registry = resolve(config, overrides)
     if steps < 1:
         raise AugencError(f"--steps is {steps}. Give 1 or more.")
     options, device = resolved.train, choose_device(resolved.train.device)
-    parts = assemble(resolved, Registry(resolved.plugins), test=False)
+    parts = assemble(resolved, registry, test=False)
     require_a_batch(parts.samples, options)
     seconds = _time_steps(parts, resolved, steps)
     step, reader = sum(seconds.values()), parts.samples.reader

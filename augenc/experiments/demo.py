@@ -8,11 +8,12 @@ from typing import Any
 
 from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides
+from augenc.evaluation.figures import save_figure
 from augenc.evaluation.runner import score_run
 from augenc.experiments.runs import advance
 from augenc.files import PathLike, require_empty_folder, write_json
 from augenc.modalities import generated
-from augenc.report.preview import preview
+from augenc.report.preview import views_figure
 from augenc.runs.run import Run
 
 VIDEOS_PER_CLASS = {"train": 30, "test": 30}
@@ -33,7 +34,7 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
     config_file = folder / "demo.toml"
     config_file.write_text(template, encoding="utf-8")
     config, _ = resolve(config_file, overrides, registry)
-    picture = preview(config, folder / "preview.png")
+    picture = save_figure(views_figure(config, registry), folder / "preview.png")
     top1 = {}
     for name, encode in (("nothing encoded", False), ("time encoded", True)):
         variant, _ = resolve(config, {"augmentations.time_shift.encode": encode}, registry)

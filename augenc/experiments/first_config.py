@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from augenc.config.models import Config, DataChoice
-from augenc.config.resolve import load_config
+from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.config.validation import validate
 from augenc.data.recognition import recognise
@@ -53,7 +53,7 @@ def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: floa
         table["path"] = Path(os.path.relpath(path, folder)).as_posix()
     keys = {"kind": table["kind"], "path": table["path"], **recipe.data, **table}
     text = partial(render_toml, __package__, "first_config", recipe=recipe, data=keys, batch=batch, minutes=minutes)
-    trial = load_config(tomllib.loads(text(steps=1)), {"data.path": path})
+    trial, _ = resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)
     steps = min(60 * minutes / _seconds_per_step(trial, registry), MOST_EPOCHS * recipe.samples / batch)
     with replacing(target) as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from augenc.config.resolve import ConfigLike, check_modality, load_config
+from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.splits import SPLITS
-from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble, make_dataset
 
 
@@ -20,8 +19,7 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
         items: Also describe each file.
         decode: False counts the listed videos or images without opening them.
     """
-    resolved = load_config(config, overrides)
-    registry = Registry(resolved.plugins)
+    resolved, registry = resolve(config, overrides)
     if not decode and (listing := (dataset := make_dataset(registry, resolved.data)).listing()):
         check_modality(registry, resolved, dataset.modality)
         counts = Counter(listing[1])

@@ -7,7 +7,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from augenc.config.resolve import ConfigLike, load_config
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name, save_figure
@@ -26,8 +27,11 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
     require_picture_name(Path(out))
     if not 1 <= count <= MAX_PAIRS:
         raise AugencError(f"A preview shows 1 to {MAX_PAIRS} pairs, not {count}.")
-    resolved = load_config(config, overrides)
-    parts = assemble(resolved, Registry(resolved.plugins))
+    return save_figure(views_figure(*resolve(config, overrides), count), Path(out))
+
+
+def views_figure(config: Config, registry: Registry, count: int = 4) -> Figure:
+    parts = assemble(config, registry)
     views = parts.views
     samples = next(part for part in (parts.corpus.pretraining, *parts.corpus.splits.values()) if len(part))
     rows = torch.randperm(len(samples), generator=generator(views.seed, "preview"))[:count]
@@ -52,7 +56,7 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
         legend = figure.legend(*picture.get_legend_handles_labels(), loc="upper right", ncols=6, fontsize=7)
         for text in legend.get_texts():
             text.set_parse_math(False)
-    return save_figure(figure, Path(out))
+    return figure
 
 
 def _caption(views: Views, view: View, row: int) -> str:

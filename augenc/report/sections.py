@@ -12,7 +12,7 @@ from augenc.evaluation.results import CHOSEN, main_measure, measures
 from augenc.evaluation.runner import Results, score_run
 from augenc.evaluation.target import evaluation_config
 from augenc.report.charts import curves, data_url
-from augenc.report.preview import preview
+from augenc.report.preview import views_figure
 from augenc.report.tables import Table, left_out
 from augenc.runs.run import Run
 from augenc.training.watch import alarms
@@ -105,10 +105,7 @@ class RunChapter:
         config, registry = self.record.config, self.run.registry
         for choice in config.augmentations:
             self.run.require_trusted("augmentations", choice.name)
-        with tempfile.TemporaryDirectory() as folder:
-            # The plugin files that the run lists are never executed.
-            trusted = config.model_copy(update={"plugins": tuple(registry.files)})
-            section.pictures["pairs of views"] = data_url(preview(trusted, Path(folder, "views.png"), count=3))
+        section.pictures["pairs of views"] = data_url(views_figure(config, registry, count=3))
 
     def _scores(self, section: Section) -> None:
         self.scores, section.pictures = self._evaluate()
