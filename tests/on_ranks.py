@@ -12,6 +12,7 @@ import torch
 import augenc
 from augenc import ranks
 from augenc.experiments.runs import advance
+from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.batch_norm import global_statistics
 from augenc.training.gradients import Gradients
@@ -36,7 +37,7 @@ def in_float64():
 
 def train(config, out, until=None):
     with in_float64():
-        advance(Run(out), augenc.load_config(config), "", until)
+        advance(Run(out, Registry(config.get("plugins", ()))), augenc.load_config(config), "", until)
 
 
 def train_with_a_wrong_gradient(config, out):
