@@ -12,10 +12,12 @@ import torch
 import augenc
 from augenc.cli import main
 from augenc.plugin import hooks
+from augenc.runs.run import Run
 from helpers import losses
 
 RELEASED = Path(__file__).parent / "released"
 NAMES = RELEASED / "names.txt"
+STORED = [file.parent.relative_to(RELEASED).as_posix() for file in sorted(RELEASED.glob("format*/*/config.json"))]
 
 
 def python_names(path, value):
@@ -81,12 +83,12 @@ def resume(run, config):
     (augenc.train if config["objective"]["name"] == "supervised" else augenc.pretrain)(config, run, resume=True)
 
 
-@pytest.mark.parametrize("name", ["format1/video", "format1/sensor"])
+@pytest.mark.parametrize("name", ["format1/video", "format1/sensor", "format2/sensor", "format2/supervised"])
 def test_a_stored_run_gives_the_features_that_it_gave(name):
     assert features(RELEASED / name) == pytest.approx(known(name, "features.json"), abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["format1/video", "format1/sensor", "format1/supervised"])
+@pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_resumes_to_what_its_release_gave(name, tmp_path):
     (run, config), expected = copy_of(name, tmp_path), known(name, "resumed.json")
     resume(run, config)
@@ -105,6 +107,15 @@ def test_a_supervised_run_of_format_1_scores_its_classifier_and_is_not_written_t
     assert list(augenc.evaluate(run, data=config)) == ["linear", "knn"]
     with pytest.raises(augenc.AugencError, match="overwrite the encoder of step 6 of 12"):
         resume(run, config)
+
+
+def test_a_fine_tuned_run_of_format_2_has_its_start_and_its_classifier(tmp_path):
+    run, config = copy_of("format2/supervised", tmp_path)
+    (run / "checkpoint.safetensors").unlink()
+    scores = augenc.evaluate(run, ["classifier"], data=config, baseline=False)
+    assert scores["classifier"]["top1"] == known("format2/supervised", "resumed.json")["paused_top1"]
+    start, parent = Run(run).starting_encoder(), augenc.load(RELEASED / "format2/sensor")
+    assert all(map(torch.equal, start.parameters(), parent.parameters()))
 
 
 @pytest.mark.parametrize("files_written", range(8))

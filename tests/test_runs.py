@@ -293,6 +293,25 @@ def test_a_registered_classs_hash_follows_its_options_and_closures_but_not_its_u
         assert run.record.plugin_code["augmentations.scale"] == unused
 
 
+def test_a_plugin_that_counts_its_calls_does_not_outdate_the_rounds_of_a_selection(sensor_files, tmp_path):
+    calls = []
+
+    @augenc.register
+    class Counted(augenc.Augmentation):
+        name = "counted"
+
+        def sample(self, shape, rng):
+            calls.append(shape)
+            return {}
+
+        def apply(self, x, params):
+            return x
+
+    config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "counted"}]}
+    augenc.select(config, tmp_path)
+    assert calls and not list(tmp_path.rglob("outdated"))
+
+
 def test_a_figure_that_cannot_be_saved_costs_no_score(run, tmp_path, monkeypatch, caplog):
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")

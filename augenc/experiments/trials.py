@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import count
@@ -21,7 +21,7 @@ from augenc.files import require_empty_folder, write_json
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.code import changed_code, code_hashes, components_of
+from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of
 from augenc.runs.run import Run, locked
 from augenc.training.assembly import make_dataset
 from augenc.training.metrics_log import training_seconds
@@ -77,13 +77,14 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     """The outcomes in order. Several `jobs` run in processes of their own, which share the cores."""
     if jobs < 1:
         raise AugencError(f"--jobs is {jobs}. Give 1 or more.")
-    for trial in trials:
-        _set_aside_if_outdated(trial)
+    hashes = [_code_of(trial) for trial in trials]
+    for trial, code in zip(trials, hashes, strict=True):
+        _set_aside_if_outdated(Run(trial.run.path, trial.run.registry), code)
     if jobs == 1:
         return [_run_trial(trial, f"Run {number} of {len(trials)}") for number, trial in enumerate(trials, start=1)]
     # A worker finds the plugins for itself, so it gets a registry that has loaded none.
     sent = (replace(trial, run=Run(trial.run.path, Registry(trial.config.plugins))) for trial in trials)
-    pending = (delayed(_run_in_worker)(trial, sources.registered()) for trial in sent)
+    pending = (delayed(_run_in_worker)(*pair, sources.registered()) for pair in zip(sent, hashes, strict=True))
     outcomes = []
     with progress.task("Runs", len(trials)) as update:
         update(0, "")
@@ -93,12 +94,14 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     return outcomes
 
 
-def _set_aside_if_outdated(trial: Trial) -> None:
+def _code_of(trial: Trial) -> dict[str, str]:
+    protocols = [("protocols", name) for scoring in trial.scorings for name in scoring.protocols]
+    return code_hashes(trial.run.registry, [*components_of(trial.config), *protocols])
+
+
+def _set_aside_if_outdated(run: Run, code: Mapping[str, str]) -> None:
     """Move a run away if the code of its plugins has changed, so that it is trained again."""
-    run = Run(trial.run.path, trial.run.registry)
-    if not run.config_file.exists():
-        return
-    if names := changed_code(run.record.plugin_code, code_hashes(run.registry, components_of(trial.config))):
+    if run.config_file.exists() and (names := changed_code(run.record.plugin_code, code)):
         places = (run.path.parent / OUTDATED / f"{run.path.name}-{number}" for number in count(1))
         place = next(place for place in places if not place.exists())
         place.parent.mkdir(exist_ok=True)
@@ -106,7 +109,8 @@ def _set_aside_if_outdated(trial: Trial) -> None:
         log.warning(f"The code of {', '.join(names)} has changed, so {run.path} trains again. The old run is {place}.")
 
 
-def _run_in_worker(trial: Trial, registered: list[type[Component]]) -> Outcome:
+def _run_in_worker(trial: Trial, code: Mapping[str, str], registered: list[type[Component]]) -> Outcome:
+    adopt_hashes(trial.run.registry, code)
     for component in registered:
         sources.register(component)
     with reading_once():

@@ -3,14 +3,16 @@
 import hashlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -19,7 +21,10 @@ from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
 
 HOST = __name__.partition(".")[0]
-LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+# A command hashes each plugin once, before it is used: one that keeps a counter or a cache changes as it runs.
+_hashed: WeakKeyDictionary[Registry, dict[str, str]] = WeakKeyDictionary()
 
 
 def components_of(config: Config) -> list[tuple[str, str]]:
@@ -34,15 +39,20 @@ def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
 
 
 def code_hashes(registry: Registry, components: Iterable[tuple[str, str]]) -> dict[str, str]:
-    hashes = {}
-    for kind, name in components:
-        entry = registry.entry(kind, name)
-        # A registered class may have no file, or share one with the script that runs the experiment.
-        is_registered = entry.package == "local"
-        hashes[f"{kind}.{name}"] = (
-            _hash(_parts(entry.component, set())) if is_registered else _of_files(entry.component)
-        )
-    return hashes
+    known = _hashed.setdefault(registry, {})
+    wanted = {f"{kind}.{name}": registry.entry(kind, name) for kind, name in components}
+    for key, entry in wanted.items():
+        if key not in known:
+            # A registered class may have no file, or share one with the script that runs the experiment.
+            known[key] = (
+                _hash(_parts(entry.component, set())) if entry.package == "local" else _of_files(entry.component)
+            )
+    return {key: known[key] for key in wanted}
+
+
+def adopt_hashes(registry: Registry, hashes: Mapping[str, str]) -> None:
+    """In a worker: use those of the command's own process, of whose classes it has only copies."""
+    _hashed.setdefault(registry, {}).update(hashes)
 
 
 def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -86,7 +96,7 @@ def _is_users(value: Any) -> bool:
         return False
     package = _package(value)
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package != HOST and package not in sys.stdlib_module_names and not file.startswith(LIBRARIES)
+    return package != HOST and package not in sys.stdlib_module_names and LIBRARY_FOLDERS.isdisjoint(Path(file).parts)
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[bytes | str]:
@@ -95,8 +105,10 @@ def _parts(value: Any, seen: set[int]) -> Iterator[bytes | str]:
     inner: Iterable[Any] = ()
     if isinstance(value, str | bytes | int | float | complex | Path | np.generic | BaseModel | None):
         yield repr(value)
-    elif isinstance(value, Tensor | np.ndarray):
-        yield repr(value.tolist())
+    elif isinstance(value, Tensor):
+        yield value.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, np.ndarray):
+        yield repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
     elif isinstance(value, Set):
         yield from sorted(_hash(_parts(item, seen.copy())) for item in value)
     elif isinstance(value, tuple):
@@ -123,7 +135,7 @@ def _parts(value: Any, seen: set[int]) -> Iterator[bytes | str]:
 def _members(value: ModuleType | type | FunctionType) -> list[Any]:
     if isinstance(value, FunctionType):
         names = [name for name in _names(value.__code__) if name in value.__globals__]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if _is_set(cell)]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *cells, *map(value.__globals__.get, names)]
     own = [item for item in vars(value).items() if not item[0].startswith("__") or isinstance(item[1], FunctionType)]
     if isinstance(value, ModuleType):
@@ -132,6 +144,12 @@ def _members(value: ModuleType | type | FunctionType) -> list[Any]:
         [(name, field.default) for name, field in value.model_fields.items()] if issubclass(value, BaseModel) else []
     )
     return [*own, *defaults, *value.__bases__]
+
+
+def _is_set(cell: CellType) -> bool:
+    with suppress(ValueError):
+        return cell.cell_contents is not None
+    return False
 
 
 def _names(code: CodeType) -> Iterator[str]:
