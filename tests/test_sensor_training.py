@@ -147,11 +147,11 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     direct = augenc.evaluate(tmp_path / "out/runs/a", data={"data": {"kind": "sensor_table", "split_seed": 1}})
     assert float(rows[1][2]) == direct["knn"]["macro_f1"] and (tmp_path / "out" / "ranking.png").exists()
     monkeypatch.setattr(Trainer, "step", None)
-    evaluate = trials.evaluate
-    monkeypatch.setattr(trials, "evaluate", None)
+    score_run = trials.score_run
+    monkeypatch.setattr(trials, "score_run", None)
     assert json.loads(cli(*arguments, "--json").stdout) == results
     assert "train.steps (was 4, now 5)" in cli(*arguments, "--set", "train.steps=5").stderr
-    monkeypatch.setattr(trials, "evaluate", evaluate)
+    monkeypatch.setattr(trials, "score_run", score_run)
     relabelled = shutil.copytree(sensor_files, tmp_path / "relabelled")
     for file in relabelled.glob("*/*.csv"):
         file.write_text(file.read_text().replace(f",{file.parent.name},", f",class{len(file.parent.name) % 2},"))

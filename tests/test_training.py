@@ -22,7 +22,7 @@ def checkpoint(run):
 def before_step(monkeypatch, number, action):
     step = Trainer.step
     monkeypatch.setattr(
-        Trainer, "step", lambda self, batch, n, rate: (n == number and action(), step(self, batch, n, rate))[1]
+        Trainer, "step", lambda self, batch, n, *rest: (n == number and action(), step(self, batch, n, *rest))[1]
     )
 
 
