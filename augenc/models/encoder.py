@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from augenc.errors import AugencError
-from augenc.models.backbone import Backbone
+from augenc.models.backbone import Backbone, checked_normalization
 from augenc.plugin.contract import FeaturePoint
 
 PIXEL_MEAN, PIXEL_STD = 0.45, 0.225
@@ -28,7 +28,9 @@ class Encoder(nn.Module):
         self._batch_dims = len(self.spec.sample_shape) + 1
         default = torch.full((self.spec.channels,), PIXEL_MEAN), torch.full((self.spec.channels,), PIXEL_STD)
         shape = (-1, 1, 1) if self.spec.handler.has_pixels else (-1,)
-        for name, value in zip(("mean", "std"), normalization or backbone.normalization or default, strict=True):
+        for name, value in zip(
+            ("mean", "std"), normalization or checked_normalization(backbone) or default, strict=True
+        ):
             self.register_buffer(name, value.float().reshape(shape).clone())
 
     def normalize(self, x: Tensor) -> Tensor:
