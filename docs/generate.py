@@ -6,7 +6,7 @@ import re
 from mkdocs.exceptions import PluginError
 
 import augenc
-from augenc.authoring.checks import CHECKS
+from augenc.authoring.conformance import CHECKS
 from augenc.config import models
 from augenc.plugin.listing import option_rows
 
@@ -40,6 +40,12 @@ def plugins(kind):
     return "\n\n".join(sections)
 
 
+def checks(kind):
+    title = kind.replace("datasets", "data sets")
+    rows = (f"| `{name}` | {check.__doc__} |" for name, check in CHECKS[kind].items())
+    return "\n".join([f"### Checks of {title}", "", "| Check | Passes if |", "|---|---|", *rows])
+
+
 def on_page_content(html, page, **_):
     if re.search(r"--8 ?&lt;", html):
         raise PluginError(f"{page.file.src_uri} shows an include line in place of its file.")
@@ -48,8 +54,7 @@ def on_page_content(html, page, **_):
 def on_page_markdown(markdown, **_):
     def fill(match):
         if match[1] == "checks":
-            rows = (f"| `{name}` | {check.__doc__} |" for name, check in CHECKS.items())
-            return "\n".join(["| Check | Passes if |", "|---|---|", *rows])
+            return "\n\n".join(map(checks, CHECKS))
         return plugins(match[1]) if match[1].islower() else table(option_rows(getattr(models, match[1])))
 
     return re.sub(r"<!-- options: (\w+) -->", fill, markdown)

@@ -5,7 +5,7 @@ from pydantic import ConfigDict
 from torch import nn
 
 import augenc
-from augenc.authoring.checks import CHECKS
+from augenc.authoring.augmentation_checks import CHECKS
 from helpers import cli
 
 
@@ -18,6 +18,9 @@ class Gain(augenc.Augmentation):
 
     def apply(self, x, params):
         return x * augenc.per_sample(1 + params["change"], x)
+
+    def compose(self, first, relative):
+        return {"change": first["change"] + relative["change"]}
 
     def embedder(self, width):
         return augenc.embedders.Continuous("change", width)
@@ -54,7 +57,36 @@ def applying(change):
     return {"apply": lambda self, x, params: Gain.apply(self, x, {"change": change(params["change"])})}
 
 
+SUBTRACTED_PERMUTATIONS = {
+    "sample": lambda s, shape, rng: {"order": torch.rand(shape.batch, 3, generator=rng).argsort(dim=1)},
+    "apply": lambda s, x, p: torch.stack([row[..., order, :, :] for row, order in zip(x, p["order"], strict=True)]),
+    "embedder": lambda s, width: augenc.embedders.Continuous("order", width, dims=3),
+    "compose": augenc.Augmentation.compose,
+}
+ADDED = {"compose": lambda s, first, relative: {"order": first["order"] + relative["order"]}}
+CHAINED = {"compose": lambda s, first, relative: {"order": first["order"].gather(1, relative["order"])}}
+SUBTRACTED_ROTATIONS = {
+    "modalities": {"sensor"},
+    "sample": lambda s, shape, rng: {"turn": torch.linalg.qr(torch.randn(shape.batch, 6, 6, generator=rng)).Q},
+    "apply": lambda s, x, p: x @ p["turn"],
+    "embedder": lambda s, width: augenc.embedders.Continuous("turn", width, dims=36),
+    "compose": lambda s, first, relative: {"turn": first["turn"] + relative["turn"]},
+}
+
 FAULTS = [
+    ("pixel_range", "ordinary pixels", applying(lambda change: -change)),
+    ("pixel_range", "black and white pixels", applying(lambda change: -change / 10)),
+    ("pixel_range", "NaN", {"apply": lambda s, x, p: Gain.apply(s, x * x / x, p)}),
+    ("relative_composes", "lead back", {"relative": lambda s, a, b: {"change": a["change"] - b["change"]}}),
+    ("relative_composes", "cannot be composed", SUBTRACTED_PERMUTATIONS | CHAINED),
+    ("relative_chains", "first.argsort(dim=1).gather(1, second)", SUBTRACTED_PERMUTATIONS | ADDED),
+    ("relative_chains", "second @ first.mT", SUBTRACTED_ROTATIONS),
+    ("kinds", "Use: change", {"kinds": {"gain": "continuous"}}),
+    ("kinds", "Write one of", {"kinds": {"change": "real"}}),
+    ("kinds", "has fractions", {"kinds": {"change": "whole"}}),
+    ("kinds", "whose kind is 'angle'", {"periods": {"change": 360}}),
+    ("batch_of_one", "Write 'change'", {"embedder": lambda s, width: augenc.embedders.Continuous("chnage", width)}),
+    ("tokens_bear_noise", '{"change": "whole"}', embedding(lambda linear, change: linear(change.sign()))),
     ("shapes", "On image data", {"apply": lambda s, x, p: x * (1 + p["change"][:, None, None, None, None])}),
     ("shapes", "float32 into torch.float64", {"apply": lambda s, x, p: Gain.apply(s, x, p).double()}),
     ("shapes", "first dimension is the batch", drawing(lambda n, rng: torch.rand((), generator=rng))),
@@ -93,7 +125,28 @@ def test_a_planted_fault_fails_its_check_first(check, message, members):
 
 def test_every_check_has_a_fault_and_the_sound_plugin_has_none():
     assert {check for check, _, _ in FAULTS} == set(CHECKS)
-    assert [result.check for result in augenc.check_plugin(Gain) if result.status != "passed"] == ["fusion"]
+    assert [r.check for r in augenc.check_plugin(Gain) if r.status != "passed"] == ["relative_chains", "fusion"]
+
+
+def test_without_compose_the_skipped_check_says_what_to_add():
+    results = augenc.check_plugin(type("Bare", (Gain,), SUBTRACTED_PERMUTATIONS))
+    skipped = {result.check: result.message for result in results if result.status == "skipped"}
+    assert "add `compose(first, relative)`" in skipped["relative_composes"]
+    assert "A difference does not suit permutations" in skipped["relative_chains"]
+
+
+def test_the_advised_relative_of_permutations_conforms():
+    advised = {"relative": lambda s, a, b: {"order": a["order"].argsort(dim=1).gather(1, b["order"])}}
+    augenc.assert_conforms(type("Shuffle", (Gain,), SUBTRACTED_PERMUTATIONS | CHAINED | advised))
+
+
+def test_the_rate_of_views_reaches_a_plugin():
+    def sample(self, shape, rng):
+        return {"change": torch.full((shape.batch,), 10 / self.spec.rate)}
+
+    augenc.register(type("Timed", (Gain,), {"modalities": {"sensor"}, "sample": sample}))
+    view, _ = augenc.Views([{"name": "gain"}], "sensor", rate=20)(torch.ones(2, 8, 6))
+    assert view.data.unique().tolist() == [1.5]
 
 
 @pytest.mark.parametrize("name", [row["name"] for row in augenc.list_plugins() if row["package"] == "augenc"])

@@ -1,4 +1,4 @@
-"""A plugin set up on small random data of one modality, for the conformance checks to work on."""
+"""An augmentation set up on small random data of one modality, for the conformance checks to work on."""
 
 from typing import Any
 
@@ -14,21 +14,22 @@ from augenc.views.step import Step
 from augenc.views.windows import window_at
 
 # Sizes differ from each other and from the batch, so that a mixed-up axis shows.
-SPECS = {
-    "video": InputSpec(modality="video", size=24, frames=6, stride=2),
-    "image": InputSpec(modality="image", size=24),
-    "sensor": InputSpec(modality="sensor", channels=6, frames=50, rate=50),
-}
 SOURCE_FRAME = (28, 36)
-FEATURE_MAPS = {"video": (8, 4, 5, 7), "image": (8, 5, 7), "sensor": (8, 20)}
+FEATURE_MAPS = {"TCHW": (8, 4, 5, 7), "CHW": (8, 5, 7), "TC": (8, 20), "C": (8,)}
 BATCH = 48
 
 
 class Specimen:
-    def __init__(self, component: type[Augmentation], options: Any, choice: AugmentationChoice, modality: str) -> None:
-        self.component, self.options, self.choice, self.spec = component, options, choice, SPECS[modality]
+    def __init__(
+        self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec
+    ) -> None:
+        self.component, self.options, self.choice, self.spec = component, options, choice, spec
         self.step = self.fresh_step()
         self.plugin = self.step.plugin
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.plugin.stage == "input" and self.spec.handler.has_pixels
 
     def fresh_step(self) -> Step:
         return Step(self.component, self.options, self.choice, self.spec)
@@ -39,8 +40,8 @@ class Specimen:
         if self.plugin.stage == "time":
             return window_at(torch.full((batch,), spec.span), spec)
         if self.plugin.stage == "feature":
-            return torch.randn(batch, *FEATURE_MAPS[spec.modality], generator=rng)
-        if spec.modality == "sensor":
+            return torch.randn(batch, *FEATURE_MAPS[spec.handler.axes], generator=rng)
+        if not spec.handler.has_pixels:
             return torch.randn(batch, *spec.sample_shape, generator=rng)
         # Uneven brightness and a limited range give tone curves and equalisers something to change.
         return 0.1 + 0.8 * torch.rand(batch, *spec.sample_shape[:-2], *SOURCE_FRAME, generator=rng) ** 2

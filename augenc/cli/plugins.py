@@ -14,6 +14,8 @@ from augenc.cli import options
 from augenc.cli.terminal import answer, print_table
 from augenc.plugin.hooks import KINDS
 
+CHECKED_KINDS = [kind for kind in KINDS if kind != "protocols"]
+
 
 @click.command("list-plugins")
 @click.argument("name", required=False)
@@ -68,9 +70,12 @@ def new_plugin(name: str, out: Path, modalities: tuple[str, ...], stage: str) ->
 @click.command("check-plugin")
 @click.argument("name")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="One of the plugin's options. Repeatable.")
+@click.option("--kind", type=click.Choice(CHECKED_KINDS), help="For a name that two kinds share.")
 @options.plugins
 @options.as_json
-def check_plugin(name: str, settings: tuple[str, ...], plugins: tuple[Path, ...], as_json: bool) -> None:
+def check_plugin(
+    name: str, settings: tuple[str, ...], kind: str | None, plugins: tuple[Path, ...], as_json: bool
+) -> None:
     """Test a plugin against the contract."""
     from augenc.config.tables import apply_overrides
 
@@ -80,7 +85,7 @@ def check_plugin(name: str, settings: tuple[str, ...], plugins: tuple[Path, ...]
         print_table(["check", "result", "why"], cells, name)
 
     def work() -> list[dict[str, str]]:
-        return [asdict(result) for result in augenc.check_plugin(name, apply_overrides({}, settings), plugins)]
+        return [asdict(result) for result in augenc.check_plugin(name, apply_overrides({}, settings), plugins, kind)]
 
     if failed := [row["check"] for row in answer(work, as_json, show) if row["status"] == "failed"]:
         raise click.ClickException(f"'{name}' fails: {', '.join(failed)}.")
