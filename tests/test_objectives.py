@@ -131,7 +131,7 @@ def test_logging_changes_no_weight(sensors, tmp_path):
 
 def test_only_an_objective_that_learns_the_classes_has_a_classifier(sensors):
     cate, supervised = (trainer_for(sensors | {"objective": {"name": n}})[0].objective for n in ("cate", "supervised"))
-    assert cate.classifier is None and supervised.classifier.out_features == 8
+    assert not hasattr(cate, "classifier") and supervised.classifier.out_features == 8
 
 
 @pytest.mark.slow

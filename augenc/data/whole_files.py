@@ -34,6 +34,7 @@ class Files(Dataset):
     """Files of a plugin's modality, such as sounds. Each is one sample, and all are held in memory."""
 
     name = "files"
+    gives_way = True
     modalities = ANY
     Options = FilesOptions
 

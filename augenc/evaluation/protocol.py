@@ -99,7 +99,8 @@ class Task:
         views = Views.from_choices((), self.corpus.spec, self.registry, config.train.seed)
         objective = make_objective(self.registry, config, self.encoder, views, self.class_count).eval()
         self.run.load_objective(objective)
-        if (classifier := objective.requires_grad_(False).classifier) is None:
+        classifier = getattr(objective.requires_grad_(False), "classifier", None)
+        if not isinstance(classifier, torch.nn.Module):
             return None
         return lambda features: classifier(mean_of_windows(features.cpu(), self.encoder))
 

@@ -28,7 +28,7 @@ def config_to_resume(run: Run, config: Config) -> Config:
 
 def with_same_module(run: Run, config: Config) -> Config:
     """Refuse a user's module whose layers are not the run's. Its class may have been renamed."""
-    if config.backbone.name != OwnModule.name:
+    if config.backbone.name != OwnModule.name or "fingerprint" not in config.backbone.options:
         return config
     run.require_module(config.backbone.model_dump())
     named = config.backbone.model_copy(update={"class_name": run.record.config.backbone.options["class_name"]})

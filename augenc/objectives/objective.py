@@ -20,7 +20,7 @@ class Objective(Component, nn.Module):
         view_count: How many views of each sample it needs. To take it from the options, set it in `__init__`.
         needs_labels: True if it trains on labelled samples only.
         takes_encodings: Whether `encode = true` has any effect on it. None, the default, means that it may.
-        classifier: None, unless it learns the classes: then a module from features [B, D] to logits [B, classes].
+        classifier: Set only if it learns the classes: a module from features [B, D] to logits [B, classes].
             It counts only together with `needs_labels`.
         logging: True during the steps that are logged, so that costly scalars can be left out of the others.
     """
@@ -29,16 +29,12 @@ class Objective(Component, nn.Module):
     view_count: int = 2
     needs_labels: ClassVar[bool] = False
     takes_encodings: ClassVar[bool | None] = None
-    classifier: nn.Module | None
+    classifier: nn.Module  # no default: torch refuses a weight or buffer whose name is taken
     logging = False
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__()
         self.options = options
-
-    def __getattr__(self, name: str) -> Any:
-        # A class attribute as the default would hide the submodule of that name.
-        return self._modules.get(name) if name == "classifier" else super().__getattr__(name)
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated.

@@ -116,12 +116,14 @@ class Component:
         contract: The version of the plugin contract that it was written for.
         family: True if a config names a member, as in `timm/resnet18`.
         example: For a family: a member and its options, which `check-plugin` tests if none is named.
+        gives_way: True on a newer built-in: a plugin that already has its name keeps it.
     """
 
     name: ClassVar[str]
     modalities: ClassVar[Set[str]] = MODALITIES
     contract: ClassVar[int] = CONTRACT_VERSION
     family: ClassVar[bool] = False
+    gives_way: ClassVar[bool] = False
     example: ClassVar[tuple[str, dict[str, Any]]]
     kind: ClassVar[str]
     Options: ClassVar[Any] = Options

@@ -99,7 +99,7 @@ class Run:
     def require_module(self, table: Mapping[str, Any]) -> None:
         """Refuse a user's module, given by its `[backbone]` table, unless it has the layers that the run trained."""
         stored = self.record.config.backbone.model_dump()
-        if stored["name"] != table["name"]:
+        if stored["name"] != table["name"] or "fingerprint" not in stored:
             raise AugencError(
                 f"{self.path} was trained with the backbone '{stored['name']}', not with a module of your own. "
                 "Leave out `backbone=`."

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from math import ceil
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -173,7 +173,7 @@ class Gradients:
         sizes = [len(view.data) for view in views]
         # Only here does the objective see a share of the batch, so only here does its batch norm join the ranks.
         with self._forward(), global_statistics(self.objective) if ranks.count() > 1 else nullcontext():
-            targets = self.objective.teacher_targets(torch.cat([view.data for view in views]))
+            targets = cast(FeatureObjective, self.objective).teacher_targets(torch.cat([view.data for view in views]))
         if targets is None:
             return ()
         if not isinstance(targets, Tensor) or targets.shape[:1] != (sum(sizes),):
