@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 import augenc
-from helpers import losses
+from helpers import losses, small_sensor_config
 
 RNG = np.random.default_rng(0)
 LABELS, SUBJECTS = np.arange(40) % 2, np.arange(40) // 4
@@ -50,6 +50,47 @@ def test_arrays_at_another_rate_are_resampled_to_the_runs(array_run):
     tone = lambda rate: np.tile(np.sin(2 * np.pi * 3 * np.arange(0.6 * rate) / rate)[:, None], (40, 1, 3))  # noqa: E731
     inputs = augenc.load_split(array_run, "test", data=series(tone(200), rate=200)).inputs
     np.testing.assert_allclose(inputs[0], tone(50)[0], atol=0.06)
+
+
+def test_embed_resamples_bare_arrays_from_their_source_rate(array_run):
+    bare = augenc.embed(array_run, SERIES, source_rate=100)["features"]
+    np.testing.assert_array_equal(bare, augenc.embed(array_run, series(rate=100))["features"])
+    assert not np.allclose(bare, augenc.embed(array_run, SERIES)["features"])
+
+
+def test_minus_one_beside_class_numbers_is_warned_of(caplog):
+    series(labels=2 * LABELS - 1)
+    assert "-1" not in caplog.text
+    series(labels=np.arange(40) % 3 - 1)
+    assert "-1 counts as a class" in caplog.text
+
+
+def test_a_run_on_grey_arrays_says_why_it_takes_no_files(tmp_path):
+    net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    data = augenc.from_arrays(PICTURES[..., 0], modality="image")
+    run = augenc.pretrain(PIXELS, tmp_path / "run", data=data, backbone=net)
+    Image.fromarray(PICTURES[0, ..., 0]).save(tmp_path / "grey.png")
+    with pytest.raises(augenc.AugencError, match="Pass grey arrays"):
+        augenc.embed(run, tmp_path / "grey.png")
+
+
+def test_a_run_on_arrays_is_scored_on_files(tmp_path):
+    for number, picture in enumerate(PICTURES):
+        (folder := tmp_path / "files" / str(LABELS[number])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{number}.png")
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    run = augenc.pretrain(PIXELS, tmp_path / "run", data=augenc.from_arrays(PICTURES, modality="image"), backbone=net)
+    files = {"data.kind": "folder", "data.path": str(tmp_path / "files")}
+    assert augenc.evaluate(run, ["linear"], files, baseline=False)["linear"]["top1"] == 1
+    with pytest.raises(augenc.AugencError, match=r"data\.window: unknown key"):
+        augenc.evaluate(run, ["linear"], files | {"data.window": 5})
+
+
+def test_a_run_on_series_reads_tables_at_its_window(sensor_files, tmp_path):
+    run = augenc.pretrain(SENSOR, tmp_path, data=series(np.tile(SERIES, 2)))
+    table = small_sensor_config(sensor_files)["data"]
+    test = augenc.load_split(run, "test", {"data.kind": table["kind"], "data.path": table["path"]})
+    assert test.inputs.shape[1:] == (30, 6)
 
 
 def test_a_few_long_series_fill_a_batch_with_windows(tmp_path):
@@ -109,6 +150,9 @@ def test_a_split_of_files_is_what_evaluation_sees(sensor_run):
         (lambda: series(SERIES[..., None]), "[N, T, C]"),
         (lambda: series(SERIES.astype(str)), "not an array of real numbers"),
         (lambda: series(modality="sensors"), "Did you mean 'sensor'"),
+        (lambda: series(SERIES * 1e40), "infinite in float32"),
+        (lambda: augenc.from_dataset(torch.utils.data.DataLoader(Pictures()), modality="image"), "`.dataset`"),
+        (lambda: augenc.load_split(series()), "as `data=`"),
         (lambda: series(rate=0), "above 0"),
         (lambda: series(PICTURES / 1.0, modality="image"), "floats in [0, 1]"),
         (lambda: augenc.load_split({"data": {"windw": 5}}, data=series()), "Did you mean 'window'"),

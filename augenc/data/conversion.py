@@ -25,9 +25,10 @@ def as_sample(value: Any, modality: "Modality", name: str) -> Tensor:
             f"{name} has the shape {found}, but a {modality.name} sample is [{', '.join(axes)}]. "
             f"Give all of them as {modality.layout.replace('B', 'N')}, or as a list."
         )
-    if sample.is_floating_point() and not sample.isfinite().all():
+    if sample.is_floating_point() and not (sample := sample.float()).isfinite().all():
         raise AugencError(
-            f"{name} holds NaN or infinity. Fill the gaps or leave it out; give uneven lengths as a list."
+            f"{name} holds NaN, or is infinite in float32. Fill the gaps or leave it out; "
+            "give uneven lengths as a list."
         )
     sample = _as_pixels(sample, name) if modality.has_pixels else sample.float()
     return sample if modality.has_time else sample[None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from augenc.config.tables import INPUT_KEYS
 from augenc.config.validation import validate
@@ -54,6 +54,7 @@ class Memory(Dataset):
     """Arrays or a torch data set, given in Python as `data=`."""
 
     name = "memory"
+    gives_way = True
     modalities = ANY
     Options = WholeOptions
     data: ClassVar[Data]
@@ -109,6 +110,8 @@ def from_dataset(
     It is read once now. Pixels are then fetched again as they are needed; series, and all of an `IterableDataset`, are
     held in memory. The other arguments, and the shape of each `x`, are those of `from_arrays`.
     """
+    if isinstance(dataset, DataLoader):
+        raise AugencError("Expected a torch Dataset, found a DataLoader. Pass its `.dataset`.")
     items = list(dataset) if isinstance(dataset, IterableDataset) else dataset
     if not hasattr(items, "__len__"):
         raise AugencError(f"Expected a torch Dataset with a length, found {type(dataset).__name__}. Add `__len__`.")
@@ -145,7 +148,10 @@ def _data(
             "pass x.swapaxes(1, 2)."
         )
     given = [parse_split(text, f"Sample {n}") for n, text in enumerate(as_texts(splits, count, "splits"))]
-    return Data(samples, as_texts(labels, count, "labels"), as_texts(subjects, count, "subjects"), given)
+    texts = as_texts(labels, count, "labels")
+    if {"-1", "0"} <= set(texts):
+        log.warning("The label -1 counts as a class. If it means no label, give None or NaN in its place.")
+    return Data(samples, texts, as_texts(subjects, count, "subjects"), given)
 
 
 @hookimpl

@@ -186,7 +186,7 @@ def _divisions(corpus: Corpus, split: str, needs_labels: bool) -> tuple[list[Div
     if needs_labels and not corpus.has_labels:
         raise AugencError(
             "Evaluation needs labels of at least two classes in the train split. Add class folders or a `label` "
-            "column, or point at labelled data with --set data.path=..."
+            "column, or point at labelled data with --set data.path=... Arrays take `labels=`."
         )
     if split == "test" and len(test):
         if unseen := [corpus.classes[k] for k in sorted(set(test.labels.tolist()) - set(train.labels.tolist()))]:

@@ -63,6 +63,8 @@ def load_split(
     """
     if split not in SPLITS:
         raise AugencError(f"The split is '{split}'. Write train, val or test.")
+    if isinstance(source, Data):
+        raise AugencError("The first argument is a run or a config, which may be {}. Pass the samples as `data=`.")
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         run = Run.open(source, registry := Registry(plugins))
         choice = evaluation_config(run, data, overrides, "cpu").data

@@ -11,7 +11,7 @@ from augenc.config.tables import Overrides, apply_overrides, merge
 from augenc.config.validation import validate
 from augenc.data.cache_space import is_cache
 from augenc.data.corpus import Corpus
-from augenc.data.memory import Data
+from augenc.data.memory import Data, Memory
 from augenc.errors import AugencError
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset, require_same_input
@@ -30,6 +30,13 @@ def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overr
         stored = merge(stored, {"data": _data_table(data)})
     table = apply_overrides(stored, overrides)
     config = validate(Config, table)
+    if record.config.data.kind == Memory.name != config.data.kind:
+        # Arrays have the keys of every modality. Only those that the files' kind knows carry over.
+        known, before = registry.find("datasets", config.data.kind).Options.model_fields, record.config.data.options
+        stale = {
+            k for k, v in config.data.options.items() if (k, v) in before.items() and (v is None or k not in known)
+        }
+        config = validate(Config, table | {"data": {k: v for k, v in table["data"].items() if k not in stale}})
     if fixed := [key for key in changed_keys(record.config, config, registry) if not key.startswith("data.")]:
         raise AugencError(f"A finished run's {fixed[0]} cannot change. Here, --set takes keys under data and evaluate.")
     for name in config.evaluate.options.keys() - record.config.evaluate.options.keys():

@@ -44,6 +44,7 @@ def embed(
         per_window: One row per clip or sensor window, with its `starts`: in frames for video and for arrays,
             and otherwise in seconds.
         source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
+            Also the steps per second of bare arrays, which are otherwise taken to be at the encoder's rate.
         time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute, if the backbone comes from one.
@@ -55,7 +56,7 @@ def embed(
     record, encoder = folder.record, folder.encoder().to(choose_device(device))
     folder.warn_if_unfinished()
     clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
-    opened = open_inputs(inputs, record.spec, record.config.data.options | clock)
+    opened = open_inputs(inputs, record.spec, record.config.data.options | clock, source_rate)
     arrays = (_per_window if per_window else _per_input)(encoder, opened, record.config.evaluate)
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:

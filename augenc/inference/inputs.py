@@ -17,8 +17,8 @@ from augenc.plugin.component import InputSpec
 InputsLike = PathLike | Sequence[Any] | np.ndarray | torch.Tensor | torch.utils.data.Dataset[Any] | Data
 
 
-def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
-    """For an encoder of `spec`, whose run has the `[data]` table `data`. Bare arrays are taken to be at its rate."""
+def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any], rate: float | None = None) -> Inputs:
+    """For an encoder of `spec`, whose run has the `[data]` table `data`. Bare arrays are at `rate`, or else its own."""
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if isinstance(listed, Sequence) and all(isinstance(path, str | os.PathLike) for path in listed):
         if not listed:
@@ -26,7 +26,7 @@ def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any]) ->
         return spec.handler.open_inputs([Path(path) for path in listed], spec, data)
     if not isinstance(inputs, Data):
         wrap = from_dataset if isinstance(inputs, torch.utils.data.Dataset) else from_arrays
-        inputs = wrap(inputs, modality=spec.modality)
+        inputs = wrap(inputs, modality=spec.modality, rate=rate)
     if (modality := inputs.samples.modality.name) != spec.modality:
         raise AugencError(f"The input is {modality} data, but the encoder was trained on {spec.modality} data.")
     return Inputs(inputs.samples.samples(spec))

@@ -34,6 +34,8 @@ class Media(Modality):
     folder_kind, manifest_kind = "folder", "manifest"
 
     def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
+        if spec.channels == 1:
+            raise AugencError("The run was trained on grey arrays, and files are read in colour. Pass grey arrays.")
         files = expand(paths, self.suffixes, self.name)
         (other,) = SUFFIXES.keys() - {self.name}
         if wrong := [file for file in files if file.suffix.lower() in SUFFIXES[other] - {".gif"}]:
