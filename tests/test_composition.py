@@ -44,7 +44,8 @@ def test_a_circle_of_extends_is_refused(tmp_path):
 
 
 def test_the_schema_accepts_the_examples_and_finds_mistakes():
-    schema = json.loads(cli("schema", "--plugin", EXAMPLES / "augenc-cutout" / "augenc_cutout.py").stdout)
+    packages = [part for file in EXAMPLES.glob("augenc-*/augenc_*.py") for part in ("--plugin", file)]
+    schema = json.loads(cli("schema", *packages).stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
     for file in EXAMPLES.rglob("*.toml"):

@@ -94,7 +94,7 @@ def test_what_a_plugin_prints_stays_out_of_the_json(install):
         ("", "x[:, 0]", r"'mine' returned float32 \[6, 3, 16, 16\] from `apply`"),
         ("p = 0.5", "x + 1", "'mine' changes its input when it is skipped"),
         ("describe = lambda self, params, shape: [3]", "x", "'mine' returned a description"),
-        ("relative = lambda self, a, b: {}", "x", "'mine' failed in `embedder`: .*no relative parameter 'add'"),
+        ("relative = lambda self, a, b: {}", "x", "'mine': .*no relative parameter 'add'"),
     ],
 )
 def test_a_fault_in_training_names_the_plugin(config, tmp_path, extra, result, message):

@@ -43,6 +43,7 @@ def test_an_ablation_pairs_seeds_matches_plain_runs_and_continues(sensor_config,
     assert json.loads(cli(*arguments, "--json").stdout) == report
 
 
+@pytest.mark.slow
 def test_a_grid_gives_the_same_rows_in_several_processes(sensor_config, tmp_path):
     rows = {"grid": {"train.lr": [1e-3, 1e-2]}, "variants": {"wide": {"backbone.width": 16}}}
     one, two = (
@@ -153,12 +154,15 @@ def test_a_paused_run_ends_where_an_unbroken_one_does(config, run, tmp_path):
 
 
 @pytest.mark.parametrize("modality", ["video", "image", "sensor"])
+@pytest.mark.slow
 def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     write_sample_data(tmp_path / "data", modality)
     assert cli("init", tmp_path / "data", "--out", tmp_path / "first.toml", "--minutes", 0.005).exit_code == 0
     assert 'path = "data' in (tmp_path / "first.toml").read_text()
-    run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run")
-    assert augenc.load(run).spec.modality == modality and augenc.evaluate(run, ["knn"])["knn"]["top1"] > 0
+    run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 60})
+    assert augenc.load(run).spec.modality == modality and set(augenc.evaluate(run)) == {"linear", "knn"}
+    history = losses(run)
+    assert statistics.fmean(history[-3:]) < 0.8 * history[0]
     assert "exists" in cli("init", tmp_path / "data", "--out", tmp_path / "first.toml").stderr
 
 

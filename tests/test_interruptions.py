@@ -58,6 +58,7 @@ print(json.dumps([*ends, attempt()]))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_run_killed_twenty_times_ends_bit_for_bit_as_an_unbroken_one(config, tmp_path):
     config["train"] |= {"steps": 60, "checkpoint_every": 2}
     command = [sys.executable, "-c", KILLER, json.dumps(config), tmp_path]
@@ -71,6 +72,7 @@ def test_a_run_killed_twenty_times_ends_bit_for_bit_as_an_unbroken_one(config, t
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_second_process_is_turned_away_and_a_signal_saves(stop, config, tmp_path):
     config["train"] |= {"steps": 100_000, "checkpoint_every": 100_000}
     file, run = write_toml(tmp_path / "config.toml", config), Run(tmp_path / "run")

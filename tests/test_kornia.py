@@ -43,6 +43,7 @@ def verdict(name):
     return "yes"
 
 
+@pytest.mark.slow
 def test_every_kornia_class_conforms_or_is_refused_as_the_docs_say():
     """AUGENC_UPDATE_DOCS=1 rewrites the table."""
     classes = {name: value for name, value in vars(K).items() if isinstance(value, type) and "Base" not in name}

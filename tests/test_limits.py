@@ -150,6 +150,7 @@ for line in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.slow
 def test_refusals_fit_under_a_cap_on_memory_and_time(config, tmp_path):
     write_toml(tmp_path / "0.toml", config | {"augmentations": [{"name": "crop"}]})
     for depth in range(1, 18):
@@ -186,6 +187,7 @@ def test_a_manifest_and_a_playlist_reach_no_server(config, videos, tmp_path):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs Linux")
+@pytest.mark.slow
 def test_reading_a_clip_a_thousand_times_leaks_no_file_and_no_memory(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered_frames(60), keyframes=5)
     stamps, readings = video.scan(path, 64, 0).stamps, []

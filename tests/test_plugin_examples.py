@@ -21,6 +21,7 @@ def install(package, site, monkeypatch):
     monkeypatch.syspath_prepend(site)
 
 
+@pytest.mark.slow
 def test_a_new_plugin_installs_passes_and_trains_unedited(tmp_path, monkeypatch):
     package = tmp_path / "my plugin"
     assert cli("new-plugin", "soft-gain", "--out", package).exit_code == 0

@@ -24,6 +24,7 @@ class Timm(Backbone):
 
     name = "timm"
     family = True
+    example = ("resnet10t", {})
     modalities = {"video", "image"}
     Options = TimmOptions
     model_name: ClassVar[str]

@@ -1,10 +1,11 @@
 """Where plugins come from: entry points, single files, and classes registered in this process."""
 
 import hashlib
+import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -45,15 +46,27 @@ def registered() -> list[type[Component]]:
 
 def sources(kind: str, files: Iterable[Path]) -> Iterator[Source]:
     """Everything that may supply this kind. The group `augenc.<kind>` is imported only when that kind is needed."""
-    installed = metadata.entry_points()
-    for point in (*installed.select(group="augenc"), *installed.select(group=f"augenc.{kind}")):
-        assert point.dist is not None
-        yield Source(point.dist.name, point.dist.version, point.name, point.load)
+    installed = _installed(tuple((folder, _changed(folder)) for folder in sys.path))
+    yield from (source for group, source in installed if group == "augenc")
+    yield from (source for group, source in installed if group == f"augenc.{kind}")
     for file in files:
         yield Source(file.name, None, file.stem, partial(_import_file, file))
     for (_, name), component in _registered.items():
         if component.kind == kind:
             yield Source("local", None, name, partial(_hooks_for, [component]))
+
+
+def _changed(folder: str) -> int | None:
+    return os.stat(folder).st_mtime_ns if os.path.exists(folder) else None
+
+
+@lru_cache(maxsize=1)
+def _installed(search_path: Hashable) -> list[tuple[str, Source]]:
+    """Reading every package's metadata is slow, so it is repeated only once one was installed or removed."""
+    installed = metadata.entry_points()
+    groups = [group for group in installed.groups if group.partition(".")[0] == "augenc"]
+    points = [point for group in groups for point in installed.select(group=group)]
+    return [(p.group, Source(p.dist.name, p.dist.version, p.name, p.load)) for p in points if p.dist]
 
 
 def _hooks_for(components: list[type[Component]]) -> object:
