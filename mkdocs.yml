@@ -49,6 +49,7 @@ nav:
   - Plugins:
       - Write a plugin: plugins.md
       - Write an objective or a backbone: objectives.md
+      - Add a kind of data: modalities.md
       - The contract: contract.md
       - Gallery: gallery.md
       - kornia: kornia.md
