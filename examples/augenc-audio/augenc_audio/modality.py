@@ -36,7 +36,7 @@ class Audio(augenc.Modality):
         return mono[:, None], frames[0].sample_rate
 
     def draw(self, axes, sample, spec):
-        levels = LogMel(spec.rate)(sample[None])[0]
+        levels = LogMel(spec.rate)(sample[None])[0].numpy()
         extent = (0, levels.shape[1] * HOP_SECONDS, 0, len(levels))
         axes.imshow(levels, origin="lower", aspect="auto", extent=extent, cmap="magma", vmin=-90, vmax=-10)
         axes.set_ylabel("mel band", fontsize=7)
