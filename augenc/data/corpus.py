@@ -14,6 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.config.models import DataChoice
+from augenc.data.accounts import Account
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec, Options
 from augenc.plugin.registry import Registry
@@ -139,6 +140,8 @@ class Corpus:
     items: list[dict[str, Any]] = field(default_factory=list)  # one description per file, for `inspect`
     normalization: tuple[Tensor, Tensor] | None = None  # mean and deviation per channel, fitted on the train split
     listed_test: int = 0  # labelled test files, usable or not
+    # By unit: "rows", "seconds", "frames" and so on. Without an entry, "files" follows from `items` and `skipped`.
+    accounts: dict[str, Account] = field(default_factory=dict)
 
     @property
     def has_labels(self) -> bool:

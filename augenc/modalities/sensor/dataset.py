@@ -45,6 +45,13 @@ class SensorDataset(Dataset):
         """Every recording under `self.path`, in m/s² and rad/s."""
         raise NotImplementedError
 
+    def source_files(self) -> Sequence[Path] | None:
+        """Every file that `recordings` reads. While their sizes and times stay the same, the cache stands in for them.
+
+        Default: None, which turns the cache off.
+        """
+        return None
+
     def channel_names(self) -> tuple[str, ...]:
         """Default: three axes of acceleration, then three of rotation."""
         return INERTIAL

@@ -1,14 +1,18 @@
 """Raw recordings to evenly sampled segments: clean the clocks, cut at gaps and restarts, align, resample."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from augenc.data.corpus import digest
 from augenc.errors import AugencError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_UPSAMPLING = 4
 GAP_PERIODS = 2.5  # a slow sensor's ordinary step is no gap
@@ -19,7 +23,7 @@ class Stream:
     """Readings on one clock.
 
     Attributes:
-        values: [T, C] in physical units. A row with NaN counts as missing.
+        values: [T, C] in physical units, float32 or float64. A row with NaN counts as missing.
         times: [T] in seconds, as recorded.
     """
 
@@ -40,15 +44,18 @@ class Recording:
         path: Its file.
         subject: Who wore the sensors.
         streams: One per clock. Their channels are joined in this order.
-        labels: One class for all of it, or one per row of the first stream, with "" for none.
+        labels: One class for all of it, or one per row of the first stream, with "" for none. A
+            `pandas.Categorical` takes far less memory than an array of text; its missing value also means none.
         split: `train`, `val` or `test`, if given.
+        dropped: How many rows the reader left out of the streams, by reason.
     """
 
     path: Path
     subject: str
     streams: Sequence[Stream]
-    labels: str | np.ndarray = ""
+    labels: "str | np.ndarray | pd.Categorical" = ""
     split: str | None = None
+    dropped: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -146,7 +153,7 @@ def _resampled(recording: Recording, runs: list[np.ndarray], rate: float, ratio:
     if isinstance(recording.labels, str):
         stretches = [(0, len(signal), recording.labels)]
     else:
-        stretches = _stretches(recording.labels[runs[0]], (clocks[0] - start) * rate, len(signal))
+        stretches = _stretches(np.asarray(recording.labels[runs[0]]), (clocks[0] - start) * rate, len(signal))
     raw = digest(recording.streams[0].values[runs[0]].tobytes())
     return Segment(signal.astype(np.float32), stretches, recording.path, recording.subject, recording.split, start, raw)
 

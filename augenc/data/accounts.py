@@ -1,0 +1,48 @@
+"""How much of the data was read, used and left out, and why."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Account:
+    """Of one unit, such as files, rows or seconds.
+
+    Attributes:
+        read: How many there are, usable or not.
+        left_out: How many are not used, by a reason of a few words, such as "missing values".
+    """
+
+    read: float = 0
+    left_out: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def lost(self) -> float:
+        return sum(self.left_out.values())
+
+    @property
+    def used(self) -> float:
+        return self.read - self.lost
+
+    @property
+    def main_reason(self) -> str:
+        return max(self.left_out, key=self.left_out.__getitem__)
+
+    def __add__(self, other: "Account") -> "Account":
+        left_out = Counter(self.left_out) + Counter(other.left_out)
+        return Account(self.read + other.read, dict(left_out))
+
+    def summary(self) -> dict[str, Any]:
+        left_out = {reason: round(amount, 2) for reason, amount in self.left_out.items() if round(amount, 2)}
+        return {"read": round(self.read, 2), "used": round(self.used, 2), "left_out": left_out}
+
+
+def added(parts: Iterable[Mapping[str, Account]]) -> dict[str, Account]:
+    """The sum for each key."""
+    total: dict[str, Account] = {}
+    for part in parts:
+        for key, account in part.items():
+            total[key] = total.get(key, Account()) + account
+    return total
