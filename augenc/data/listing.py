@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os.path import normpath
 from pathlib import Path
@@ -82,6 +83,13 @@ def _check_levels(root: Path, folders: set[tuple[str, ...]]) -> None:
         )
     if others and len(others) < len(tops):
         log.warning(f"{root}: {', '.join(others[:5])} lie beside the split folders, so they count as training classes.")
+
+
+def is_manifest(file: Path) -> bool:
+    """Whether it is a list of files, rather than data."""
+    with suppress(AugencError):
+        return bool(open_table(file, ["path"]))
+    return False
 
 
 def manifest_items(file: Path) -> list[Item]:

@@ -1,6 +1,7 @@
 """Who trains and who tests."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,16 +14,24 @@ log = logging.getLogger("augenc")
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
+# What may stand beside a split's name: `train_images` and `val2017` are splits, `train_station` and `test1` are not.
+_FILLER = r"(?:(?:data|sub)?set|data|split|list|(?:file|image|img|video|clip|frame|sample|label)s?|\d{3,4}){0,3}"
 TEST_SHARE, VAL_SHARE = 0.2, 0.1
 
 
+def split_of(name: str) -> str | None:
+    """`train`, `val` or `test` for a folder called `Train_set`, `validate`, `testing-data` and the like."""
+    match = re.fullmatch(f"{_FILLER}({'|'.join(SPLIT_NAMES)}){_FILLER}", re.sub(r"[-_. ]", "", name.lower()))
+    return SPLIT_NAMES[match[1]] if match else None
+
+
 def parse_split(text: str, where: str) -> str | None:
-    if text and text.lower() not in SPLIT_NAMES:
+    if text and not split_of(text):
         raise AugencError(f"{where}: the split is {text!r:.60}. Write train, val or test.")
-    return SPLIT_NAMES.get(text.lower())
+    return split_of(text)
 
 
 def shuffled(names: Sequence[str], seed: int) -> list[str]:
