@@ -1,23 +1,32 @@
-"""CSV files as people save them: any common separator, any letter case, empty rows, a title above the header."""
+"""Tables as people save them: in several formats, with any common separator and letter case, below a title."""
 
 import csv
+import gzip
 import io
 import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
 
 from augenc.errors import AugencError
-from augenc.files import read_text
 
 log = logging.getLogger("augenc")
 
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 50  # lines
+HEADER_WITHIN = 1000  # lines
+TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".gz"})
+TYPED_SUFFIXES = frozenset({".parquet", ".xlsx", ".npy"})
+UNREAD_SUFFIXES = frozenset(
+    f".{name}" for name in "json jsonl xml xls ods h5 hdf5 mat npz pkl feather arrow edf cwa gt3x fit zip db".split()
+)
 SYNONYMS = {
     "label": ("class", "category", "target", "activity"),
     "split": ("set", "subset"),
@@ -73,7 +82,7 @@ class Table:
 
 
 class Spellings:
-    """Reads `Walk` and `walk.`, or `1` and `1.0`, as one name, the most common, and says so. `A` and `a` stay two."""
+    """Reads `Walk` and `walk.`, or `1`, `01` and `1.0`, as one name, the most common. `A` and `a` stay two."""
 
     def __init__(self) -> None:
         self._usual: dict[str, str] = {}
@@ -81,7 +90,7 @@ class Spellings:
     def unify(self, names: Sequence[str], source: Path) -> list[str]:
         usual = {}
         for name, _ in Counter(names).most_common():
-            key = re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFKC", name).rstrip("."))
+            key = re.sub(r"^0*(\d+)(\.0)?$", r"\1", unicodedata.normalize("NFKC", name).rstrip("."))
             usual[name] = self._usual.setdefault(key.casefold() if len(key) > 1 else key or name, name)
             if usual[name] != name:
                 log.warning(
@@ -98,16 +107,70 @@ def _names(cells: list[str]) -> list[str]:
     return [column_name(cell) for cell in cells]
 
 
-def open_table(path: Path, any_of: Collection[str]) -> Table:
-    """Find the header: of the lines that, with some separator, have one of the columns `any_of`, the first widest."""
-    lines = read_text(path).split("\n", HEADER_WITHIN)
+@contextmanager
+def reading(path: Path, encoding: str = "utf-8") -> Iterator[None]:
+    """Refuse a format that is not read, and give whatever a library raises the file's name."""
+    suffix = path.suffix.lower()
+    unread = f"{path}: {suffix} files are not read. Save the table as CSV, .csv.gz, Parquet, .xlsx or .npy."
+    if suffix in UNREAD_SUFFIXES:
+        raise AugencError(unread)
+    try:
+        yield
+    except AugencError:
+        raise
+    except UnicodeError:
+        advice = f'{path} is not {encoding.upper()} text. Save it so, or set data.encoding, as in "cp1252" or "utf-16".'
+        raise AugencError(advice if suffix in TEXT_SUFFIXES else unread) from None
+    except Exception as error:  # each library has errors of its own for a damaged file
+        cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
+        raise AugencError(f"Cannot read {path}: {cause}. Check the path and the file.") from None
+
+
+def open_text(path: Path, encoding: str = "utf-8") -> TextIO:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding)  # type: ignore[no-any-return]
+
+
+def typed_frames(path: Path, rows: int) -> Iterator[Any]:
+    """A Parquet or .npy file as data frames of at most `rows` rows. Columns without names are called 1, 2, ..."""
+    import pandas as pd  # slow to import, and video never needs it
+    import pyarrow.parquet
+
+    if path.suffix.lower() == ".parquet":
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield from (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(rows))
+    else:
+        array = np.load(path, mmap_mode="r")
+        for first in range(0, len(array), rows):
+            yield pd.DataFrame(array[first : first + rows]).rename(columns=lambda n: n if str(n) == n else str(n + 1))
+
+
+def as_text(path: Path, encoding: str = "utf-8") -> TextIO:
+    """Any table as lines of text. Of a workbook, the first sheet."""
+    if path.suffix.lower() not in TYPED_SUFFIXES:
+        return open_text(path, encoding)
+    import pandas as pd
+
+    if path.suffix.lower() == ".xlsx":
+        return io.StringIO(pd.read_excel(path, header=None, dtype=object).to_csv(index=False, header=False), None)
+    return io.StringIO(pd.concat(typed_frames(path, 1_000_000)).to_csv(index=False), None)
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:100_000].strip("\n ")], delimiter=separator, skipinitialspace=True), [])
+
+
+def open_table(path: Path, any_of: Collection[str], encoding: str = "utf-8") -> Table:
+    """A small table. Its header is, of the lines that have one of the columns `any_of`, the first widest."""
+    with reading(path, encoding), as_text(path, encoding) as file:
+        lines = file.read().split("\n", HEADER_WITHIN)
     readings = [
-        (number, separator, _names(next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))))
+        (number, separator, _names(split_line(line, separator)))
         for number, line in enumerate(lines[:HEADER_WITHIN], start=1)
         for separator in SEPARATORS
     ]
-    if headers := [reading for reading in readings if set(reading[2]) & set(any_of)]:
-        number, separator, columns = max(headers, key=lambda reading: sum(map(bool, reading[2])))
+    if headers := [found for found in readings if set(found[2]) & set(any_of)]:
+        number, separator, columns = max(headers, key=lambda found: sum(map(bool, found[2])))
         if repeated := sorted({name for name in columns if name and columns.count(name) > 1}):
             raise AugencError(f"{path}, line {number}: two columns are called '{repeated[0]}'. Rename one.")
         return Table(path, columns, separator, number, "\n".join(lines[number:]))
