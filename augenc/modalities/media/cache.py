@@ -18,11 +18,11 @@ from augenc.data.corpus import digest
 from augenc.errors import AugencError
 from augenc.files import replacing
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.frames import Unreadable, chosen_frames, scaled_size
+from augenc.modalities.media.frames import Scan, Unreadable, chosen_frames, scaled_size
 from augenc.modalities.video import decoding as video
 from augenc.plugin.component import InputSpec
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 DIGESTED_BYTES = 1 << 18
 MAX_BYTES_PER_FILE = 512 << 20  # a longer video is read from its file
 
@@ -37,6 +37,9 @@ class Index:
     chosen: list[int]  # the file's frame behind each position, after resampling
     stamps: list[int]
     digest: int
+    former_digest: int  # what older runs know a folder of frames by: its first frame alone
+    seconds: list[float]  # when each of the file's frames is shown, from 0; never falling
+    warning: str  # what is missing from a partly damaged file, or ""
 
 
 def default_folder() -> Path:
@@ -56,10 +59,16 @@ def require_file(path: Path) -> None:
         raise Unreadable("it is empty")
 
 
-def _digest_of(path: Path) -> int:
-    file = images.frame_files(path)[0]
+def _digest_of(file: Path) -> int:
     with file.open("rb") as content:
         return digest(content.read(DIGESTED_BYTES) + str(file.stat().st_size).encode())
+
+
+def _index_of(path: Path, scan: Scan, chosen: list[int]) -> Index:
+    parts = [_digest_of(file) for file in images.frame_files(path)]
+    whole = digest(repr(parts).encode()) if path.is_dir() else parts[0]
+    seconds = scan.seconds.tolist()
+    return Index(scan.width, scan.height, len(seconds), chosen, scan.stamps, whole, parts[0], seconds, scan.warning)
 
 
 class FrameCache:
@@ -94,7 +103,7 @@ class FrameCache:
         if index is None:
             scan = decoder_for(path).scan(path, self.short_side, min(self.limit, MAX_BYTES_PER_FILE))
             chosen = chosen_frames(scan.seconds, self.spec.resample, self.spec.rate).tolist()
-            index = Index(scan.width, scan.height, len(scan.seconds), chosen, scan.stamps, _digest_of(path))
+            index = _index_of(path, scan, chosen)
             frames = scan.frames and np.stack([scan.frames[number] for number in chosen])
             self._write(f"{key}.json", json.dumps(asdict(index)).encode())
         stored, size = self.folder / f"{key}.u8", int(np.prod(self.shape(index)))

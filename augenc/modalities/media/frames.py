@@ -20,6 +20,7 @@ class Scan:
     seconds: np.ndarray  # when each frame is shown
     stamps: list[int]  # each frame's presentation stamp; empty if they cannot be used to seek
     frames: list[np.ndarray] | None  # uint8 [3, h, w] each; None if they were too many to keep
+    warning: str = ""  # what is missing from a partly damaged file
 
 
 def require_within_limits(width: int, height: int, frames: int = 1) -> None:

@@ -31,6 +31,7 @@ class MediaReader:
         self.digests: dict[int, int] = {}
         self._keys: dict[int, str] = {}
         self._shapes: dict[int, tuple[int, int, int, int]] = {}
+        self.warnings: dict[int, str] = {}  # what is missing from partly damaged files
         self.skipped = self._prepare()
         self.usable = sorted(self._shapes)
         if not self.usable:
@@ -41,6 +42,10 @@ class MediaReader:
             log.warning(f"Skipping {skipped.path}: {skipped.reason}.")
         if len(self.skipped) > NAMED_IN_WARNINGS:
             log.warning(f"{len(self.skipped)} files are skipped in all. `augenc inspect --json` lists them.")
+        for number in sorted(self.warnings)[:NAMED_IN_WARNINGS]:
+            log.warning(f"Using only part of {paths[number]}: {self.warnings[number]}.")
+        if len(self.warnings) > NAMED_IN_WARNINGS:
+            log.warning(f"{len(self.warnings)} files are partly damaged in all.")
         # Frames keep their aspect, so a batch holds the middle part that all of them have.
         self.frame_shape: tuple[int, ...] = tuple(np.min(list(self._shapes.values()), axis=0)[1:].tolist())
 
@@ -100,6 +105,8 @@ class MediaReader:
             index = self.cache.prepare(path, self._keys[number])
         except Unreadable as error:
             return Skipped(str(path), str(error))
+        if index.warning:
+            self.warnings[number] = index.warning
         self.digests[number] = index.digest
         self._shapes[number] = self.cache.shape(index)
         self.details[number] = {"frames": index.frames, "width": index.width, "height": index.height}
