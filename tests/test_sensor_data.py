@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
-from augenc.modalities.sensor.recording import segments_of
+from augenc.modalities.sensor.resampling import segments_of
 from helpers import open_data, windows_of
 
 
 def segments(*streams, rate=50, labels=""):
-    return segments_of(augenc.Recording(Path("a.csv"), "s", streams, labels), rate, max_gap=0.2)
+    return segments_of(augenc.Recording(Path("a.csv"), "s", streams, labels), rate, max_gap=0.2)[0]
 
 
 def sine(times, hertz):

@@ -8,6 +8,7 @@ import click
 from augenc.cli.terminal import cell_text, print_table
 
 SHOWN_CLASSES = 12
+SHOWN_REASONS = 6
 
 
 def show_inspection(found: dict[str, Any]) -> None:
@@ -27,9 +28,22 @@ def show_inspection(found: dict[str, Any]) -> None:
             "skipped": str(len(found["skipped"])),
         }
     print_table(["", ""], facts.items())
+    if accounts := found.get("accounts"):
+        print_table(["", "read", "used", "left out"], (_account_row(*entry) for entry in accounts.items()))
     for rows in (found.get("skipped"), found.get("items")):
         if rows:
             print_table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def _account_row(unit: str, account: dict[str, Any]) -> list[str]:
+    reasons = sorted(account["left_out"].items(), key=lambda entry: -entry[1])
+    shown = "; ".join(f"{amount:,} ({reason})" for reason, amount in reasons[:SHOWN_REASONS])
+    return [
+        unit,
+        f"{account['read']:,}",
+        f"{account['used']:,}",
+        shown + "; ..." * (len(reasons) > SHOWN_REASONS) or "0",
+    ]
 
 
 def show_scores(results: dict[str, dict[str, Any]]) -> None:

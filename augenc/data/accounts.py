@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+REPEATED = "repeated rows"
+
 
 @dataclass(frozen=True)
 class Account:
@@ -26,9 +28,13 @@ class Account:
     def used(self) -> float:
         return self.read - self.lost
 
-    @property
-    def main_reason(self) -> str:
-        return max(self.left_out, key=self.left_out.__getitem__)
+    def reasons(self) -> str:
+        return ", ".join(f"{reason}: {amount:,}" for reason, amount in Counter(self.left_out).most_common())
+
+    def without_repeats(self) -> "Account":
+        """Nothing is lost with a copy."""
+        left_out = {reason: amount for reason, amount in self.left_out.items() if reason != REPEATED}
+        return Account(self.read - self.left_out.get(REPEATED, 0), left_out)
 
     def __add__(self, other: "Account") -> "Account":
         left_out = Counter(self.left_out) + Counter(other.left_out)

@@ -6,14 +6,20 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
 from filelock import FileLock
 
 COUNTER = ".used"
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 
 
+def entries_folder(cache_dir: Path | None) -> Path:
+    """Where every kind of data keeps its entries, so that one limit holds for all."""
+    return (cache_dir or Path(os.environ.get("AUGENC_CACHE") or platformdirs.user_cache_dir("augenc"))) / "frames"
+
+
 def is_cache(folder: Path) -> bool:
-    return os.access(folder / "frames" / COUNTER, os.W_OK)
+    return os.access(entries_folder(folder) / COUNTER, os.W_OK)
 
 
 class CacheSpace:

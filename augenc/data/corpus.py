@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -55,7 +56,14 @@ def class_names(labels: Iterable[str | None]) -> list[str]:
 
 
 def digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little", signed=True)
+    return digest_of_parts([content])
+
+
+def digest_of_parts(parts: Iterable[bytes]) -> int:
+    hashed = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        hashed.update(part)
+    return int.from_bytes(hashed.digest(), "little", signed=True)
 
 
 class Reader(Protocol):
@@ -148,12 +156,20 @@ class Corpus:
         """Whether the train split has the two classes that a probe needs."""
         return len(self.splits["train"].labelled().labels.unique()) > 1
 
+    def file_account(self, sources: Iterable[Path] = ()) -> Account:
+        """Of the files in `items` and `skipped`, and any further `sources` that were read with them."""
+        usable = {item["path"] for item in self.items}
+        lost = {skipped.path: skipped.reason for skipped in self.skipped if skipped.path not in usable}
+        return Account(len({*usable, *lost, *map(str, sources)}), dict(Counter(lost.values())))
+
 
 class DataOptions(Options):
     """The keys that every kind of data has."""
 
     split_seed: int = Field(0, description="Decides the split where none is given.")
-    max_skipped: float = Field(0.5, ge=0, le=1, description="The share of unusable files above which a command stops.")
+    max_skipped: float = Field(
+        0.5, ge=0, le=1, description="The share of unusable files, rows or classes above which a command stops."
+    )
 
 
 class Dataset(Component):
@@ -193,10 +209,22 @@ class Dataset(Component):
                     f"{count} of the {total} {what} cannot be used, more than data.max_skipped = {limit:g} allows. One "
                     f"bad file is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists all; mend them, or raise it."
                 )
+        for unit in ("rows", "classes"):
+            account = corpus.accounts.get(unit, Account()).without_repeats()
+            if account.lost > limit * account.read:
+                raise AugencError(
+                    f"{account.lost:,} of the {account.read:,} {unit} cannot be used ({account.reasons()}), more than "
+                    f"data.max_skipped = {limit:g} allows. `augenc inspect` says more; mend the data, or raise it."
+                )
 
     def listing(self) -> tuple[list[str], list[str]] | None:
         """The classes, and each listed file's split, if they are known without opening the files."""
         return None
+
+    def has_automatic_split(self) -> bool:
+        """Whether `split_seed` decides the split. Default: it lists its files, and none comes with a split."""
+        listed = getattr(self, "listed", ())
+        return bool(listed) and not any(item.split for item in listed)
 
     def parts(self) -> dict[str, tuple[DataChoice, "Dataset"]]:
         """If it joins several data sets: each by its id, with the `[data]` table that opens it alone."""

@@ -9,11 +9,16 @@ from torch import Tensor
 
 from augenc.plugin.timeline import interpolate, nearest_frames
 
+CHUNK = 1 << 18  # rows
 
-def channel_statistics(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Readings [N, C] -> each channel's mean and deviation, which is 1 for a constant one."""
-    std = rows.double().std(dim=0) if len(rows) > 1 else torch.ones(rows.shape[1])
-    return rows.double().mean(dim=0).nan_to_num(), torch.where(std > 1e-6, std, 1)
+
+def channel_statistics(*parts: Tensor) -> tuple[Tensor, Tensor]:
+    """Readings [N, C], in one or more parts -> each channel's mean and deviation, which is 1 for a constant one."""
+    chunks, count = [chunk for part in parts for chunk in part.split(CHUNK)], sum(map(len, parts))
+    mean = torch.stack([chunk.double().sum(dim=0) for chunk in chunks]).sum(dim=0) / max(1, count)
+    squares = torch.stack([(chunk.double() - mean).square_().sum(dim=0) for chunk in chunks]).sum(dim=0)
+    std = (squares / max(1, count - 1)).sqrt()
+    return mean.nan_to_num(), torch.where(std > 1e-6, std, 1)
 
 
 class SeriesReader:

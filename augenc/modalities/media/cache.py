@@ -11,9 +11,8 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
-import platformdirs
 
-from augenc.data.cache_space import CacheSpace
+from augenc.data.cache_space import CacheSpace, entries_folder
 from augenc.data.corpus import digest
 from augenc.errors import AugencError
 from augenc.files import replacing
@@ -40,10 +39,6 @@ class Index:
     former_digest: int  # what older runs know a folder of frames by: its first frame alone
     seconds: list[float]  # when each of the file's frames is shown, from 0; never falling
     warning: str  # what is missing from a partly damaged file, or ""
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get("AUGENC_CACHE") or platformdirs.user_cache_dir("augenc"))
 
 
 def decoder_for(path: Path) -> ModuleType:
@@ -76,7 +71,7 @@ class FrameCache:
 
     def __init__(self, folder: Path | None, limit: int, spec: InputSpec) -> None:
         assert spec.source_size
-        self.folder, self.limit = (folder or default_folder()) / "frames", limit
+        self.folder, self.limit = entries_folder(folder), limit
         self.spec, self.short_side = spec, spec.source_size
         self._space = CacheSpace(self.folder, limit)
 

@@ -6,9 +6,11 @@ from pydantic import Field
 
 from augenc.config.models import DataChoice, OpenTable
 from augenc.config.resolve import choose
+from augenc.data.accounts import added
 from augenc.data.corpus import Dataset
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import Segmented, SensorDataset, SensorOptions
+from augenc.modalities.sensor.reading import Reading
 from augenc.plugin.hooks import hookimpl
 
 TIMING = ("rate", "window", "hop", "context")
@@ -71,6 +73,9 @@ class Combined(SensorDataset):
                 )
         return names
 
+    def source_files(self) -> list[Path]:
+        return [file for member in self.members.values() for file in member.source_files() or ()]
+
     def segments(self) -> Segmented:
         segments, skipped = [], []
         for key, member in self.members.items():
@@ -79,6 +84,9 @@ class Combined(SensorDataset):
             for segment in own:
                 stretches = [(start, stop, label and f"{key}/{label}") for start, stop, label in segment.stretches]
                 segments.append(replace(segment, subject=f"{key}/{segment.subject}", stretches=stretches))
+        readings = [member._reading for member in self.members.values()]
+        accounts, automatic = added(r.accounts for r in readings), all(r.automatic_split for r in readings)
+        self._reading = Reading(segments, skipped, accounts, automatic)
         return segments, skipped
 
 

@@ -13,13 +13,16 @@ from pydantic import Field
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names, remembered
 from augenc.data.readers import SeriesReader, channel_statistics
 from augenc.data.splits import SPLITS, assign_splits
-from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Segment, segments_of
+from augenc.modalities.sensor.cache import SignalCache
+from augenc.modalities.sensor.reading import Reading, read_segments
+from augenc.modalities.sensor.recording import Recording, Segment
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
+# These keys play no part until the recordings are resampled.
+AFTER_READING = {"hop", "context", "split_seed", "max_skipped", "cache_dir", "cache_gb"}
 
 Segmented = tuple[list[Segment], list[Skipped]]
 
@@ -33,6 +36,8 @@ class SensorOptions(DataOptions):
         None, ge=0, description="Further samples within which a window may move in pre-training. Default: a window."
     )
     max_gap: float = Field(0.2, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged.")
+    cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
+    cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is held in memory.")
 
 
 class SensorDataset(Dataset):
@@ -40,6 +45,7 @@ class SensorDataset(Dataset):
 
     modalities = {"sensor"}
     Options: ClassVar[Any] = SensorOptions
+    _reading = Reading()  # behind the last call of `segments`
 
     def recordings(self) -> Iterable[Recording | Skipped]:
         """Every recording under `self.path`, in m/s² and rad/s."""
@@ -63,10 +69,27 @@ class SensorDataset(Dataset):
 
     def segments(self) -> Segmented:
         """The stretches that hold at least one window, each with its split, and the recordings that gave none."""
-        return remembered(self, self._read_segments)
+        self._reading = remembered(self, self._read_and_split)
+        return self._reading.segments, self._reading.skipped
 
-    def _read_segments(self) -> Segmented:
-        segments, skipped = usable_segments(self.recordings(), self.spec(), self.options.max_gap)
+    def has_automatic_split(self) -> bool:
+        return self._reading.automatic_split
+
+    def _read(self) -> Reading:
+        options, spec, files = self.options, self.spec(), self.source_files()
+
+        def read() -> Reading:
+            return read_segments(self.recordings(), spec, options.max_gap)
+
+        if files is None:
+            return read()
+        reader = f"{type(self).__module__}.{type(self).__qualname__}"
+        identity = f"{reader} {spec.channel_names} {options.model_dump_json(exclude=AFTER_READING)}"
+        return SignalCache(options.cache_dir, int(options.cache_gb * 1e9)).through(files, identity, read)
+
+    def _read_and_split(self) -> Reading:
+        reading = self._read()
+        segments = reading.segments
         labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
         given, subjects = [s.split for s in segments], [s.subject for s in segments]
         if len(set(subjects)) == 1 and any(labels) and not any(given):
@@ -75,7 +98,8 @@ class SensorDataset(Dataset):
             )
         names = [str(number) for number in range(len(segments))]
         splits = assign_splits(given, subjects, labels, names, self.options.split_seed)
-        return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)], skipped
+        segments = [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
+        return replace(reading, segments=segments, automatic_split=not any(given))
 
     def open(self, test: bool = True) -> Corpus:
         (segments, skipped), spec = self.segments(), self.spec()
@@ -85,38 +109,30 @@ class SensorDataset(Dataset):
         splits = {name: windows.labelled(name, classes, context) for name in SPLITS}
         if not test:
             splits["test"] = splits["test"].subset(torch.arange(0))
-        train = torch.from_numpy(
-            np.concatenate([s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]])
-        )
+        train = [s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]]
+        scaling = channel_statistics(*map(torch.from_numpy, train))
         lengths: dict[str, int] = {}
         for segment in segments:
             lengths[str(segment.path)] = lengths.get(str(segment.path), 0) + len(segment.signal)
         items = [{"path": path, "frames": length} for path, length in lengths.items()]
-        return Corpus(
-            spec, classes, splits, windows.unlabelled("train", context), skipped, items, channel_statistics(train)
-        )
+        corpus = Corpus(spec, classes, splits, windows.unlabelled("train", context), skipped, items, scaling)
+        files = corpus.file_account(self.source_files() or ())
+        return replace(corpus, accounts={"files": files, **self._reading.accounts})
 
 
 def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Segmented:
-    assert spec.rate
-    segments, skipped = [], []
-    for recording in recordings:
-        if isinstance(recording, Skipped):
-            skipped.append(recording)
-        elif found := [s for s in segments_of(recording, spec.rate, max_gap) if len(s.signal) >= spec.span]:
-            segments += found
-        else:
-            reason = f"a recording has no unbroken {spec.span / spec.rate:g} s in which the time increases"
-            skipped.append(Skipped(str(recording.path), reason))
-    if not segments:
-        first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
-        raise AugencError(
-            f"No recording holds a window of {spec.span} samples.{first} Check data.window and data.rate, and that "
-            "the rows run from old to new, each with a time of its own."
-        )
-    if skipped:
-        log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")
-    return segments, skipped
+    reading = read_segments(recordings, spec, max_gap)
+    return reading.segments, reading.skipped
+
+
+def _end_to_end(signals: Sequence[np.ndarray]) -> np.ndarray:
+    """[T, C] each -> [N, C], without a copy if they already lie that way, as they do in the cache."""
+    whole, starts = signals[0].base, np.cumsum([0] + [signal.nbytes for signal in signals])
+    if isinstance(whole, np.ndarray) and whole.shape == (sum(map(len, signals)), signals[0].shape[1]):
+        places = [signal.ctypes.data - whole.ctypes.data for signal in signals]
+        if places == starts[:-1].tolist():
+            return whole
+    return np.concatenate(signals)
 
 
 class Windows:
@@ -126,7 +142,7 @@ class Windows:
         self.segments, self.spec = segments, spec
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
         self.digests = np.array([segment.digest for segment in segments])
-        self.reader = SeriesReader(torch.from_numpy(np.concatenate([s.signal for s in segments])))
+        self.reader = SeriesReader(torch.from_numpy(_end_to_end([s.signal for s in segments])))
 
     def labelled(self, split: str, classes: Sequence[str], context: int) -> Samples:
         """The windows that lie within one label. Data without any label gives all its windows."""
@@ -150,12 +166,11 @@ class Windows:
 
     def _tile(self, parts: list[tuple[int, int, int, int]], context: int) -> Samples:
         span, hop = self.spec.span, self.spec.hop or 1
-        rows = [
-            (number, start, min(span + context, stop - start), label)
-            for number, first, stop, label in parts
-            for start in range(first, stop - span + 1, hop)
-        ]
-        owners, starts, lengths, labels = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+        numbers, firsts, stops, classes = np.array(parts, dtype=np.int64).reshape(-1, 4).T
+        counts = ((stops - firsts - span) // hop + 1).clip(min=0)
+        part = np.repeat(np.arange(len(counts)), counts)
+        starts = firsts[part] + hop * (np.arange(len(part)) - (counts.cumsum() - counts)[part])
+        owners, lengths, labels = numbers[part], (stops[part] - starts).clip(max=span + context), classes[part]
         paths = np.array([str(segment.path) for segment in self.segments], dtype=object)
         subjects = np.array([segment.subject for segment in self.segments], dtype=object)
         keys = torch.tensor(self.offsets[owners] + starts)

@@ -56,6 +56,10 @@ class UciHapt(SensorDataset):
         *("stand_to_sit", "sit_to_stand", "sit_to_lie", "lie_to_sit", "stand_to_lie", "lie_to_stand"),
     )
 
+    def source_files(self) -> list[Path]:
+        folder = locate(self.path, self.signature, "UCI HAPT")
+        return [folder / "labels.txt", *sorted(folder.glob("*_exp*_user*.txt"))]
+
     def recordings(self) -> Found:
         folder = locate(self.path, self.signature, "UCI HAPT")
         spans = _numbers(folder / "labels.txt", 5, sep=r"\s+", header=None).astype(int)
@@ -84,9 +88,12 @@ class MotionSense(SensorDataset):
         "std": "standing",
     }
 
-    def recordings(self) -> Found:
+    def source_files(self) -> list[Path]:
         folder = locate(self.path, self.signature, "MotionSense", prefer="A_DeviceMotion_data")
-        for file in sorted(folder.glob(self.signature)):
+        return sorted(folder.glob(self.signature))
+
+    def recordings(self) -> Found:
+        for file in self.source_files():
             values = _numbers(file, 9, usecols=_axes("gravity.", "userAcceleration.", "rotationRate."))
             signal = np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]])
             yield Recording(
@@ -100,8 +107,11 @@ class KuHar(SensorDataset):
     name = "kuhar"
     signature: ClassVar[str] = "[0-9]*.*/[0-9]*_[A-Z]_*.csv"
 
+    def source_files(self) -> list[Path]:
+        return sorted(locate(self.path, self.signature, "KU-HAR", prefer="1.Raw*").glob(self.signature))
+
     def recordings(self) -> Found:
-        for file in sorted(locate(self.path, self.signature, "KU-HAR", prefer="1.Raw*").glob(self.signature)):
+        for file in self.source_files():
             values = _numbers(file, 8, header=None)
             # Where one sensor stopped early, its columns are filled with zeros.
             streams = [
@@ -120,11 +130,14 @@ class UscHad(SensorDataset):
         *("jumping", "sitting", "standing", "sleeping", "elevator_up", "elevator_down"),
     )
 
+    def source_files(self) -> list[Path]:
+        return sorted(locate(self.path, self.signature, "USC-HAD").glob(self.signature))
+
     def recordings(self) -> Found:
         from scipy.io import loadmat
         from scipy.io.matlab import MatReadError
 
-        for file in sorted(locate(self.path, self.signature, "USC-HAD").glob(self.signature)):
+        for file in self.source_files():
             try:
                 readings = loadmat(file, variable_names=["sensor_readings"])["sensor_readings"]
             except (MatReadError, ValueError, KeyError, OSError) as error:

@@ -1,0 +1,152 @@
+"""Recordings to evenly sampled segments: cut at gaps and restarts, align the sensors, resample."""
+
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from augenc.data.accounts import Account
+from augenc.errors import AugencError
+from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.track import CHUNK, Track
+
+MAX_UPSAMPLING = 4.1  # four times, with room for a measured rate's error
+FILTER_REACH = 10  # samples of the lower rate, to each side, in `resample_poly`
+TOO_SHORT, UNSHARED = "too short for a window", "not recorded by every sensor"
+
+Match = dict[Track, np.ndarray]  # the run of each stream that covers one stretch of time
+
+
+def segments_of(
+    recording: Recording, rate: float, max_gap: float, span: int = 2
+) -> tuple[list[Segment], dict[str, Account]]:
+    """The segments of at least `span` samples, and the accounts of the rows and seconds."""
+    tracks = [Track(stream.values, stream.times) for stream in recording.streams]
+    fastest = max(track.rate for track in tracks)
+    if 0 < fastest * MAX_UPSAMPLING < rate:
+        raise AugencError(
+            f"{recording.path} is recorded at {fastest:.3g} Hz, but data.rate is {rate:g} Hz. Lower data.rate, or, "
+            "if the times are not in seconds, set data.time_unit (for embed, --time-unit)."
+        )
+    # A slow stream follows the others: it is interpolated wherever they have readings.
+    fast = [t for t in tracks if t.rate == fastest or (not t.sparse and t.rate * MAX_UPSAMPLING >= max(rate, fastest))]
+    for track in tracks:
+        track.cut(max_gap, bridge_all=track not in fast)
+    lead, ratio = fast[0], Fraction(fastest / rate).limit_denominator(12)
+    shortest = (span - 1.01) / rate
+    usable = fastest and all(len(track.runs) for track in tracks)
+    matches = [{lead: run} for run in lead.runs[lead.stops - lead.starts >= shortest]] if usable else []
+    for track in fast[1:]:
+        matches = [match | {track: run} for match in matches for run in _partners(lead, match[lead], track)]
+    segments, used = [], dict.fromkeys(fast, 0)
+    for match in matches:
+        start = max(track.times[run[0]] for track, run in match.items())
+        stop = min(track.times[run[1] - 1] for track, run in match.items())
+        points = int((stop - start) * rate * float(ratio) + 1e-3) + 1
+        if points < 2 or (length := int((points - 1) / ratio) + 1) < span:
+            continue
+        for track, run in match.items():
+            times = track.times[run[0] : run[1]]
+            used[track] += int(times.searchsorted(stop, side="right") - times.searchsorted(start))
+        match = {t: match[t] if t in fast else _nearest_run(lead, match[lead], t) for t in tracks}
+        signal = _resampled(match, start, points, length, rate, ratio)
+        # Streams from the same rows share their labels, which the fast one places more finely.
+        labelled = lead if _same_rows(tracks[0], lead) else tracks[0]
+        stretches = _stretches(recording, labelled, match[labelled], start, rate, length)
+        origin = recording.path, recording.subject, recording.split, float(start), lead.digest(match[lead])
+        segments.append(Segment(signal, stretches, *origin))
+    rows = _row_account(recording, tracks, used, shortest)
+    return segments, {"rows": rows, "seconds": _time_account(lead, segments, rate, shortest, len(tracks) > 1)}
+
+
+def _same_rows(first: Track, second: Track) -> bool:
+    same_length = len(first.stamps) == len(second.stamps)
+    return first.stamps is second.stamps or (same_length and (first.sparse or second.sparse))
+
+
+def _distance_in_file(first: Track, run: np.ndarray, second: Track, other: np.ndarray) -> float:
+    start = max(first.times[run[0]], second.times[other[0]])
+    moment = (start + min(first.times[run[1] - 1], second.times[other[1] - 1])) / 2
+    return abs(first.share_of_file(run, moment) - second.share_of_file(other, moment))
+
+
+def _partners(first: Track, run: np.ndarray, second: Track) -> list[np.ndarray]:
+    """The runs of `second` that were recorded together with the `run` of `first`."""
+    starts, stops = second.starts, second.stops
+    overlapping = np.flatnonzero((starts < first.times[run[1] - 1]) & (stops > first.times[run[0]]) & (stops > starts))
+    # After a restart the same times come again. Of the runs that claim a time, the nearest in its file is the partner.
+    chosen = np.zeros(len(starts), bool)
+    for n in sorted(overlapping, key=lambda n: _distance_in_file(first, run, second, second.runs[n])):
+        chosen[n] = not (chosen & (starts[n] <= stops) & (stops[n] >= starts)).any()
+    return list(second.runs[chosen])
+
+
+def _nearest_run(first: Track, run: np.ndarray, slow: Track) -> np.ndarray:
+    apart = np.maximum(slow.starts - first.times[run[1] - 1], first.times[run[0]] - slow.stops).clip(min=0)
+    return min(slow.runs[apart == apart.min()], key=lambda other: _distance_in_file(first, run, slow, other))
+
+
+def _resampled(match: Match, start: float, points: int, length: int, rate: float, ratio: Fraction) -> np.ndarray:
+    """First onto `points` of an even grid at the recorded rate, so that the filter sees all that could alias."""
+    from scipy.signal import resample_poly  # slow to import, and video never needs it
+
+    up, down = ratio.denominator, ratio.numerator
+    signal = np.empty((length, sum(track.values.shape[1] for track in match)), np.float32)
+    # Chunks begin where both rates have a sample, and overlap by the filter's reach, so that they leave no seam.
+    step, margin, mean = max(1, CHUNK // down) * down, (FILTER_REACH + 1) * down, None
+    for first in range(0, points, step):
+        low = max(0, first - margin)
+        grid = np.arange(low, min(points, first + step + margin)) / (rate * float(ratio))
+        part = np.stack([channel for track, run in match.items() for channel in track.at(run, start, grid)])  # [C, G]
+        if ratio != 1:
+            mean = part.mean(axis=1, keepdims=True) if mean is None else mean  # gravity would pick up the ripple
+            part = resample_poly(part - mean, up, down, axis=1, padtype="edge") + mean
+        target = signal[first * up // down : (first + step) * up // down]
+        target[:] = part[:, (first - low) * up // down :][:, : len(target)].T
+    return signal
+
+
+def _stretches(
+    recording: Recording, track: Track, run: np.ndarray, start: float, rate: float, length: int
+) -> list[tuple[int, int, str]]:
+    """The samples that lie within each label."""
+    if isinstance(recording.labels, str):
+        return [(0, length, recording.labels)]
+    labels = recording.labels[track.rows(*run)]
+    codes = labels if isinstance(labels, np.ndarray) else labels.codes
+    firsts = np.r_[0, np.flatnonzero(codes[1:] != codes[:-1]) + 1]
+    lasts = np.r_[firsts[1:] - 1, len(codes) - 1]
+    starts = np.ceil((track.times[run[0] + firsts] - start) * rate - 1e-3).clip(0, length).astype(int).tolist()
+    stops = (np.floor((track.times[run[0] + lasts] - start) * rate + 1e-3) + 1).clip(0, length).astype(int).tolist()
+    names = [name if name == name else "" for name in labels[firsts].tolist()]  # NaN is no label
+    return list(zip(starts, stops, names, strict=True))
+
+
+def _row_account(recording: Recording, tracks: Sequence[Track], used: dict[Track, int], shortest: float) -> Account:
+    counted: list[Track] = []
+    for track in [*used, *tracks]:
+        if not any(_same_rows(track, other) for other in counted):
+            counted.append(track)
+    left_out = Counter(recording.dropped)
+    for track in counted:
+        left_out += track.left_out
+        unused = len(track.times) - used.get(track, len(track.times) * any(used.values()))
+        if not all(len(other.runs) for other in tracks):
+            left_out["missing values"] += unused
+        else:
+            short = int(np.diff(track.runs)[track.stops - track.starts < shortest].sum()) if len(used) > 1 else unused
+            left_out += Counter({TOO_SHORT: min(short, unused), UNSHARED: unused - min(short, unused)})
+    return Account(sum(len(track.values) for track in counted) + sum(recording.dropped.values()), dict(+left_out))
+
+
+def _time_account(lead: Track, segments: Sequence[Segment], rate: float, shortest: float, joined: bool) -> Account:
+    period = 1 / lead.rate if lead.rate else 0
+    durations = lead.stops - lead.starts + period
+    used = sum(len(segment.signal) - 1 for segment in segments) / rate + len(segments) * period
+    short = float(durations[durations - period < shortest].sum())
+    unshared = float(durations.sum()) - short - used
+    gaps = float((lead.starts[1:] - lead.stops[:-1] - period).clip(min=0).sum())
+    # Less than a sample for each segment is rounding.
+    left_out = {"gaps": gaps, TOO_SHORT: short, UNSHARED: unshared * (joined and unshared > len(segments) / rate)}
+    return Account(float(durations.sum()) + gaps, {reason: lost for reason, lost in left_out.items() if lost > 0})
