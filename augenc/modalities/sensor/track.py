@@ -50,7 +50,7 @@ class Track:
     def cut(self, max_gap: float, bridge_all: bool = False) -> None:
         """Find the runs in which the clock only moves forward, by at most `max_gap` or, with `bridge_all`, any step."""
         limit = max(max_gap, GAP_PERIODS / self.rate) if self.rate else max_gap
-        jumps = self._steps_outside(-limit, np.inf if bridge_all else limit)
+        jumps = self._steps_outside(-max_gap, np.inf) if bridge_all else self._steps_outside(-limit, limit)
         bounds = np.r_[0, jumps, len(self.times)]
         behind = np.zeros(len(self.times), bool)
         back = np.setdiff1d(np.flatnonzero(self.times[1:] <= self.times[:-1]) + 1, jumps)
