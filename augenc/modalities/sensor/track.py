@@ -1,6 +1,7 @@
 """A stream's usable rows, each with a time of its own, in unbroken runs."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,12 @@ from augenc.modalities.sensor.stamps import measured_rate, spread
 CHUNK = 1 << 18  # rows that are worked on at once, so that a long recording is never copied whole
 GAP_PERIODS = 2.5  # a slow sensor's ordinary step is no gap
 SPARSE = 0.7  # of the clock's rate; a channel below it has readings in only some rows
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    """[T, C] -> whether each row has all of its values, [T]."""
+    finite = np.isfinite(values)
+    return np.ones(len(values), bool) if finite.all() else finite.all(axis=1)  # the first is far quicker
 
 
 class Track:
@@ -45,7 +52,7 @@ class Track:
     def share_of_file(self, run: np.ndarray, moment: float) -> float:
         """How far into the stream the `run` reaches that `moment`, from 0 to 1."""
         place = min(run[0] + self.times[run[0] : run[1]].searchsorted(moment), run[1] - 1)
-        return float((place if self._rows is None else self._rows[place]) / len(self.values))
+        return self._row(place) / len(self.values)
 
     def cut(self, max_gap: float, bridge_all: bool = False) -> None:
         """Find the runs in which the clock only moves forward, by at most `max_gap` or, with `bridge_all`, any step."""
@@ -70,15 +77,22 @@ class Track:
         return [np.interp(seconds, clock, channel) for channel in self.values[self.rows(first, last)].T]
 
     def digest(self, run: np.ndarray) -> int:
-        """Of the first row of each stamp: stored runs know their recordings by it."""
+        """Of the whole rows whose stamp is later than any before. Stored runs know their recordings by it."""
+        first, last = (self._row(place) if place < len(self.times) else len(self.values) for place in run)
 
-        def part(first: int) -> bytes:
-            rows = self.rows(first, min(first + CHUNK, run[1]))
-            before = self.stamps[self.rows(first - 1, first)] if first > run[0] else np.nan
-            new = np.diff(self.stamps[rows], prepend=before) != 0
-            return (self.values[rows] if new.all() else self.values[rows][new]).tobytes()
+        def parts() -> Iterator[bytes]:
+            latest = -np.inf
+            for start in range(first, last, CHUNK):
+                values, stamps = (rows[start : min(start + CHUNK, last)] for rows in (self.values, self.stamps))
+                stamps = np.where(_whole(values) & np.isfinite(stamps), stamps, -np.inf)
+                before = np.maximum.accumulate(np.r_[latest, stamps])
+                new, latest = stamps > before[:-1], before[-1]
+                yield (values if new.all() else values[new]).tobytes()
 
-        return digest_of_parts(map(part, range(run[0], run[1], CHUNK)))
+        return digest_of_parts(parts())
+
+    def _row(self, place: int) -> int:
+        return int(place if self._rows is None else self._rows[place])
 
     def _drop(self, unusable: np.ndarray, reason: str) -> int:
         if count := int(np.count_nonzero(unusable)):
@@ -98,8 +112,7 @@ class Track:
     def _missing(self) -> np.ndarray:
         missing = np.zeros(len(self.times), bool)
         for first in range(0, len(missing), CHUNK):
-            if not (finite := np.isfinite(self.values[self.rows(first, first + CHUNK)])).all():
-                missing[first : first + CHUNK] = ~finite.all(axis=1)
+            missing[first : first + CHUNK] = ~_whole(self.values[self.rows(first, first + CHUNK)])
         return missing
 
     def _same(self, places: np.ndarray, back: int) -> np.ndarray:
