@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
+from augenc.data.accounts import NOT_CHOSEN, REPEATED, Account
 from augenc.data.corpus import digest
 from augenc.data.readers import channel_statistics
 from augenc.modalities.sensor import resampling, track
@@ -93,6 +94,15 @@ def test_repeated_rows_are_counted_and_change_nothing(rows, size):
     (segment,), accounts = cut(augenc.Stream(values[rows], stamps[rows]))
     assert accounts["rows"].left_out == {"repeated rows": len(rows) - 1000}
     np.testing.assert_allclose(segment.signal, cut(augenc.Stream(values, stamps))[0][0].signal)
+
+
+def test_the_same_readings_under_another_label_are_no_repeat():
+    stream = augenc.Stream(np.ones((200, 1)), np.tile(np.arange(100) / 50, 2))
+    assert [s.stretches for s in cut(stream, labels=np.repeat(["a", "b"], 100))[0]] == [[(0, 100, x)] for x in "ab"]
+
+
+def test_copies_and_sensors_that_were_not_chosen_are_no_loss():
+    assert Account(100, {REPEATED: 40, NOT_CHOSEN: 30, "gaps": 3}).wanted() == Account(30, {"gaps": 3})
 
 
 def test_a_sensor_at_rest_repeats_no_rows():

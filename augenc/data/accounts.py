@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-REPEATED = "repeated rows"
+REPEATED, NOT_CHOSEN = "repeated rows", "not in data.channels"  # reasons that are no loss
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Account:
     def reasons(self) -> str:
         return ", ".join(f"{reason}: {amount:,}" for reason, amount in Counter(self.left_out).most_common())
 
-    def without_repeats(self) -> "Account":
-        """Nothing is lost with a copy."""
-        left_out = {reason: amount for reason, amount in self.left_out.items() if reason != REPEATED}
-        return Account(self.read - self.left_out.get(REPEATED, 0), left_out)
+    def wanted(self) -> "Account":
+        """The account without copies, and without what the user chose to leave out."""
+        left_out = {reason: n for reason, n in self.left_out.items() if reason not in (REPEATED, NOT_CHOSEN)}
+        return Account(self.used + sum(left_out.values()), left_out)
 
     def __add__(self, other: "Account") -> "Account":
         left_out = Counter(self.left_out) + Counter(other.left_out)

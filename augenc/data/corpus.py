@@ -210,7 +210,7 @@ class Dataset(Component):
                     f"bad file is {lost[0].path}: {lost[0].reason}. `augenc inspect` lists all; mend them, or raise it."
                 )
         for unit in ("rows", "classes"):
-            account = corpus.accounts.get(unit, Account()).without_repeats()
+            account = corpus.accounts.get(unit, Account()).wanted()
             if account.lost > limit * account.read:
                 raise AugencError(
                     f"{account.lost:,} of the {account.read:,} {unit} cannot be used ({account.reasons()}), more than "

@@ -9,7 +9,7 @@ import numpy as np
 from augenc.data.accounts import Account, added
 from augenc.data.corpus import Skipped, class_names
 from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.recording import Recording, Segment, label_codes
 from augenc.modalities.sensor.resampling import segments_of
 from augenc.plugin.component import InputSpec
 
@@ -49,8 +49,8 @@ def read_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, ma
     if skipped:
         log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")
     total = added(account for _, account in accounts)
-    if (rows := total["rows"].without_repeats()).lost > NOTABLE_LOSS * rows.read:
-        worst, _ = max(accounts, key=lambda entry: entry[1]["rows"].without_repeats().lost)
+    if (rows := total["rows"].wanted()).lost > NOTABLE_LOSS * rows.read:
+        worst, _ = max(accounts, key=lambda entry: entry[1]["rows"].wanted().lost)
         log.warning(
             f"{rows.lost:,} of the {rows.read:,} rows are left out ({rows.reasons()}), the most in {worst}. "
             "A larger data.max_gap bridges longer gaps, and a smaller data.window fits shorter stretches."
@@ -64,7 +64,7 @@ def _classes_in(recording: Recording) -> set[str]:
     labels = recording.labels
     if isinstance(labels, str):
         return {labels} - {""}
-    codes = labels if isinstance(labels, np.ndarray) else labels.codes
+    codes = label_codes(labels)
     changes = np.flatnonzero(codes[1:] != codes[:-1])
     return {name for name in [*labels[changes].tolist(), *labels[-1:].tolist()] if name and name == name}
 

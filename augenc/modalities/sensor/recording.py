@@ -54,6 +54,11 @@ class Recording:
     dropped: Mapping[str, int] = field(default_factory=dict)
 
 
+def label_codes(labels: "str | np.ndarray | pd.Categorical") -> np.ndarray:
+    """What is equal where the rows' labels are, [T]. Empty if there is one label for all."""
+    return np.empty(0) if isinstance(labels, str) else labels if isinstance(labels, np.ndarray) else labels.codes
+
+
 @dataclass(frozen=True)
 class Segment:
     """An unbroken stretch at the common rate."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from augenc.data.accounts import Account
 from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.recording import Recording, Segment, label_codes
 from augenc.modalities.sensor.track import CHUNK, Track
 
 MAX_UPSAMPLING = 4.1  # four times, with room for a measured rate's error
@@ -22,7 +22,7 @@ def segments_of(
     recording: Recording, rate: float, max_gap: float, span: int = 2
 ) -> tuple[list[Segment], dict[str, Account]]:
     """The segments of at least `span` samples, and the accounts of the rows and seconds."""
-    tracks = [Track(stream.values, stream.times) for stream in recording.streams]
+    tracks = [Track(stream.values, stream.times, label_codes(recording.labels)) for stream in recording.streams]
     fastest = max(track.rate for track in tracks)
     if 0 < fastest * MAX_UPSAMPLING < rate:
         raise AugencError(
@@ -114,7 +114,7 @@ def _stretches(
     if isinstance(recording.labels, str):
         return [(0, length, recording.labels)]
     labels = recording.labels[track.rows(*run)]
-    codes = labels if isinstance(labels, np.ndarray) else labels.codes
+    codes = label_codes(labels)
     firsts = np.r_[0, np.flatnonzero(codes[1:] != codes[:-1]) + 1]
     lasts = np.r_[firsts[1:] - 1, len(codes) - 1]
     starts = np.ceil((track.times[run[0] + firsts] - start) * rate - 1e-3).clip(0, length).astype(int).tolist()

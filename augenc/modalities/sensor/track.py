@@ -32,8 +32,9 @@ class Track:
         runs: After `cut`, the first place of each unbroken run and the place after its last, [R, 2].
     """
 
-    def __init__(self, values: np.ndarray, stamps: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, stamps: np.ndarray, labels: np.ndarray) -> None:
         self.values, self.stamps = values, stamps
+        self._labels = labels if len(labels) == len(values) else None
         self.times = np.asarray(stamps, dtype=float)
         self.left_out: Counter[str] = Counter()
         self._rows: np.ndarray | None = None  # [N], unless all rows are usable
@@ -123,6 +124,8 @@ class Track:
             here, there = (part, part - back) if self._rows is None else (self._rows[part], self._rows[part - back])
             a, b = self.values[here], self.values[there]
             same[first : first + CHUNK] &= ((a == b) | ((a != a) & (b != b))).all(axis=1)
+            if self._labels is not None:
+                same[first : first + CHUNK] &= self._labels[here] == self._labels[there]
         return same
 
     def _repeats(self) -> np.ndarray:
