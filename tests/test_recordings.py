@@ -102,7 +102,9 @@ def test_the_same_readings_under_another_label_are_no_repeat():
 
 
 def test_copies_and_sensors_that_were_not_chosen_are_no_loss():
-    assert Account(100, {REPEATED: 40, NOT_CHOSEN: 30, "gaps": 3}).wanted() == Account(30, {"gaps": 3})
+    assert Account(100, {REPEATED: 40, f"of a sensor that is {NOT_CHOSEN}": 30, "gaps": 3}).wanted() == Account(
+        30, {"gaps": 3}
+    )
 
 
 def test_a_sensor_at_rest_repeats_no_rows():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-REPEATED, NOT_CHOSEN = "repeated rows", "not in data.channels"  # reasons that are no loss
+REPEATED, NOT_CHOSEN = "repeated rows", "not in data.channels"  # a reason that ends like this is no loss
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Account:
 
     def wanted(self) -> "Account":
         """The account without copies, and without what the user chose to leave out."""
-        left_out = {reason: n for reason, n in self.left_out.items() if reason not in (REPEATED, NOT_CHOSEN)}
+        left_out = {reason: n for reason, n in self.left_out.items() if not reason.endswith((REPEATED, NOT_CHOSEN))}
         return Account(self.used + sum(left_out.values()), left_out)
 
     def __add__(self, other: "Account") -> "Account":
