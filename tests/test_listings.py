@@ -147,9 +147,12 @@ def test_a_file_on_both_sides_is_noticed_under_two_spellings(tmp_path, caplog):
 
 
 def test_spellings_of_one_label_are_one_class(tmp_path, caplog):
-    paint(tmp_path / "a.png")
+    for number in range(9):
+        paint(tmp_path / f"{number}.png")
     labels = ["CAFÉ", "café", "café", "cafe\u0301", "A", "a", "1", "1", "1.0"]
-    (tmp_path / "index.csv").write_text("path,label\n" + "".join(f"a.png,{label}\n" for label in labels), "utf-8")
+    (tmp_path / "index.csv").write_text(
+        "path,label\n" + "".join(f"{n}.png,{x}\n" for n, x in enumerate(labels)), "utf-8"
+    )
     assert open_data(kind="manifest", path=tmp_path / "index.csv").classes == ["1", "A", "a", "café"]
     assert "reading 'CAFÉ' as 'café'" in caplog.text
 

@@ -93,6 +93,8 @@ class Samples:
         subjects: Who or what each shows, or "", [N].
         digests: A hash of each one's source, which survives renaming, [N].
         reach: For sensor windows: their lengths with the context that follows them, [N].
+        segments: For parts of files: the start and end of each in seconds, [N, 2].
+        former_digests: For folders of frames: the digests by which older runs know them, [N].
     """
 
     reader: Reader
@@ -103,19 +105,30 @@ class Samples:
     subjects: np.ndarray
     digests: Tensor
     reach: Tensor | None = None
+    segments: np.ndarray | None = None
+    former_digests: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @property
     def ids(self) -> list[int | str]:
-        """What tells the samples of a data set apart: their files or, for windows, their places."""
+        """What tells the samples of a data set apart: their files, with the times of segments; or windows' places."""
+        if self.segments is not None:
+            return [f"{path}#t={start},{end}" for path, (start, end) in zip(self.paths, self.segments, strict=True)]
         return (self.paths if self.reach is None else self.keys).tolist()
+
+    @property
+    def groups(self) -> np.ndarray:
+        """What must stay on one side of a fold, or "", [N]: the subjects, or without them the files of segments."""
+        return self.paths if self.segments is not None and not all(self.subjects) else self.subjects
 
     def subset(self, rows: Tensor) -> Self:
         """The samples at `rows`: indices or a mask."""
         tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels", "digests")}
-        tensors["reach"] = None if self.reach is None else self.reach[rows]
+        for name in ("reach", "former_digests"):
+            tensors[name] = None if getattr(self, name) is None else getattr(self, name)[rows]
+        tensors["segments"] = None if self.segments is None else self.segments[rows.numpy()]
         return replace(self, **tensors, paths=self.paths[rows.numpy()], subjects=self.subjects[rows.numpy()])
 
     def labelled(self) -> Self:

@@ -1,119 +1,314 @@
 """Which files a data set has, with their labels and splits: from folders, or from a manifest."""
 
 import logging
+import math
 import os
-from collections.abc import Collection, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from os.path import normpath
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from augenc.data.splits import SPLIT_NAMES, assign_splits, parse_split
-from augenc.data.tables import Spellings, open_table
+from pydantic import Field
+
+from augenc.data.corpus import Skipped
+from augenc.data.layouts import Level, check_beside_splits, class_level, without_splits
+from augenc.data.list_files import Form, bare_rows, form_of, resolve, sibling_lists
+from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment, already_cut, parse_seconds, time_columns
+from augenc.data.splits import SPLIT_NAMES, assign_splits, linked_groups, parse_split
+from augenc.data.tables import Spellings, Table, column_name, open_table
 from augenc.errors import AugencError
+from augenc.plugin.component import Options
 
 log = logging.getLogger("augenc")
+
+# Whoever wants one format of a family would miss the others.
+FAMILIES = [
+    {f".{name}" for name in family.split()}
+    for family in (
+        "jpg heic heif avif jxl jp2 jfif jpe dng cr2 cr3 nef arw orf raf rw2 psd exr hdr tga pbm pnm dcm svg",
+        "mp4 mxf vob rm rmvb asf dv divx f4v m2v mod 3g2 qt h264 h265 hevc mjpeg mjpg y4m insv braw r3d",
+        "wav mp3 flac ogg oga opus m4a aac aif aiff wma amr au caf sph",
+    )
+]
+PROBED_FILES, NAMED = 7, 5
+ROLES = ("path", "label", "split", "subject", "start", "end")
 
 
 @dataclass(frozen=True)
 class Item:
-    """One file of a data set.
+    """One file of a data set, or a part of one.
 
     Attributes:
         path: A file, or a folder of frames.
         label: Its class, if known.
         split: `train`, `val` or `test`, if given.
         subject: Items of one subject stay in one split.
+        segment: Its start and end within the file, in seconds. Items of one file stay in one split.
+        origin: Where it is listed, for messages.
     """
 
     path: Path
     label: str | None = None
     split: str | None = None
     subject: str = ""
+    segment: Segment = WHOLE
+    origin: str = field(default="", compare=False)
 
 
-def find_files(root: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files below `root` in a fixed order, through links, without hidden files and folders."""
-    found = []
-    for folder, folders, names in os.walk(root, followlinks=True):
+class LayoutOptions(Options):
+    label_level: int | None = Field(
+        None, ge=0, description="Folders: the level of the classes, from 1, not counting split folders. 0: no labels."
+    )
+
+
+class ListOptions(Options):
+    encoding: str = Field("utf-8", description="Lists: their text encoding, such as `cp1252` or `utf-16`.")
+    root: Path | None = Field(None, description="Lists: the folder that their paths start from. Default: their own.")
+    path_column: str | None = Field(None, description="Default: `path`, else the column that names files.")
+    label_column: str | None = Field(None, description="Default: `label`.")
+    split_column: str | None = Field(None, description="Default: `split`.")
+    subject_column: str | None = Field(None, description="Default: `subject`.")
+    start_column: str | None = Field(None, description="Default: `start`, `time_start` or the like.")
+    end_column: str | None = Field(None, description="Default: `end`, `time_end` or the like.")
+    segments: bool | None = Field(
+        None, description="Whether a row is the part from its start to its end. Default: unless files are already cut."
+    )
+    sibling_lists: bool | None = Field(
+        None, description="Read `val.csv` and `test.csv` with `train.csv`, as splits. Default: if it has no header."
+    )
+
+
+def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
+    """The files below `root` in a fixed order, through links, without hidden ones; and what could not be entered."""
+    found, skipped = [], []
+
+    def note(error: OSError) -> None:
+        skipped.append(Skipped(str(error.filename), f"it is a folder that cannot be read ({error.strerror})"))
+
+    for folder, folders, names in os.walk(root, onerror=note, followlinks=True):
         here = Path(folder).resolve()
         folders[:] = [
             name
             for name in folders
             if not name.startswith(".") and name != "__MACOSX" and not here.is_relative_to((here / name).resolve())
         ]
-        found += [Path(folder, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
-    return sorted(found)
+        found += [Path(folder, name) for name in names if name[0] != "."]
+    return sorted(found, key=lambda file: file.parts), skipped  # paths compare without case on Windows
+
+
+def passed_over(files: Sequence[Path], suffixes: Collection[str]) -> list[Skipped]:
+    """Of the files without one of `suffixes`, those that would be missed: kindred formats, and links to nowhere."""
+    kindred = {suffix for family in FAMILIES if family.intersection(suffixes) for suffix in family}
+    others = [file for file in files if file.suffix.lower() not in suffixes]
+    read = {os.path.splitext(file)[0] for file in files if file.suffix.lower() in suffixes} if others else set()
+    skipped = []
+    for file in others:
+        if file.suffix.lower() in kindred and os.path.splitext(file)[0] not in read:  # else a copy of it is read
+            skipped.append(Skipped(str(file), f"{file.suffix.lower()} files are not read; convert it"))
+        elif not os.path.exists(file):
+            skipped.append(Skipped(str(file), "it is a link to something that does not exist"))
+    return skipped
+
+
+def find_files(root: Path, suffixes: Collection[str]) -> list[Path]:
+    return [file for file in walk(root)[0] if file.suffix.lower() in suffixes]
 
 
 def expand(inputs: Sequence[Path], suffixes: frozenset[str], what: str) -> list[Path]:
     files = []
     for path in inputs:
-        found = find_files(path, suffixes) if path.is_dir() else [path]
+        found, skipped = [path], list[Skipped]()
+        if path.is_dir():
+            below, closed = walk(path)
+            found, skipped = [f for f in below if f.suffix.lower() in suffixes], closed + passed_over(below, suffixes)
         if not path.exists() or not found:
-            raise AugencError(f"There is no {what} file at {path}. Name files, or folders that hold them.")
+            raise AugencError(
+                f"There is no {what} file at {path}. Name files, or folders that hold them.{example(skipped)}"
+            )
+        warn_of(skipped)
         files += found
     return files
 
 
-def folder_items(root: Path, files: Sequence[Path]) -> list[Item]:
-    """Files below `root`: in class folders or not, under `train/`, `val/` and `test/` or not."""
-    _check_levels(root, {file.relative_to(root).parts[:-1] for file in files})
-    items = []
-    for file in files:
-        folders = list(file.relative_to(root).parts[:-1])
-        split = SPLIT_NAMES[folders.pop(0).lower()] if folders and folders[0].lower() in SPLIT_NAMES else None
-        items.append(Item(file, folders[0] if folders else None, split))
-    return items
+def example(skipped: Sequence[Skipped]) -> str:
+    return f" Not used: {skipped[0].path}: {skipped[0].reason}." if skipped else ""
 
 
-def _check_levels(root: Path, folders: set[tuple[str, ...]]) -> None:
-    tops = {parts[0] for parts in folders if parts}
-    others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
-    deeper = {
-        SPLIT_NAMES[part.lower()]: parts
-        for parts in sorted(folders)
-        for part in parts[1:]
-        if part.lower() in SPLIT_NAMES
-    }
-    if len(others) == len(tops) and "train" in deeper and len(deeper) > 1:
-        raise AugencError(
-            f"data.path: the split folders are deeper down, as in {root.joinpath(*deeper['train'])}. "
-            "Name the folder that holds train and test, with the class folders inside those."
-        )
-    if others and len(others) < len(tops):
-        log.warning(f"{root}: {', '.join(others[:5])} lie beside the split folders, so they count as training classes.")
+def warn_of(skipped: Sequence[Skipped]) -> None:
+    for each in skipped[:NAMED]:
+        log.warning(f"Skipping {each.path}: {each.reason}.")
+    if len(skipped) > NAMED:
+        log.warning(f"{len(skipped) - NAMED} more are skipped. `augenc inspect --json` lists them.")
 
 
-def is_manifest(file: Path) -> bool:
+def label_level(root: Path, files: Sequence[Path]) -> Level:
+    chains = without_splits(root, {file.relative_to(root).parts[:-1] for file in files}, at_any_level=False)
+    return class_level({chain for _, chain in chains.values()})
+
+
+def folder_items(root: Path, files: Sequence[Path], level: int | None = None) -> list[Item]:
+    """Files below `root`: in class folders at `level` or not, under `train/`, `val/` and `test/` or not."""
+    folders = [file.relative_to(root).parts[:-1] for file in files]
+    chains = without_splits(root, set(folders), at_any_level=level is not None)
+    if beside := check_beside_splits(root, chains.values()):
+        log.warning(f"{root}: {', '.join(beside[:5])} lie beside the split folders, so they count as training classes.")
+    if level is None:
+        guess = class_level({chain for _, chain in chains.values()})
+        if guess.doubt and not beside:
+            log.warning(
+                f"{root}: taking the folders at level {guess.number} for the classes, though {guess.doubt}. "
+                "Set data.label_level to choose; 0 means no labels."
+            )
+        level = guess.number
+    elif level > max((len(chain) for _, chain in chains.values()), default=level):
+        raise AugencError(f"data.label_level: no file in {root} is {level} folders deep. Lower it; 0 means no labels.")
+    return [
+        Item(file, chain[level - 1] if 0 < level <= len(chain) else None, split)
+        for file, (split, chain) in zip(files, map(chains.__getitem__, folders), strict=True)
+    ]
+
+
+def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
     """Whether it is a list of files, rather than data."""
     with suppress(AugencError):
-        return bool(open_table(file, ["path"]))
+        return form_of(file, file.parent, encoding) is not None
     return False
 
 
-def manifest_items(file: Path) -> list[Item]:
-    table = open_table(file, ["path"])
-    for column, name in table.near_misses("path", "label", "split", "subject"):
-        log.warning(f"{file}: the column '{column}' is not used. If it is the {name}, rename it to '{name}'.")
-    rows = [(line, dict(zip(table.columns, cells, strict=True))) for line, cells in table.rows()]
+def manifest_items(file: Path, options: ListOptions | None = None) -> list[Item]:
+    """The rows of a list, and of the lists of other splits beside it."""
+    options = options or ListOptions()
+    form = _form(file, options)
+    together = form.path_column is None if options.sibling_lists is None else options.sibling_lists
+    rows = [
+        (f"{each}, line {line}", row | {"split": row.get("split") or split} if split else row)
+        for each, split in ((together and sibling_lists(file)) or {file: ""}).items()
+        for line, row in _rows(each, form, options)
+    ]
     labels, subjects = (Spellings().unify([row.get(key, "") for _, row in rows], file) for key in ("label", "subject"))
     items = []
-    for (line, row), label, subject in zip(rows, labels, subjects, strict=True):
-        where = f"{file}, line {line}"
+    for (where, row), label, subject in zip(rows, labels, subjects, strict=True):
         if not row["path"]:
             raise AugencError(f"{where}: the path is empty. Fill it in, or remove the row.")
-        if row.get("split") == "" and (label.lower() in SPLIT_NAMES or subject.lower() in SPLIT_NAMES):
+        if form.path_column and row.get("split") == "" and {label.lower(), subject.lower()} & SPLIT_NAMES.keys():
             raise AugencError(f"{where}: the split is in another column, so a cell is missing. Add it, if empty.")
-        path = file.parent / row["path"].replace("\\", "/")
-        items.append(Item(path, label or None, parse_split(row.get("split", ""), where), subject))
+        path, split = resolve(options.root or file.parent, row["path"]), parse_split(row.get("split", ""), where)
+        items.append(Item(path, label or None, split, subject, _segment(row, where), where))
     return items
 
 
-def item_splits(items: Sequence[Item], source: Path, seed: int) -> list[str]:
+def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
+    """Only the files of a list, without a word on its other columns."""
+    options = (options or ListOptions()).model_copy(update={"segments": False})
+    return [resolve(file.parent, row["path"]) for _, row in _rows(file, _form(file, options), options, warn=False)]
+
+
+def list_keys(file: Path, options: ListOptions) -> dict[str, tuple[str | bool, str]]:
+    """For `augenc init`: the options that a list seems to need, each with its reason."""
+    keys: dict[str, tuple[str | bool, str]] = {}
+    if column := _form(file, options).path_column:
+        table = open_table(file, [column], options.encoding)
+        if column != "path":
+            keys["path_column"] = column, "its cells name the files"
+        for column, role in reversed(list(table.near_misses("path", "label", "split", "subject"))):
+            keys[f"{role}_column"] = column, "by its name; check that it is right"
+    if lists := sibling_lists(file):
+        keys["sibling_lists"] = True, f"the splits are {', '.join(each.name for each in lists)}"
+    return {key: found for key, found in keys.items() if getattr(options, key) is None}
+
+
+def _form(file: Path, options: ListOptions) -> Form:
+    if options.path_column:
+        return Form(column_name(options.path_column))
+    return form_of(file, options.root or file.parent, options.encoding) or Form("path")
+
+
+def _rows(file: Path, form: Form, options: ListOptions, warn: bool = True) -> list[tuple[int, dict[str, str]]]:
+    """Line numbers, and cells by role. A time comes with its heading, under `start_column` and so on."""
+    if form.path_column is None:
+        return list(bare_rows(file, options.root or file.parent, form.separator, options.encoding))
+    table = open_table(file, [form.path_column], options.encoding)
+    columns = _columns(table, options) | {"path": form.path_column}
+    for column, role in table.near_misses("path", "label", "split", "subject"):
+        if warn and role not in columns and column not in columns.values():
+            log.warning(
+                f"{file}: the column '{column}' is not used. If it is the {role}, set data.{role}_column to it."
+            )
+    places = {role: table.columns.index(column) for role, column in columns.items()}
+    headings = {f"{role}_column": column for role, column in columns.items()}
+    return [(line, headings | {role: cells[place] for role, place in places.items()}) for line, cells in table.rows()]
+
+
+def _columns(table: Table, options: ListOptions) -> dict[str, str]:
+    columns = {role: role for role in ROLES if role in table.columns} | time_columns(table.columns)
+    for role in ROLES:
+        if name := getattr(options, f"{role}_column"):
+            if column_name(name) not in table.columns:
+                raise AugencError(
+                    f"data.{role}_column: {table.path} has no column '{name}'. Name one of {', '.join(table.columns)}."
+                )
+            columns[role] = column_name(name)
+    has_times = "start" in columns and bool(columns.keys() & {"end", "duration"})
+    if options.segments is not False and not has_times:
+        if options.segments:
+            raise AugencError(
+                f"data.segments: {table.path} has no start and end. Set data.start_column and end_column."
+            )
+        if unused := [name for name in table.columns if {"start", "end", "stop"} & set(name.split("_"))]:
+            log.warning(
+                f"{table.path}: each row is a whole file, and '{unused[0]}' is not used. For segments, give both "
+                "`start` and `end` in seconds; else set data.segments = false."
+            )
+    unwanted = () if has_times and options.segments is not False else ("start", "end", "duration")
+    return {role: column for role, column in columns.items() if role not in unwanted}
+
+
+def _segment(row: dict[str, str], where: str) -> Segment:
+    def seconds(role: str, default: float) -> float:
+        return parse_seconds(row[role], row[f"{role}_column"], where) if row.get(role) else default
+
+    start = seconds("start", 0)
+    end = seconds("end", math.inf) if "end" in row else start + seconds("duration", math.inf)
+    if end <= start:
+        raise AugencError(f"{where}: the end, {end:g} s, is not after the start, {start:g} s. Mend it. {NOT_SEGMENTS}")
+    return start, end
+
+
+def settle_segments(items: list[Item], wanted: bool | None, duration: Callable[[Path], float | None]) -> list[Item]:
+    """Drop the times if they refer to sources from which the files were cut, and refuse labels that contradict."""
+    later = [item for item in items if item.segment[0]]
+    if wanted is None and later and len({item.path for item in later}) > 0.9 * len(later):
+        probed = [(item.segment, duration(item.path)) for item in later[:: math.ceil(len(later) / PROBED_FILES)]]
+        if already_cut((segment, seconds) for segment, seconds in probed if seconds):
+            log.warning(
+                f"{later[0].origin}: the files seem to be cut to their start and end already, so each is read whole. "
+                "Set data.segments = false to say so."
+            )
+            items = [replace(item, segment=WHOLE) for item in items]
+    first: dict[tuple[str, Segment], Item] = {}
+    for item in (item for item in items if item.label):
+        if (other := first.setdefault((os.path.normpath(item.path), item.segment), item)).label != item.label:
+            raise AugencError(
+                f"{item.origin}: {item.path.name} is {item.label!r:.60} here, but {other.label!r:.60} "
+                f"in {other.origin}. "
+                "A sample has one label: remove a row, or give each a `start` and `end` of its own, in seconds."
+            )
+    return items
+
+
+def item_splits(items: Sequence[Item], source: Path, seed: int, root: Path | None = None) -> list[str]:
     """The split of each item that the folder or manifest `source` lists."""
-    root = source if source.is_dir() else source.parent
-    # Relative names, so that moving the data does not change the split.
-    names = [normpath(i.path.relative_to(root) if i.path.is_relative_to(root) else i.path) for i in items]
+    root = root or (source if source.is_dir() else source.parent)
+    # Relative names with slashes, so that the split is the same wherever the data is.
+    paths = [item.path.relative_to(root) if item.path.is_relative_to(root) else item.path for item in items]
+    names = [posixpath.normpath(path.as_posix()) for path in paths]
     given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
-    return assign_splits(given, subjects, labels, names, seed)
+    if any(given) or all(item.segment == WHOLE for item in items):
+        return assign_splits(given, subjects, labels, names, seed)
+    # Files go to a split whole, so those that hold several classes are divided among themselves.
+    held: dict[str, set[str]] = {name: set() for name in names}
+    for name, label in zip(names, labels, strict=True):
+        held[name] |= {label} if label else set()
+    strata = ["" if len(held[name]) > 1 else next(iter(held[name]), None) for name in names]
+    return assign_splits(given, linked_groups(subjects, names), strata, names, seed)

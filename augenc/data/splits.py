@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -67,13 +68,32 @@ def assign_splits(
     ]
 
 
+def linked_groups(subjects: Sequence[str], files: Sequence[str]) -> list[str]:
+    """For each row, one name for all subjects that share a file with its own, directly or not; "" if there is none."""
+    parents: dict[str, str] = {}
+
+    def head(subject: str) -> str:
+        while parents.get(subject, subject) != subject:
+            subject = parents[subject]
+        return subject
+
+    first: dict[str, str] = {}
+    for subject, file in zip(subjects, files, strict=True):
+        if subject:
+            low, high = sorted((head(subject), head(first.setdefault(file, subject))))
+            parents[high] = low
+    return [head(first.get(file, "")) for file in files]
+
+
 def _warn_of_leaks(what: str, groups: Sequence[str], splits: Sequence[str]) -> None:
-    train, test = ({g for g, s in zip(groups, splits, strict=True) if g and s == side} for side in ("train", "test"))
-    if shared := sorted(train & test):
-        log.warning(
-            f"{len(shared)} {what} are in both the train and the test split ({', '.join(shared[:5])}), "
-            "so scores will be too high. Keep each on one side."
-        )
+    sides = {side: {g for g, s in zip(groups, splits, strict=True) if g and s == side} for side in SPLITS}
+    # Official lists often share subjects between train and val; none shares files.
+    for one, other in combinations(SPLITS, 2) if what == "files" else [("train", "test")]:
+        if shared := sorted(sides[one] & sides[other]):
+            log.warning(
+                f"{len(shared)} {what} are in both the {one} and the {other} split ({', '.join(shared[:5])}), "
+                "so scores will be too high. Keep each on one side."
+            )
 
 
 def fold_numbers(subjects: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:

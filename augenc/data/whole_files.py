@@ -1,18 +1,38 @@
 """Files that a modality reads whole, one sample each."""
 
 import logging
+import math
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from augenc import progress
+from augenc.data.accounts import Account
 from augenc.data.conversion import as_sample
 from augenc.data.corpus import Corpus, Dataset, Samples, Skipped, class_names, remembered
-from augenc.data.listing import Item, expand, find_files, folder_items, item_splits, manifest_items
+from augenc.data.listing import (
+    Item,
+    LayoutOptions,
+    ListOptions,
+    example,
+    expand,
+    folder_items,
+    item_splits,
+    manifest_items,
+    passed_over,
+    settle_segments,
+    walk,
+    warn_of,
+)
+from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -25,7 +45,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("augenc")
 
 
-class FilesOptions(WholeOptions):
+class FilesOptions(LayoutOptions, ListOptions, WholeOptions):
     path: Path = Field(description="A folder laid out as for `folder`, or a CSV as for `manifest`.")
     modality: str = Field(description="The modality that reads the files.")
 
@@ -42,17 +62,40 @@ class Files(Dataset):
     def listed(self) -> list[Item]:
         if not self.path.exists():
             raise AugencError(f"data.path: {self.path} does not exist. Give the right one with --set data.path=...")
+        options = self.options
         if self.path.is_dir():
-            items = folder_items(self.path, find_files(self.path, find_modality(self.modality).suffixes))
+            files = [file for file in self._walked[0] if file.suffix.lower() in self._handler.suffixes]
+            items = folder_items(self.path, files, options.label_level)
         else:
-            items = manifest_items(self.path)
+            options = options if self._handler.has_time else options.model_copy(update={"segments": False})
+            items = settle_segments(manifest_items(self.path, options), options.segments, self._duration)
         if not items:
-            raise AugencError(f"data.path: there are no {self.modality} files in {self.path}. Check the path.")
+            raise AugencError(
+                f"data.path: there are no {self.modality} files in {self.path}. Check the path."
+                + example(self._unread())
+            )
         return items
 
     @cached_property
     def contents(self) -> tuple[WholeSamples, list[Skipped]]:
-        return remembered(self, lambda: read_files([item.path for item in self.listed], find_modality(self.modality)))
+        return remembered(self, lambda: read_items(self.listed, self._handler))
+
+    @cached_property
+    def _handler(self) -> "Modality":
+        return find_modality(self.modality)
+
+    @cached_property
+    def _walked(self) -> tuple[list[Path], list[Skipped]]:
+        return walk(self.path) if self.path.is_dir() else ([], [])
+
+    def _unread(self) -> list[Skipped]:
+        return self._walked[1] + passed_over(self._walked[0], self._handler.suffixes)
+
+    def _duration(self, file: Path) -> float | None:
+        with suppress(AugencError, OSError):
+            values, rate = self._handler.read(file)
+            return len(values) / rate if rate else None
+        return None
 
     @property
     def modality(self) -> str:
@@ -60,7 +103,9 @@ class Files(Dataset):
 
     def listing(self) -> tuple[list[str], list[str]]:
         items = self.listed
-        return class_names(item.label for item in items), item_splits(items, self.path, self.options.split_seed)
+        return class_names(item.label for item in items), item_splits(
+            items, self.path, self.options.split_seed, self.options.root
+        )
 
     def spec(self) -> InputSpec:
         return self.contents[0].spec(self.options)
@@ -68,36 +113,63 @@ class Files(Dataset):
     def open(self, test: bool = True) -> Corpus:
         (samples, skipped), splits = self.contents, self.listing()[1]
         usable = set(samples.names)
-        rows = [
-            (i.label or "", i.subject, s) for i, s in zip(self.listed, splits, strict=True) if str(i.path) in usable
-        ]
-        columns = dict(zip(("label", "subject", "split"), zip(*rows, strict=True), strict=True))
+        rows = [(i, split) for i, split in zip(self.listed, splits, strict=True) if str(i.path) in usable]
+        cells = [(item.label or "", item.subject, split) for item, split in rows]
+        columns = dict(zip(("label", "subject", "split"), zip(*cells, strict=True), strict=True))
         to_score = sum(bool(item.label) and split == "test" for item, split in zip(self.listed, splits, strict=True))
-        return replace(samples.corpus(self.spec(), columns, test), skipped=skipped, listed_test=to_score * test)
+        corpus = samples.corpus(self.spec(), columns, test)
+        if any(item.segment != WHOLE for item in self.listed):
+            times, sides = np.array([item.segment for item, _ in rows]), np.array(columns["split"])
+            parts = {
+                name: replace(part, segments=times[sides == name][: len(part)]) for name, part in corpus.splits.items()
+            }
+            account = Account(len(self.listed), {"in a bad file": len(self.listed) - len(rows)})
+            frames = Counter[str]()
+            for item in corpus.items:
+                frames[item["path"]] += item["frames"]
+            files = [{"path": path, "frames": count} for path, count in frames.items()]
+            corpus = replace(corpus, splits=parts, items=files, accounts={"segments": account})
+        warn_of(unread := self._unread())
+        return replace(corpus, skipped=skipped + unread, listed_test=to_score * test)
 
 
-def read_files(files: Sequence[Path], modality: "Modality") -> tuple[WholeSamples, list[Skipped]]:
-    samples, names, rates, skipped = [], [], [], []
+def read_items(items: Sequence[Item], modality: "Modality") -> tuple[WholeSamples, list[Skipped]]:
+    """A sample for each item whose file can be read, in their order. Each file is read once."""
+    rows_of: dict[Path, list[int]] = {}
+    for row, item in enumerate(items):
+        rows_of.setdefault(item.path, []).append(row)
+    files, found, skipped = list(rows_of), {}, []
     with progress.task("Reading files", len(files)) as update:
         for done, file in enumerate(files, start=1):
             try:
                 values, rate = modality.read(file)
-                samples.append(as_sample(values, modality, "it"))
+                whole = as_sample(values, modality, "it")
             except (AugencError, OSError) as error:
                 skipped.append(Skipped(str(file), str(getattr(error, "strerror", None) or error).rstrip(".")))
             else:
-                names.append(str(file))
-                rates.append(rate)
+                found |= {row: (_part(whole, rate, items[row]), str(file), rate) for row in rows_of[file]}
             update(done, "")
-    if not samples:
+    if not found:
         raise AugencError(f"None of the {len(files)} files can be read. The first is {files[0]}: {skipped[0].reason}.")
     if skipped:
         log.warning(f"Skipping {len(skipped)} files, such as {skipped[0].path}: {skipped[0].reason}.")
+    samples, names, rates = zip(*(found[row] for row in sorted(found)), strict=True)
     return WholeSamples.of(modality, samples.__getitem__, names, rates), skipped
 
 
+def _part(whole: Tensor, rate: float | None, item: Item) -> Tensor:
+    if item.segment == WHOLE:
+        return whole
+    if not rate:
+        raise AugencError(f"{item.origin}: {item.path.name} has no rate, so seconds mean nothing in it. {NOT_SEGMENTS}")
+    require_inside(item.segment, len(whole) / rate, item.origin)
+    first, last = (math.ceil(min(time * rate, len(whole)) - 1e-6) for time in item.segment)
+    return whole[min(first, last - 1) : last].clone()  # a copy, so that the rest of the file is freed
+
+
 def read_loose_files(paths: Sequence[Path], spec: InputSpec) -> Samples:
-    return read_files(expand(paths, spec.handler.suffixes, spec.modality), spec.handler)[0].samples(spec)
+    items = [Item(file) for file in expand(paths, spec.handler.suffixes, spec.modality)]
+    return read_items(items, spec.handler)[0].samples(spec)
 
 
 @hookimpl

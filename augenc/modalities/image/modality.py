@@ -2,11 +2,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from augenc.data.corpus import Dataset
 from augenc.modalities import generated
 from augenc.modalities.contract import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.modality import COMMENTS, Media
+from augenc.modalities.media.survey import MediaFacts
 from augenc.plugin.hooks import hookimpl
 
 
@@ -19,8 +19,7 @@ class Image(Media):
     size_keys = "data.size"
     starter = {"data": {"kind": "folder", "size": 32}, "augmentation": "crop", "backbone": "timm/resnet10t"}
 
-    def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
-        facts, size, tables = self.surveyed(dataset, device)
+    def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         data = {"size": size, "center_crop": 1.0 if facts.short_side <= size else 0.8}
         found = f"{facts.files} images to train on, typically with a short side of {facts.short_side} pixels"
         batch = 96 if device == "cpu" else 192

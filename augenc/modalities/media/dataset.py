@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, class_names
-from augenc.data.listing import Item, item_splits
+from augenc.data.accounts import Account
+from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names
+from augenc.data.listing import Item, example, item_splits, warn_of
+from augenc.data.segments import WHOLE, Segment, covered
 from augenc.data.splits import SPLITS
 from augenc.data.whole import SOURCE_MARGIN
 from augenc.errors import AugencError
@@ -20,6 +23,7 @@ from augenc.modalities.image import decoding as images
 from augenc.modalities.media.cache import FrameCache, decoder_for, require_file
 from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.media.segments import SegmentReader
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
@@ -66,6 +70,14 @@ class MediaDataset(Dataset):
         """Every file under `self.path`, with what is known of it."""
         raise NotImplementedError
 
+    def unread(self) -> list[Skipped]:
+        """What lies among the files but cannot be listed, such as a folder that may not be entered."""
+        return []
+
+    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
+        """For `augenc init`: keys of `[data]` that the layout suggests, each with its value and a comment."""
+        return {}
+
     def classes(self) -> list[str]:
         """The classes in order. Default: the items' labels, sorted."""
         return class_names(item.label for item in self.listed)
@@ -75,7 +87,10 @@ class MediaDataset(Dataset):
         if not self.path.exists():
             raise AugencError(f"data.path: {self.path} does not exist. Give the right one with --set data.path=...")
         if not (items := self.items()):
-            raise AugencError(f"data.path: there are no videos or images in {self.path}. Check the path and data.kind.")
+            raise AugencError(
+                f"data.path: there are no videos or images in {self.path}. Check the path and data.kind."
+                + example(self.unread())
+            )
         return items
 
     def spec(self) -> InputSpec:
@@ -100,19 +115,34 @@ class MediaDataset(Dataset):
         items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
         source_size = options.source_size or self._source_size(known or items)
         spec = self.spec().model_copy(update={"source_size": source_size})
-        cache = FrameCache(options.cache_dir, int(options.cache_gb * 1e9), spec)
-        reader = MediaReader([item.path for item in items], cache)
-        samples = samples_of(reader, items, classes)
+        has_segments = any(item.segment != WHOLE for item in items)
+        paths = [item.path for item in items]
+        cached = spec.model_copy(update={"resample": None, "rate": None}) if has_segments else spec
+        cache = FrameCache(options.cache_dir, int(options.cache_gb * 1e9), cached)
+        warn_of(unread := self.unread())
+        files = MediaReader(list(dict.fromkeys(paths)) if has_segments else paths, cache)
+        reader = SegmentReader(files, items, spec) if has_segments else files
+        samples, skipped = samples_of(reader, items, classes), files.skipped + unread
+        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" else {}
+        if isinstance(reader, SegmentReader):
+            warn_of(reader.skipped)
+            skipped += reader.skipped
+            samples = replace(samples, segments=np.array([items[key].segment for key in reader.usable]))
+            accounts["segments"] = Account(len(items), {"in a bad file": len(items) - len(samples)})
+        elif files.former_digests != files.digests:
+            samples = replace(samples, former_digests=torch.tensor([files.former_digests[k] for k in files.usable]))
         if short := int((samples.lengths < spec.span).sum()):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
         by_split = {name: samples.subset(torch.from_numpy(splits[reader.usable] == name)) for name in SPLITS}
-        details = [{"path": str(items[key].path), **reader.details[key]} for key in reader.usable]
+        details = [{"path": str(files.paths[key]), **files.details[key]} for key in files.usable]
         to_score = sum(item.label is not None for item, split in zip(items, splits, strict=True) if split == "test")
-        return Corpus(spec, classes, by_split, by_split["train"], reader.skipped, details, listed_test=to_score)
+        return Corpus(
+            spec, classes, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
+        )
 
     def listed_splits(self) -> list[str]:
         """The split of each listed item."""
-        return item_splits(self.listed, self.path, self.options.split_seed)
+        return item_splits(self.listed, self.path, self.options.split_seed, getattr(self.options, "root", None))
 
     def listing(self) -> tuple[list[str], list[str]]:
         return self.classes(), self.listed_splits()
@@ -132,7 +162,16 @@ def modality_of(paths: Sequence[Path]) -> Literal["video", "image"]:
     return "image" if stills > len(paths) / 2 else "video"
 
 
-def samples_of(reader: MediaReader, items: Sequence[Item], classes: Sequence[str]) -> Samples:
+def _seconds(files: MediaReader, items: Sequence[Item]) -> Account:
+    """Of the listed parts of the files that can be read."""
+    segments: dict[Path, list[Segment]] = {}
+    for item in items:
+        segments.setdefault(item.path, []).append(item.segment)
+    durations = {files.paths[key]: seconds for key, seconds in files.durations.items()}
+    return Account(sum(covered(segments[path], seconds) for path, seconds in durations.items()))
+
+
+def samples_of(reader: MediaReader | SegmentReader, items: Sequence[Item], classes: Sequence[str]) -> Samples:
     usable = [items[key] for key in reader.usable]
     index: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     return Samples(

@@ -1,34 +1,97 @@
 import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from augenc.data.corpus import Dataset
-from augenc.data.listing import Item, find_files, folder_items
+from augenc.data.corpus import Dataset, Skipped
+from augenc.data.listing import Item, LayoutOptions, folder_items, label_level, passed_over, walk
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, modality_of
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions, modality_of
+from augenc.modalities.media.frame_folders import Verdict, by_folder, judge
 from augenc.plugin.hooks import hookimpl
 
 log = logging.getLogger("augenc")
 
 SUFFIXES = {"video": VIDEO_SUFFIXES, "image": images.SUFFIXES}
+CHOOSE = "Set data.modality to video if each folder is one video, or else to image."
+
+
+class FolderOptions(LayoutOptions, MediaOptions):
+    pass
 
 
 class Folder(MediaDataset):
-    """Files in a folder: in class folders or not, under `train/`, `val/` and `test/` or not."""
+    """Files, or folders of frames: in class folders or not, under `train/`, `val/` and `test/` or not."""
 
     name = "folder"
+    Options = FolderOptions
 
-    def items(self) -> list[Item]:
+    @cached_property
+    def _walked(self) -> tuple[list[Path], list[Skipped]]:
         if not self.path.is_dir():
             raise AugencError(f'data.path: {self.path} is a file. Name a folder, or use data.kind = "manifest".')
-        files = find_files(self.path, VIDEO_SUFFIXES | images.SUFFIXES)
-        modality = self.options.modality or modality_of(files)
-        wanted = [file for file in files if file.suffix.lower() in SUFFIXES[modality]]
-        if len(wanted) < len(files) and not self.options.modality:
+        return walk(self.path)
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        return {name: [f for f in self._walked[0] if f.suffix.lower() in SUFFIXES[name]] for name in SUFFIXES}
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        """On the pictures, if they are the data and `modality` does not say what they are."""
+        if self.options.modality or modality_of(self._files["video"] + self._files["image"]) == "video":
+            return None
+        return judge(self.path, self._files["image"])
+
+    @cached_property
+    def _samples(self) -> tuple[str, list[Path]]:
+        """The modality of the files that are read, and the path of each sample."""
+        videos, pictures = self._files["video"], self._files["image"]
+        if self._verdict == "frames" or (self.options.modality == "video" and not videos):
+            return "image", [folder for folder in by_folder(pictures) if folder != self.path]
+        modality = self.options.modality or modality_of(videos + pictures)
+        return modality, self._files[modality]
+
+    def items(self) -> list[Item]:
+        modality, paths = self._samples
+        others = sum(map(len, self._files.values())) - len(self._files[modality])
+        if others and not self.options.modality:
             log.warning(
-                f"{self.path} holds both videos and images. Using its {len(wanted)} {modality} files and not the "
-                f"other {len(files) - len(wanted)}; set data.modality to choose."
+                f"{self.path} holds both videos and images. Using its {len(self._files[modality])} {modality} files "
+                f"and not the other {others}; set data.modality to choose."
             )
-        return folder_items(self.path, wanted)
+        if self._verdict in ("unclear", "maybe frames"):
+            log.warning(f"Reading {paths[0].parent} and the like as separate images, but they may be frames. {CHOOSE}")
+        return folder_items(self.path, paths, getattr(self.options, "label_level", None))
+
+    def unread(self) -> list[Skipped]:
+        (files, closed), (modality, paths) = self._walked, self._samples
+        return closed + passed_over(files, SUFFIXES[modality] if paths else VIDEO_SUFFIXES | images.SUFFIXES)
+
+    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
+        keys: dict[str, tuple[Any, str]] = {}
+        paths = self._samples[1]
+        if self._verdict == "unclear":
+            raise AugencError(f"Cannot tell whether {paths[0].parent} holds the frames of a video. {CHOOSE}")
+        if self._verdict == "frames":
+            keys["modality"] = "video", 'each folder of numbered frames is one video; "image" reads them one by one'
+        if getattr(self.options, "label_level", 0) is None and paths:
+            level = label_level(self.path, paths)
+            if level.is_ambiguous:
+                raise AugencError(
+                    f"Cannot tell the classes in {self.path}: {level.doubt}. Choose with --set data.label_level="
+                    f"{level.number} for the outer folders or {level.number + 1} for the inner ones."
+                )
+            items = folder_items(self.path, paths, level.number)
+            is_nested = any(item.label and item.label != item.path.parent.name for item in items)
+            if label := (level.doubt or level.number > 1 or is_nested) and next(
+                (i.label for i in items if i.label), ""
+            ):
+                keys["label_level"] = level.number, f"the classes are folders such as {label!r}; 0 means no labels"
+                if level.doubt:
+                    log.warning(f"Taking folders such as {label!r} for the classes; {level.doubt}. See label_level.")
+        return keys
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """What the modalities `video` and `image` share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from augenc.data.corpus import Dataset
 from augenc.data.listing import Item, expand
 from augenc.errors import AugencError
-from augenc.modalities.contract import Inputs, Modality
+from augenc.modalities.contract import Inputs, Modality, Recipe
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset, samples_of
 from augenc.modalities.media.folder import SUFFIXES
@@ -36,7 +36,7 @@ class Media(Modality):
     def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
         if spec.channels == 1:
             raise AugencError("The run was trained on grey arrays, and files are read in colour. Pass grey arrays.")
-        files = expand(paths, self.suffixes, self.name)
+        files = self.loose_files(paths)
         (other,) = SUFFIXES.keys() - {self.name}
         if wrong := [file for file in files if file.suffix.lower() in SUFFIXES[other] - {".gif"}]:
             raise AugencError(f"{wrong[0]} is {other} data, but the encoder was trained on {self.name} data.")
@@ -49,10 +49,22 @@ class Media(Modality):
 
         return Inputs(samples_of(reader, [Item(file) for file in files], []), frames_at)
 
-    def surveyed(self, dataset: Dataset, device: str) -> tuple[MediaFacts, int, str]:
-        """The data's facts, the side of a view, and the recipe's tables."""
+    def loose_files(self, paths: Sequence[Path]) -> list[Path]:
+        return expand(paths, self.suffixes, self.name)
+
+    def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
         if not isinstance(dataset, MediaDataset):
             raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
+        guessed = dataset.guessed_keys()
+        keys = {key: value for key, (value, _) in guessed.items()}
+        if keys:
+            dataset = type(dataset)(dataset.options.model_copy(update=keys), dataset.registry)
         facts = survey_media(dataset)
         tables = render_toml(__package__, "recipe", modality=self.name, device=device, **asdict(facts))
-        return facts, max(16, min(SIDE[device], facts.short_side)), tables
+        recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables, given, device)
+        comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
+        return replace(recipe, data={**keys, **recipe.data}, comments=comments)
+
+    def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
+        """`size` is the side of a view, and `tables` the text of the recipe's tables."""
+        raise NotImplementedError

@@ -1,6 +1,7 @@
 """Batches of frames from many files, through the cache."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,13 +14,34 @@ from torch import Tensor
 from augenc import progress, ranks
 from augenc.data.corpus import Skipped
 from augenc.errors import AugencError
-from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.image.decoding import SUFFIXES
+from augenc.modalities.media.cache import FrameCache, Index
 from augenc.modalities.media.frames import Unreadable
 from augenc.plugin.timeline import nearest_frames
 
 log = logging.getLogger("augenc")
 
 NAMED_IN_WARNINGS = 10
+
+
+def duration_of(index: Index) -> float:
+    """In seconds; the last frame is taken to last as long as the average one."""
+    return index.seconds[-1] * index.frames / max(1, index.frames - 1)
+
+
+def _version(path: Path) -> int | None:
+    """Changes when a file, or a frame in a folder, does. Quick enough to ask at every read."""
+    try:
+        if not path.is_dir():
+            statuses = [path.stat()]
+        else:
+            with os.scandir(path) as entries:
+                statuses = [
+                    e.stat() for e in entries if os.path.splitext(e.name)[1].lower() in SUFFIXES and e.name[0] != "."
+                ]
+    except OSError:
+        return None
+    return sum(hash((status.st_size, status.st_mtime_ns)) for status in statuses)
 
 
 class MediaReader:
@@ -29,6 +51,9 @@ class MediaReader:
         self.paths, self.cache = paths, cache
         self.details: dict[int, dict[str, int]] = {}
         self.digests: dict[int, int] = {}
+        self.durations: dict[int, float] = {}
+        self.former_digests: dict[int, int] = {}
+        self._versions: dict[int, int | None] = {}
         self._keys: dict[int, str] = {}
         self._shapes: dict[int, tuple[int, int, int, int]] = {}
         self.warnings: dict[int, str] = {}  # what is missing from partly damaged files
@@ -56,6 +81,10 @@ class MediaReader:
         """The frame of the file behind each position; they differ if the video is resampled."""
         return self.cache.prepare(self.paths[key], self._keys[key]).chosen
 
+    def seconds(self, key: int) -> np.ndarray:
+        """When each frame of the file is shown."""
+        return np.array(self.cache.prepare(self.paths[key], self._keys[key]).seconds)
+
     def cached_share(self) -> float:
         return sum(self.cache.holds(self._keys[key]) for key in self.usable) / len(self.usable)
 
@@ -73,6 +102,8 @@ class MediaReader:
             path, shape = self.paths[key], self._shapes[key]
             top, left = (shape[2] - height) // 2, (shape[3] - width) // 2
             try:
+                if (version := _version(path)) != self._versions[key]:
+                    raise Unreadable("it is gone" if version is None else "it was written to")
                 frames = fetch(path, self._keys[key], shape, positions[:, row])
             except Unreadable as error:
                 raise AugencError(f"{path} changed while in use: {error}. Restore it, or start again.") from None
@@ -107,7 +138,8 @@ class MediaReader:
             return Skipped(str(path), str(error))
         if index.warning:
             self.warnings[number] = index.warning
-        self.digests[number] = index.digest
+        self.digests[number], self.former_digests[number] = index.digest, index.former_digest
+        self.durations[number], self._versions[number] = duration_of(index), _version(path)
         self._shapes[number] = self.cache.shape(index)
         self.details[number] = {"frames": index.frames, "width": index.width, "height": index.height}
         return None

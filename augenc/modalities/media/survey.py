@@ -6,10 +6,12 @@ from statistics import median
 import numpy as np
 import torch
 
+from augenc.data.segments import WHOLE
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.media.segments import SegmentReader
 
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
 UNCHANGED = 12  # of 255
@@ -24,6 +26,7 @@ class MediaFacts:
     length: int  # frames; these three are medians
     is_grey: bool
     fixed_camera: bool
+    has_segments: bool
 
 
 def survey_media(dataset: MediaDataset) -> MediaFacts:
@@ -32,9 +35,14 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
         raise AugencError(
             f"{dataset.path} has {len(train)} files to train on. Pre-training needs at least a few dozen."
         )
-    picked = [train[row].path for row in np.unique(np.linspace(0, len(train) - 1, LOOKED_AT).astype(int))]
+    picked = [train[row] for row in np.unique(np.linspace(0, len(train) - 1, LOOKED_AT).astype(int))]
     spec = dataset.spec().model_copy(update={"source_size": THUMBNAIL, "resample": None, "rate": None})
-    reader = MediaReader(picked, FrameCache(dataset.options.cache_dir, 0, spec))
+    has_segments = any(item.segment != WHOLE for item in train)
+    paths = [item.path for item in picked]
+    files = MediaReader(
+        list(dict.fromkeys(paths)) if has_segments else paths, FrameCache(dataset.options.cache_dir, 0, spec)
+    )
+    reader = SegmentReader(files, picked, spec) if has_segments else files
     lengths = torch.tensor([reader.length(key) for key in reader.usable])
     times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
     pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()
@@ -43,10 +51,9 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
     return MediaFacts(
         files=len(train),
         classes=len(dataset.classes()),
-        short_side=int(
-            median(min(reader.details[key]["width"], reader.details[key]["height"]) for key in reader.usable)
-        ),
+        short_side=int(median(min(details["width"], details["height"]) for details in files.details.values())),
         length=int(lengths.median()),
         is_grey=bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1),
         fixed_camera=spec.modality == "video" and bool(still.median() > STILL_SHARE),
+        has_segments=has_segments,
     )

@@ -1,17 +1,21 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from augenc.data.corpus import Dataset
+from augenc.data.listing import find_files
 from augenc.modalities import generated
 from augenc.modalities.contract import Modality, Recipe
+from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.dataset import VIDEO_SUFFIXES
+from augenc.modalities.media.frame_folders import by_folder, is_numbered
 from augenc.modalities.media.modality import COMMENTS, Media
+from augenc.modalities.media.survey import MediaFacts
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
 WHOLE_UP_TO = 400  # frames; a shorter video is taken to show one thing, and is resampled as a whole
 RESAMPLED = 24  # frames
+FEWEST_FRAMES = 4
 
 
 class Video(Media):
@@ -26,17 +30,32 @@ class Video(Media):
     def claims(self, file: Path) -> float:
         return super().claims(file) or 0.01  # FFmpeg goes by the content, and a folder of frames has no suffix
 
+    def loose_files(self, paths: Sequence[Path]) -> list[Path]:
+        """In a folder without video files, each folder of numbered pictures is a video."""
+        found = []
+        for path in paths:
+            pictures = find_files(path, SUFFIXES) if path.is_dir() and not find_files(path, self.suffixes) else []
+            folders = by_folder(pictures)
+            is_frames = 2 * sum(map(is_numbered, folders.values())) > len(folders)
+            found += list(folders) if is_frames else super().loose_files([path])
+        return found
+
     def specimen(self) -> InputSpec:
         return super().specimen().model_copy(update={"stride": 2})
 
-    def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
-        facts, size, tables = self.surveyed(dataset, device)
+    def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         data: dict[str, Any] = {"size": size, "frames": 6 if device == "cpu" else 8, "stride": 2}
+        is_brief = facts.has_segments and facts.length < RESAMPLED  # more frames would only be repeats
+        if is_brief:
+            data["stride"] = 2 if facts.length >= 3 * data["frames"] else 1
+            data["frames"] = min(data["frames"], max(FEWEST_FRAMES, facts.length * 2 // 3))
         if not given.keys() & {"resample", "fps"}:
             span = given.get("frames", data["frames"]) * given.get("stride", data["stride"])
-            data |= {"resample": max(RESAMPLED, span * 3 // 2)} if facts.length <= WHOLE_UP_TO else {"fps": 8}
+            resample = max(facts.length if is_brief else RESAMPLED, span * 3 // 2)
+            data |= {"resample": resample} if facts.length <= WHOLE_UP_TO else {"fps": 8}
         found = (
-            f"{facts.files} videos to train on, typically of {facts.length} frames with a short side of "
+            f"{facts.files} {'segments' if facts.has_segments else 'videos'} to train on, "
+            f"typically of {facts.length} frames with a short side of "
             f"{facts.short_side} pixels"
         )
         lr = 3e-3 if device == "cpu" else 2e-3

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from augenc.data.corpus import Dataset
+from augenc.data.corpus import Dataset, Skipped
 from augenc.data.listing import Item, find_files
 from augenc.data.locate import NotFound, locate
 from augenc.data.splits import SPLIT_NAMES
@@ -108,6 +108,10 @@ class Kinetics(Listed):
     """Kinetics (Kay et al., 2017): its CSV lists, with videos named by YouTube id; or class folders without lists."""
 
     name = "kinetics"
+    _unread: Sequence[Skipped] = ()
+
+    def unread(self) -> list[Skipped]:
+        return list(self._unread)
 
     def items(self) -> list[Item]:
         try:
@@ -115,12 +119,14 @@ class Kinetics(Listed):
         except NotFound:
             if self.options.lists_dir:
                 raise
-            return Folder(self.options, self.registry).items()
+            folder = Folder(self.options, self.registry)
+            self._unread = folder.unread()
+            return folder.items()
         files = find_files(self.path, VIDEO_SUFFIXES)
         by_name = {file.stem: file for file in files}
         items = []
         for file in sorted(lists.glob("[!.]*.csv")):
-            split = SPLIT_NAMES.get(re.split(r"[-_]", file.stem.lower())[-1].replace("validate", "val"))
+            split = SPLIT_NAMES.get(re.split(r"[-_]", file.stem.lower())[-1])
             if split is None:
                 continue
             table = open_table(file, ["youtube_id"])

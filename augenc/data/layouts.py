@@ -1,0 +1,102 @@
+"""What the folders above a file mean: its split, its class, or nothing."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from augenc.data.splits import SPLIT_NAMES, split_of
+from augenc.errors import AugencError
+
+Folders = tuple[str, ...]  # from the data's path down to a file
+_NEVER_A_CLASS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_PORTION = (
+    r"(fold|split|part|batch|shard|chunk|set|session|subject|participant|user|day|cam|camera)\W?_?\d+|\d{4}-\d\d-\d\d"
+)
+
+
+@dataclass(frozen=True)
+class Level:
+    """The level of the class folders, from 1, not counting a split folder."""
+
+    number: int
+    doubt: str = ""  # why it may be another
+    is_ambiguous: bool = False  # another is as likely
+
+
+def without_splits(
+    root: Path, folders: Collection[Folders], at_any_level: bool
+) -> dict[Folders, tuple[str | None, Folders]]:
+    """For each chain of folders: its split, and the chain without the split folder."""
+    tops = {chain[0]: split_of(chain[0]) for chain in folders if chain}
+    if None in tops.values() and "train" not in tops.values():  # `evaluation` beside `lecture` is a class
+        tops = {top: split if top.lower() in _NEVER_A_CLASS else None for top, split in tops.items()}
+    if {"train", "val"} == set(tops.values()) and sum(split == "val" for split in tops.values()) > 1:
+        tops |= {top: "test" for top in tops if "eval" in top.lower()}  # as in train, dev and eval
+    if any(tops.values()):
+        return {c: (tops[c[0]], c[1:]) if c and tops[c[0]] else (None, c) for c in folders}
+    deeper = {c: next((n for n, name in enumerate(c) if n and split_of(name)), 0) for c in sorted(folders)}
+    examples = {split_of(chain[place]): chain for chain, place in deeper.items() if place}
+    if "train" not in examples or len(examples) < 2:
+        return {chain: (None, chain) for chain in folders}
+    if not at_any_level:
+        raise AugencError(
+            f"data.path: the split folders are deeper down, as in {root.joinpath(*examples['train'])}. Name the folder "
+            "that holds train and test, or give the level of the class folders, as in --set data.label_level=1."
+        )
+    return {c: (split_of(c[n]), c[:n] + c[n + 1 :]) if n else (None, c) for c, n in deeper.items()}
+
+
+def check_beside_splits(root: Path, chains: Collection[tuple[str | None, Folders]]) -> list[str]:
+    """The folders that lie beside split folders. One that is laid out like a split is refused."""
+    if not any(split for split, _ in chains):
+        return []
+    classes = {chain[0] for split, chain in chains if split and chain}
+    beside = sorted(chain for split, chain in chains if chain and not split)
+    if alike := [chain for chain in beside if classes.intersection(chain[1:2])]:
+        raise AugencError(
+            f"data.path: {root / alike[0][0]} holds class folders, like the splits beside it, but its name is no "
+            "split's. Rename it to train, val or test, or move it away."
+        )
+    return sorted({chain[0] for chain in beside})
+
+
+def shared_levels(chains: Collection[Folders]) -> int:
+    """How many levels at the top hold a single folder, with more folders in it."""
+    level = 0
+    while len({c[level] for c in chains if len(c) > level}) == 1 and any(len(c) > level + 1 for c in chains):
+        level += 1
+    return level
+
+
+def class_level(chains: Collection[Folders]) -> Level:
+    """The first level at which the folders differ, unless they number something and the classes recur in each."""
+    level = shared_levels(chains)
+    upper = sorted({chain[level] for chain in chains if len(chain) > level})
+    pairs = {chain[level : level + 2] for chain in chains if len(chain) > level + 1}
+    lower = sorted({name for _, name in pairs})
+    if len(lower) > 1 and len(pairs) >= 1.5 * len(lower) and not (_are_numbered(lower) and not _are_numbered(upper)):
+        recur = f"the folders {_some(lower)} recur within {_some(upper)}"
+        if all(map(_may_be_portion, upper)) or (
+            _are_numbered(upper) and not _are_numbered(lower) and not upper[0].isdigit()
+        ):
+            return Level(level + 2, recur)
+        return Level(level + 1, f"{recur}, so either may be the classes", is_ambiguous=True)
+    if odd := [name for name in upper if _may_be_portion(name)]:
+        return Level(level + 1, f"{_some(odd)} may be splits or batches rather than classes")
+    if level and len(upper) > 1:
+        return Level(level + 1, "the folder above them holds all classes")
+    return Level(level + 1 if len(upper) > 1 else 1)
+
+
+def _are_numbered(names: Collection[str]) -> bool:
+    return len({re.sub(r"\d+", "0", name) for name in names}) == 1
+
+
+def _may_be_portion(name: str) -> bool:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return bool(SPLIT_NAMES.keys() & words or re.fullmatch(_PORTION, name.lower()))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (" and others" if len(names) > 3 else "")
