@@ -138,7 +138,8 @@ def read_items(items: Sequence[Item], modality: "Modality") -> tuple[WholeSample
     rows_of: dict[Path, list[int]] = {}
     for row, item in enumerate(items):
         rows_of.setdefault(item.path, []).append(row)
-    files, found, skipped = list(rows_of), {}, []
+    files, skipped = list(rows_of), []
+    found: dict[int, tuple[Tensor, str, float | None]] = {}
     with progress.task("Reading files", len(files)) as update:
         for done, file in enumerate(files, start=1):
             try:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -45,12 +45,14 @@ class SampleList:
         labels: The class that training is told, or -1, [N].
         files: Indices into `names`, [N].
         names: The files, relative to the data.
+        former_digests: The digests by which older runs know the samples, if they differ, [N].
     """
 
     digests: Tensor
     labels: Tensor
     files: Tensor
     names: list[str]
+    former_digests: Tensor | None = None
 
     @classmethod
     def of(cls, samples: Samples, data_path: str | None, with_labels: bool) -> Self:
@@ -60,7 +62,9 @@ class SampleList:
         numbers: dict[str, int] = {}
         files = torch.tensor([numbers.setdefault(str(path), len(numbers)) for path in samples.paths], dtype=torch.long)
         labels = samples.labels if with_labels else torch.full_like(samples.labels, UNLABELLED)
-        return cls(samples.digests, labels, files, [path.removeprefix(root) for path in numbers])
+        return cls(
+            samples.digests, labels, files, [path.removeprefix(root) for path in numbers], samples.former_digests
+        )
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
@@ -73,6 +77,11 @@ class SampleList:
     def names_at(self, rows: Tensor | Sequence[int]) -> list[str]:
         return sorted({self.names[number] for number in self.files[rows].tolist()})
 
+    def _as_known_to(self, earlier: Self) -> Self:
+        if self.former_digests is None or torch.isin(self.digests, earlier.digests).any():
+            return self
+        return replace(self, digests=self.former_digests)
+
     def _rows_by_source(self) -> dict[int, list[int]]:
         rows: dict[int, list[int]] = {}
         digests, names = self.digests.tolist(), [self.names[number] for number in self.files.tolist()]
@@ -81,7 +90,7 @@ class SampleList:
         return rows
 
     def changes_since(self, earlier: Self) -> Changes:
-        now, then = self._rows_by_source(), earlier._rows_by_source()
+        now, then = self._as_known_to(earlier)._rows_by_source(), earlier._rows_by_source()
         came: set[str] = set()
         went: set[str] = set()
         for source in now.keys() | then.keys():
@@ -97,7 +106,7 @@ class SampleList:
         then, old, new = earlier._rows_by_source(), earlier.labels.tolist(), self.labels.tolist()
         found = {
             (self.names[self.files[row]], old[before], new[row])
-            for source, rows in self._rows_by_source().items()
+            for source, rows in self._as_known_to(earlier)._rows_by_source().items()
             if len(rows) == len(then.get(source, ()))
             for row, before in zip(rows, then[source], strict=True)
             if old[before] != new[row]
@@ -106,7 +115,7 @@ class SampleList:
 
     def rows_in_order_of(self, earlier: Self) -> Tensor:
         """Where each of the earlier samples is now, [N]. Both lists must hold the same samples."""
-        now = self._rows_by_source()
+        now = self._as_known_to(earlier)._rows_by_source()
         pairs = (
             pair for source, rows in earlier._rows_by_source().items() for pair in zip(rows, now[source], strict=True)
         )

@@ -63,5 +63,5 @@ def _middle_run(files: Sequence[Path]) -> np.ndarray | None:
                 sizes.add(image.size)
                 image.draft("RGB", (THUMBNAIL, THUMBNAIL))
                 thumbnails.append(image.convert("RGB").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX))
-        return np.stack(thumbnails).astype(float) if len(sizes) == 1 else None
+        return np.array(thumbnails, float) if len(sizes) == 1 else None
     return None
