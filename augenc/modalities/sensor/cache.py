@@ -71,7 +71,7 @@ class SignalCache:
             "accounts": {unit: asdict(account) for unit, account in reading.accounts.items()},
             "warnings": warnings,
         }
-        with replacing(self.folder / f"{key}.u8") as scratch, scratch.open("wb") as file:
+        with replacing(self.folder / f"{key}.u8", durable=False) as scratch, scratch.open("wb") as file:
             file.writelines(segment.signal.data for segment in reading.segments)
         with replacing(self.folder / f"{key}.json", durable=False) as scratch:
             scratch.write_text(json.dumps(index, default=lambda number: number.item()), encoding="ascii")

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from itertools import repeat
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from augenc.modalities.sensor.track import CHUNK, Track
 
 MAX_UPSAMPLING = 4.1  # four times, with room for a measured rate's error
 FILTER_REACH = 10  # samples of the lower rate, to each side, in `resample_poly`
+THREADS = 4
 TOO_SHORT, UNSHARED = "too short for a window", "not recorded by every sensor"
 
 Match = dict[Track, np.ndarray]  # the run of each stream that covers one stretch of time
@@ -94,16 +97,21 @@ def _resampled(match: Match, start: float, points: int, length: int, rate: float
     up, down = ratio.denominator, ratio.numerator
     signal = np.empty((length, sum(track.values.shape[1] for track in match)), np.float32)
     # Chunks begin where both rates have a sample, and overlap by the filter's reach, so that they leave no seam.
-    step, margin, mean = max(1, CHUNK // down) * down, (FILTER_REACH + 1) * down, None
-    for first in range(0, points, step):
+    step, margin = max(1, CHUNK // down) * down, (FILTER_REACH + 1) * down
+
+    def fill(first: int, mean: np.ndarray | None = None) -> np.ndarray:
         low = max(0, first - margin)
         grid = np.arange(low, min(points, first + step + margin)) / (rate * float(ratio))
         part = np.stack([channel for track, run in match.items() for channel in track.at(run, start, grid)])  # [C, G]
-        if ratio != 1:
-            mean = part.mean(axis=1, keepdims=True) if mean is None else mean  # gravity would pick up the ripple
+        mean = part.mean(axis=1, keepdims=True) if mean is None else mean
+        if ratio != 1:  # without the mean, because gravity would pick up the filter's ripple
             part = resample_poly(part - mean, up, down, axis=1, padtype="edge") + mean
         target = signal[first * up // down : (first + step) * up // down]
         target[:] = part[:, (first - low) * up // down :][:, : len(target)].T
+        return mean
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(fill, range(step, points, step), repeat(fill(0))))
     return signal
 
 
