@@ -56,7 +56,13 @@ def test_the_rows_of_a_file_stay_in_one_split(tmp_path):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("y,1,.5", "not after"), ("y,soon,1", "'soon'"), ("y,70,90", "lasts 0.40 s"), ("y,,", "one label")],
+    [
+        ("y,1,.5", "not after"),
+        ("y,soon,1", "'soon'"),
+        ("y,70,90", "lasts 0.40 s"),
+        ("y,,", "one label"),
+        ("y,,.2", "both"),
+    ],
 )
 def test_a_bad_row_is_refused_by_line(tmp_path, row, message):
     write_video(tmp_path / "a.mp4", numbered_frames(10))

@@ -268,6 +268,8 @@ def _segment(row: dict[str, str], where: str) -> Segment:
     def seconds(role: str, default: float) -> float:
         return parse_seconds(row[role], row[f"{role}_column"], where) if row.get(role) else default
 
+    if bool(row.get("start")) != bool(row.get("end", row.get("duration"))):
+        raise AugencError(f"{where}: only one of its times is given. Give both, or neither for the whole file.")
     start = seconds("start", 0)
     end = seconds("end", math.inf) if "end" in row else start + seconds("duration", math.inf)
     if end <= start:
