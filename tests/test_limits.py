@@ -80,7 +80,7 @@ def test_labels_and_file_names_stay_text(config, videos, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("share", [0.5, 0.9])
-def test_a_broken_download_is_cut_off_even_if_its_start_plays(share, videos, tmp_path):
+def test_a_broken_download_keeps_its_start_with_a_warning(share, tmp_path, caplog):
     whole = write_video(tmp_path / "whole.mp4", np.random.default_rng(0).integers(0, 255, (40, 32, 32, 3), np.uint8))
     with av.open(whole) as source, av.open(tmp_path / "cut.mp4", "w", options={"movflags": "faststart"}) as copy:
         stream = copy.add_stream_from_template(source.streams.video[0])
@@ -90,7 +90,7 @@ def test_a_broken_download_is_cut_off_even_if_its_start_plays(share, videos, tmp
     with av.open(tmp_path / "cut.mp4") as copy:
         end = copy.streams.video[0].index_entries[int(40 * share)].pos  # between two frames, so that none is damaged
     os.truncate(tmp_path / "cut.mp4", end)
-    assert "cut off" in reasons(tmp_path)["cut.mp4"]
+    assert not reasons(tmp_path) and f"cut.mp4: it is cut off after {int(40 * share)} frames" in caplog.text
 
 
 def png_header(width, height):
@@ -193,7 +193,7 @@ def test_reading_a_clip_a_thousand_times_leaks_no_file_and_no_memory(tmp_path):
     stamps, readings = video.scan(path, 64, 0).stamps, []
     for _ in range(2):
         for _ in range(500):
-            video.read(path, 64, [21, 22], stamps)
+            video.read(path, 64, [21, 22], stamps, (64, 64))
         gc.collect()
         with open("/proc/self/statm") as status:
             readings.append((len(os.listdir("/proc/self/fd")), int(status.read().split()[1]) * 4096))

@@ -1,32 +1,75 @@
 """Image files, and folders of them that are the frames of a video, to upright RGB."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from augenc.data.corpus import natural_key
-from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
+from augenc.modalities.media.frames import (
+    MAX_PIXELS,
+    Scan,
+    Unreadable,
+    require_within_limits,
+    scaled_size,
+    unreadable_on_error,
+)
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def frame_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
+    with unreadable_on_error("it cannot be opened"):
+        files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
     if not files:
         raise Unreadable("it is a folder without frames")
     return sorted(files, key=lambda file: natural_key(file.name))
 
 
-def _load(file: Path) -> Image.Image:
+@contextmanager
+def naming_frame(file: Path, path: Path) -> Iterator[None]:
+    """If `path` is a folder, say which of its frames is at fault."""
     try:
-        with Image.open(file) as stored:
+        yield
+    except Unreadable as error:
+        if file == path:
+            raise
+        raise Unreadable(f"its frame {file.name} cannot be read: {error}") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also writes the tags back, and fails if any has the wrong type."""
+    image.load()  # turns a TIFF, and drops its tag
+    turn = None
+    with suppress(Exception):  # tags that cannot be read do not spoil the pixels
+        tag = image.getexif()[ExifTags.Base.Orientation]
+        turn = TURNS[tag[0] if isinstance(tag, bytes) else int(tag)]
+    return image if turn is None else image.transpose(turn)
+
+
+def _load(file: Path, path: Path) -> Image.Image:
+    with naming_frame(file, path), unreadable_on_error("it is damaged, cut off or not an image"):
+        try:
+            stored = Image.open(file)
+        except Image.DecompressionBombError:
+            raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
+        with stored:
             require_within_limits(*stored.size)
-            image = ImageOps.exif_transpose(stored)
+            image = _upright(stored)
             if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
                 raise Unreadable("its pixels have 32 bits, and so no known range; save it with 8 or 16")
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
@@ -34,10 +77,6 @@ def _load(file: Path) -> Image.Image:
             if image.has_transparency_data:  # on grey, both black and white drawings stay visible
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
             return image.convert("RGB")
-    except Image.DecompressionBombError:
-        raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise Unreadable(f"it is damaged, cut off or not an image ({error})") from None
 
 
 def _pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
@@ -45,25 +84,27 @@ def _pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
-    return _load(frame_files(path)[0]).size
+    return _load(frame_files(path)[0], path).size
 
 
 def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
     files = frame_files(path)
-    first = _load(files[0])
+    first = _load(files[0], path)
     require_within_limits(*first.size, len(files))
     size = scaled_size(*first.size, short_side)
     keep = len(files) * 3 * size[0] * size[1] <= keep_bytes
     frames = [_pixels(first, size)]
     for file in files[1:]:
-        image = _load(file)
+        image = _load(file, path)
         if keep:
             frames.append(_pixels(image, size))
     return Scan(*first.size, np.arange(len(files)) / FOLDER_RATE, [], frames if keep else None)
 
 
-def read(path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
-    files = frame_files(path)
-    loaded = {index: _load(files[index]) for index in set(indices)}
-    size = scaled_size(*(loaded[0] if 0 in loaded else _load(files[0])).size, short_side)
-    return {index: _pixels(image, size) for index, image in loaded.items()}
+def read(
+    path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int], shown: tuple[int, int]
+) -> dict[int, np.ndarray]:
+    files, size = frame_files(path), scaled_size(*shown, short_side)
+    if max(indices) >= len(files):
+        raise Unreadable("it has fewer frames than when it was first read")
+    return {index: _pixels(_load(files[index], path), size) for index in set(indices)}

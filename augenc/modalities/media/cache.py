@@ -17,11 +17,11 @@ from augenc.data.corpus import digest
 from augenc.errors import AugencError
 from augenc.files import replacing
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.frames import Scan, Unreadable, chosen_frames, scaled_size
+from augenc.modalities.media.frames import Scan, Unreadable, chosen_frames, scaled_size, unreadable_on_error
 from augenc.modalities.video import decoding as video
 from augenc.plugin.component import InputSpec
 
-LAYOUT_VERSION = 3
+LAYOUT_VERSION = 4
 DIGESTED_BYTES = 1 << 18
 MAX_BYTES_PER_FILE = 512 << 20  # a longer video is read from its file
 
@@ -48,14 +48,24 @@ def decoder_for(path: Path) -> ModuleType:
 def require_file(path: Path) -> None:
     try:
         status = path.stat()
+    except PermissionError as error:
+        raise Unreadable(f"it cannot be opened ({error.strerror})") from None
     except (OSError, ValueError):
-        raise Unreadable("it does not exist") from None
+        link = "it is a link to a file that" if os.path.islink(path) else "it"
+        raise Unreadable(f"{link} does not exist") from None
     if not path.is_dir() and not status.st_size:
         raise Unreadable("it is empty")
 
 
+def _version_of(file: Path, path: Path) -> tuple[int, int]:
+    with images.naming_frame(file, path):
+        require_file(file)
+        status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def _digest_of(file: Path) -> int:
-    with file.open("rb") as content:
+    with unreadable_on_error("it cannot be opened"), file.open("rb") as content:
         return digest(content.read(DIGESTED_BYTES) + str(file.stat().st_size).encode())
 
 
@@ -79,7 +89,7 @@ class FrameCache:
         """Changes when the file or an option that shapes its frames does."""
         require_file(path)
         # A folder's own time does not change when a frame in it is overwritten.
-        versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, images.frame_files(path))]
+        versions = [_version_of(file, path) for file in images.frame_files(path)]
         options = self.short_side, self.spec.resample, self.spec.rate
         identity = LAYOUT_VERSION, str(path), versions, options
         return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
@@ -133,7 +143,7 @@ class FrameCache:
 
     def _decode(self, path: Path, index: Index, positions: Iterable[int]) -> np.ndarray:
         numbers = [index.chosen[position] for position in positions]
-        found = decoder_for(path).read(path, self.short_side, numbers, index.stamps)
+        found = decoder_for(path).read(path, self.short_side, numbers, index.stamps, (index.width, index.height))
         return np.stack([found[number] for number in numbers])
 
     def _stored_index(self, key: str) -> Index | None:

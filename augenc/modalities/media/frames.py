@@ -1,5 +1,7 @@
 """What the decoders of videos and of images share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,17 @@ MAX_ASPECT = 50
 
 class Unreadable(Exception):
     """A file cannot be used. The message is the reason."""
+
+
+@contextmanager
+def unreadable_on_error(reason: str) -> Iterator[None]:
+    """Libraries raise errors of every type on odd files. As `Unreadable`, each is reported with the file's name."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Exception as error:
+        raise Unreadable(f"{reason} ({getattr(error, 'strerror', None) or error})") from error
 
 
 @dataclass(frozen=True)

@@ -2,109 +2,86 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import av
 import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
-from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, scaled_size
-
-
-@dataclass
-class _Video:
-    container: InputContainer
-    stream: av.VideoStream
-    reformatter: VideoReformatter
-    shown: tuple[int, int] | None = None
-
-    def frames(self) -> Iterator[av.VideoFrame]:
-        return self.container.decode(self.stream)
-
-    def is_cut_off(self, path: Path) -> bool:
-        """Whether its index points past the end of the file, as in a download that broke off."""
-        entries = self.stream.index_entries
-        return len(entries) > 0 and entries[-1].pos + entries[-1].size > path.stat().st_size
-
-    def convert(self, frame: av.VideoFrame, short_side: int) -> np.ndarray:
-        """-> uint8 [3, H, W], scaled in the decoder and turned as a player shows it."""
-        turns = round(frame.rotation / 90) % 4
-        stretch = self.stream.sample_aspect_ratio or 1
-        stored = round(frame.width * stretch), frame.height
-        self.shown = self.shown or (stored[::-1] if turns % 2 else stored)  # a stream may change its size midway
-        require_within_limits(*self.shown)
-        size = scaled_size(*self.shown, short_side)
-        width, height = size[::-1] if turns % 2 else size
-        pixels = self.reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray()
-        return np.ascontiguousarray(np.rot90(pixels, turns).transpose(2, 0, 1))
+from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, unreadable_on_error
+from augenc.modalities.video.clock import frame_seconds
+from augenc.modalities.video.picture import Pictures, shown_size
+from augenc.modalities.video.playback import Playback
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[_Video]:
-    try:
-        # The prefix and the whitelist keep a name, or a playlist inside the file, from being taken for a URL.
-        options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}  # opening already decodes a frame
-        with av.open(f"file:{path}", options=options, metadata_errors="ignore") as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
-                raise Unreadable("it has no video stream")
-            if stream.codec_context is None:
-                raise Unreadable("FFmpeg has no decoder for its codec")
-            require_within_limits(stream.width, stream.height, stream.frames)
-            yield _Video(container, stream, VideoReformatter())
-    except av.FFmpegError as error:
-        raise Unreadable(f"it is damaged, cut off or not a video ({error.strerror})") from None
+def _open(path: Path) -> Iterator[Playback]:
+    # The prefix and the whitelist keep a name, or a playlist inside the file, from being taken for a URL.
+    options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}  # opening already decodes a frame
+    with (
+        unreadable_on_error("it is damaged, cut off or not a video"),
+        av.open(f"file:{path}", options=options, metadata_errors="ignore") as container,
+    ):
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
+            raise Unreadable("it has no video stream")
+        if stream.codec_context is None:
+            raise Unreadable("FFmpeg has no decoder for its codec")
+        require_within_limits(stream.width, stream.height, stream.frames)
+        yield Playback(container, stream)
+
+
+def _start(video: Playback) -> tuple[tuple[int, int], Iterator[av.VideoFrame]]:
+    """The size at which the first frame is shown, and all frames."""
+    frames = video.frames()
+    if (first := next(frames, None)) is None:
+        raise Unreadable("it is damaged or cut off: no frame decodes" if video.is_damaged else "it has no frames")
+    return shown_size(first, video.stream), chain([first], frames)
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
     with _open(path) as video:
-        for frame in video.frames():
-            video.convert(frame, 8)
-            assert video.shown
-            return video.shown
-    raise Unreadable("it has no frames")
+        return _start(video)[0]
 
 
 def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
     """Decode the whole file, and keep its frames if they fit in `keep_bytes`."""
     with _open(path) as video:
+        shown, frames = _start(video)
+        pictures = Pictures(shown, short_side)
         stamps: list[int | None] = []
         kept: list[np.ndarray] | None = []
-        for frame in video.frames():
+        for frame in frames:
             stamps.append(frame.pts)
             require_within_limits(frame.width, frame.height, len(stamps))
             if kept is not None:
-                kept.append(video.convert(frame, short_side))
+                kept.append(pictures.convert(frame))
                 kept = kept if len(kept) * kept[0].nbytes <= keep_bytes else None
-        if video.shown is None:
-            raise Unreadable("it has no frames")
-        if video.is_cut_off(path):
-            raise Unreadable(f"it is cut off after {len(stamps)} frames")
+        seconds = frame_seconds(stamps, float(video.stream.time_base or 0), float(video.stream.guessed_rate or 25))
+        warning = video.losses(path, seconds)
         known = [stamp for stamp in stamps if stamp is not None]
-        if len(known) == len(stamps) and (np.diff(known) > 0).all() and video.stream.time_base:
-            seconds = (np.array(known) - known[0]) * float(video.stream.time_base)
-        else:
-            known, seconds = [], np.arange(len(stamps)) / float(video.stream.guessed_rate or 25)
-        return Scan(*video.shown, seconds, known, kept)
+        # A decoder fills in what is lost from the frames before, so after a seek it would give other pixels.
+        seekable = len(known) == len(stamps) and (np.diff(known) > 0).all() and not video.is_damaged
+        return Scan(*shown, seconds, known if seekable else [], kept, warning)
 
 
-def read(path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
+def read(
+    path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int], shown: tuple[int, int]
+) -> dict[int, np.ndarray]:
     """The frames at `indices`. With the file's `stamps`, decoding starts at the key frame before the first."""
-    wanted = set(indices)
+    wanted, pictures = set(indices), Pictures(shown, short_side)
     # Seeking is not exact in every container; reading in order always is.
-    found = _read_after_seek(path, short_side, wanted, stamps) if stamps and min(wanted) else {}
+    found = _read_after_seek(path, pictures, wanted, stamps) if stamps and min(wanted) else {}
     if len(found) < len(wanted):
         with _open(path) as video:
             frames = zip(range(max(wanted) + 1), video.frames(), strict=False)
-            found = {index: video.convert(frame, short_side) for index, frame in frames if index in wanted}
+            found = {index: pictures.convert(frame) for index, frame in frames if index in wanted}
     if len(found) < len(wanted):
         raise Unreadable("it has fewer frames than when it was first read")
     return found
 
 
-def _read_after_seek(path: Path, short_side: int, wanted: set[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
+def _read_after_seek(path: Path, pictures: Pictures, wanted: set[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
     index_of = {stamps[index]: index for index in wanted}
     first, last = min(index_of), max(index_of)
     found: dict[int, np.ndarray] = {}
@@ -117,7 +94,7 @@ def _read_after_seek(path: Path, short_side: int, wanted: set[int], stamps: Sequ
                 if frame.pts is None or frame.pts > last:
                     break
                 if frame.pts in index_of and after_key_frame:
-                    found[index_of[frame.pts]] = video.convert(frame, short_side)
+                    found[index_of[frame.pts]] = pictures.convert(frame)
+            return {} if video.is_damaged else found
     except Unreadable:
         return {}
-    return found

@@ -1,0 +1,72 @@
+"""Decoded frames to 8-bit RGB for an ordinary screen, also from YCgCo and from high dynamic range (HDR)."""
+
+from functools import cache
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from augenc.modalities.media.frames import Unreadable
+
+# Code points of ITU-T H.273.
+PQ, HLG = 16, 18
+RESERVED, YCGCO, BT2020_CONSTANT = 3, 8, 10
+NARROW_PRIMARIES = {1, 5, 6, 7}  # BT.709 and its forerunners
+
+NEAREST_MATRIX = {RESERVED: "ITU601", BT2020_CONSTANT: "BT2020"}  # for those that FFmpeg's scaler refuses
+FROM_YCGCO = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
+BT2020_TO_BT709 = np.array(
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
+)
+BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
+WHITE_NITS, PEAK_NITS = 203, 1000  # ITU-R BT.2408: a white sheet of paper, and the usual brightest highlight
+KNEE = 0.5  # of white; brighter light is compressed
+GAMMA = 2.2
+FULL = 65535
+
+
+def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: int) -> np.ndarray:
+    """-> uint8 [height, width, 3]."""
+
+    def scaled(layout: str, matrix: str | None, levels: str | None = None) -> np.ndarray:
+        return scaler.reformat(frame, width, height, layout, matrix, matrix, "AREA", None, levels).to_ndarray()
+
+    if frame.colorspace > BT2020_CONSTANT:
+        raise Unreadable(f"its colours use matrix {frame.colorspace} of H.273, which is not read; convert it to BT.709")
+    is_hdr, matrix = frame.color_trc in (PQ, HLG), NEAREST_MATRIX.get(frame.colorspace)
+    if frame.colorspace == YCGCO:  # the same matrix on both sides leaves the planes as they are
+        planes = scaled("yuv444p16le", "ITU601", "JPEG").astype(np.float32)
+        signal = (np.moveaxis(planes, 0, -1) - np.array([0, 32768, 32768], np.float32)) @ FROM_YCGCO.T
+        signal = signal.clip(0, FULL).astype(np.uint16)
+    elif is_hdr:
+        signal = scaled("rgb48le", matrix)
+    else:
+        return scaled("rgb24", matrix)
+    shown = _tone_mapped(signal, frame.color_trc, frame.color_primaries) if is_hdr else signal / FULL
+    return (shown * 255 + 0.5).astype(np.uint8)
+
+
+def _tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
+    """uint16 [H, W, 3] -> 0 to 1. One fixed curve, so that a frame does not depend on those before it."""
+    light = _light_of(transfer)[signal]
+    if transfer == HLG:  # holds the scene's light, to which a screen adds contrast
+        light *= (light @ BT2020_LUMINANCE)[..., None] ** 0.2 * PEAK_NITS
+    light /= WHITE_NITS
+    if primaries not in NARROW_PRIMARIES:
+        light = (light @ BT2020_TO_BT709.T).clip(0)
+    # Reinhard's curve above the knee, reaching 1 at the peak. On each channel, so that highlights fade to white.
+    excess, peak = (light - KNEE).clip(0) / (1 - KNEE), (PEAK_NITS / WHITE_NITS - KNEE) / (1 - KNEE)
+    compressed = (excess * (1 + excess / peak**2) / (1 + excess)).clip(max=1)
+    return (light.clip(max=KNEE) + (1 - KNEE) * compressed) ** (1 / GAMMA)
+
+
+@cache
+def _light_of(transfer: int) -> np.ndarray:
+    """ITU-R BT.2100's light for each 16-bit signal: nits for PQ, 0 to 1 for HLG."""
+    signal = np.linspace(0, 1, FULL + 1)
+    if transfer == PQ:
+        root = signal ** (1 / 78.84375)
+        light = 10_000 * ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+    else:
+        light = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+    return light.astype(np.float32)
