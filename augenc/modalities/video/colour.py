@@ -4,7 +4,7 @@ from functools import cache
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from augenc.modalities.media.frames import Unreadable
 
@@ -13,7 +13,7 @@ PQ, HLG = 16, 18
 RESERVED, YCGCO, BT2020_CONSTANT = 3, 8, 10
 NARROW_PRIMARIES = {1, 5, 6, 7}  # BT.709 and its forerunners
 
-NEAREST_MATRIX = {RESERVED: "ITU601", BT2020_CONSTANT: "BT2020"}  # for those that FFmpeg's scaler refuses
+NEAREST_MATRIX = {RESERVED: Colorspace.ITU601, BT2020_CONSTANT: Colorspace["BT2020"]}  # the scaler refuses these
 FROM_YCGCO = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
 BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
@@ -28,15 +28,15 @@ FULL = 65535
 def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: int) -> np.ndarray:
     """-> uint8 [height, width, 3]."""
 
-    def scaled(layout: str, matrix: str | None, levels: str | None = None) -> np.ndarray:
+    def scaled(layout: str, matrix: int | None, levels: int | None = None) -> np.ndarray:
         return scaler.reformat(frame, width, height, layout, matrix, matrix, "AREA", None, levels).to_ndarray()
 
     if frame.colorspace > BT2020_CONSTANT:
         raise Unreadable(f"its colours use matrix {frame.colorspace} of H.273, which is not read; convert it to BT.709")
     is_hdr, matrix = frame.color_trc in (PQ, HLG), NEAREST_MATRIX.get(frame.colorspace)
     if frame.colorspace == YCGCO:  # the same matrix on both sides leaves the planes as they are
-        planes = scaled("yuv444p16le", "ITU601", "JPEG").astype(np.float32)
-        signal = (np.moveaxis(planes, 0, -1) - np.array([0, 32768, 32768], np.float32)) @ FROM_YCGCO.T
+        planes = scaled("yuv444p16le", Colorspace.ITU601, ColorRange.JPEG).astype(np.float32)
+        signal = (planes - np.array([0, 32768, 32768], np.float32)) @ FROM_YCGCO.T
         signal = signal.clip(0, FULL).astype(np.uint16)
     elif is_hdr:
         signal = scaled("rgb48le", matrix)
