@@ -1,12 +1,14 @@
 import itertools
+import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 import augenc
-from helpers import frame_numbers, numbered_frames, open_data, write_video
+from helpers import frame_numbers, numbered_frames, open_data, small_config, write_video
 
 
 def paint(path, pixels=None):
@@ -125,3 +127,62 @@ def test_spoken_digits_run_from_init_through_evaluate(real_data, tmp_path):
     assert "frames = 4" in config.read_text()
     run = augenc.pretrain(augenc.load_config(config, {"train.steps": 3}), tmp_path / "run")
     assert 0 < augenc.evaluate(run)["linear"]["top1"] <= 1
+
+
+@pytest.fixture(scope="module")
+def three_colours(tmp_path_factory):
+    """Twelve videos that show red, green and blue for 0.4 s each, in every order, and their rows."""
+    root, rows = tmp_path_factory.mktemp("long"), []
+    for number, order in enumerate(list(itertools.permutations(range(3))) * 2):
+        frames = np.random.default_rng(number).integers(0, 40, (3, 10, 16, 16, 3), np.uint8)
+        frames += 180 * np.eye(3, dtype=np.uint8)[list(order), None, None, None]
+        write_video(root / f"{number}.mp4", frames.reshape(30, 16, 16, 3))
+        rows += [(f"{number}.mp4", ("röd", "grön", "blå")[c], 0.4 * n, 0.4 * n + 0.4) for n, c in enumerate(order)]
+    return root, pd.DataFrame(rows, columns=["path", "label", "time_start", "time_end"])
+
+
+def test_segments_are_told_apart_in_training_and_evaluation(three_colours, tmp_path):
+    root, table = three_colours
+    table.to_csv(root / "list.csv", index=False)
+    run = augenc.pretrain(small_config(root / "list.csv", kind="manifest"), tmp_path)
+    assert augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "options"),
+    [
+        ("a.parquet", lambda table, file: table.to_parquet(file), {}),
+        ("a.xlsx", lambda table, file: table.to_excel(file, index=False), {}),
+        ("a.csv.gz", lambda table, file: table.to_csv(file, index=False), {}),
+        ("a.csv", lambda table, file: table.to_csv(file, index=False, encoding="cp1252"), {"encoding": "cp1252"}),
+        (
+            "b.csv",
+            lambda table, file: table.to_csv(file, index=False, header=["Clip", "Färg", "Från", "Till"]),
+            {"path_column": "Clip", "label_column": "Färg", "start_column": "Från", "end_column": "Till"},
+        ),
+    ],
+)
+def test_a_list_reads_the_same_in_any_format(name, write, options, three_colours):
+    root, table = three_colours
+    write(table, root / name)
+    corpus = open_data(kind="manifest", path=root / name, size=16, frames=4, **options)
+    assert corpus.classes == ["blå", "grön", "röd"] and sum(sizes(corpus)) == 36
+    assert set(corpus.splits["train"].lengths.tolist()) == {10}
+
+
+def test_a_class_folder_that_cannot_be_read_and_a_dangling_frame_are_counted(tmp_path, monkeypatch):
+    for label, video, frame in itertools.product(("jump", "locked", "wave"), range(3), range(8)):
+        paint(tmp_path / label / f"v{video}" / f"img_{frame:05}.jpg")
+    (link := tmp_path / "wave/v1/img_00003.jpg").unlink()
+    link.symlink_to(tmp_path / "gone.jpg")
+    scandir = os.scandir
+
+    def guarded(path):  # permissions would not stop a test that runs as root
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    corpus = open_data(kind="folder", path=tmp_path, modality="video", size=16, frames=4)
+    assert sorted(os.path.relpath(each.path, tmp_path) for each in corpus.skipped) == ["locked", "wave/v1"]
+    assert sum(sizes(corpus)) == 5

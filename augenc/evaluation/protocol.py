@@ -29,7 +29,7 @@ ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady en
 
 def held_out_folds(samples: Samples) -> list[tuple[Samples, Samples]]:
     """Pairs of (fit, held out), by subject where subjects are known."""
-    numbers = torch.from_numpy(fold_numbers(samples.subjects, samples.labels.numpy(), FOLDS))
+    numbers = torch.from_numpy(fold_numbers(samples.groups, samples.labels.numpy(), FOLDS))
     folds = numbers.unique()[: 1 if len(samples) > ONE_FOLD_ABOVE else FOLDS]
     return [(samples.subset(numbers != fold), samples.subset(numbers == fold)) for fold in folds]
 
