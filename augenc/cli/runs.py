@@ -22,7 +22,11 @@ Paths = tuple[Path, ...]
 @options.overrides
 def init(data: Path, out: Path, minutes: float, overrides: Texts) -> None:
     """Write a config that suits a folder or CSV, and this machine."""
-    written = shlex.quote(str(augenc.init(data, out, overrides, minutes)))
+    config = augenc.init(data, out, overrides, minutes)
+    heading, keys, *_ = config.read_text(encoding="utf-8").split("\n\n")
+    found = " ".join(line.removeprefix("# ") for line in heading.splitlines()[1:3])
+    click.echo(f"Found {found}\n\n{keys}\n")
+    written = shlex.quote(str(config))
     click.echo(f"Wrote {written}. Train with: augenc pretrain {written} --out runs/first")
 
 
@@ -108,7 +112,9 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @click.option("--out", required=True, type=options.PATH, help="The .npz file to write.")
 @click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
 @click.option("--source-rate", type=click.FloatRange(0, min_open=True), help="Rows per second of tables without times.")
-@click.option("--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="Of the tables' time column.")
+@click.option(
+    "--time-unit", type=click.Choice(["s", "ms", "us", "ns", "min", "h", "days"]), help="Of the tables' time column."
+)
 @options.device
 @options.plugins
 def embed(out: Path, **arguments: Any) -> None:

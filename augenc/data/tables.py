@@ -23,7 +23,8 @@ log = logging.getLogger("augenc")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 1000  # lines
 TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".gz"})
-TYPED_SUFFIXES = frozenset({".parquet", ".xlsx", ".npy"})
+COLUMNAR_SUFFIXES = frozenset({".parquet", ".npy"})
+TYPED_SUFFIXES = COLUMNAR_SUFFIXES | {".xlsx"}
 UNREAD_SUFFIXES = frozenset(
     f".{name}" for name in "json jsonl xml xls ods h5 hdf5 mat npz pkl feather arrow edf cwa gt3x fit zip db".split()
 )
@@ -138,21 +139,27 @@ def typed_frames(path: Path, rows: int) -> Iterator[Any]:
 
     if path.suffix.lower() == ".parquet":
         with pyarrow.parquet.ParquetFile(path) as file:
-            yield from (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(rows))
+            for number, batch in enumerate(file.iter_batches(rows)):
+                frame = batch.to_pandas(ignore_metadata=True).set_axis(number * rows + np.arange(len(batch)))
+                yield frame.assign(
+                    **{name: frame[name].dt.total_seconds() for name in frame.select_dtypes("timedelta")}
+                )
     else:
         array = np.load(path, mmap_mode="r")
         for first in range(0, len(array), rows):
-            yield pd.DataFrame(array[first : first + rows]).rename(columns=lambda n: n if str(n) == n else str(n + 1))
+            frame = pd.DataFrame(array[first : first + rows], range(first, min(first + rows, len(array))))
+            yield frame.rename(columns=lambda name: name if isinstance(name, str) else str(name + 1))
 
 
-def as_text(path: Path, encoding: str = "utf-8") -> TextIO:
+def as_text(path: Path, encoding: str = "utf-8", sheet_rows: int | None = None) -> TextIO:
     """Any table as lines of text. Of a workbook, the first sheet."""
     if path.suffix.lower() not in TYPED_SUFFIXES:
         return open_text(path, encoding)
     import pandas as pd
 
     if path.suffix.lower() == ".xlsx":
-        return io.StringIO(pd.read_excel(path, header=None, dtype=object).to_csv(index=False, header=False), None)
+        sheet = pd.read_excel(path, header=None, dtype=object, keep_default_na=False, nrows=sheet_rows)
+        return io.StringIO(sheet.to_csv(index=False, header=False), None)
     return io.StringIO(pd.concat(typed_frames(path, 1_000_000)).to_csv(index=False), None)
 
 

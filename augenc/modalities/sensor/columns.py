@@ -1,98 +1,178 @@
-"""The columns of a sensor table as numbers and times. A cell that could be misread is an error with its line."""
+"""The columns of one table, typed and in chunks. A cell that could be misread is an error with its line."""
 
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from augenc.data.tables import Table
+from augenc.data.tables import COLUMNAR_SUFFIXES, as_text, column_name, reading, typed_frames
 from augenc.errors import AugencError
 
+CHUNK_ROWS = 250_000
+DOUBLE_PRECISION_BYTES = 20_000_000  # a larger file's readings take half the memory
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
-SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
 
 
+@dataclass(frozen=True)
+class Layout:
+    """All that it takes to read one file. The fields are those of `TableOptions`, with "" for none."""
+
+    path: Path
+    columns: Sequence[str]
+    encoding: str = "utf-8"
+    header_line: int = 0
+    data_line: int = 1
+    separator: str = ","
+    decimal: str = "."  # "" if a mark may separate thousands
+    comment: str = ""
+    time_column: str = ""
+    time_unit: str = "s"
+    time_format: str = ""
+    roles: Mapping[str, str] = field(default_factory=dict)  # label, subject, sensor, recording or split -> column
+
+    def parse(self, source: Any, **how: Any) -> Any:
+        """A last column without a name catches the cells of a row that is too long."""
+        marks = {"sep": r"\s+" if self.separator == " " else self.separator, "comment": self.comment or None}
+        plain = {"index_col": False, "keep_default_na": False, "skipinitialspace": True, "skip_blank_lines": False}
+        return pd.read_csv(source, names=[*self.columns, ""], decimal=self.decimal or ".", **marks, **plain, **how)
+
+    def refuse(self, cells: pd.Series, faulty: Any, problem: str) -> None:
+        if (faulty := np.asarray(faulty)).any():
+            row, cell = cells.index[faulty.argmax()], cells.iloc[faulty.argmax()]
+            where = f"row {row + 1}"
+            if self.path.suffix.lower() not in COLUMNAR_SUFFIXES:
+                with as_text(self.path, self.encoding) as file:
+                    lines = islice(enumerate(file, start=1), self.data_line - 1, None)
+                    where = f"line {next(islice((n for n, line in lines if line[0] != self.comment), row, None))}"
+            column = f"in '{cells.name}'" if cells.name else "after the last column"
+            raise AugencError(f"{self.path}, {where}: {'' if pd.isna(cell) else cell!r:.60} {column} {problem}.")
+
+
+@dataclass(frozen=True)
 class Columns:
-    def __init__(self, table: Table) -> None:
-        import pandas as pd  # slow to import, and video never needs it
-
-        rows = list(table.rows())
-        self.table, self.lines = table, [line for line, _ in rows]
-        self.cells = pd.DataFrame([cells for _, cells in rows], columns=table.columns, dtype=str)
-
-    def text(self, name: str, default: str = "") -> np.ndarray:
-        return self.cells[name].to_numpy(object) if name in self.cells else np.full(len(self.lines), default, object)
-
-    def is_numeric(self, name: str) -> bool:
-        values, unread = self._parsed(name)
-        looks_numeric = self.cells[name][unread].str.fullmatch(r"[-+−(]?[\d.,' ]+(\s*\S{1,5})?").sum()
-        return bool(np.isfinite(values).sum() + looks_numeric > unread.sum() - looks_numeric)
-
-    def numbers(self, name: str) -> np.ndarray:
-        values, unread = self._parsed(name)
-        self.refuse(
-            name, unread, "is not a number. Correct it, empty the cell, or leave the column out of data.channels"
-        )
-        self._refuse_thousands(name, values)
-        return values
-
-    def _refuse_thousands(self, name: str, values: np.ndarray) -> None:
-        """Whole numbers such as 998 and 1,024 would be read as 998 and 1.024."""
-        cells, has_commas = self.cells[name], self.table.separator == ","
-        marked = cells.str.contains("," if has_commas else "[.,]").to_numpy()
-        if marked.any() and cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all():
-            is_likely = has_commas or (np.abs(values[~marked]) >= 100).any()
-            self.refuse(name, marked & is_likely, "may have a thousands separator. Save the numbers without one")
-
-    def seconds(self, name: str, unit: str) -> np.ndarray:
-        values, unread = self._parsed(name)
-        if unread.sum() <= np.isfinite(values).sum():
-            self.refuse(name, unread, "is not a number like the other times. Correct it")
-            if unit == "auto":  # epoch times give their unit away by their size
-                size = np.median(np.r_[0, np.abs(values[np.isfinite(values)])])
-                unit = "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
-            return np.where(np.isfinite(values), values, np.nan) * SECONDS_PER[unit]
-        text = (
-            self.cells[name]
-            .str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
-            .str.replace(r"^(?=\d?\d:\d\d:\d\d)", "1970-01-01 ", regex=True)
-        )
-        best, *rivals = sorted(_readings(text.where(unread)), key=lambda seconds: np.isnan(seconds).sum())
-        self.refuse(name, unread & np.isnan(best), "is not a time. Write seconds, or 2024-03-01 12:00:00.020")
-        # Only differences matter, so day first or month first is a question only if the date changes.
-        for rival in (rival for rival in rivals if not np.isnan(rival[unread]).any()):
-            self.refuse(
-                name, np.abs(rival - best) > 1e-6, "may have the day or the month first. Write it as 2024-03-01"
-            )
-        return best
-
-    def refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
-        if faulty.any():
-            row = int(faulty.argmax())
-            raise AugencError(
-                f"{self.table.path}, line {self.lines[row]}: {self.cells[name][row]!r:.60} in '{name}' {problem}."
-            )
-
-    def _parsed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The values, NaN where there is none, and which cells hold something that is not a number."""
-        import pandas as pd
-
-        cells: Any = self.cells[name]
-        with suppress(ValueError):
-            return cells.to_numpy(object).astype(float), np.zeros(len(cells), bool)
-        # Commas are decimal only if no cell of the column has a point, so 1,234.5 is refused and not guessed at.
-        text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
-        values = pd.to_numeric(text.str.replace("−", "-"), errors="coerce").to_numpy(float)
-        return values, np.isnan(values) & ~cells.str.lower().isin(MISSING).to_numpy()
+    values: np.ndarray  # [T, C]
+    times: np.ndarray | None  # [T], in seconds
+    names: dict[str, pd.Categorical]  # by role
 
 
-def _readings(text: Any) -> list[np.ndarray]:
-    """Seconds since the first time, in each way that the dates can be read."""
-    import pandas as pd
+def read_columns(layout: Layout, channels: Sequence[str]) -> Columns:
+    numeric = [*channels, *([layout.time_column] if layout.time_column and not layout.time_format else [])]
+    with reading(layout.path, layout.encoding):
+        if layout.decimal:
+            try:
+                return _collect(layout, channels, _chunks(layout, numeric, float))
+            except ValueError:
+                pass  # some cell is no plain number; as text it is understood, or else named
+        return _collect(layout, channels, _chunks(layout, numeric, str))
 
-    def read(**how: Any) -> np.ndarray:
-        moments = pd.to_datetime(text, utc=True, errors="coerce", **how)
-        return (moments - moments.bfill().iloc[0]).dt.total_seconds().to_numpy()
 
-    iso = read(format="ISO8601")
-    return [iso] if np.isfinite(iso).any() else [read(format="mixed", dayfirst=first) for first in (True, False)]
+def _chunks(layout: Layout, numeric: Sequence[str], number: type) -> Iterator[pd.DataFrame]:
+    if layout.path.suffix.lower() in COLUMNAR_SUFFIXES:
+        yield from (frame.set_axis(layout.columns, axis=1) for frame in typed_frames(layout.path, CHUNK_ROWS))
+        return
+    types: dict[str, Any] = dict.fromkeys(layout.columns, "S1") | {layout.time_column: str}  # S1: unused, so cheap
+    types |= dict.fromkeys([*layout.roles.values(), ""], "category") | dict.fromkeys(numeric, number)
+    spellings = [*MISSING, *(word.upper() for word in MISSING), "NaN", "None"]
+    missing = dict.fromkeys(types, ("",)) | dict.fromkeys(numeric, spellings)
+    used = [name for name, kind in types.items() if kind != "S1"]
+    with as_text(layout.path, layout.encoding) as file:
+        for _ in range(layout.data_line - 1):
+            file.readline()
+        for chunk in layout.parse(file, dtype=types, na_values=missing, chunksize=CHUNK_ROWS):
+            layout.refuse(chunk[""], chunk[""].notna(), "is a cell too many. Check the row's quotes and data.separator")
+            unwanted = chunk[numeric[0]].isna().to_numpy(copy=True)
+            unwanted[unwanted] = chunk.loc[unwanted, used].isna().all(axis=1)
+            if number is str:  # joined files repeat their header
+                unwanted |= chunk[numeric[0]].map(column_name, na_action="ignore").to_numpy() == numeric[0]
+            yield chunk[~unwanted] if unwanted.any() else chunk
+
+
+def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFrame]) -> Columns:
+    precision = np.float64 if layout.path.stat().st_size < DOUBLE_PRECISION_BYTES else np.float32
+    values, times = np.empty((0, len(channels)), precision), np.empty(0)
+    names: dict[str, list[pd.Categorical]] = {role: [] for role in layout.roles}
+    for chunk in chunks:
+        first = len(values)
+        values.resize((first + len(chunk), len(channels)), refcheck=False)  # in place, where joining would copy
+        for number, name in enumerate(channels):
+            values[first:, number] = _numbers(layout, chunk[name])
+        if layout.time_column:
+            times.resize(len(values), refcheck=False)
+            times[first:] = _seconds(layout, chunk[layout.time_column])
+        for role, name in layout.roles.items():
+            cells = chunk[name].astype("category").cat.remove_unused_categories()
+            text = renamed(cells.array, [str(word).strip() for word in cells.cat.categories])
+            layout.refuse(cells, np.array(["\n" in word for word in text.categories])[text.codes], "has an open quote")
+            if role == "subject":
+                layout.refuse(cells, text == "", "is empty. Give every row its subject")
+            names[role].append(text)
+    if layout.time_format.startswith(("%H", "%I")):  # a time of day starts again at midnight
+        times[1:] += SECONDS_PER["days"] * np.cumsum(np.diff(times) < -23 * 3600)
+    joined = {role: pd.api.types.union_categoricals(parts) for role, parts in names.items() if parts}
+    return Columns(values, times if layout.time_column else None, joined)
+
+
+def renamed(cells: pd.Categorical, words: Sequence[str]) -> pd.Categorical:
+    """With a word for each category, of which several may be the same, and "" for what is missing."""
+    codes, distinct = pd.factorize(np.array([*words, ""], object))
+    return pd.Categorical.from_codes(codes.astype(np.int32)[cells.codes], distinct, validate=False)
+
+
+def as_numbers(cells: pd.Series) -> pd.Series:
+    """Commas are decimal only if no cell of the column has a point, so 1,234.5 is not guessed at."""
+    text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
+    return pd.to_numeric(text.str.strip().str.replace("−", "-"), errors="coerce").astype(float)
+
+
+def is_filled(cells: pd.Series) -> pd.Series:
+    return ~cells.fillna("").str.strip().str.lower().isin(MISSING)
+
+
+def thousands(cells: pd.Series, separator: str) -> pd.Series:
+    """Whole numbers such as 998 and 1,024 would be read as 998 and 1.024."""
+    marked = cells.str.contains("," if separator == "," else "[.,]", na=False)
+    is_grouped = cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all()
+    return marked & bool(is_grouped and (separator == "," or (as_numbers(cells[~marked]).abs() >= 100).any()))
+
+
+def _numbers(layout: Layout, cells: pd.Series) -> np.ndarray:
+    if pd.api.types.is_numeric_dtype(cells):
+        return np.asarray(cells.to_numpy(float, na_value=np.nan))
+    values = as_numbers(cells := cells.astype("string"))
+    advice = "Correct it, empty the cell, or leave the column out of data.channels"
+    layout.refuse(cells, values.isna() & is_filled(cells), f"is not a number. {advice}")
+    advice = "Save the numbers without one, or set data.decimal"
+    layout.refuse(cells, thousands(cells, layout.separator), f"may have a thousands separator. {advice}")
+    return np.asarray(values)
+
+
+def tidy_dates(cells: pd.Series) -> pd.Series:
+    """With a decimal point in the seconds, and without a zone's name, on which no difference of times depends."""
+    cells = cells.str.strip().str.replace(r" ?[(\[].*$", "", regex=True)
+    cells = cells.str.replace(r"(:\d\d[.,\d]*(?: ?[AP]M)?) ?[A-Z]{3,5}\b", r"\1", regex=True)
+    cells = cells.str.replace(r"(:\d\d:\d\d)[,:](\d)", r"\1.\2", regex=True)
+    return cells.str.replace(r"(:\d\d:\d\d)($|[^.\d])", r"\1.0\2", regex=True)
+
+
+def as_seconds(cells: pd.Series, form: str) -> pd.Series:
+    def read(text: pd.Series) -> pd.Series:
+        moments = pd.to_datetime(text, format=form, utc=True, errors="coerce")
+        return (moments - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
+
+    seconds = read(cells)
+    return seconds.fillna(read(tidy_dates(cells[seconds.isna()].astype("string")))) if seconds.hasnans else seconds
+
+
+def _seconds(layout: Layout, cells: pd.Series) -> np.ndarray:
+    if not layout.time_format:
+        values = _numbers(layout, cells)
+        return np.where(np.isfinite(values), values, np.nan) * SECONDS_PER[layout.time_unit]
+    seconds = as_seconds(cells, layout.time_format)
+    unread = cells[seconds.isna()].astype("string")
+    layout.refuse(unread, is_filled(unread), f"is not a time like {layout.time_format}. Mend it or data.time_format")
+    return np.asarray(seconds)

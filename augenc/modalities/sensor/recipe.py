@@ -9,6 +9,7 @@ from augenc.modalities.contract import Recipe
 from augenc.modalities.recipes import render_toml
 from augenc.modalities.sensor.dataset import SensorDataset
 from augenc.modalities.sensor.recording import Recording, measured_rate
+from augenc.modalities.sensor.table import SensorTable
 
 BODY_RATE, BODY_RATES = 50, (25, 400)  # Hz; a recording in this range is taken to be of human motion
 WINDOW = 100
@@ -22,6 +23,10 @@ COMMENTS = {
 def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
     if not isinstance(dataset, SensorDataset):
         raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
+    settings = _settings(dataset, given)
+    reading = {key: value for key, (value, _) in settings.items()}
+    dataset = type(dataset)(dataset.options.model_copy(update=reading), dataset.registry)
+    assert isinstance(dataset, SensorDataset)
     recorded = _source_rate(dataset) or BODY_RATE
     rate = BODY_RATE if BODY_RATES[0] <= recorded <= BODY_RATES[1] else float(f"{recorded:.3g}")
     data = {"rate": rate, "window": WINDOW, "hop": given.get("window", WINDOW) // 2}
@@ -32,13 +37,31 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
     spec, samples, quietest = corpus.spec, len(corpus.pretraining), float(corpus.normalization[1].min())
     tables = render_toml(__package__, "recipe", has_vectors=_has_vectors(spec.channel_names), quietest=quietest)
     found = f"{samples} windows to train on, with {spec.channels} channels recorded at {recorded:.3g} Hz"
+    comments = COMMENTS | {key: comment for key, (_, comment) in settings.items()}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
-    return Recipe(found, samples, len(corpus.classes), data, tables, COMMENTS, batch, lr, evaluate_batch_size=512)
+    return Recipe(
+        found, samples, len(corpus.classes), reading | data, tables, comments, batch, lr, evaluate_batch_size=512
+    )
+
+
+def _settings(dataset: SensorDataset, given: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+    """How the user's tables are to be read, where they did not say."""
+    from augenc.modalities.sensor.guessing.settings import settings_of  # pandas is slow to import
+    from augenc.modalities.sensor.guessing.survey import Survey
+
+    if not isinstance(dataset, SensorTable):
+        return {}
+    found = settings_of(Survey(dataset.files, dataset.options, for_init=True))
+    return {key: setting for key, setting in found.items() if key not in given}
 
 
 def _source_rate(dataset: SensorDataset) -> float | None:
     """Samples per second of the first recording that has a clock."""
-    rates = (measured_rate(r.streams[0].times) for r in dataset.recordings() if isinstance(r, Recording))
+    rates = (
+        max(measured_rate(stream.times[:1_000_000]) for stream in recording.streams)
+        for recording in dataset.recordings()
+        if isinstance(recording, Recording)
+    )
     return next(filter(None, rates), None)
 
 

@@ -1,0 +1,259 @@
+"""The options of a folder of tables, completed from samples of a few of them."""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from augenc.data.splits import split_of
+from augenc.data.tables import UNREAD_SUFFIXES, Table, column_name
+from augenc.errors import AugencError, suggest
+from augenc.modalities.sensor.columns import Layout, as_numbers, as_seconds, is_filled
+from augenc.modalities.sensor.guessing import clocks
+from augenc.modalities.sensor.guessing.contents import counts, find_sensor_column, is_code, is_numeric
+from augenc.modalities.sensor.guessing.text import sample_table
+from augenc.modalities.sensor.table_options import TableOptions
+from augenc.modalities.sensor.table_recordings import WrongOption, from_path, is_sparse, relative
+
+log = logging.getLogger("augenc")
+
+SAMPLED_FILES = 12
+PLAIN_SUFFIXES = (".csv", ".tsv")
+FEWEST_ROWS = 8  # of a sensor's file, as against one of metadata
+NEVER_CHANNELS = re.compile(r"time|timestamp|subject|label|recording|split|index|id|unnamed:_\d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Sample:
+    layout: Layout
+    cells: pd.DataFrame
+    ticks: pd.Series | None  # the clock, in its own unit
+    unit_reason: str  # "" if the unit cannot be told
+
+    @property
+    def others(self) -> list[str]:
+        """The columns without a role."""
+        taken = {self.layout.time_column, *self.layout.roles.values()}
+        return [name for name in self.cells if name not in taken and not NEVER_CHANNELS.fullmatch(name)]
+
+    @property
+    def numeric(self) -> list[str]:
+        return [name for name in self.others if is_numeric(self.cells[name])]
+
+
+class Survey:
+    """With `for_init`, columns such as `activity` and `user` get their roles too; a config has to name them.
+
+    Attributes:
+        options: As given, with the roles and sensors that were found.
+        channels: As given, or the columns that hold readings.
+        left_out: The other columns, each with the reason.
+        beside: The files that are no recordings, each with the reason.
+    """
+
+    def __init__(self, files: Sequence[Path], options: TableOptions, for_init: bool = False) -> None:
+        self.files, self.options, self.for_init = files, options, for_init
+        self.left_out: dict[str, str] = {}
+        self.beside: dict[Path, str] = {}
+        self._samples: dict[Path, Sample] = {}
+        self._set_aside_other_formats()
+        if options.sensor_from_path is None and not options.sensor_column and self._may_find_sensors():
+            self._settle(sensor_from_path=self._sensor_pattern())
+        if self.options.sensor_from_path:
+            self._set_aside_other_sensors()
+        self._settle_roles(self._spread()[0])
+        self.samples = self._spread()
+        self.channels = tuple(map(column_name, options.channels)) if options.channels else self._channels()
+
+    def layout(self, file: Path) -> Layout:
+        layout, options = (self._samples.get(file) or self._look_at(file)).layout, self.options
+        has_subject = "subject" in layout.roles or options.subject_from_path or options.subject_column == ""
+        has_split = any(map(split_of, relative(file, options.path).split("/")[:-1]))
+        if ("label" in layout.roles or options.label_from_path) and not (has_subject or has_split):
+            raise WrongOption(
+                f"{file} has labels but no 'subject' column, so train and test cannot be kept apart. Set "
+                'data.subject_column or data.subject_from_path. With data.subject_column = "", each file is a subject.'
+            )
+        return layout
+
+    def sample(self, file: Path) -> Sample:
+        if file not in self._samples:
+            self._samples[file] = self._look_at(file)
+        return self._samples[file]
+
+    def _look_at(self, file: Path) -> Sample:
+        options, (layout, cells) = self.options, sample_table(file, self.options)
+        roles = {role: role for role in ("label", "subject", "recording", "split") if role in cells}
+        for role in ("time", "label", "subject", "sensor"):
+            if (name := getattr(options, f"{role}_column")) is not None:
+                roles[role] = column_name(name)
+                if name and roles[role] not in cells:
+                    raise AugencError(f"{file} has no column '{name}' (data.{role}_column). {suggest(name, cells)}")
+        clock = roles.pop("time") if "time" in roles else clocks.find_clock(cells, options)
+        roles = {role: name for role, name in roles.items() if name and not getattr(options, f"{role}_from_path", "")}
+        layout = replace(layout, time_column=clock, roles=roles)
+        if not clock:
+            return Sample(layout, cells, None, "")
+        if options.time_format or not is_numeric(cells[clock]):
+            form = options.time_format or clocks.time_format(file, cells[clock])
+            return Sample(replace(layout, time_format=form), cells, as_seconds(cells[clock], form), "dates")
+        ticks, unit, reason = as_numbers(cells[clock]), str(options.time_unit), "as given"
+        if unit == "auto":
+            keys = [cells[name] for role, name in roles.items() if role != "label"]
+            longest = max((part for _, part in ticks.groupby(keys)), key=len) if keys else ticks
+            unit, reason = clocks.time_unit(clock, longest.to_numpy(), options)
+        return Sample(replace(layout, time_unit=unit), cells, ticks, reason)
+
+    def _settle(self, **found: Any) -> None:
+        if found := {key: value for key, value in found.items() if value is not None}:
+            self.options = self.options.model_copy(update=found)
+            self._samples.clear()
+
+    def _may_find_sensors(self) -> bool:
+        return all(":" in name for name in self.options.channels or ())
+
+    def _usable(self, file: Path) -> Sample | None:
+        with suppress(AugencError):
+            sample = self.sample(file)
+            if sample.numeric and (sample.ticks is not None or self.options.source_rate):
+                return sample
+        return None
+
+    def _set_aside_other_formats(self) -> None:
+        plain = {file.with_suffix("") for file in self.files if file.suffix.lower() in PLAIN_SUFFIXES}
+        for file in self.files if self.options.path.is_dir() and plain else ():
+            suffix = file.suffix.lower()
+            if suffix in UNREAD_SUFFIXES:
+                self.beside[file] = f"{suffix} files are not read"
+            elif suffix not in PLAIN_SUFFIXES and plain & {file.with_suffix(""), file.with_suffix("").with_suffix("")}:
+                self.beside[file] = "a CSV of the same name is read instead"
+            elif suffix in (".txt", ".npy", ".xlsx") and not self._usable(file):
+                self.beside[file] = "it is no table of readings with a clock"
+
+    def _set_aside_other_sensors(self) -> None:
+        wanted = {column_name(name).partition(":")[0] for name in self.options.channels or ()}
+        for file in self.files:
+            sensor = column_name(from_path(file, self.options, "sensor"))
+            if not sensor or (wanted and sensor not in wanted):
+                self.beside[file] = "it is of none of the sensors in data.sensor_from_path and data.channels"
+
+    def _spread(self) -> list[Sample]:
+        """Samples of files from all over the folder, with every sensor among them."""
+        files = [file for file in self.files if file not in self.beside]
+        if not files:
+            raise AugencError(
+                f"data.sensor_from_path finds no sensor of data.channels in {self.options.path}. Mend it."
+            )
+        firsts = {from_path(file, self.options, "sensor"): file for file in reversed(files)}
+        picks = {files[n * (len(files) - 1) // (SAMPLED_FILES - 1)] for n in range(SAMPLED_FILES)}
+        samples = [sample for file in sorted({*picks, *firsts.values()}) if (sample := self._usable(file))]
+        filled = (file for file in files if file.suffix.lower() not in UNREAD_SUFFIXES and file.stat().st_size)
+        return samples or [self.sample(next(filled, files[0]))]
+
+    def _sensor_pattern(self) -> str | None:
+        """Files whose paths differ in one word, and which hold other columns or are called after motion sensors."""
+        paths = {relative(file, self.options.path): file for file in self.files if file not in self.beside}
+        for path in list(paths)[:3]:
+            words = [*re.findall(r"(?:^|/)([A-Za-z _]+)\.[^/]*$", path), *re.findall("[A-Za-z]+", path.split(".")[0])]
+            for word in sorted(set(words), key=lambda word: (len(word), word), reverse=True)[::-1]:
+                start, *rest = map(re.escape, re.split(f"(?<![A-Za-z]){word}(?![A-Za-z])", path))
+                pattern = re.compile(start + "([A-Za-z][A-Za-z _]*)" + r"\1".join(rest))
+                siblings = {match[1]: file for other, file in paths.items() if (match := pattern.fullmatch(other))}
+                if rest and 1 < len(siblings) <= 2 * SAMPLED_FILES and (names := self._sensors_among(siblings)):
+                    return f"(?<![A-Za-z])({'|'.join(sorted(names, key=len, reverse=True))})(?![A-Za-z])"
+        return None
+
+    def _sensors_among(self, files: dict[str, Path]) -> list[str]:
+        samples = {n: s for n, file in files.items() if (s := self._usable(file)) and len(s.cells) >= FEWEST_ROWS}
+        columns = [name for sample in samples.values() for name in self._readings([sample])[0]]
+        motions = [match[0].lower() for name in samples if (match := re.search("(?i)acc|gyr|^mag", name))]
+        # `sit_acc`, `sit_gyro` and `walk_acc` are not three sensors.
+        parts = [part for name in samples for part in name.lower().split("_")]
+        is_plain = len(parts) == len(set(parts))
+        return (
+            list(samples)
+            if is_plain and len(samples) > 1 and (len(set(motions)) > 1 or len(set(columns)) == len(columns))
+            else []
+        )
+
+    def _settle_roles(self, sample: Sample) -> None:
+        options, cells, found = self.options, sample.cells, {}
+        has_label = "label" in sample.layout.roles or options.label_from_path
+        table = Table(sample.layout.path, list(cells), "", 0, "")
+        for column, role in sorted(
+            table.near_misses("label", "subject", "split"), key=lambda p: is_numeric(cells[p[0]])
+        ):
+            key = f"{role}_column"
+            is_open = role != "split" and getattr(options, key) is None and not getattr(options, f"{role}_from_path")
+            if not is_open or key in found or column not in sample.others or column in (options.channels or ()):
+                continue
+            is_steady = (cells[column] != cells[column].shift()).mean() < 0.2 or not is_numeric(cells[column])
+            if is_steady and (self.for_init or (role == "subject" and has_label)):
+                found[key] = column
+            elif is_numeric(cells[column]) and not options.channels:
+                raise AugencError(
+                    f"{table.path}: the column '{column}' would become a channel. If it is the {role}, set "
+                    f'data.{key} = "{column}". Otherwise list the channels in data.channels.'
+                )
+        if "label_column" in found and "subject" not in cells and options.subject_column is None:
+            found.setdefault("subject_column", "")
+        self._settle(**found)
+        sample = self.sample(sample.layout.path)
+        if options.sensor_column is None and sample.ticks is not None and self._may_find_sensors():
+            keys = [cells[name] for role, name in sample.layout.roles.items() if role != "label"]
+            rows = max((part for _, part in cells.groupby(keys)), key=len) if keys else cells
+            candidates = [name for name in cells if name in sample.others or name == "id"]
+            if not self.options.sensor_from_path:
+                self._settle(sensor_column=find_sensor_column(rows, sample.ticks[rows.index], candidates) or None)
+
+    def _channels(self) -> tuple[str, ...]:
+        by_sensor: dict[str, list[Sample]] = {}
+        for sample in self.samples:
+            column = sample.layout.roles.get("sensor")
+            own = from_path(sample.layout.path, self.options, "sensor")
+            for sensor, cells in sample.cells.groupby(column, sort=False) if column else [(own, sample.cells)]:
+                if not column or len(cells) >= FEWEST_ROWS:
+                    by_sensor.setdefault(column_name(sensor), []).append(replace(sample, cells=cells))
+        channels = []
+        for sensor, samples in by_sensor.items():
+            names, left_out = self._readings(samples)
+            channels += [f"{sensor}:{name}" if sensor else name for name in names]
+            self.left_out |= left_out
+        file = self.samples[0].layout.path
+        if not channels:
+            raise AugencError(f"{file} has no column of numbers to use as a channel. Check its rows and header.")
+        if self.left_out:
+            reasons = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
+            log.warning(f"{file}: not used: {reasons}. data.channels chooses the columns.")
+        return tuple(channels)
+
+    def _readings(self, samples: Sequence[Sample]) -> tuple[list[str], dict[str, str]]:
+        """The channels among the columns that most of the samples have, and why each other one is none."""
+        first = max(samples, key=lambda one: sum(list(one.cells) == list(other.cells) for other in samples))
+        samples = [sample for sample in samples if set(first.cells) <= set(sample.cells)]
+        cells = pd.concat([sample.cells for sample in samples], keys=range(len(samples)))
+        files = pd.Series(cells.index.get_level_values(0), cells.index)
+        keys = {role: [cells[name]] for role, name in first.layout.roles.items() if role in ("label", "subject")}
+        keys["recording"] = [files, *(cells[name] for name in first.layout.roles.values())]
+        reasons, slow = {}, set()
+        for name in first.others:
+            if not is_numeric(cells[name]):
+                reasons[name] = "not numeric" if is_filled(cells[name]).any() else "empty"
+                continue
+            values = as_numbers(cells[name])
+            if is_sparse(values.to_numpy()):
+                slow.add(name)
+            elif 2 * sum(counts(part.dropna().to_numpy()) for _, part in values.groupby(files)) > len(samples):
+                reasons[name] = "a counter or a clock"
+            if role := next((role for role, columns in keys.items() if is_code(values, columns)), None):
+                reasons[name] = f"follows from the {role}"
+        names = [name for name in first.others if name not in reasons]
+        # With nothing else in the table, these are what was measured.
+        names = names or [name for name in reasons if reasons[name] not in ("not numeric", "empty")]
+        names = sorted(names, key=slow.__contains__) if self.for_init else names
+        return names, {name: reason for name, reason in reasons.items() if name not in names}

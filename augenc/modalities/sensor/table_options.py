@@ -1,0 +1,57 @@
+"""How a user's tables are to be read."""
+
+import codecs
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from augenc.modalities.sensor.dataset import SensorOptions
+
+
+class TableOptions(SensorOptions):
+    """What is left out is worked out from a sample of the rows. A column given as "" does not exist."""
+
+    source_rate: float | None = Field(None, gt=0, description="Rows per second. Needed if there is no time column.")
+    time_unit: Literal["auto", "s", "ms", "us", "ns", "min", "h", "days"] = Field(
+        "auto", description="Of a clock of numbers. `auto`: by its header, its size or its steps."
+    )
+    channels: tuple[str, ...] | None = Field(
+        None,
+        min_length=1,
+        description="The columns to use, in order; `sensor:column` with several sensors. Default: all with readings.",
+    )
+    time_column: str | None = Field(None, description="The clock.")
+    time_format: str | None = Field(None, description="Of a clock of dates: `ISO8601`, or as `%d/%m/%Y %H:%M:%S.%f`.")
+    label_column: str | None = Field(None, description="The class of each row.")
+    subject_column: str | None = Field(None, description='Who wore the device. With "", each file is a subject.')
+    sensor_column: str | None = Field(None, description="Which sensor a row is from, if several share a table.")
+    label_from_path: str | None = Field(None, description="A regular expression that finds the label in a file's path.")
+    subject_from_path: str | None = Field(None, description="The same for the subject.")
+    sensor_from_path: str | None = Field(
+        None, description="The same for the sensor. Files whose paths differ only in it are one recording."
+    )
+    encoding: str = Field("utf-8", description="Of text files, such as `cp1252` or `utf-16`.")
+    header_line: int | None = Field(None, ge=0, description="Counted from 1. With 0, the columns are called 1, 2, ...")
+    data_line: int | None = Field(None, ge=1, description="The first line of readings.")
+    separator: str | None = Field(None, min_length=1, max_length=1, description="Between cells.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    comment: str | None = Field(None, max_length=1, description="The rest of a line after this character is not read.")
+
+    @field_validator("label_from_path", "subject_from_path", "sensor_from_path")
+    @classmethod
+    def _is_a_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern and re.compile(pattern).groups != 1:
+                raise ValueError("put one pair of brackets around the part to take, as in '([^/]+)/'")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("unknown; try utf-8, cp1252 or utf-16") from None

@@ -1,0 +1,182 @@
+"""The rows of tables as recordings, with a stream for each sensor and for each slow channel."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from augenc.data.corpus import Skipped
+from augenc.data.splits import parse_split, split_of
+from augenc.data.tables import Spellings, column_name
+from augenc.errors import AugencError
+from augenc.modalities.sensor.columns import Columns, Layout, read_columns, renamed
+from augenc.modalities.sensor.recording import Recording, Stream, measured_rate
+from augenc.modalities.sensor.table_options import TableOptions
+
+log = logging.getLogger("augenc")
+
+NO_LABEL = ("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL")
+GROUP_ROLES = ("subject", "recording", "split")
+RATE_TOLERANCE = 0.2
+NOTABLE_GAPS = 0.01  # of the rows
+Rows = slice | np.ndarray
+
+
+class WrongOption(AugencError):
+    """Not the fault of one file, so skipping the file would not help."""
+
+
+def relative(file: Path, root: Path) -> str:
+    return file.relative_to(root).as_posix() if file != root and file.is_relative_to(root) else file.name
+
+
+def from_path(file: Path, options: TableOptions, role: str) -> str:
+    pattern = getattr(options, f"{role}_from_path")
+    match = pattern and re.search(pattern, relative(file, options.path))
+    return (match[1] or "") if match else ""
+
+
+def is_sparse(values: np.ndarray) -> bool:
+    """Whether readings [T] mostly stand alone between empty cells, as those of a slower sensor do."""
+    present = np.isfinite(values[:1_000_000])
+    return bool((present[:-1] & ~present[1:]).sum() > max(1, 0.4 * present.sum()))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The rows of one sensor in one recording."""
+
+    layout: Layout
+    channels: list[str]
+    columns: Columns
+    rows: Rows
+
+
+class TableReader:
+    def __init__(self, options: TableOptions, channels: Sequence[str]) -> None:
+        self.options, self.spellings = options, defaultdict[str, Spellings](Spellings)
+        has_sensors = bool(options.sensor_column or options.sensor_from_path)
+        if has_sensors and not all(":" in name for name in channels):
+            raise WrongOption("data.channels: with several sensors, write each as sensor:column, such as acc:x.")
+        self.channels = [name.partition(":")[::2] if has_sensors else ("", name) for name in channels]
+
+    def sittings(self, files: Sequence[Path]) -> list[list[Path]]:
+        """The files that were recorded together."""
+        together = defaultdict(list)
+        for file in files:
+            sensor = from_path(file, self.options, "sensor")
+            together[str(file).replace(sensor, "") if sensor else str(file)].append(file)
+        return list(together.values())
+
+    def recordings(self, layouts: Sequence[Layout]) -> Iterator[Recording | Skipped]:
+        """Of the files of one sitting."""
+        found: dict[tuple[str, ...], dict[str, _Part]] = defaultdict(dict)
+        for layout in layouts:
+            for key, sensor, part in self._parts(layout):
+                found[key][sensor] = part
+        if not found:
+            yield Skipped(str(layouts[0].path), "it has no rows")
+        for (subject, _, split, _), parts in found.items():
+            if absent := [sensor for sensor, _ in self.channels if sensor not in parts]:
+                yield Skipped(str(layouts[0].path), f"a recording has no rows of the sensor '{absent[0]}'")
+            else:
+                yield self._recording(parts, subject, split)
+
+    def _parts(self, layout: Layout) -> Iterator[tuple[tuple[str, ...], str, _Part]]:
+        file, own = layout.path, column_name(from_path(layout.path, self.options, "sensor"))
+        channels = list(dict.fromkeys(name for sensor, name in self.channels if own in ("", sensor)))
+        if missing := [name for name in channels if name not in layout.columns]:
+            raise AugencError(f"{file} has no column '{missing[0]}'. Give it these channels: {', '.join(channels)}.")
+        if not layout.time_column and not self.options.source_rate:
+            raise AugencError(
+                f"{file} has no 'time' column. Name its clock as data.time_column, or give its rows per second as "
+                "data.source_rate (for embed, --source-rate)."
+            )
+        columns = read_columns(layout, channels)
+        for role, cells in columns.names.items():
+            columns.names[role] = renamed(cells, self._words(role, cells, file))
+        keys = {role: columns.names[role] for role in (*GROUP_ROLES, "sensor") if role in columns.names}
+        for number, rows in enumerate(_groups(list(keys.values()), len(columns.values), bool(layout.time_column))):
+            first = {role: cells[rows.start if isinstance(rows, slice) else rows[0]] for role, cells in keys.items()}
+            run = "" if layout.time_column or "sensor" in keys else str(number)
+            key = (*(first.get(role, "") for role in GROUP_ROLES), run)
+            yield key, first.get("sensor", own), _Part(layout, channels, columns, rows)
+
+    def _words(self, role: str, cells: pd.Categorical, file: Path) -> list[str]:
+        words = list(cells.categories)
+        if role == "split":
+            return [parse_split(word, str(file)) or "" for word in words]
+        if role == "sensor":
+            return [column_name(word) for word in words]
+        words = ["" if role == "label" and word in NO_LABEL else word for word in words]
+        commonest = [words[code] for code in np.argsort(-cells.value_counts().to_numpy(), kind="stable")]
+        usual = dict(zip(commonest, self.spellings[role].unify(commonest, file), strict=True))
+        return [usual[word] for word in words]
+
+    def _recording(self, parts: dict[str, _Part], subject: str, split: str) -> Recording:
+        first = parts[self.channels[0][0]]
+        file, labels = first.layout.path, first.columns.names.get("label")
+        streams = [
+            stream
+            for sensor, named in groupby(self.channels, key=lambda channel: channel[0])
+            for stream in self._streams(parts[sensor], [name for _, name in named])
+        ]
+        if first.layout.time_format and first.columns.times is not None:  # dates count from the file's first
+            origin = first.columns.times[np.isfinite(first.columns.times).argmax()]
+            streams = [replace(stream, times=stream.times - origin) for stream in streams]
+        given, rate = self.options.source_rate, max(measured_rate(s.times[:1_000_000]) for s in streams)
+        if given and rate and abs(rate / given - 1) > RATE_TOLERANCE:
+            raise WrongOption(
+                f"{file} is recorded at {rate:.3g} Hz by its times, but data.source_rate is {given:g} Hz. "
+                "Correct or remove data.source_rate, or set data.time_unit."
+            )
+        if self.options.subject_from_path and not (subject := from_path(file, self.options, "subject")):
+            raise AugencError(f"data.subject_from_path finds nothing in {relative(file, self.options.path)}. Mend it.")
+        folders = relative(file, self.options.path).split("/")[:-1]
+        unused = [part for sensor, part in parts.items() if sensor not in dict(self.channels)]
+        rows = sum(len(part.columns.values[part.rows]) for part in unused)
+        return Recording(
+            file,
+            self.spellings["subject"].unify([subject], file)[0] if subject else str(file),
+            streams,
+            from_path(file, self.options, "label") if labels is None else labels[first.rows],
+            split or next(filter(None, map(split_of, folders)), None),
+            {"of a sensor that is not in data.channels": rows} if rows else {},
+        )
+
+    def _streams(self, part: _Part, names: list[str]) -> Iterator[Stream]:
+        values, clock = part.columns.values[part.rows], part.columns.times
+        values = values if names == part.channels else values[:, [part.channels.index(name) for name in names]]
+        times = np.arange(len(values)) / (self.options.source_rate or 1) if clock is None else clock[part.rows]
+        pace = [np.isfinite(column[:10_000]).tobytes() if is_sparse(column) else None for column in values.T]
+        gaps = [0 if slow else np.isnan(column).mean() for slow, column in zip(pace, values.T, strict=True)]
+        if max(gaps) > NOTABLE_GAPS:
+            log.warning(
+                f"{part.layout.path}: {max(gaps):.0%} of the rows lack a value, most often in "
+                f"'{names[np.argmax(gaps)]}', and count as gaps. data.channels can leave a column out."
+            )
+        for _, alike in groupby(range(len(names)), key=pace.__getitem__):
+            numbers = list(alike)
+            yield Stream(values[:, numbers[0] : numbers[-1] + 1], times)
+
+
+def _groups(keys: Sequence[pd.Categorical], length: int, may_be_scattered: bool) -> list[Rows]:
+    """The rows that agree in all keys. Without a clock, only neighbouring rows are known to be continuous."""
+    changes = np.zeros(length, bool)
+    changes[:1] = True
+    for key in keys:
+        changes[1:] |= key.codes[1:] != key.codes[:-1]
+    starts = np.flatnonzero(changes)
+    bounds, owners = np.r_[starts, length], np.zeros(len(starts), np.int64)
+    for key in keys:
+        owners = pd.factorize(owners * len(key.categories) + key.codes[starts])[0]
+    if not may_be_scattered or not length or owners.max() + 1 == len(starts):
+        return [slice(start, stop) for start, stop in zip(starts, bounds[1:], strict=True)]
+    owners = owners.astype(np.min_scalar_type(owners.max())).repeat(np.diff(bounds))
+    return list(np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1]))
