@@ -1,14 +1,12 @@
 """Which data set a folder or a file is, for `augenc init`."""
 
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from augenc.data.corpus import Dataset
-from augenc.data.listing import find_files, manifest_items
+from augenc.data.listing import find_files, is_manifest, listed_paths
 from augenc.data.locate import NotFound, locate
-from augenc.data.tables import open_table
 from augenc.errors import AugencError
 from augenc.plugin.registry import Registry
 
@@ -29,15 +27,15 @@ def recognise(path: Path, registry: Registry) -> dict[str, Any]:
     if known:
         return {"kind": known[0], "path": str(path)}
     tables = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in MANIFEST_SUFFIXES]
-    manifests = [file for file in tables if _is_manifest(file)]
+    manifests = [file for file in tables if is_manifest(file)]
     if len(manifests) > 1:
         raise AugencError(f"{path} has several lists of files, such as {manifests[0].name}. Name the one to use.")
     if manifests:
         return _of_file(manifests[0], registry)
-    found = Counter(file.suffix.lower() for file in find_files(path, {s for m in modalities for s in m.suffixes}))
+    found = find_files(path, {suffix for modality in modalities for suffix in modality.suffixes})
     if not found:
         raise AugencError(f"There are no files of any modality ({names}) in {path}. Name the folder that holds them.")
-    modality = max(modalities, key=lambda m: (sum(found[s] for s in m.suffixes), not m.one_sample_per_file))
+    modality = max(modalities, key=lambda m: (sum(map(m.claims, found)), not m.one_sample_per_file))
     return _table(modality.folder_kind, path, modality.name, registry)
 
 
@@ -46,10 +44,10 @@ def _of_file(file: Path, registry: Registry) -> dict[str, Any]:
     for modality in modalities:
         if modality.one_sample_per_file and file.suffix.lower() in modality.suffixes:
             raise AugencError(f"{file} is one {modality.name} sample. Name the folder that holds them all.")
-    if not _is_manifest(file):
+    if not is_manifest(file):
         modality = max(modalities, key=lambda m: (not m.one_sample_per_file, m.claims(file)))
         return _table(modality.folder_kind, file, modality.name, registry)
-    listed = [item.path for item in manifest_items(file)]
+    listed = listed_paths(file)
     modality = max((m for m in modalities if m.manifest_kind), key=lambda m: sum(map(m.claims, listed)))
     return _table(modality.manifest_kind, file, modality.name, registry)
 
@@ -57,12 +55,6 @@ def _of_file(file: Path, registry: Registry) -> dict[str, Any]:
 def _table(kind: str, path: Path, modality: str, registry: Registry) -> dict[str, Any]:
     key = registry.find("datasets", kind).Options.model_fields.get("modality")
     return {"kind": kind, "path": str(path)} | ({"modality": modality} if key and key.is_required() else {})
-
-
-def _is_manifest(file: Path) -> bool:
-    with suppress(AugencError):
-        return bool(open_table(file, ["path"]))
-    return False
 
 
 def _matches(path: Path, dataset: type[Dataset] | None) -> bool:

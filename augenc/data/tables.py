@@ -26,7 +26,27 @@ TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".gz"})
 COLUMNAR_SUFFIXES = frozenset({".parquet", ".npy"})
 TYPED_SUFFIXES = COLUMNAR_SUFFIXES | {".xlsx"}
 UNREAD_SUFFIXES = frozenset(
-    f".{name}" for name in "json jsonl xml xls ods h5 hdf5 mat npz pkl feather arrow edf cwa gt3x fit zip db".split()
+    f".{name}"
+    for name in [
+        "json",
+        "jsonl",
+        "xml",
+        "xls",
+        "ods",
+        "h5",
+        "hdf5",
+        "mat",
+        "npz",
+        "pkl",
+        "feather",
+        "arrow",
+        "edf",
+        "cwa",
+        "gt3x",
+        "fit",
+        "zip",
+        "db",
+    ]
 )
 SYNONYMS = {
     "label": ("class", "category", "target", "activity"),

@@ -62,9 +62,8 @@ def find_sensor_column(cells: pd.DataFrame, ticks: pd.Series, candidates: Sequen
         spans = ticks.groupby(kinds).agg(["min", "max"])
         if not spans["min"].max() < spans["max"].min():
             continue
-        if re.search("sensor|device", name) and not re.search("[xyz]$", name) and kinds.nunique() < 10:
-            if name not in numbers or re.search("(sensor|device|id|type)$", name):
-                return name
+        if re.search("(sensor|device)(_?(id|type|name))?$", name):
+            return name
         if (kinds != kinds.shift()).sum() < 3 * kinds.nunique():
             continue
         others = numbers.drop(columns=name, errors="ignore")
