@@ -192,3 +192,23 @@ def test_init_writes_what_it_found(tmp_path):
     config = augenc.init(save(frame, tmp_path / "a.csv", sep=";"), tmp_path / "c.toml", minutes=0.01)
     expected = {"separator": ";", "time_unit": "ms", "label_column": "activity", "subject_column": "user", "rate": 50}
     assert expected.items() <= tomllib.loads(config.read_text(encoding="utf-8"))["data"].items()
+
+
+def test_patterns_for_paths_survive_a_config(tmp_path):
+    for number, name in enumerate(f"{label}/{who}" for label in ("sit", "walk") for who in ("ann", "bob", "cy")):
+        (folder := tmp_path / "data" / name).mkdir(parents=True)
+        save(tone(2 + number, seconds=20), folder / "Accelerometer.csv")
+        save(tone(9 + number, seconds=20), folder / "Gyroscope.csv")
+    patterns = ["data.label_from_path=^([a-z]+)/", "data.subject_from_path=/([a-z]+)/"]
+    found = augenc.inspect(augenc.init(tmp_path / "data", tmp_path / "c.toml", patterns, minutes=0.01))
+    assert (found["classes"], found["input"], found["skipped"]) == (["sit", "walk"], [100, 6], [])
+    assert found["splits"]["train"] == 2 * found["splits"]["test"]
+
+
+def test_noise_beside_a_code_of_the_label_scores_at_chance(tmp_path):
+    rng, n = np.random.default_rng(0), np.arange(60_000)
+    frame = pd.DataFrame({"subject": n // 6000, "label": np.where(n % 6000 < 3000, "sit", "walk"), "time": n / 50})
+    frame = frame.assign(activity_id=n % 6000 // 3000, **dict(zip("xyz", rng.normal(size=(3, len(n))), strict=True)))
+    config = augenc.init(save(frame, tmp_path / "a.csv"), tmp_path / "c.toml", minutes=0.01)
+    run = augenc.pretrain(config, tmp_path / "run", ["train.steps=2"])
+    assert augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"] == pytest.approx(0.5, abs=0.12)

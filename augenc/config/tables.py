@@ -49,7 +49,8 @@ def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
 
 
 def is_path(key: str) -> bool:
-    return key in ("path", "plugins") or key.endswith(("_path", "_dir"))
+    is_pattern = key in ("label_from_path", "subject_from_path", "sensor_from_path")
+    return key in ("path", "plugins") or (key.endswith(("_path", "_dir")) and not is_pattern)
 
 
 def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
