@@ -15,9 +15,13 @@ CHUNK = 1 << 18  # rows
 def channel_statistics(*parts: Tensor) -> tuple[Tensor, Tensor]:
     """Readings [N, C], in one or more parts -> each channel's mean and deviation, which is 1 for a constant one."""
     chunks, count = [chunk for part in parts for chunk in part.split(CHUNK)], sum(map(len, parts))
-    mean = torch.stack([chunk.double().sum(dim=0) for chunk in chunks]).sum(dim=0) / max(1, count)
-    squares = torch.stack([(chunk.double() - mean).square_().sum(dim=0) for chunk in chunks]).sum(dim=0)
-    std = (squares / max(1, count - 1)).sqrt()
+    origin = torch.cat([chunk[:1] for chunk in chunks]).double().mean(dim=0)  # near the mean, so one pass is exact
+    sums = torch.zeros(2, len(origin), dtype=torch.float64)
+    for chunk in chunks:
+        rows = chunk.T.to(torch.float64, copy=True, memory_format=torch.contiguous_format).sub_(origin[:, None])
+        sums += torch.stack([rows.sum(dim=1), rows.square_().sum(dim=1)])
+    mean = origin + sums[0] / max(1, count)
+    std = ((sums[1] - sums[0] ** 2 / max(1, count)) / max(1, count - 1)).sqrt()
     return mean.nan_to_num(), torch.where(std > 1e-6, std, 1)
 
 

@@ -1,6 +1,7 @@
 """The columns of one table, typed and in chunks. A cell that could be misread is an error with its line."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ import pandas as pd
 from augenc.data.tables import COLUMNAR_SUFFIXES, as_text, column_name, reading, typed_frames
 from augenc.errors import AugencError
 
-CHUNK_ROWS = 250_000
+CHUNK_ROWS = 100_000
 DOUBLE_PRECISION_BYTES = 20_000_000  # a larger file's readings take half the memory
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
@@ -92,11 +93,20 @@ def _chunks(layout: Layout, numeric: Sequence[str], number: type) -> Iterator[pd
             yield chunk[~unwanted] if unwanted.any() else chunk
 
 
+def _one_ahead(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The next chunk is parsed while this one is used; pandas releases the interpreter's lock for that."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(next, chunks, None)
+        while (chunk := waiting.result()) is not None:
+            waiting = pool.submit(next, chunks, None)
+            yield chunk
+
+
 def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFrame]) -> Columns:
     precision = np.float64 if layout.path.stat().st_size < DOUBLE_PRECISION_BYTES else np.float32
     values, times = np.empty((0, len(channels)), precision), np.empty(0)
     names: dict[str, list[pd.Categorical]] = {role: [] for role in layout.roles}
-    for chunk in chunks:
+    for chunk in _one_ahead(chunks):
         first = len(values)
         values.resize((first + len(chunk), len(channels)), refcheck=False)  # in place, where joining would copy
         for number, name in enumerate(channels):
@@ -105,7 +115,9 @@ def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFr
             times.resize(len(values), refcheck=False)
             times[first:] = _seconds(layout, chunk[layout.time_column])
         for role, name in layout.roles.items():
-            cells = chunk[name].astype("category").cat.remove_unused_categories()
+            cells = chunk[name].astype("category")
+            is_used = np.bincount(cells.array.codes.astype(int) + 1, minlength=len(cells.cat.categories) + 1)[1:] > 0
+            cells = cells if is_used.all() else cells.cat.remove_unused_categories()  # which sorts, and so is slow
             text = renamed(cells.array, [str(word).strip() for word in cells.cat.categories])
             layout.refuse(cells, np.array(["\n" in word for word in text.categories])[text.codes], "has an open quote")
             if role == "subject":

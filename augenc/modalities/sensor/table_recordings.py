@@ -115,7 +115,8 @@ class TableReader:
         if role == "sensor":
             return [column_name(word) for word in words]
         words = ["" if role == "label" and word in NO_LABEL else word for word in words]
-        commonest = [words[code] for code in np.argsort(-cells.value_counts().to_numpy(), kind="stable")]
+        sampled = cells[:: 1 + len(cells) // 1_000_000]
+        commonest = [words[code] for code in np.argsort(-sampled.value_counts().to_numpy(), kind="stable")]
         usual = dict(zip(commonest, self.spellings[role].unify(commonest, file), strict=True))
         return [usual[word] for word in words]
 
