@@ -16,8 +16,10 @@ from torch import Tensor
 
 from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
+from augenc.data.split_options import SPLIT_KEYS, SplitOptions, split_options
+from augenc.data.splits import Rows, assign_splits
 from augenc.errors import AugencError
-from augenc.plugin.component import Component, InputSpec, Options
+from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
 
 UNLABELLED = -1
@@ -36,9 +38,10 @@ def reading_once() -> Iterator[None]:
         _remembered.reset(token)
 
 
-def remembered(dataset: "Dataset", read: Callable[[], Result]) -> Result:
+def remembered(dataset: "Dataset", read: Callable[[], Result], for_any_split: bool = False) -> Result:
     """The result of `read`, or within `reading_once` that of an earlier call for such a data set."""
-    known, key = _remembered.get(), f"{dataset.name} {dataset.options.model_dump_json()}"
+    options = dataset.options.model_dump_json(exclude=SPLIT_KEYS if for_any_split else None)
+    known, key = _remembered.get(), f"{dataset.name} {for_any_split} {options}"
     if known is None:
         return read()
     if key not in known:
@@ -176,10 +179,9 @@ class Corpus:
         return Account(len({*usable, *lost, *map(str, sources)}), dict(Counter(lost.values())))
 
 
-class DataOptions(Options):
+class DataOptions(SplitOptions):
     """The keys that every kind of data has."""
 
-    split_seed: int = Field(0, description="Decides the split where none is given.")
     max_skipped: float = Field(
         0.5, ge=0, le=1, description="The share of unusable files, rows or classes above which a command stops."
     )
@@ -234,10 +236,22 @@ class Dataset(Component):
         """The classes, and each listed file's split, if they are known without opening the files."""
         return None
 
+    def split_rows(self) -> Rows:
+        """The given splits, subjects, labels and names from which the split is made."""
+        raise AugencError(f"data.kind: '{self.name}' does not tell its subjects, so it has no folds by subject.")
+
+    def assigned_splits(self) -> list[str]:
+        """The split of each of `split_rows`."""
+        return assign_splits(self.split_rows(), split_options(self.options))
+
     def has_automatic_split(self) -> bool:
-        """Whether `split_seed` decides the split. Default: it lists its files, and none comes with a split."""
+        """Whether it is split 70/10/20. Default: it lists its files, and neither they nor the config give a split."""
         listed = getattr(self, "listed", ())
-        return bool(listed) and not any(item.split for item in listed)
+        return bool(listed) and not any(item.split for item in listed) and not self.has_chosen_split()
+
+    def has_chosen_split(self) -> bool:
+        """Whether `folds` or `test_subjects` decide the test split."""
+        return split_options(self.options).replaces_split
 
     def parts(self) -> dict[str, tuple[DataChoice, "Dataset"]]:
         """If it joins several data sets: each by its id, with the `[data]` table that opens it alone."""

@@ -15,7 +15,7 @@ from augenc.data.corpus import Skipped
 from augenc.data.layouts import Level, check_beside_splits, class_level, without_splits
 from augenc.data.list_files import Form, bare_rows, form_of, resolve, sibling_lists
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment, already_cut, parse_seconds, time_columns
-from augenc.data.splits import SPLIT_NAMES, assign_splits, linked_groups, parse_split
+from augenc.data.splits import SPLIT_NAMES, Rows, parse_split
 from augenc.data.tables import Spellings, Table, column_name, open_table
 from augenc.errors import AugencError
 from augenc.plugin.component import Options
@@ -299,18 +299,11 @@ def settle_segments(items: list[Item], wanted: bool | None, duration: Callable[[
     return items
 
 
-def item_splits(items: Sequence[Item], source: Path, seed: int, root: Path | None = None) -> list[str]:
-    """The split of each item that the folder or manifest `source` lists."""
+def item_rows(items: Sequence[Item], source: Path, root: Path | None = None) -> Rows:
+    """What decides the split of the items that the folder or manifest `source` lists."""
     root = root or (source if source.is_dir() else source.parent)
     # Relative names with slashes, so that the split is the same wherever the data is.
     paths = [item.path.relative_to(root) if item.path.is_relative_to(root) else item.path for item in items]
     names = [posixpath.normpath(path.as_posix()) for path in paths]
     given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
-    if any(given) or all(item.segment == WHOLE for item in items):
-        return assign_splits(given, subjects, labels, names, seed)
-    # Files go to a split whole, so those that hold several classes are divided among themselves.
-    held: dict[str, set[str]] = {name: set() for name in names}
-    for name, label in zip(names, labels, strict=True):
-        held[name] |= {label} if label else set()
-    strata = ["" if len(held[name]) > 1 else next(iter(held[name]), None) for name in names]
-    return assign_splits(given, linked_groups(subjects, names), strata, names, seed)
+    return Rows(given, subjects, labels, names, any(item.segment != WHOLE for item in items))

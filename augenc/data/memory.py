@@ -12,7 +12,7 @@ from augenc.config.tables import INPUT_KEYS
 from augenc.config.validation import validate
 from augenc.data.conversion import as_sample, as_texts
 from augenc.data.corpus import Corpus, Dataset
-from augenc.data.splits import assign_splits, parse_split
+from augenc.data.splits import Rows, parse_split
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -70,9 +70,12 @@ class Memory(Dataset):
     def spec(self) -> InputSpec:
         return self.data.samples.spec(self.options)
 
+    def split_rows(self) -> Rows:
+        data = self.data
+        return Rows(data.splits, data.subjects, [label or None for label in data.labels], data.samples.names)
+
     def open(self, test: bool = True) -> Corpus:
-        data, labels = self.data, [label or None for label in self.data.labels]
-        splits = assign_splits(data.splits, data.subjects, labels, data.samples.names, self.options.split_seed)
+        data, splits = self.data, self.assigned_splits()
         return data.samples.corpus(self.spec(), {"label": data.labels, "subject": data.subjects, "split": splits}, test)
 
 

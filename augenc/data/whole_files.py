@@ -25,7 +25,7 @@ from augenc.data.listing import (
     example,
     expand,
     folder_items,
-    item_splits,
+    item_rows,
     manifest_items,
     passed_over,
     settle_segments,
@@ -33,6 +33,7 @@ from augenc.data.listing import (
     warn_of,
 )
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
+from augenc.data.splits import Rows
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -78,7 +79,7 @@ class Files(Dataset):
 
     @cached_property
     def contents(self) -> tuple[WholeSamples, list[Skipped]]:
-        return remembered(self, lambda: read_items(self.listed, self._handler))
+        return remembered(self, lambda: read_items(self.listed, self._handler), for_any_split=True)
 
     @cached_property
     def _handler(self) -> "Modality":
@@ -101,11 +102,11 @@ class Files(Dataset):
     def modality(self) -> str:
         return self.options.modality
 
+    def split_rows(self) -> Rows:
+        return item_rows(self.listed, self.path, self.options.root)
+
     def listing(self) -> tuple[list[str], list[str]]:
-        items = self.listed
-        return class_names(item.label for item in items), item_splits(
-            items, self.path, self.options.split_seed, self.options.root
-        )
+        return class_names(item.label for item in self.listed), self.assigned_splits()
 
     def spec(self) -> InputSpec:
         return self.contents[0].spec(self.options)

@@ -14,9 +14,9 @@ from pydantic import Field, model_validator
 
 from augenc.data.accounts import Account
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names
-from augenc.data.listing import Item, example, item_splits, warn_of
+from augenc.data.listing import Item, example, item_rows, warn_of
 from augenc.data.segments import WHOLE, Segment, covered
-from augenc.data.splits import SPLITS
+from augenc.data.splits import SPLITS, Rows
 from augenc.data.whole import SOURCE_MARGIN
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
@@ -140,9 +140,12 @@ class MediaDataset(Dataset):
             spec, classes, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
         )
 
+    def split_rows(self) -> Rows:
+        return item_rows(self.listed, self.path, getattr(self.options, "root", None))
+
     def listed_splits(self) -> list[str]:
         """The split of each listed item."""
-        return item_splits(self.listed, self.path, self.options.split_seed, getattr(self.options, "root", None))
+        return self.assigned_splits()
 
     def listing(self) -> tuple[list[str], list[str]]:
         return self.classes(), self.listed_splits()

@@ -8,8 +8,10 @@ from augenc.config.models import DataChoice, OpenTable
 from augenc.config.resolve import choose
 from augenc.data.accounts import added
 from augenc.data.corpus import Dataset
+from augenc.data.split_options import EACH_SUBJECT, SPLIT_KEYS
+from augenc.data.splits import assign_splits
 from augenc.errors import AugencError
-from augenc.modalities.sensor.dataset import Segmented, SensorDataset, SensorOptions
+from augenc.modalities.sensor.dataset import Segmented, SensorDataset, SensorOptions, rows_of, with_splits
 from augenc.modalities.sensor.reading import Reading
 from augenc.plugin.hooks import hookimpl
 
@@ -38,9 +40,15 @@ class Combined(SensorDataset):
     name = "combined"
     Options = CombinedOptions
 
+    @property
+    def _splits_as_one(self) -> bool:
+        """Whether single subjects are tested. Most sets then have no test split, which none of them can say alone."""
+        return self.options.folds == EACH_SUBJECT or bool(self.options.test_subjects)
+
     def tables(self) -> dict[str, DataChoice]:
         """Each set by its id, as the `[data]` table that opens it alone."""
-        shared = self.options.model_dump(mode="json", exclude={"sets"}, exclude_none=True)
+        own_keys = {"sets", *(SPLIT_KEYS if self._splits_as_one else ["test_subjects"])}
+        shared = self.options.model_dump(mode="json", exclude=own_keys, exclude_none=True)
         tables = {}
         for member in self.options.sets:
             if member.key in tables:
@@ -61,6 +69,11 @@ class Combined(SensorDataset):
         return members
 
     def parts(self) -> dict[str, tuple[DataChoice, Dataset]]:
+        if self._splits_as_one:
+            raise AugencError(
+                "data: each set is scored alone here, so each needs a test split of its own. Give data.folds as a "
+                "number, or `test_subjects` in the [[data.sets]] tables."
+            )
         return {key: (table, self.members[key]) for key, table in self.tables().items()}
 
     def channel_names(self) -> tuple[str, ...]:
@@ -86,6 +99,9 @@ class Combined(SensorDataset):
                 segments.append(replace(segment, subject=f"{key}/{segment.subject}", stretches=stretches))
         readings = [member._reading for member in self.members.values()]
         accounts, automatic = added(r.accounts for r in readings), all(r.automatic_split for r in readings)
+        if self._splits_as_one:
+            segments = with_splits(segments, assign_splits(rows_of(segments, by_file=False), self.options))
+            automatic = False
         self._reading = Reading(segments, skipped, accounts, automatic)
         return segments, skipped
 

@@ -12,7 +12,8 @@ from pydantic import Field
 
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names, remembered
 from augenc.data.readers import SeriesReader, channel_statistics
-from augenc.data.splits import SPLITS, assign_splits
+from augenc.data.split_options import SPLIT_KEYS, split_options
+from augenc.data.splits import SPLITS, Rows, assign_splits
 from augenc.modalities.sensor.cache import SignalCache
 from augenc.modalities.sensor.reading import Reading, read_segments
 from augenc.modalities.sensor.recording import Recording, Segment
@@ -22,7 +23,7 @@ log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
-AFTER_READING = {"hop", "context", "split_seed", "max_skipped", "cache_dir", "cache_gb"}
+AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", *SPLIT_KEYS}
 
 Segmented = tuple[list[Segment], list[Skipped]]
 
@@ -87,19 +88,19 @@ class SensorDataset(Dataset):
         identity = f"{reader} {spec.channel_names} {options.model_dump_json(exclude=AFTER_READING)}"
         return SignalCache(options.cache_dir, int(options.cache_gb * 1e9)).through(files, identity, read)
 
+    def split_rows(self) -> Rows:
+        return rows_of(self.segments()[0], by_file=True)
+
     def _read_and_split(self) -> Reading:
-        reading = self._read()
-        segments = reading.segments
-        labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
-        given, subjects = [s.split for s in segments], [s.subject for s in segments]
-        if len(set(subjects)) == 1 and any(labels) and not any(given):
+        reading, options = remembered(self, self._read, for_any_split=True), split_options(self.options)
+        rows = rows_of(reading.segments, by_file=options.replaces_split)
+        automatic = not (any(rows.given) or options.replaces_split)
+        if len(set(rows.subjects)) == 1 and any(rows.labels) and automatic:
             log.warning(
                 f"{self.path} has one subject, so recordings are held out. Scores will not carry over to other people."
             )
-        names = [str(number) for number in range(len(segments))]
-        splits = assign_splits(given, subjects, labels, names, self.options.split_seed)
-        segments = [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
-        return replace(reading, segments=segments, automatic_split=not any(given))
+        segments = with_splits(reading.segments, assign_splits(rows, options))
+        return replace(reading, segments=segments, automatic_split=automatic)
 
     def open(self, test: bool = True) -> Corpus:
         (segments, skipped), spec = self.segments(), self.spec()
@@ -118,6 +119,19 @@ class SensorDataset(Dataset):
         corpus = Corpus(spec, classes, splits, windows.unlabelled("train", context), skipped, items, scaling)
         files = corpus.file_account(self.source_files() or ())
         return replace(corpus, accounts={"files": files, **self._reading.accounts})
+
+
+def rows_of(segments: Sequence[Segment], by_file: bool) -> Rows:
+    """With `by_file`, a lone subject's segments stay with their files. A table of many subjects is never one unit."""
+    labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
+    subjects, files = [s.subject for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
+    by_file = by_file and len(set(subjects)) == 1 and len(files) > 1
+    names = [files[s.path] if by_file else str(number) for number, s in enumerate(segments)]
+    return Rows([s.split for s in segments], subjects, labels, names)
+
+
+def with_splits(segments: Sequence[Segment], splits: Sequence[str]) -> list[Segment]:
+    return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
 
 
 def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Segmented:
