@@ -158,9 +158,9 @@ def test_a_run_knows_its_start_and_what_it_has_seen(config, run, tmp_path, monke
     tuned = Run(augenc.train(config, tmp_path / "tuned", {"data.path": subset}, start_from=run))
     assert tuned.record.start == "run" and same(tuned.starting_encoder(), augenc.load(run))
     again = Run(augenc.train(config, tmp_path / "again", {"data.path": subset}, start_from=tuned.path))
-    digests = Run(run).sample_list().digests
-    assert again.trained_on(digests).all() and again.saw_labels_of(digests).sum() == 9
-    assert not Run(run).saw_labels_of(digests).any()
+    samples = Run(run).sample_list()
+    assert again.trained_on(samples).all() and again.saw_labels_of(samples).sum() == 9
+    assert not Run(run).saw_labels_of(samples).any()
 
     monkeypatch.setattr(Tiny3d, "load_pretrained", lambda self: nn.init.constant_(next(self.parameters()), 0.25))
     published = Run(augenc.pretrain(config, tmp_path / "published"))

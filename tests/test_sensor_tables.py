@@ -89,7 +89,7 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize(("seed", "clock"), enumerate([*CLOCKS, *CLOCKS]))
+@pytest.mark.parametrize(("seed", "clock"), list(enumerate([*CLOCKS, *CLOCKS])))
 def test_a_tone_survives_any_clock_and_format(tmp_path, monkeypatch, seed, clock):
     monkeypatch.setattr(columns, "CHUNK_ROWS", 150)
     rng = np.random.default_rng(seed)

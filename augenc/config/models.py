@@ -46,7 +46,11 @@ def default_id(name: str) -> str:
 
 
 class TrainOptions(Options):
-    steps: int | None = Field(None, gt=0, description="Optimiser steps. Default: 1000, unless `epochs` is given.")
+    steps: int | None = Field(
+        None,
+        ge=0,
+        description="Optimiser steps; 0 keeps the starting weights. Default: 1000, or by `epochs`.",
+    )
     epochs: int | None = Field(None, gt=0, description="Passes over the data, in place of `steps`.")
     batch_size: int = Field(64, ge=2, description="Samples per step, over all ranks.")
     micro_batch: int | None = Field(
@@ -75,12 +79,14 @@ class TrainOptions(Options):
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
-        if self.steps and self.epochs:
+        if self.steps and self.epochs:  # with no steps, the epochs are set aside
             raise ValueError("give `steps` or `epochs`, not both")
         return self
 
     def total_steps(self, samples: int) -> int:
-        return self.epochs * (samples // self.batch_size) if self.epochs else self.steps or 1000
+        if self.steps is not None:
+            return self.steps
+        return self.epochs * (samples // self.batch_size) if self.epochs else 1000
 
 
 class EvaluateOptions(OpenTable):

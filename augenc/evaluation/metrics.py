@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from augenc.evaluation.answers import Answers, Top1
+
 
 def confusion_matrix(scores: Tensor, labels: Tensor) -> Tensor:
     """Scores [N, K] and labels [N] -> counts [true, predicted]."""
@@ -15,8 +17,9 @@ def classification_scores(scores: Tensor, labels: Tensor) -> dict[str, float]:
     confusion = confusion_matrix(scores, labels).double()
     involved = confusion.sum(dim=0) + confusion.sum(dim=1)
     best_five = scores.argsort(dim=1, descending=True, stable=True)[:, :5]
+    answers = Answers.of(labels.cpu().numpy(), scores.argmax(dim=1).cpu().numpy())
     return {
-        "top1": float(confusion.trace() / len(labels)),
+        "top1": Top1(float(confusion.trace() / len(labels)), answers),
         "top5": float((best_five == labels[:, None]).any(dim=1).double().mean()),
         "macro_f1": float((2 * confusion.diag() / involved)[involved > 0].mean()),
     }

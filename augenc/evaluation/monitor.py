@@ -1,8 +1,11 @@
 """A quick kNN score during training."""
 
+import logging
+
 import torch
 
 from augenc import progress
+from augenc.config.models import Config
 from augenc.data.corpus import Corpus
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_windows
@@ -13,14 +16,23 @@ from augenc.models.encoder import Encoder
 from augenc.seeds import generator
 from augenc.training.loop import Monitor
 
+log = logging.getLogger("augenc")
+
 MOST_SAMPLES = 2000  # on each side
 
 
-def knn_monitor(corpus: Corpus, batch_size: int) -> Monitor:
+def knn_monitor(corpus: Corpus, config: Config, trains_on_labels: bool) -> Monitor | None:
     """Top-1 on the validation split, or on a held-out part of the train split. The test split is not read."""
     train, val = (corpus.splits[name].labelled() for name in ("train", "val"))
     if not corpus.has_labels:
         raise AugencError("train.knn_every needs labels of at least two classes. Add labels, or remove the key.")
+    if trains_on_labels and not len(val):
+        log.warning(
+            "train.knn_every is ignored: there is no validation split, and the run trains on all other labels. "
+            "Set data.val_share = 0.2 to hold one out."
+        )
+        return None
+    batch_size = config.evaluate.batch_size
     gallery, queries = (
         samples.subset(torch.randperm(len(samples), generator=generator("monitor"))[:MOST_SAMPLES])
         for samples in ((train, val) if len(val) else held_out_folds(train)[0])
@@ -29,6 +41,7 @@ def knn_monitor(corpus: Corpus, batch_size: int) -> Monitor:
     def score(encoder: Encoder) -> float:
         with progress.hidden():
             known, unknown = (encode_windows(encoder, part, 1, batch_size)[:, 0] for part in (gallery, queries))
-        return classification_scores(vote(unknown, known, gallery.labels, len(corpus.classes)), queries.labels)["top1"]
+        votes = vote(unknown, known, gallery.labels, len(corpus.classes))
+        return float(classification_scores(votes, queries.labels)["top1"])
 
     return score

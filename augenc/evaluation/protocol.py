@@ -39,13 +39,15 @@ class Task:
     """One encoder on one division of labelled data.
 
     Attributes:
-        encoder: The trained encoder, or the random one. Copy it before you train it.
-        is_baseline: True for the random one.
+        encoder: The trained encoder, or a baseline. Copy it before you train it.
+        is_baseline: True for the starting weights and for random ones.
         corpus: The data; `corpus.classes` names the labels.
         train: The samples to fit on.
         val: Samples for choosing hyperparameters. May be empty; `folds` covers both cases.
         test: The samples to score.
         config: The run's config.
+        weights: Which they are: `trained`, `start` or `random_init`.
+        with_rivals: False if the user asked for no baselines.
     """
 
     encoder: Encoder
@@ -58,6 +60,8 @@ class Task:
     registry: Registry
     run: Run
     extracted: dict[int | str, Tensor] = field(default_factory=dict, repr=False)
+    weights: str = "trained"
+    with_rivals: bool = True
 
     @property
     def device(self) -> torch.device:
@@ -115,21 +119,25 @@ class Task:
 
 
 class Protocol(Component):
-    """A way to score an encoder. It runs twice: on the trained weights and on random ones.
+    """A way to score an encoder. It runs on the trained weights, on any that the run began with, and on random ones.
 
     Attributes:
         needs_labels: False if it also works on data without labels.
+        uses_encoder: False if its result is the same for all weights. It then runs once.
+        comparable_to_rivals: False if it has fewer labels or less input than they have, or another question.
     """
 
     kind = "protocols"
     needs_labels: ClassVar[bool] = True
+    uses_encoder: ClassVar[bool] = True
+    comparable_to_rivals: ClassVar[bool] = True
 
     def __init__(self, options: Any) -> None:
         self.options = options
 
     def run(self, task: Task) -> dict[str, Any]:
-        """Return values that JSON can hold. One that classifies gives `top1`, `top5` and `macro_f1`."""
+        """Return values that JSON can hold. One that classifies includes `augenc.classification_scores`."""
         raise NotImplementedError
 
     def draw(self, result: dict[str, Any], figure: "Figure") -> None:
-        """Optionally, draw on a matplotlib figure once both runs are done. `result` holds `random_init`."""
+        """Optionally, draw on a matplotlib figure once all weights are scored. `result` holds `random_init`."""

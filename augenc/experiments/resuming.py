@@ -79,7 +79,7 @@ def resumed(
 
 def _changes_by_digest(run: Run, listed: SampleList) -> Changes:
     """For a run that knows only how many samples it had, and the hashes of their sources."""
-    known = run.trained_on(listed.digests if listed.former_digests is None else listed.former_digests)
+    known = run.trained_on(listed)
     added = [] if known is None else listed.names_at(~known)
     surplus = len(listed.digests) - run.record.samples - (0 if known is None else int((~known).sum()))
     unnamed = [f"{abs(surplus)} of its samples, whose names the run has not kept"]

@@ -137,7 +137,7 @@ def advance(
         else:
             prepare = partial(run.begin, _start(parts.encoder, record, parent), listed, parts.encoder, parent)
         require_a_batch(samples, config.train)
-        monitor = knn_monitor(corpus, config.evaluate.batch_size) if config.train.knn_every else None
+        monitor = knn_monitor(corpus, config, parts.objective.needs_labels) if config.train.knn_every else None
         trainer = Trainer(parts.encoder, parts.objective, parts.views, config.train)
         if ranks.differ(len(samples)):  # this also holds the first rank back until all have read the folder
             raise AugencError("The ranks find different numbers of samples. Give every node the same data.")

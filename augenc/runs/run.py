@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from augenc.config.models import Config
-from augenc.data.corpus import UNLABELLED
+from augenc.data.corpus import UNLABELLED, Samples
 from augenc.errors import AugencError
 from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder
 from augenc.models.building import make_encoder
@@ -124,10 +124,17 @@ class Run:
             encoder = self._new_encoder()
             load_weights(encoder, read_tensors(self.start_file), self.start_file)
             return encoder
-        if self.record.start != "random":
-            raise AugencError(f"{self.path} has not kept the weights that it started from. Train it again to get them.")
         trained = read_tensors(self.encoder_file)
-        return self._new_encoder((trained["mean"], trained["std"]))
+        encoder = self._new_encoder((trained["mean"], trained["std"]))
+        # Format 1 did not keep them, so they come from where they came from then.
+        if self.record.start == "pretrained" and self.record.config.backbone.options.get("pretrained"):
+            encoder.backbone.load_pretrained()
+        elif self.record.start != "random":
+            parent = Run(self.record.started_from or self.path, self.registry)
+            if parent.path == self.path or not parent.encoder_file.exists():
+                raise AugencError(f"{self.path} has not kept its starting weights. Train it again to get them.")
+            parent.load_encoder(encoder)
+        return encoder
 
     def _new_encoder(self, normalization: tuple[Tensor, Tensor] | None = None) -> Encoder:
         config = self.record.config
@@ -195,13 +202,19 @@ class Run:
 
     # What it has seen
 
-    def trained_on(self, digests: Tensor) -> Tensor | None:
-        """Which of the digests [N] it, or a run that it started from, trained on; None if the folder does not say."""
-        return torch.isin(digests, self._seen()["digests"]) if self.sources_file.exists() else None
+    def trained_on(self, samples: Samples | SampleList) -> Tensor | None:
+        """Which of them, [N], it or a run that it started from trained on; None if the folder does not say."""
+        return self._among("digests", samples)
 
-    def saw_labels_of(self, digests: Tensor) -> Tensor | None:
+    def saw_labels_of(self, samples: Samples | SampleList) -> Tensor | None:
         """As `trained_on`, for those whose labels were trained on."""
-        return torch.isin(digests, self._seen()["labelled"]) if self.sources_file.exists() else None
+        return self._among("labelled", samples)
+
+    def _among(self, key: str, samples: Samples | SampleList) -> Tensor | None:
+        if not self.sources_file.exists():
+            return None
+        seen, former = self._seen()[key], samples.former_digests
+        return torch.isin(samples.digests, seen) | (former is not None and torch.isin(former, seen))
 
     def _seen(self) -> Tensors:
         tensors = read_tensors(self.sources_file)

@@ -29,6 +29,8 @@ Monitor = Callable[[Encoder], float]
 
 
 def require_a_batch(samples: Samples, options: TrainOptions) -> None:
+    if options.steps == 0:
+        return
     if len(samples) < options.batch_size:
         fix = f"Lower it to {len(samples)} or less" if len(samples) > 1 else "Check the data's splits and labels"
         raise AugencError(
@@ -103,6 +105,8 @@ class Trainer:
                     ranks.on_first(partial(folder.save, step, self.model, self.optimizer))
                 if stopping:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
+        if folder and not total:
+            ranks.on_first(partial(folder.save, 0, self.model, self.optimizer))
         self.model.eval()
 
     def step(self, batch: Batch, step: int, rate: float, progress: float = 0.0) -> dict[str, float]:

@@ -23,6 +23,7 @@ class EarlyAction(Protocol):
     name = "early_action"
     modalities = {"video"}
     Options = EarlyActionOptions
+    comparable_to_rivals = False
 
     def run(self, task: Task) -> dict[str, Any]:
         spec = task.corpus.spec

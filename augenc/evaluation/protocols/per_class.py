@@ -27,7 +27,8 @@ class Confusion(Protocol):
         names = [as_text(name[:24]) for name in result["classes"]]
         side = min(3.5 + 0.2 * len(names), 20)
         figure.set_size_inches(2 * side, side + 0.6)
-        panels = {"trained": result, "random weights": result["random_init"]}
+        before = ("starting weights", "start") if "start" in result else ("random weights", "random_init")
+        panels = {"trained": result, before[0]: result[before[1]]}
         for axes, (title, scores) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
             counts = torch.tensor(scores["matrix"])
             shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)

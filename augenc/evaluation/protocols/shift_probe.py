@@ -5,10 +5,12 @@ from pydantic import Field
 
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
+from augenc.evaluation.answers import Top1
 from augenc.evaluation.features import encode_at
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.probes import Labelled, fit_tuned
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.evaluation.results import with_each_top1
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
@@ -27,18 +29,22 @@ class ShiftProbe(Protocol):
     name = "time_shift"
     modalities = {"video"}
     Options = ShiftProbeOptions
+    comparable_to_rivals = False
 
     def run(self, task: Task) -> dict[str, Any]:
         fit, held, test = (self._pairs(task, samples) for samples in (*task.folds()[0], task.test))
         train = torch.cat([fit[0], held[0]]), torch.cat([fit[1], held[1]])
         probe = fit_tuned(train, [(fit, held)], 2 * self.options.bins + 1)
-        chance = float(test[1].bincount().max() / len(test[1]))
-        return {**classification_scores(probe(test[0]), test[1]), "chance": chance}
+        scores = classification_scores(probe(test[0]), test[1])
+        return with_each_top1(scores, lambda top1: Top1(top1, top1.answers.about(self._long_enough(task, task.test))))
+
+    def _long_enough(self, task: Task, samples: Samples) -> Samples:
+        return samples.subset(room(samples.lengths, task.corpus.spec) >= self.options.bin)
 
     def _pairs(self, task: Task, samples: Samples) -> Labelled:
         """Features [N * pairs, 2 * D] and offsets as classes from 0."""
         options, spec, rng = self.options, task.corpus.spec, generator("shift probe")
-        samples = samples.subset(room(samples.lengths, spec) >= options.bin)
+        samples = self._long_enough(task, samples)
         if not len(samples):
             raise AugencError(
                 f"No video is {options.bin} frames longer than a clip, so there is no offset to tell. "

@@ -44,8 +44,9 @@ class Tsne(Protocol):
             raise AugencError("t-SNE needs test samples of two classes, and two of one class. Add test samples.")
         features = task.features(shown).cpu()
         mean, std = scaling(features)
-        space = self.spaces["random weights" if task.is_baseline else "learned"] = ((features - mean) / std).numpy()
-        self.spaces["raw input"] = self._raw(task, shown).numpy()
+        space = self.spaces[task.weights] = ((features - mean) / std).numpy()
+        if not task.is_baseline:
+            self.spaces["raw"] = self._raw(task, shown).numpy()
         return {"silhouette": float(silhouette_score(space, self.labels))}
 
     def _raw(self, task: Task, samples: Samples) -> Tensor:
@@ -60,8 +61,10 @@ class Tsne(Protocol):
         present = np.unique(self.labels)
         colors = colormaps["tab10" if len(present) <= 10 else "tab20"]
         tsne = TSNE(perplexity=min(self.options.perplexity, (len(self.labels) - 1) / 3), random_state=0)
-        for axes, title in zip(figure.subplots(1, 3), ("raw input", "random weights", "learned"), strict=True):
-            points = tsne.fit_transform(self.spaces[title])
+        before = {"start": "starting weights"} if "start" in result else {"random_init": "random weights"}
+        titles = {"raw": "raw input", **before, "trained": "learned"}
+        for axes, (space, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+            points = tsne.fit_transform(self.spaces[space])
             dots = [
                 axes.scatter(
                     *points[self.labels == k].T, s=9, color=colors(n % colors.N), marker="o^s"[n // colors.N % 3]

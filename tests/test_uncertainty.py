@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest
+from torch import nn
+
+import augenc
+from augenc.evaluation.answers import Answers, Top1
+from augenc.evaluation.results import comparison, with_uncertainty
+from helpers import cli, write_toml
+
+TINY = {
+    "augmentations": [{"name": "noise"}],
+    "backbone": {"name": "resnet1d", "width": 8},
+    "train": {"steps": 2, "batch_size": 16, "precision": "fp32"},
+}
+
+
+def scored(right, groups=None):
+    """The result of a classifier of two classes that is right where `right` says."""
+    labels, rows = np.arange(len(right)) % 2, np.arange(len(right))
+    predicted = np.where(right, labels, 1 - labels)
+    answers = Answers(labels, predicted, rows, rows if groups is None else groups, np.full(len(rows), ""))
+    scores = augenc.classification_scores(torch.eye(2)[predicted], torch.tensor(labels))
+    return with_uncertainty(scores | {"top1": Top1(np.mean(right), answers)})
+
+
+def subjects_with_own_scores(rng, subjects, each, spread):
+    """Their mean score is 0.7."""
+    groups = np.repeat(np.arange(subjects), each)
+    return rng.random(len(groups)) < rng.beta(0.7 / spread, 0.3 / spread, subjects)[groups], groups
+
+
+def test_independent_samples_get_about_wilsons_interval():
+    reference = binomtest(60, 96).proportion_ci(method="wilson")
+    result = scored(np.arange(96) < 60)
+    assert result["interval"] == pytest.approx([reference.low, reference.high], abs=0.003)
+    assert (result["samples"], result["chance"]) == (96, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("subjects", "each", "spread"), [(96, 1, 1e-4), (3, 200, 0.05), (5, 100, 0.1), (20, 20, 0.2), (8, 30, 1e-4)]
+)
+def test_the_interval_covers_the_truth_and_equals_are_rarely_told_apart(subjects, each, spread):
+    rng, covered, called_better = np.random.default_rng(0), [], []
+    for _ in range(400):
+        ours, theirs = (scored(*subjects_with_own_scores(rng, subjects, each, spread)) for _ in range(2))
+        covered.append(ours["interval"][0] <= 0.7 <= ours["interval"][1])
+        called_better += [comparison(ours, theirs, "", key)["verdict"] == "better" for key in ("top1", "macro_f1")]
+    assert 0.9 <= np.mean(covered) <= 0.98
+    assert np.mean(called_better) <= 0.05
+
+
+@pytest.mark.parametrize(("ours", "verdict"), [(22, "unclear"), (17, "unclear"), (27, "better"), (7, "worse")])
+def test_differences_are_paired(ours, verdict):
+    """Unpaired, 27 against 17 of 96 would be unclear too."""
+    gain = comparison(scored(np.arange(96) < ours), scored(np.arange(96) < 17), "start", "top1")
+    assert (gain["verdict"], gain["top1"]) == (verdict, pytest.approx((ours - 17) / 96))
+
+
+def test_a_gain_on_one_subject_alone_is_unclear():
+    groups, before = np.arange(400) // 100, np.arange(400) % 4 < 2
+    after = before | (groups == 0)
+    assert comparison(scored(after), scored(before), "", "top1")["verdict"] == "better"
+    assert comparison(scored(after, groups), scored(before, groups), "", "top1")["verdict"] == "unclear"
+
+
+def test_evaluate_gives_counts_chance_intervals_and_subjects(sensor_run):
+    result = json.loads(cli("evaluate", sensor_run, "--protocol", "knn", "--split", "test", "--json").stdout)["knn"]
+    test = augenc.load_split(sensor_run, "test")
+    assert (result["samples"], result["chance"]) == (
+        len(test.labels),
+        np.bincount(test.labels).max() / len(test.labels),
+    )
+    assert result["interval"][0] < result["top1"] <= result["interval"][1]
+    assert list(result["per_subject"]) == [*set(test.subjects)] and "start" not in result
+    assert result["gain"]["over"] == "random_init"
+    assert result["gain"]["top1"] == pytest.approx(result["top1"] - result["random_init"]["top1"])
+
+
+def test_untouched_weights_equal_their_start(sensor_files, tmp_path):
+    module = nn.Sequential(nn.Flatten(), nn.Linear(50 * 6, 8))
+    config = TINY | {"data": {"kind": "sensor_table", "path": str(sensor_files), "window": 50}}
+    run = augenc.pretrain(config, tmp_path / "run", ["train.steps=0"], backbone=module)
+    assert augenc.load(run, backbone=module).backbone.state_dict().popitem()[1].equal(module[1].bias)
+    for result in augenc.evaluate(run, ["linear", "knn"], backbone=module).values():
+        assert result["start"]["top1"] == result["top1"] != result["random_init"]["top1"]
+        assert (result["gain"]["over"], result["gain"]["top1"], result["gain"]["verdict"]) == ("start", 0, "unclear")
+
+
+def test_every_command_works_on_a_run_without_steps(config, videos, tmp_path):
+    file, run = write_toml(tmp_path / "c.toml", config), tmp_path / "run"
+    for arguments in (
+        ("pretrain", file, "--out", run, "--set", "train.steps=0"),
+        ("pretrain", file, "--out", run, "--set", "train.steps=0", "--resume"),
+        ("embed", run, videos / "test", "--out", tmp_path / "f.npz"),
+        ("train", file, "--from", run, "--out", tmp_path / "tuned"),
+    ):
+        assert cli(*arguments).exit_code == 0
+    untouched, tuned = (
+        augenc.evaluate(each, ["effective_rank"])["effective_rank"] for each in (run, tmp_path / "tuned")
+    )
+    assert untouched["rank"] == untouched["random_init"]["rank"] == tuned["start"]["rank"] != tuned["rank"]
+
+
+def noise(count=240, **more):
+    rng = np.random.default_rng(0)
+    x, labels = rng.normal(size=(count, 20, 3)), rng.permutation(count) % 2
+    return augenc.from_arrays(x, labels=labels, modality="sensor", rate=50, **more)
+
+
+def test_labels_that_a_run_trained_on_are_never_scored(tmp_path, caplog):
+    data = noise(splits=["train"] * 160 + ["test"] * 80)
+    run = augenc.train(TINY, tmp_path / "run", ["train.steps=150", "train.knn_every=50"], data=data)
+    assert "knn_every is ignored" in caplog.text
+    with pytest.raises(augenc.AugencError, match=r"labels of all 160 samples.*val_share"):
+        augenc.evaluate(run, data=data, split="val")
+    for result in augenc.evaluate(run, data=data).values():
+        assert result["interval"][0] < result["chance"]
+    moved = augenc.evaluate(run, ["knn"], data=noise(splits=["train"] * 100 + ["test"] * 140))["knn"]
+    assert moved["samples"] == 80 and "60 test samples are not scored" in caplog.text
+
+
+def test_a_test_split_of_other_classes_is_called_that(tmp_path, caplog):
+    x = np.random.default_rng(0).normal(size=(40, 20, 3))
+    data = augenc.from_arrays(x, labels=np.arange(40) // 10, modality="sensor", rate=50, splits=["train", "test"] * 20)
+    run = augenc.pretrain(TINY, tmp_path / "run", data=data)
+    apart = augenc.from_arrays(
+        x, np.arange(40) // 10, modality="sensor", rate=50, splits=np.repeat(["train", "test"], 20)
+    )
+    assert "unknown_class" not in augenc.evaluate(run, ["knn"], data=data)["knn"]
+    assert augenc.evaluate(run, ["knn"], data=apart)["knn"]["unknown_class"] == 20
+    assert "No class of the test split" in caplog.text
+
+
+def test_differences_between_runs_are_of_scores_only(run):
+    found = augenc.evaluate(run, ["linear"], against=run)["linear"]["difference"]
+    assert found.keys() == {"top1", "top5", "macro_f1", "interval", "macro_f1_interval"}
+    assert found["interval"][0] < found["top1"] == 0 < found["interval"][1]
