@@ -17,6 +17,7 @@ from .errors import PluginError as PluginError
 from .evaluation.metrics import classification_scores as classification_scores
 from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
+from .evaluation.rivals.contract import Rival as Rival
 from .evaluation.runner import evaluate as evaluate
 from .evaluation.split_arrays import Split as Split
 from .evaluation.split_arrays import load_split as load_split

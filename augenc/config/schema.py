@@ -24,6 +24,7 @@ def config_schema(plugins: Iterable[PathLike] = ()) -> Schema:
 
     evaluate = _table(EvaluateOptions)
     evaluate["properties"] |= {entry.name: _table(entry.component.Options) for entry in working("protocols")}
+    evaluate["properties"]["rivals"]["properties"] |= {e.name: _table(e.component.Options) for e in working("rivals")}
     properties = {
         "extends": {"type": "string", "description": "A config file that this one changes."},
         "plugins": _table(Config)["properties"]["plugins"],

@@ -12,6 +12,7 @@ KINDS = {
     "modalities": "Modality",
     "objectives": "Objective",
     "protocols": "Protocol",
+    "rivals": "Rival",
 }
 
 
@@ -43,3 +44,8 @@ def augenc_objectives() -> None:
 @hookspec
 def augenc_protocols() -> None:
     """Return a list of `augenc.Protocol` subclasses."""
+
+
+@hookspec
+def augenc_rivals() -> None:
+    """Return a list of `augenc.Rival` subclasses."""

@@ -1,0 +1,98 @@
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from augenc.errors import AugencError
+from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
+from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
+from augenc.models.timm_backbone import Timm
+from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.hooks import hookimpl
+
+PATIENCE = 10  # seconds to wait for the hub's first answer
+
+
+def cosine_terms(frames: Tensor, count: int) -> Tensor:
+    """Features [N, T, D] -> the first terms of their cosine transform over time, [N, count * D]."""
+    steps = frames.shape[1]
+    angles = torch.pi * torch.arange(min(count, steps))[:, None] * (torch.arange(steps) + 0.5) / steps
+    return (angles.cos() @ frames).flatten(1) / steps
+
+
+POOLINGS: dict[str, Pooling] = {
+    "mean": lambda frames: frames.mean(dim=1),
+    "mean and deviation": lambda frames: torch.cat(torch.std_mean(frames, dim=1, correction=0), dim=1),
+    "3 cosine terms": partial(cosine_terms, count=3),
+    "6 cosine terms": partial(cosine_terms, count=6),
+}
+
+
+def weights_file(model: str) -> str:
+    """From Hugging Face's cache, or else downloaded. timm itself would keep trying for minutes without a network."""
+    import huggingface_hub as hub
+    import timm
+
+    Timm.member(model)  # refuses all but timm's own names
+    config = timm.models.get_pretrained_cfg(model)
+    if config is None or not config.hf_hub_id:
+        raise AugencError(f"timm/{model} has no published weights. Name another as evaluate.rivals.pretrained.model.")
+    place = config.hf_hub_id, "model.safetensors"
+    if isinstance(file := hub.try_to_load_from_cache(*place), str):
+        return file
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(*place), timeout=PATIENCE)
+        return hub.hf_hub_download(*place)
+    except Exception as error:  # which ones depends on the hub's HTTP library
+        raise AugencError(
+            f"Cannot fetch the weights of {config.hf_hub_id} from Hugging Face ({type(error).__name__}). Check the "
+            "network and HF_HUB_OFFLINE, or list the other rivals in evaluate.rivals.names."
+        ) from None
+
+
+class PretrainedOptions(Options):
+    model: str = Field("resnet18.a1_in1k", description="A timm model. The default is a download of 47 MB.")
+    size: int = Field(112, ge=16, le=1024, description="The side of its input, whatever the run's is.")
+    frames: int = Field(16, ge=1, le=256, description="Video: frames, spread over the whole of it.")
+
+
+class Pretrained(RidgeRival):
+    """Ridge regression on a frozen ImageNet model. For video, validation picks how frames are pooled over time."""
+
+    name = "pretrained"
+    gives_way = True
+    modalities = ModalitiesWithAxes("CHW", "TCHW")
+    Options = PretrainedOptions
+
+    def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
+        import timm
+
+        super().__init__(options, spec, device)
+        self.size, self.frames, name = options.size, options.frames, options.model.removeprefix("timm/")
+        keys = {"num_classes": 0, "in_chans": 3 if spec.channels == 1 else spec.channels}
+        create = partial(timm.create_model, name, True, pretrained_cfg_overlay={"file": weights_file(name)}, **keys)
+        model: Any = None
+        with suppress(TypeError):  # only models with a fixed input size take `img_size`
+            model = create(img_size=options.size)
+        self.model = (model or create()).eval().to(device, memory_format=torch.channels_last)
+        statistics = torch.tensor([self.model.pretrained_cfg[key] for key in ("mean", "std")], device=device)
+        self.mean, self.std = (statistics if spec.channels in (1, 3) else statistics.mean(1, True))[..., None, None]
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """[B, T, D]; for images, T is 1."""
+        frames = (torch.from_numpy(inputs).to(self.device).flatten(0, -4) - self.mean) / self.std
+        features = self.model(frames.contiguous(memory_format=torch.channels_last))
+        return features.unflatten(0, (len(inputs), -1)).cpu().numpy()
+
+    def poolings(self) -> Mapping[str, Pooling]:
+        return POOLINGS if self.spec.handler.has_time else super().poolings()
+
+
+@hookimpl
+def augenc_rivals() -> list[type[Rival]]:
+    return [Pretrained]

@@ -1,0 +1,75 @@
+"""The linear classifier of the built-in rivals."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from augenc.evaluation.rivals.contract import Folds, Rival
+
+DECAYS = (10.0, 1.0, 0.1, 0.01, 0.001)  # as multiples of a sample's mean squared length; strongest first
+UNTUNED_DECAY = 0.1
+
+Pooling = Callable[[Tensor], Tensor]  # features [N, ...] -> [N, D]
+
+
+@dataclass(frozen=True)
+class Ridge:
+    decay: float
+    mean: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """[N, D] -> scores [N, K]."""
+        return (features - self.mean) @ self.weight + self.bias
+
+
+def ridge_path(features: Tensor, targets: Tensor, decays: Sequence[float], standardize: bool) -> Iterator[Ridge]:
+    """Least squares from [N, D] to [N, K] for each decay. All share one Gram matrix, over samples or features."""
+    std, mean = torch.std_mean(features, dim=0, correction=0)
+    typical = std.square().mean().sqrt().clamp(min=1e-12)
+    scale = std.clamp(min=0.01 * typical) if standardize else typical.expand_as(std)
+    x, bias = (features - mean).div_(scale), targets.mean(dim=0)
+    is_wide = len(x) < x.shape[1]
+    rows = (x if is_wide else x.T).numpy()
+    gram = torch.from_numpy(rows @ rows.T)  # NumPy sees the symmetry, and does half the work
+    diagonal, right = gram.diagonal().clone(), targets - bias if is_wide else x.T @ (targets - bias)
+    for decay in decays:
+        gram.diagonal().copy_(diagonal + decay * x.shape[1])
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        if not failed:  # too weak a decay drowns in rounding errors
+            solution = torch.cholesky_solve(right, factor)
+            yield Ridge(decay, mean, (x.T @ solution if is_wide else solution) / scale[:, None], bias)
+
+
+class RidgeRival(Rival):
+    """Ridge regression on one-hot labels, with the decay and the pooling that get most right in the folds."""
+
+    standardize: ClassVar[bool] = True
+
+    def poolings(self) -> Mapping[str, Pooling]:
+        """The candidates by name; a tie goes to the first."""
+        return {"none": lambda features: features.flatten(1)}
+
+    def fit(self, features: np.ndarray, labels: np.ndarray, folds: Folds) -> dict[str, Any]:
+        x, y, poolings = torch.from_numpy(features), torch.from_numpy(labels), self.poolings()
+        targets = F.one_hot(y).float()
+        decays = sorted(DECAYS, key=lambda decay: decay != UNTUNED_DECAY)
+        right = {(name, decay): 0 for name in poolings for decay in decays}
+        for name, pool in poolings.items():
+            pooled = pool(x)
+            for fit, held in folds:
+                for ridge in ridge_path(pooled[fit], targets[fit], decays, self.standardize):
+                    right[name, ridge.decay] += int((ridge(pooled[held]).argmax(dim=1) == y[held]).sum())
+        name, best = max(right, key=lambda candidate: right[candidate])
+        self.pool = poolings[name]
+        self.ridge = next(ridge_path(self.pool(x), targets, [d for d in DECAYS[::-1] if d >= best], self.standardize))
+        return {"weight_decay": self.ridge.decay} | ({"pooling": name} if len(poolings) > 1 else {})
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.ridge(self.pool(torch.from_numpy(features))).numpy()
