@@ -44,6 +44,7 @@ nav:
   - In a Lightning module: lightning.md
   - Failures and limits: failures.md
   - Evaluation: evaluation.md
+  - Rivals: rivals.md
   - Features and export: export.md
   - The papers' recipes: papers.md
   - Plugins:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 
 import augenc
@@ -29,6 +30,18 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _forget_registered_plugins(monkeypatch):
     monkeypatch.setattr(sources, "_registered", {})
+
+
+@pytest.fixture(autouse=True)
+def _quick_tests_have_no_hub(request, monkeypatch, tmp_path_factory):
+    """Nor its cache, so that they do the same on every machine."""
+    if not request.node.get_closest_marker("slow"):
+        for name, value in {
+            "HF_HUB_OFFLINE": True,
+            "HF_HUB_CACHE": str(tmp_path_factory.getbasetemp() / "hub"),
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+            monkeypatch.setenv(name, str(value))  # for subprocesses
 
 
 @pytest.fixture(scope="session")

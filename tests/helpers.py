@@ -106,12 +106,15 @@ QUICK_PROTOCOLS = {
     "evaluate.mlp": {"epochs": 10, "batch_size": 32, "lr": 0.01},
     "evaluate.finetune": {"steps": 2, "batch_size": 8, "lr": [0.001, 0.01]},
     "evaluate.label_fractions": {"steps": 2, "batch_size": 8, "fractions": [0.1, 1]},
+    "evaluate.rivals": {"names": []},
     "evaluate.few_shot": {"shots": [2], "draws": 2},
     "evaluate.frequency_sensitivity": {"factors": [0, 1], "position": "output"},
 }
 
 
 def protocols_for(modality):
-    """All that work on a pre-trained run."""
+    """All that score the encoder of a pre-trained run."""
     rows = augenc.list_plugins(kind="protocols")
-    return [row["name"] for row in rows if modality in row["modalities"] and row["name"] != "classifier"]
+    return [
+        row["name"] for row in rows if modality in row["modalities"] and row["name"] not in ("classifier", "rivals")
+    ]

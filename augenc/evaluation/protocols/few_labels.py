@@ -12,6 +12,8 @@ from augenc.evaluation.mlp_probe import MlpOptions, fit_mlp
 from augenc.evaluation.probes import DECAYS, fit_tuned
 from augenc.evaluation.protocol import Protocol, Task, held_out_folds
 from augenc.evaluation.results import mean_of
+from augenc.evaluation.rivals.choice import rivals_key
+from augenc.evaluation.rivals.scoring import score_rivals
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
@@ -60,8 +62,12 @@ class LabelFractionsOptions(EndToEndOptions):
     lr: float = Field(1e-3, gt=0, description="The learning rate of all three.")
 
 
+def _shows_rivals(task: Task) -> bool:
+    return not task.is_baseline
+
+
 class LabelFractions(Protocol):
-    """The MLP on frozen features, and training from scratch, on the same shares of the labels and the same steps."""
+    """The MLP on frozen features, training from scratch for as many steps, and the rivals, on the same few labels."""
 
     name = "label_fractions"
     modalities = ANY
@@ -69,7 +75,8 @@ class LabelFractions(Protocol):
 
     def run(self, task: Task) -> dict[str, Any]:
         options, seed = self.options, task.config.train.seed
-        frozen, scratch = {}, {}
+        frozen, scratch, left_out = {}, {}, {}
+        rivals: dict[str, dict[str, Any]] = {}
         for fraction in sorted(options.fractions):
             some = take_per_class(
                 task.train, (task.train.labels.bincount().double() * fraction - 1e-9).ceil().long(), seed
@@ -80,20 +87,31 @@ class LabelFractions(Protocol):
             if not task.is_baseline:
                 logits = train_and_predict(task, task.random_encoder(), some, task.test, options, options.lr)
                 scratch[f"{fraction:g}"] = classification_scores(logits, task.test.labels)
-        return {**frozen[f"{max(options.fractions):g}"], "fractions": frozen} | (
-            {"from_scratch": scratch} if scratch else {}
-        )
+            if _shows_rivals(task):
+                scores, failed = score_rivals(task, some)
+                left_out |= failed
+                for name in scores:
+                    rivals.setdefault(name, {})[f"{fraction:g}"] = scores[name]
+        others = {"from_scratch": scratch, "rivals": rivals, "left_out": left_out}
+        return {**frozen[f"{max(options.fractions):g}"], "fractions": frozen} | {k: v for k, v in others.items() if v}
+
+    def cache_key(self, task: Task) -> dict[str, Any]:
+        return rivals_key(task) if _shows_rivals(task) else {}
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:
         axes = figure.subplots()
         curves = {
             "pre-trained, frozen": result["fractions"],
-            "random, frozen": result["random_init"]["fractions"],
+            "starting weights, frozen": result.get("start", {}).get("fractions"),
+            "random, frozen": result.get("random_init", {}).get("fractions"),
             "from scratch": result["from_scratch"],
         }
+        curves |= {f"rival: {name}": curve for name, curve in result.get("rivals", {}).items()}
         shares = [100 * float(fraction) for fraction in result["fractions"]]
         for label, curve in curves.items():
-            axes.semilogx(shares, [scores["macro_f1"] for scores in curve.values()], marker="o", label=label)
+            if curve:
+                points = [(100 * float(fraction), scores["macro_f1"]) for fraction, scores in curve.items()]
+                axes.semilogx(*zip(*points, strict=True), "s--" if label.startswith("rival") else "o-", label=label)
         axes.set_xticks(shares, [f"{share:g}%" for share in shares])
         axes.set(xlabel="share of the training labels", ylabel="macro F1")
         axes.legend()

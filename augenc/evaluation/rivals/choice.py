@@ -54,7 +54,9 @@ def chosen_rivals(task: Task) -> dict[str, Chosen]:
     if names is None:
         # A plugin that cannot be imported is listed under every kind that it might hold.
         unrelated = registry.entries("modalities")
-        names = tuple(e.name for e in entries if (e not in unrelated if e.error else modality in e.component.modalities))
+        names = tuple(
+            e.name for e in entries if (e not in unrelated if e.error else modality in e.component.modalities)
+        )
     chosen = {}
     for name in names:
         try:

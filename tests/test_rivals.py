@@ -1,0 +1,220 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+import torch
+from scipy import fft, stats
+from sklearn.linear_model import Ridge
+
+import augenc
+from augenc.evaluation.protocols import few_labels
+from augenc.evaluation.rivals import forest, minirocket, pretrained, ridge, scoring
+from helpers import (
+    QUICK_PROTOCOLS,
+    cli,
+    frame_numbers,
+    numbered_frames,
+    small_config,
+    small_sensor_config,
+    write_toml,
+    write_video,
+)
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def rivals(run, *names, **settings):
+    overrides = {"evaluate.rivals": ({"names": list(names)} if names else {}) | settings}
+    return augenc.evaluate(run, ["rivals"], overrides)["rivals"]
+
+
+@pytest.fixture
+def spy():
+    @augenc.register
+    class Spy(augenc.Rival):
+        name = "spy"
+        inputs, fitted = [], []
+
+        def features(self, inputs):
+            self.inputs.extend(inputs)
+            return super().features(inputs)
+
+        def fit(self, features, labels, folds):
+            self.fitted.append((features, labels, folds))
+            self.centres = np.stack([features[labels == k].mean(axis=0) for k in range(labels.max() + 1)])
+            return {"centres": np.int64(len(self.centres))}
+
+        def predict(self, features):
+            return -np.linalg.norm(features[:, None] - self.centres, axis=2)
+
+    return Spy
+
+
+def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_line(sensor_files, tmp_path):
+    settings = {"forest": {"trees": 20}, "minirocket": {"features": 840}, "nearest_neighbours": {"k": 3}}
+    config = small_sensor_config(sensor_files) | {"evaluate": {"protocols": ["rivals"], "rivals": settings}}
+    plugin = EXAMPLES / "plugins" / "nearest_neighbours.py"
+    jsonschema.validate(config, schema := augenc.config_schema([plugin]))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"evaluate": {"rivals": {"forest": {"tres": 20}}}}, schema)
+    assert cli("pretrain", write_toml(tmp_path / "c.toml", config), "--out", tmp_path / "run").exit_code == 0
+    result = json.loads(cli("evaluate", tmp_path / "run", "--plugin", plugin, "--json").stdout)["rivals"]
+    assert result["scores"].keys() == settings.keys() and "left_out" not in result
+    assert all(scores["top1"] > 0.4 for scores in result["scores"].values())  # chance is 0.125
+    assert "minirocket" in cli("list-plugins", "--kind", "rivals").stdout
+
+
+def test_without_its_weights_the_pretrained_rival_is_named_and_left_out(run, caplog):
+    result = rivals(run)
+    assert list(result["scores"]) == ["raw_frames"] and result["scores"]["raw_frames"]["top1"] > 0.6
+    assert "timm/resnet18.a1_in1k" in result["left_out"]["pretrained"] and "pretrained is left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "reason"),
+    [
+        ("__init__", lambda *_: __import__("not_installed"), "No module named 'not_installed'"),
+        ("features", lambda self, x: x[0], "Return a row for each"),
+        ("fit", lambda *_: 1 / 0, "ZeroDivisionError"),
+        ("predict", lambda self, x: np.zeros(len(x)), r"Return [80, 8] scores"),
+        ("predict", lambda self, x: np.full((len(x), 8), np.nan), "NaN"),
+    ],
+)
+def test_a_faulty_rival_is_named_and_stops_no_other(sensor_run, spy, method, fault, reason):
+    augenc.register(type("Faulty", (spy,), {"name": "faulty", method: fault}))
+    result = rivals(sensor_run, "faulty", "spy")
+    assert reason in result["left_out"]["faulty"] and list(result["scores"]) == ["spy"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"names": ["forrest"]}, "names: There is no rival 'forrest'.*forest"),
+        ({"names": ["raw_frames"]}, "the data is sensor"),
+        ({"forrest": {}}, "no rival 'forrest'.*forest"),
+        ({"forest": {"tres": 3}}, "evaluate.rivals.forest.tres: unknown key.*trees"),
+        ({"trees": 3}, "'trees' is an unknown key"),
+    ],
+)
+def test_a_slip_in_the_options_is_refused(sensor_run, settings, message):
+    with pytest.raises(augenc.AugencError, match=message):
+        augenc.evaluate(sensor_run, ["rivals"], {"evaluate.rivals": settings})
+
+
+def test_a_rival_learns_from_the_train_split_with_folds_by_subject(sensor_run, spy):
+    assert rivals(sensor_run, "spy")["scores"]["spy"]["centres"] == 8
+    ((features, labels, folds),), train = spy.fitted, augenc.load_split(sensor_run)
+    assert np.array_equal(features, train.inputs.reshape(320, -1)) and np.array_equal(labels, train.labels)
+    assert len(folds) > 1 and all(set(train.subjects[a]).isdisjoint(train.subjects[b]) for a, b in folds)
+
+
+def test_label_fractions_give_rivals_the_same_draws_and_compute_features_once(sensor_run, spy, monkeypatch):
+    subsets, take = [], few_labels.take_per_class
+    monkeypatch.setattr(few_labels, "take_per_class", lambda *a: (subsets.append(take(*a)), subsets[-1])[1])
+    overrides = QUICK_PROTOCOLS | {"evaluate.rivals": {"names": ["spy"]}}
+    results = augenc.evaluate(sensor_run, ["label_fractions", "rivals"], overrides)
+    curve = results["label_fractions"]["rivals"]["spy"]
+    assert list(curve) == ["0.1", "1"] and curve["1"]["top1"] == results["rivals"]["scores"]["spy"]["top1"]
+    assert [len(labels) for _, labels, _ in spy.fitted] == [32, 320, 320]
+    assert np.array_equal(spy.fitted[0][0][:, :6], subsets[0].read(torch.arange(32), torch.zeros(1, 32, 1))[0, :, 0])
+    assert len(spy.inputs) == 1 + 320 + 80  # one shows how large its features are
+
+
+def test_a_rival_gets_whole_videos_at_its_own_size(spy, tmp_path):
+    for name in ("train/a/0", "train/a/1", "train/b/0", "train/b/1", "test/a/0"):
+        write_video(tmp_path / "data" / f"{name}.mp4", numbered_frames(29))
+    config = small_config(tmp_path / "data", size=4, frames=2, resample=3, center_crop=1.0)
+    run = augenc.pretrain(config, tmp_path / "run", ["train.steps=1", "train.batch_size=2"])
+    spy.size, spy.frames = 64, 8
+    rivals(run, "spy")
+    clip = torch.from_numpy(spy.inputs[-1])
+    assert clip.shape == (8, 3, 64, 64) and frame_numbers(255 * clip).tolist() == list(range(0, 29, 4))
+
+
+def test_classes_that_the_train_split_lacks_keep_the_others_in_place(spy, tmp_path):
+    labels = np.array([0, 2, 2, 0, 0, 1, 2])
+    x = np.ones((7, 20, 2), np.float32) * labels[:, None, None]
+    data = augenc.from_arrays(x, labels, modality="sensor", splits=["train"] * 4 + ["test"] * 3)
+    config = small_sensor_config("") | {"data": {}}
+    run = augenc.pretrain(config, tmp_path, ["train.steps=1", "train.batch_size=2"], data=data)
+    result = augenc.evaluate(run, ["rivals"], {"evaluate.rivals.names": ["spy"]}, data=data)["rivals"]
+    assert result["scores"]["spy"]["top1"] == pytest.approx(2 / 3)
+
+
+def test_a_rival_learns_from_a_part_of_what_does_not_fit_in_memory(sensor_run, spy, monkeypatch, caplog):
+    monkeypatch.setattr(scoring, "FEATURE_BYTES", 50 * augenc.load_split(sensor_run).inputs[0].nbytes)
+    assert rivals(sensor_run, "spy")["scores"]["spy"]["fitted_on"] == len(spy.fitted[0][0]) == 50
+    assert "50 of 320" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 2), (9, 7), (130, 40)])
+@pytest.mark.parametrize("rival", [forest.Forest, minirocket.MiniRocket])
+def test_series_of_any_shape_give_finite_features(rival, shape):
+    windows = np.random.default_rng(0).normal(size=(4, *shape)).astype(np.float32)
+    windows[0] = 0
+    rival = rival(rival.Options(), None, None)
+    rival.prepare(windows)
+    features = rival.features(windows)
+    assert np.isfinite(features).all() and len(np.unique(features, axis=0)) == 4
+
+
+def test_statistics_match_scipy():
+    window = np.random.default_rng(0).gamma(2, size=(64, 3))
+    found, magnitude = forest.window_statistics(window[None])[0], np.linalg.norm(window, axis=1)
+    expected = [*stats.skew(window), *stats.kurtosis(window, fisher=False), *stats.iqr(window), magnitude.std()]
+    expected.append(stats.pearsonr(window[:, 0], window[:, 2]).statistic)
+    assert len(found) == 25 * 4 + 3 and all(np.isclose(found, value).any() for value in expected)
+
+
+def test_minirocket_counts_what_a_plain_convolution_gives():
+    windows = np.random.default_rng(0).normal(size=(6, 40, 3)).astype(np.float32)
+    rival = minirocket.MiniRocket(minirocket.MiniRocketOptions(), None, None)
+    rival.prepare(windows)
+    features, bank = rival.features(windows[:1]).reshape(84, 60), rival.banks[-1]
+    assert [each.dilation for each in rival.banks] == [1, 2, 3, 4] and len(minirocket.KERNELS.unique(dim=0)) == 84
+    scaled = ((windows[0] - windows.mean(axis=(0, 1))) / windows.std(axis=(0, 1), ddof=1)).T
+    for kernel, mode in [(10, "valid"), (11, "same")]:
+        taps = np.zeros((3, 33))
+        taps[:, ::4] = bank.weight[kernel]
+        output = sum(np.correlate(channel, tap, mode) for channel, tap in zip(scaled, taps, strict=True))
+        shares = (output[:, None] > bank.biases[kernel]).mean(axis=0)
+        assert features[kernel, -len(shares) :] == pytest.approx(shares)
+
+
+@pytest.mark.parametrize("count", [8, 40])
+def test_ridge_matches_scikit_learn_with_few_or_many_samples(count):
+    x, y = torch.randn(count, 12 + 3, generator=torch.Generator().manual_seed(0)).split([12, 3], dim=1)
+    (fitted,), scaled = ridge.ridge_path(x, y, [0.1], standardize=True), stats.zscore(x.numpy())
+    assert fitted(x).numpy() == pytest.approx(Ridge(alpha=1.2).fit(scaled, y).predict(scaled), abs=1e-4)
+
+
+def test_the_folds_choose_a_pooling_that_sees_the_order_of_frames():
+    frames, labels = torch.randn(40, 8, 3, generator=torch.Generator().manual_seed(0)), torch.arange(40) % 2
+    assert pretrained.cosine_terms(frames, 3) == pytest.approx(fft.dct(frames, axis=1)[:, :3].reshape(40, 9) / 16, 1e-3)
+    frames += (2 * labels - 1)[:, None, None] * torch.linspace(-2, 2, 8)[:, None]
+    rival = ridge.RidgeRival(None, None, None)
+    rival.poolings = lambda: pretrained.POOLINGS
+    chosen = rival.fit(frames[:30].numpy(), labels[:30].numpy(), [(np.arange(16), np.arange(16, 30))])
+    assert chosen["pooling"] == "3 cosine terms" and rival.predict(frames[30:].numpy()).argmax(1).tolist() == [0, 1] * 5
+
+
+@pytest.mark.slow
+def test_the_pretrained_rival_tells_colours_apart(run):
+    result = rivals(run, "pretrained", pretrained={"size": 64, "frames": 2})
+    if "Cannot fetch" in result.get("left_out", {}).get("pretrained", ""):
+        pytest.skip("Hugging Face cannot be reached")
+    assert result["scores"]["pretrained"]["top1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("example", "path", "rival", "measure", "least"),
+    [
+        ("uci_hapt", "uci_hapt", "forest", "macro_f1", 0.92),
+        ("utd_mhad", "utd_mhad_depth/index.csv", "raw_frames", "top1", 0.5),
+    ],
+)
+def test_rivals_are_strong_on_real_data(real_data, tmp_path, example, path, rival, measure, least):
+    run = augenc.pretrain(EXAMPLES / f"{example}.toml", tmp_path, {"data.path": real_data / path, "train.steps": 1})
+    assert rivals(run, rival)["scores"][rival][measure] >= least
