@@ -36,10 +36,8 @@ def _forget_registered_plugins(monkeypatch):
 def _quick_tests_have_no_hub(request, monkeypatch, tmp_path_factory):
     """Nor its cache, so that they do the same on every machine."""
     if not request.node.get_closest_marker("slow"):
-        for name, value in {
-            "HF_HUB_OFFLINE": True,
-            "HF_HUB_CACHE": str(tmp_path_factory.getbasetemp() / "hub"),
-        }.items():
+        empty = str(tmp_path_factory.getbasetemp() / "hub")
+        for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": empty}.items():
             monkeypatch.setattr(constants, name, value)
             monkeypatch.setenv(name, str(value))  # for subprocesses
 

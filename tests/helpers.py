@@ -114,7 +114,5 @@ QUICK_PROTOCOLS = {
 
 def protocols_for(modality):
     """All that score the encoder of a pre-trained run."""
-    rows = augenc.list_plugins(kind="protocols")
-    return [
-        row["name"] for row in rows if modality in row["modalities"] and row["name"] not in ("classifier", "rivals")
-    ]
+    rows, others = augenc.list_plugins(kind="protocols"), ("classifier", "rivals")
+    return [row["name"] for row in rows if modality in row["modalities"] and row["name"] not in others]

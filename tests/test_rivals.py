@@ -23,11 +23,26 @@ from helpers import (
 )
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+WINDOWS = {"source_rate": 50, "rate": 50, "window": 20, "hop": 20}
 
 
 def rivals(run, *names, **settings):
     overrides = {"evaluate.rivals": ({"names": list(names)} if names else {}) | settings}
     return augenc.evaluate(run, ["rivals"], overrides)["rivals"]
+
+
+@pytest.fixture(scope="module")
+def sensor_run(tmp_path_factory):
+    """One table, which opens quickly: 8 frequencies for each of 5 subjects, 10 windows each."""
+    folder, rng, steps = tmp_path_factory.mktemp("waves"), np.random.default_rng(0), np.arange(200)
+    rows = ["subject,label,x,y"]
+    for subject, label in np.ndindex(5, 8):
+        readings = np.sin(np.pi * steps * (label + 1) / 10)[:, None] + rng.normal(0, 0.2, (200, 2))
+        rows += [f"s{subject},c{label},{x:.3f},{y:.3f}" for x, y in readings]
+    (folder / "waves.csv").write_text("\n".join(rows))
+    config = small_sensor_config(folder / "waves.csv")
+    config["data"] |= WINDOWS
+    return augenc.pretrain(config, folder / "run")
 
 
 @pytest.fixture
@@ -52,9 +67,11 @@ def spy():
     return Spy
 
 
-def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_line(sensor_files, tmp_path):
+def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_line(sensor_run, tmp_path):
     settings = {"forest": {"trees": 20}, "minirocket": {"features": 840}, "nearest_neighbours": {"k": 3}}
-    config = small_sensor_config(sensor_files) | {"evaluate": {"protocols": ["rivals"], "rivals": settings}}
+    config = small_sensor_config(sensor_run.parent / "waves.csv")
+    config["data"] |= WINDOWS
+    config["evaluate"] = {"protocols": ["rivals"], "rivals": settings}
     plugin = EXAMPLES / "plugins" / "nearest_neighbours.py"
     jsonschema.validate(config, schema := augenc.config_schema([plugin]))
     with pytest.raises(jsonschema.ValidationError):
@@ -118,8 +135,9 @@ def test_label_fractions_give_rivals_the_same_draws_and_compute_features_once(se
     curve = results["label_fractions"]["rivals"]["spy"]
     assert list(curve) == ["0.1", "1"] and curve["1"]["top1"] == results["rivals"]["scores"]["spy"]["top1"]
     assert [len(labels) for _, labels, _ in spy.fitted] == [32, 320, 320]
-    assert np.array_equal(spy.fitted[0][0][:, :6], subsets[0].read(torch.arange(32), torch.zeros(1, 32, 1))[0, :, 0])
+    assert np.array_equal(spy.fitted[0][0][:, :2], subsets[0].read(torch.arange(32), torch.zeros(1, 32, 1))[0, :, 0])
     assert len(spy.inputs) == 1 + 320 + 80  # one shows how large its features are
+    assert "rivals" not in augenc.evaluate(sensor_run, "label_fractions", overrides, baseline=False)["label_fractions"]
 
 
 def test_a_rival_gets_whole_videos_at_its_own_size(spy, tmp_path):
@@ -163,7 +181,7 @@ def test_series_of_any_shape_give_finite_features(rival, shape):
 def test_statistics_match_scipy():
     window = np.random.default_rng(0).gamma(2, size=(64, 3))
     found, magnitude = forest.window_statistics(window[None])[0], np.linalg.norm(window, axis=1)
-    expected = [*stats.skew(window), *stats.kurtosis(window, fisher=False), *stats.iqr(window), magnitude.std()]
+    expected = [*stats.skew(window), *stats.kurtosis(window, fisher=False), *stats.iqr(window, axis=0), magnitude.std()]
     expected.append(stats.pearsonr(window[:, 0], window[:, 2]).statistic)
     assert len(found) == 25 * 4 + 3 and all(np.isclose(found, value).any() for value in expected)
 

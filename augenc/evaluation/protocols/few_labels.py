@@ -63,7 +63,7 @@ class LabelFractionsOptions(EndToEndOptions):
 
 
 def _shows_rivals(task: Task) -> bool:
-    return not task.is_baseline
+    return task.with_rivals and not task.is_baseline
 
 
 class LabelFractions(Protocol):

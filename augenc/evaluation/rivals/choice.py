@@ -54,9 +54,7 @@ def chosen_rivals(task: Task) -> dict[str, Chosen]:
     if names is None:
         # A plugin that cannot be imported is listed under every kind that it might hold.
         unrelated = registry.entries("modalities")
-        names = tuple(
-            e.name for e in entries if (e not in unrelated if e.error else modality in e.component.modalities)
-        )
+        names = tuple(dict.fromkeys(entry.name for entry in entries if entry not in unrelated))
     chosen = {}
     for name in names:
         try:

@@ -11,8 +11,9 @@ from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.hooks import hookimpl
 
 POOLINGS: dict[str, Pooling] = {
-    "frames": lambda frames: frames.flatten(1),
-    "frames less their mean": lambda frames: (frames - frames.mean(dim=1, keepdim=True)).flatten(1),
+    "mean frame": lambda clips: clips.mean(dim=1).flatten(1),
+    "grey frames": lambda clips: clips.mean(dim=2).flatten(1),
+    "grey frames less their mean": lambda clips: (clips - clips.mean(dim=1, keepdim=True)).mean(dim=2).flatten(1),
 }
 
 
@@ -22,7 +23,7 @@ class RawFramesOptions(Options):
 
 
 class RawFrames(RidgeRival):
-    """Ridge regression on small pictures. Video is made grey, and loses its mean over time if validation prefers."""
+    """Ridge regression on small pictures. For video, validation picks the mean frame, all frames, or their changes."""
 
     name = "raw_frames"
     gives_way = True
@@ -35,7 +36,7 @@ class RawFrames(RidgeRival):
         self.size, self.frames = options.size, options.frames
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs.mean(axis=2) if self.spec.handler.has_time else inputs
+        return inputs
 
     def poolings(self) -> Mapping[str, Pooling]:
         return POOLINGS if self.spec.handler.has_time else super().poolings()
