@@ -4,9 +4,11 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import augenc
+from augenc.cli import main, terminal
 from augenc.experiments import demo
 from helpers import cli, write_toml
 
@@ -84,3 +86,14 @@ def test_demo(tmp_path, monkeypatch):
     stored = [json.loads((tmp_path / name / "config.json").read_text()) for name in ("nothing_encoded", "time_encoded")]
     assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
     assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr
+
+
+def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(sensor_run, monkeypatch):
+    monkeypatch.setattr(terminal, "PIPE_WIDTH", 40)
+    arguments = ["evaluate", str(sensor_run), "--protocol", "knn", "--against", str(sensor_run)]
+    shown = CliRunner(charset="cp1252").invoke(main, arguments, catch_exceptions=False).stdout
+    knn = augenc.evaluate(sensor_run, ["knn"])["knn"]
+    assert f"knn macro_f1 is {knn['macro_f1']:.3f}" in shown.splitlines()[0] and shown.isascii()
+    assert "cannot be told from the other run (+0.0 points" in shown and "--protocol rivals" in shown
+    table = shown[shown.index("On the test split") :]
+    assert "{:.3f} to {:.3f}".format(*knn["interval"]) in table and max(map(len, table.splitlines())) <= 40

@@ -33,3 +33,22 @@ def test_runs_whose_data_is_gone_still_get_a_page_that_says_so(config, videos, t
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(augenc.AugencError, match="has neither a config"):
         augenc.write_report(tmp_path, tmp_path / "page.html")
+
+
+def test_untouched_weights_are_judged_against_themselves_with_warnings_beside_the_verdict(
+    run, config, videos, tmp_path
+):
+    data = shutil.copytree(videos, tmp_path / "data")
+    (data / "test" / "red").rename(data / "test" / "pink")
+    untouched = augenc.train(config, tmp_path / "run", {"data.path": data, "train.steps": 0}, start_from=run)
+    page = augenc.write_report(untouched, tmp_path / "page.html").read_text()
+    top = page[: page.index("<h2>")]
+    assert "This run has no training steps" in top and "helped" not in page and "Not shown" not in page
+    assert "starting weights" in top and "which score 0: pink" in top
+    assert "<th>starting weights</th><th>gain</th>" in page
+
+
+def test_no_baseline_leaves_the_baselines_out(run, tmp_path):
+    assert cli("report", run, "--no-baseline", "--out", tmp_path / "page.html").exit_code == 0
+    page = (tmp_path / "page.html").read_text()
+    assert "which were skipped" in page and "<th>random weights" not in page and "Not shown" not in page

@@ -47,22 +47,9 @@ def _account_row(unit: str, account: dict[str, Any]) -> list[str]:
 
 
 def show_scores(results: dict[str, dict[str, Any]]) -> None:
-    from augenc.evaluation.results import measures
+    from augenc.cli.scores import print_scores  # slow to import
 
-    first = next(iter(results.values()))
-    titles = {"random_init": "random weights", "against": "other run", "difference": "difference"}
-    companions = [key for key in titles if key in first]
-    rows = []
-    for name, result in results.items():
-        others = [dict(measures(result[key])) for key in companions]
-        for number, (measure, value) in enumerate(measures(result)):
-            rows.append(("" if number else name, measure, value, *(other.get(measure) for other in others)))
-    left_out = f" ({first['skipped']} unreadable files left out)" if first["skipped"] else ""
-    columns = ["protocol", "measure", "trained", *(titles[key] for key in companions)]
-    print_table(columns, rows, f"On the {first['split']} split{left_out}")
-    for result in results.values():
-        if "figure" in result:
-            click.echo(f"Wrote {result['figure']}")
+    print_scores(results, click.get_current_context().params["run"])
 
 
 def show_timing(report: dict[str, Any]) -> None:

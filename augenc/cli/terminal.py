@@ -40,8 +40,10 @@ class _Warnings(logging.Handler):
 
 
 def printable(text: str) -> str:
-    """With control codes, and the bytes of a file name that are not text, spelt out."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+    """With control codes, the bytes of a file name that are not text, and what the stream cannot encode spelt out."""
+    text = re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 @contextmanager
@@ -106,15 +108,23 @@ def answer(work: Callable[[], Any], as_json: bool, show: Callable[[Any], None]) 
     return result
 
 
+def output() -> Console:
+    return Console(width=None if sys.stdout.isatty() else PIPE_WIDTH)
+
+
+def print_text(text: str, style: str = "") -> None:
+    """Wrapped between words in a terminal, and left in whole lines in a pipe."""
+    output().print(Text(printable(text), style), soft_wrap=not sys.stdout.isatty())
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
-    table = Table(
-        box=box.SIMPLE_HEAD, show_header=any(columns), title=title and Text(title, "bold"), title_justify="left"
-    )
+    heading = Text(printable(title), "bold") if title else None
+    table = Table(box=box.SIMPLE_HEAD, show_header=any(columns), title=heading, title_justify="left")
     for column in columns:
         table.add_column(Text(printable(column)), overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell_text(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
+    output().print(table)
 
 
 def cell_text(value: Any) -> str:

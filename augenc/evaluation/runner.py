@@ -68,7 +68,7 @@ def evaluate(
     names = [protocols] if isinstance(protocols, str) else protocols
     if not paused:
         opened.warn_if_unfinished()
-    results = _score_with_answers(opened, config, names, split, baseline, figures)
+    results = score_with_answers(opened, config, names, split, baseline, figures)
     if other:
         # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
         own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
@@ -76,7 +76,7 @@ def evaluate(
         same = evaluation_config(other, data if isinstance(data, Data) else None, keys, device)
         other.warn_if_unfinished()
         shared = [name for name in results if other.registry.find("protocols", name).uses_encoder]
-        for name, theirs in _score_with_answers(other, same, shared, split, False, None).items() if shared else ():
+        for name, theirs in score_with_answers(other, same, shared, split, False, None).items() if shared else ():
             results[name] |= {"against": theirs, "difference": difference(results[name], theirs)}
     return with_each_top1(results, float)
 
@@ -85,15 +85,16 @@ def score_run(
     run: Run, config: Config, names: Sequence[str], split: str, baseline: bool = True, figures: PathLike | None = None
 ) -> Results:
     """As `evaluate`, for an open run and a config from `evaluation_config`."""
-    return with_each_top1(_score_with_answers(run, config, names, split, baseline, figures), float)
+    return with_each_top1(score_with_answers(run, config, names, split, baseline, figures), float)
 
 
-def _score_with_answers(
+def score_with_answers(
     run: Run, config: Config, names: Sequence[str], split: str, baseline: bool, figures: PathLike | None
 ) -> Results:
+    """As `score_run`, but each `top1` still holds its answers, so that results can be paired."""
     where = choose_device(config.train.device)
     chosen: dict[str, Protocol] = {}
-    for name in names or _default_protocols(run, config, baseline):
+    for name in names or default_protocols(run, config, baseline):
         component, options = choose_protocol(run.registry, config.evaluate, name)
         require_modality(run.registry, "protocols", name, run.record.spec.modality, "--protocol")
         chosen[name] = component(options)
@@ -108,7 +109,7 @@ def _score_with_answers(
     return results
 
 
-def _default_protocols(run: Run, config: Config, baseline: bool) -> Sequence[str]:
+def default_protocols(run: Run, config: Config, baseline: bool) -> Sequence[str]:
     names = list(config.evaluate.protocols)
     if not baseline:
         names = [name for name in names if run.registry.find("protocols", name).uses_encoder] or names

@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from augenc.evaluation.runner import require_split
 from augenc.files import PathLike, read_text, replacing
 from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url, seeds_chart
+from augenc.report.score_tables import without_empty_columns
 from augenc.report.sections import Chapter, RunChapter, Section
 from augenc.report.study_figures import study_figures
 from augenc.report.tables import SUMMARIES, Table
+from augenc.report.verdict import WEIGHTS, Bar, Verdict, headline, measure_of, rivals_in, verdict_between, verdict_on
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
 
@@ -28,6 +31,7 @@ def write_report(
     out: PathLike,
     *,
     split: str = "test",
+    baseline: bool = True,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
 ) -> Path:
@@ -37,6 +41,7 @@ def write_report(
         folders: One or several. Runs are scored now; experiments show the results that they hold.
         out: The .html file.
         split: `test` or `val`, for the runs.
+        baseline: False leaves out the runs' starting weights, random weights and rivals, and what is drawn from them.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute. Those that the runs list are not.
     """
@@ -51,7 +56,7 @@ def write_report(
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
     registry = Registry(plugins)
     runs = {
-        p: RunChapter(Run.open(p, registry), titles[p], split, device)
+        p: RunChapter(Run.open(p, registry), titles[p], split, device, baseline)
         for p in paths
         if Run(p, registry).config_file.exists()
     }
@@ -63,7 +68,8 @@ def write_report(
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     with replacing(Path(out)) as scratch:
-        scratch.write_text(environment.from_string(template).render(chapters=chapters), encoding="utf-8")
+        page = environment.from_string(template).render(chapters=chapters)
+        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
     return Path(out)
 
 
@@ -78,23 +84,29 @@ def _require_writable(out: Path) -> None:
 
 def _comparison(runs: Sequence[RunChapter]) -> Chapter:
     rows: list[tuple[Any, ...]] = []
+    results, questions = {}, set()
+    rivals: list[Bar] = []
     for run in runs:
         encoded = ", ".join(choice.key for choice in run.record.config.augmentations if choice.encode) or "nothing"
-        protocol, result = run.headline or ("", {"random_init": {}})
-        scores = result.get(run.measure), result["random_init"].get(run.measure)
-        rows.append((run.name, encoded, protocol and f"{protocol} {run.measure}, {result['split']}", *scores))
-    scored = sorted((row for row in rows if row[3] is not None), key=lambda row: -row[3])
-    verdict = "These runs differ in their data or protocol, or lack labels, so their scores do not compare."
-    questions = {(row[2], _scored_on(run)) for row, run in zip(rows, runs, strict=True)}
-    if len(scored) > 1 and len(questions) == 1:
-        best, second = scored[:2]
-        verdict = (
-            f"'{best[0]}' scores best: {best[3]:.3f}, against {second[3]:.3f} for '{second[0]}' and {best[4]:.3f} for "
-            "random weights. Each is one seed; `augenc ablate` gives the spread."
-        )
-    table = Table("", ["run", "encoded", "measure", "trained", "random weights"], rows)
-    training = Section("Training", charts=curves({run.name: run.metrics for run in runs}))
-    return Chapter(f"{len(runs)} runs", [verdict], [Section("Scores", tables=[table]), training])
+        protocol = headline(run.scores) or ""
+        result = run.scores.get(protocol, {})
+        measure, rival = measure_of(result, run.run), result.get("lead", {}).get("over")
+        scores = [each.get(measure) for each in (result, *(result.get(key, {}) for key in WEIGHTS))]
+        best = rival and f"{rival} {rivals_in(run.scores)['scores'][rival][measure]:.3f}"
+        rows.append((run.name, encoded, protocol and f"{protocol} {measure}, {result['split']}", *scores, best))
+        questions.add((protocol, measure, result.get("split"), _scored_on(run)))
+        if result:
+            results[run.name] = result
+            rivals += [bar for bar in verdict_on(run.scores, run.run).bars if bar.kind == "rival"]
+    verdict = Verdict(["These runs differ in their data or protocol, or lack labels, so their scores do not compare."])
+    if len(results) > 1 and len(questions) == 1:
+        verdict = verdict_between(results, protocol, measure)
+        verdict = replace(verdict, bars=[*verdict.bars, *sorted(rivals, key=lambda bar: -bar.score)[:1]])
+    table = Table("", ["run", "encoded", "measure", "trained", *WEIGHTS.values(), "best rival"], rows)
+    sections = [Section("Scores", tables=[without_empty_columns(table)])]
+    if charts := curves({run.name: run.metrics for run in runs}):
+        sections.append(Section("Training", charts=charts))
+    return Chapter(f"{len(runs)} runs", verdict, sections)
 
 
 def _scored_on(run: RunChapter) -> str:
@@ -133,4 +145,4 @@ def _experiment(folder: Path, title: str, registry: Registry) -> Chapter:
         config = json.dumps(first.record.config.model_dump(mode="json"), indent=2, ensure_ascii=False)
         sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in present.items()})))
         sections.append(Section("Config", notes=[f"That of '{name}'."], code=config))
-    return Chapter(title, lines, sections)
+    return Chapter(title, Verdict(lines), sections)

@@ -1,23 +1,28 @@
 """What a report says about a run."""
 
 import json
+import logging
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
+from augenc.data.corpus import reading_once
 from augenc.errors import AugencError
-from augenc.evaluation.results import CHOSEN, main_measure, measures
-from augenc.evaluation.runner import Results, score_run
+from augenc.evaluation.results import Result
+from augenc.evaluation.runner import Results, default_protocols, score_with_answers
 from augenc.evaluation.target import evaluation_config
 from augenc.report.charts import curves, data_url
 from augenc.report.preview import views_figure
-from augenc.report.tables import Table, left_out
+from augenc.report.score_tables import beside_baselines, score_tables
+from augenc.report.tables import Table
+from augenc.report.verdict import WEIGHTS, Verdict, verdict_on
 from augenc.runs.run import Run
 from augenc.training.watch import alarms
 
-SMALL_GAIN = 0.02
+log = logging.getLogger("augenc")
+
 DIAGNOSTICS = {
     "effective_rank": "How many directions the features spread over. Near 1, they have collapsed.",
     "readability": "How well the change of each augmentation's parameters can be read from two views' features.",
@@ -34,72 +39,96 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     charts: dict[str, str] = field(default_factory=dict)  # data URLs by description; side by side
     pictures: dict[str, str] = field(default_factory=dict)  # the same, each at full width
-    gains: list[tuple[str, float, float]] = field(default_factory=list)  # class, trained, random
+    gains: list[tuple[str, float, float]] = field(default_factory=list)  # class, trained, before
+    before: str = ""  # which weights the gains are over
     code: str = ""
 
 
 @dataclass
 class Chapter:
     title: str
-    verdict: list[str]
+    verdict: Verdict
     sections: list[Section]
+    warnings: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[str]]:
+    noted: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            noted.append(record.getMessage())
+        return True
+
+    log.addFilter(note)  # a handler would keep Python from printing them
+    try:
+        yield noted
+    finally:
+        log.removeFilter(note)
 
 
 class RunChapter:
     """Scores a run. A part that cannot be made, because the data or a plugin is not here, says why."""
 
-    def __init__(self, run: Run, name: str, split: str, device: str) -> None:
+    def __init__(self, run: Run, name: str, split: str, device: str, baseline: bool) -> None:
         self.run, self.name = run, name
         self.record, self.metrics = run.record, run.metrics()
-        self.split, self.device = split, device
-        self.measure = main_measure(self.record.spec.modality)
-        self.scores: Results = {}
+        self.split, self.device, self.baseline = split, device, baseline
+        self.scores: Results = {}  # of the run's own protocols
+        self._results: Results = {}  # of those and of the page's
+        self._pictures: dict[str, str] = {}
 
     def chapter(self) -> Chapter:
         parts: dict[str, Callable[[Section], None]] = {
-            "Training": lambda section: section.charts.update(curves({self.name: self.metrics})),
-            "Sample views": self._views,
             "Scores": self._scores,
             "Gain per class": self._per_class,
+            "Training": self._training,
+            "Sample views": self._views,
             "Diagnostics": self._diagnostics,
-            "t-SNE": self._tsne,
+            **({"t-SNE": self._tsne} if self.baseline else {}),
             "Config": self._config,
         }
         sections = [Section(title) for title in parts]
-        for section in sections:
-            try:
-                parts[section.title](section)
-            except AugencError as error:
-                section.notes.append(f"Not shown. {error}")
-        return Chapter(self.name, self._verdict(), sections)
+        with _noting_warnings() as warnings, reading_once():
+            # One pass shares the features. If it fails, each part tries by itself, and says why it cannot be made.
+            with suppress(AugencError):
+                pictured = ["tsne"] if self.baseline else []
+                self._evaluate([*self._own_protocols(), "average_precision", *self._diagnostic_names(), *pictured])
+            for section in sections:
+                try:
+                    parts[section.title](section)
+                except AugencError as error:
+                    section.notes.append(f"Not shown. {error}")
+        return Chapter(self.name, self._verdict(), sections, [*dict.fromkeys(warnings), *alarms(self.metrics).values()])
 
-    @property
-    def headline(self) -> tuple[str, dict[str, Any]] | None:
-        return next(((name, result) for name, result in self.scores.items() if self.measure in result), None)
-
-    def _verdict(self) -> list[str]:
-        lines = ["There is no score; the section Scores says why."]
+    def _verdict(self) -> Verdict:
+        verdict = Verdict(["There is no score; the section Scores says why."])
         if self.scores:
-            lines = ["No protocol of this run uses labels, so whether training helped is open. See Diagnostics."]
-        if self.headline:
-            protocol, result = self.headline
-            score, random = result[self.measure], result["random_init"][self.measure]
-            change = (
-                "helped" if score - random > SMALL_GAIN else "hurt" if random - score > SMALL_GAIN else "did little"
-            )
-            lines = [
-                f"Training {change}: {protocol} {self.measure} is {score:.3f} on the {result['split']} split, against "
-                f"{random:.3f} for random weights ({100 * (score - random):+.1f} points, one seed)."
-            ]
+            verdict = verdict_on(self.scores, self.run)
         if (step := self.run.saved_step()) < (total := self.record.total_steps):
-            lines.append(f"The run is unfinished: it is at step {step} of {total}.")
-        return [*lines, *alarms(self.metrics).values()]
+            return replace(verdict, lines=[*verdict.lines, f"The run is unfinished: it is at step {step} of {total}."])
+        return verdict
 
-    def _evaluate(self, *protocols: str) -> tuple[Results, dict[str, str]]:
-        with tempfile.TemporaryDirectory() as figures:
+    def _own_protocols(self) -> Sequence[str]:
+        return default_protocols(self.run, self.record.config, self.baseline)
+
+    def _evaluate(self, protocols: Sequence[str]) -> Results:
+        if missing := [name for name in dict.fromkeys(protocols) if name not in self._results]:
             config = evaluation_config(self.run, None, (), self.device)
-            results = score_run(self.run, config, protocols, self.split, figures=figures)
-            return results, {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
+            with tempfile.TemporaryDirectory() as figures:
+                results = score_with_answers(self.run, config, missing, self.split, self.baseline, figures)
+                self._pictures |= {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
+            self._results |= results
+        return {name: self._results[name] for name in protocols}
+
+    def _result(self, protocol: str) -> Result:
+        return self._evaluate([protocol])[protocol]
+
+    def _training(self, section: Section) -> None:
+        section.charts = curves({self.name: self.metrics})
+        if not self.metrics:
+            section.notes.append("No training step is on record.")
 
     def _views(self, section: Section) -> None:
         config, registry = self.record.config, self.run.registry
@@ -108,25 +137,28 @@ class RunChapter:
         section.pictures["pairs of views"] = data_url(views_figure(config, registry, count=3))
 
     def _scores(self, section: Section) -> None:
-        self.scores, section.pictures = self._evaluate()
-        rows = [(name, *row) for name, result in self.scores.items() for row in _beside_random(result)]
-        first = next(iter(self.scores.values()))
-        title = f"On the {first['split']} split{left_out(first)}"
-        section.tables.append(Table(title, ["protocol", "measure", "trained", "random weights"], rows))
+        self.scores = self._evaluate(self._own_protocols())
+        section.tables = score_tables(self.scores, self.run)
+        section.pictures = {name: url for name, url in self._pictures.items() if name in self.scores and name != "tsne"}
 
     def _per_class(self, section: Section) -> None:
-        result = self._evaluate("average_precision")[0]["average_precision"]
-        gains = [(name, score, result["random_init"]["per_class"][name]) for name, score in result["per_class"].items()]
-        section.gains = sorted(gains, key=lambda row: row[2] - row[1])
+        result = self._result("average_precision")
         section.notes.append("The linear probe's average precision.")
+        if "gain" not in result:
+            section.tables.append(Table("", ["class", "trained"], list(result["per_class"].items())))
+            return
+        over = result["gain"]["over"]
+        gains = [(name, score, result[over]["per_class"][name]) for name, score in result["per_class"].items()]
+        section.gains, section.before = sorted(gains, key=lambda row: row[2] - row[1]), WEIGHTS[over]
 
     def _diagnostics(self, section: Section) -> None:
-        for name, meaning in DIAGNOSTICS.items():
-            if name in OF_TOKENS and not self._has_tokens():
-                continue
-            if rows := _beside_random(self._evaluate(name)[0][name]):
-                rows = [(key.removeprefix("encodings ").removeprefix("augmentations "), *rest) for key, *rest in rows]
-                section.tables.append(Table(meaning, [name, "trained", "random weights"], rows))
+        for name in self._diagnostic_names():
+            table = beside_baselines(DIAGNOSTICS[name], name, {"": self._result(name)})
+            if rows := [(k.removeprefix("encodings ").removeprefix("augmentations "), *r) for k, *r in table.rows]:
+                section.tables.append(replace(table, rows=rows))
+
+    def _diagnostic_names(self) -> Iterator[str]:
+        return (name for name in DIAGNOSTICS if name not in OF_TOKENS or self._has_tokens())
 
     def _has_tokens(self) -> bool:
         config = self.record.config
@@ -135,12 +167,8 @@ class RunChapter:
         return takes_encodings is not False and any(choice.encode for choice in config.augmentations)
 
     def _tsne(self, section: Section) -> None:
-        section.pictures = self._evaluate("tsne")[1]
+        self._result("tsne")
+        section.pictures = {name: url for name, url in self._pictures.items() if name == "tsne"}
 
     def _config(self, section: Section) -> None:
         section.code = json.dumps(self.record.config.model_dump(mode="json"), indent=2, ensure_ascii=False)
-
-
-def _beside_random(result: dict[str, Any]) -> list[tuple[Any, ...]]:
-    random = dict(measures(result["random_init"]))
-    return [(key, value, random.get(key)) for key, value in measures(result) if key not in CHOSEN]
