@@ -160,7 +160,8 @@ def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     assert cli("init", tmp_path / "data", "--out", tmp_path / "first.toml", "--minutes", 0.005).exit_code == 0
     assert 'path = "data' in (tmp_path / "first.toml").read_text()
     run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 60})
-    assert augenc.load(run).spec.modality == modality and set(augenc.evaluate(run)) == {"linear", "knn"}
+    results = augenc.evaluate(run, (), {"evaluate.rivals.names": ["forest" if modality == "sensor" else "raw_frames"]})
+    assert augenc.load(run).spec.modality == modality and set(results) == {"linear", "knn", "rivals"}
     history = losses(run)
     assert statistics.fmean(history[-3:]) < 0.8 * history[0]
     assert "exists" in cli("init", tmp_path / "data", "--out", tmp_path / "first.toml").stderr

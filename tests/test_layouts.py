@@ -126,7 +126,7 @@ def test_spoken_digits_run_from_init_through_evaluate(real_data, tmp_path):
     assert sizes(open_data(kind="manifest", path=real_data / "grid_lips" / "digits.csv", size=32)) == [700, 100, 200]
     assert "frames = 4" in config.read_text()
     run = augenc.pretrain(augenc.load_config(config, {"train.steps": 3}), tmp_path / "run")
-    assert 0 < augenc.evaluate(run)["linear"]["top1"] <= 1
+    assert 0 < augenc.evaluate(run, ["linear"])["linear"]["top1"] <= 1
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ class Rivals(Protocol):
     modalities = ANY
     Options = RivalsOptions
     uses_encoder = False
+    cached_by = ()
 
     def run(self, task: Task) -> dict[str, Any]:
         scores, left_out = score_rivals(task, task.train)
