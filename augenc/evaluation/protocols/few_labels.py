@@ -75,7 +75,8 @@ class LabelFractions(Protocol):
 
     def run(self, task: Task) -> dict[str, Any]:
         options, seed = self.options, task.config.train.seed
-        frozen, scratch, left_out = {}, {}, {}
+        frozen, scratch = {}, {}
+        left_out: dict[str, str] = {}
         rivals: dict[str, dict[str, Any]] = {}
         for fraction in sorted(options.fractions):
             some = take_per_class(

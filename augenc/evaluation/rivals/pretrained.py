@@ -74,12 +74,12 @@ class Pretrained(RidgeRival):
 
         super().__init__(options, spec, device)
         self.size, self.frames, name = options.size, options.frames, options.model.removeprefix("timm/")
-        keys = {"num_classes": 0, "in_chans": 3 if spec.channels == 1 else spec.channels}
+        keys: dict[str, Any] = {"num_classes": 0, "in_chans": 3 if spec.channels == 1 else spec.channels}
         create = partial(timm.create_model, name, True, pretrained_cfg_overlay={"file": weights_file(name)}, **keys)
         model: Any = None
         with suppress(TypeError):  # only models with a fixed input size take `img_size`
             model = create(img_size=options.size)
-        self.model = (model or create()).eval().to(device, memory_format=torch.channels_last)
+        self.model = (model or create()).eval().to(device).to(memory_format=torch.channels_last)
         statistics = torch.tensor([self.model.pretrained_cfg[key] for key in ("mean", "std")], device=device)
         self.mean, self.std = (statistics if spec.channels in (1, 3) else statistics.mean(1, True))[..., None, None]
 

@@ -96,7 +96,8 @@ class _Contestant:
 
     def _features(self, samples: Samples) -> np.ndarray:
         ids = samples.ids
-        missing, fresh = [name for name in dict.fromkeys(ids) if name not in self.kept], {}
+        missing = [name for name in dict.fromkeys(ids) if name not in self.kept]
+        fresh: dict[int | str, np.ndarray] = {}
         with progress.task(f"Features of {self.name}", len(missing)) as update:
             for names, batch in self.inputs.batches(missing):
                 fresh.update(zip(names, self._features_of(batch, self.one.shape), strict=True))
