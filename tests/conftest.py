@@ -28,6 +28,13 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _forget_scores(_private_cache):
+    for file in Path(os.environ["AUGENC_CACHE"]).glob("frames/scored-*"):
+        if file.is_file():
+            file.unlink()
+
+
+@pytest.fixture(autouse=True)
 def _forget_registered_plugins(monkeypatch):
     monkeypatch.setattr(sources, "_registered", {})
 

@@ -96,6 +96,13 @@ def _announce(run: Path) -> None:
 @options.split
 @click.option("--data", type=options.PATH, help="A config whose [data] table names another data set.")
 @click.option("--against", type=options.PATH, help="Another run to score beside it, with the difference.")
+@click.option(
+    "--no-baseline",
+    "baseline",
+    flag_value=False,
+    default=True,
+    help="Skip the random and the starting weights, pictures, and the rivals unless you name them.",
+)
 @click.option("--figures", type=options.PATH, help="A folder for pictures. Default: RUN/figures.")
 @options.overrides
 @options.device

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+DEFAULT_GB = 20
 COUNTER = ".used"
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 

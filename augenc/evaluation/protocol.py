@@ -10,8 +10,10 @@ from torch import Tensor
 from augenc.config.models import Config
 from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
+from augenc.evaluation.cache import Cache
+from augenc.evaluation.cache_keys import features_key
 from augenc.evaluation.features import encode_pooled, mean_of_windows
-from augenc.evaluation.probes import DECAYS, LinearProbe, fit_tuned
+from augenc.evaluation.probes import DECAYS, LinearProbe
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
@@ -23,6 +25,7 @@ from augenc.views.views import Views
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+WHOLE_ABOVE = 0.1  # the share of a split for whose sake all of it is extracted
 FOLDS = 4
 ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady enough
 
@@ -62,6 +65,7 @@ class Task:
     extracted: dict[int | str, Tensor] = field(default_factory=dict, repr=False)
     weights: str = "trained"
     with_rivals: bool = True
+    cache: Cache = field(default_factory=Cache, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -76,13 +80,21 @@ class Task:
         return encode_pooled(self.encoder, samples, self.config.evaluate).to(self.device)
 
     def features(self, samples: Samples) -> Tensor:
-        """As `extract`, but each sample is extracted once for all protocols."""
+        """As `extract`, but each sample is extracted once for all protocols, and cached for later evaluations."""
         names = samples.ids
-        rows = torch.tensor([row for row, name in enumerate(names) if name not in self.extracted], dtype=torch.long)
-        if len(rows):
-            features = self.extract(samples.subset(rows)).cpu()
-            self.extracted.update(zip((names[row] for row in rows.tolist()), features, strict=True))
+        missing = set(names) - self.extracted.keys()
+        for split in self.corpus.splits.values() if missing else ():
+            # A whole split is found in the cache again, whichever part of it the next protocol begins with.
+            whole = split.labelled() if self.corpus.has_labels else split
+            if whole.reader is samples.reader and len(missing.intersection(whole.ids)) > WHOLE_ABOVE * len(whole):
+                self._add_features(whole)
+        if rows := [row for row, name in enumerate(names) if name not in self.extracted]:
+            self._add_features(samples.subset(torch.tensor(rows)))
         return torch.stack([self.extracted[name] for name in names]).to(self.device)
+
+    def _add_features(self, samples: Samples) -> None:
+        found = self.cache.tensors(lambda: features_key(self, samples), lambda: {"features": self.extract(samples)})
+        self.extracted.update(zip(samples.ids, found["features"], strict=True))
 
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
@@ -90,7 +102,7 @@ class Task:
         """A map from features to logits, fitted on the train samples and tuned on `folds`."""
         of = features or self.features
         folds = [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in self.folds()]
-        return fit_tuned((of(self.train), self.train.labels), folds, self.class_count, decays)
+        return self.cache.probe((of(self.train), self.train.labels), folds, self.class_count, decays)
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
         """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
@@ -125,12 +137,16 @@ class Protocol(Component):
         needs_labels: False if it also works on data without labels.
         uses_encoder: False if its result is the same for all weights. It then runs once.
         comparable_to_rivals: False if it has fewer labels or less input than they have, or another question.
+        cached_by: Set it to have results cached: `()` if they depend on no more than the encoder, the samples, the
+            options and the seed, with `"augmentations"` or `"objective"` if also on the run's. `run` may then be
+            skipped, so it must leave nothing behind for `draw`. A subclass does not inherit it.
     """
 
     kind = "protocols"
     needs_labels: ClassVar[bool] = True
     uses_encoder: ClassVar[bool] = True
     comparable_to_rivals: ClassVar[bool] = True
+    cached_by: ClassVar[tuple[str, ...] | None] = None
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -138,6 +154,9 @@ class Protocol(Component):
     def run(self, task: Task) -> dict[str, Any]:
         """Return values that JSON can hold. One that classifies includes `augenc.classification_scores`."""
         raise NotImplementedError
+
+    def cache_key(self, task: Task) -> Any:
+        """With `cached_by`: whatever else the result depends on, as values that JSON can hold."""
 
     def draw(self, result: dict[str, Any], figure: "Figure") -> None:
         """Optionally, draw on a matplotlib figure once all weights are scored. `result` holds `random_init`."""

@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from augenc.config.models import Config
+from augenc.data.measurements import warn_of_measurements
 from augenc.errors import AugencError
 from augenc.evaluation.answers import Top1, answers_in
+from augenc.evaluation.cache import Cache
+from augenc.evaluation.cache_keys import result_key
 from augenc.evaluation.divisions import Division, divide
+from augenc.evaluation.duplicates import warn_of_duplicates
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.results import Result, comparison, main_measure, mean_of, with_each_top1, with_uncertainty
 from augenc.evaluation.target import open_editions
@@ -25,17 +29,22 @@ def score_protocols(
 ) -> Results:
     """Each `top1` in the results still holds its answers."""
     tasks: list[Task] = []
-    by_edition, counts = {}, {}
+    by_edition, counts, has_duplicates = {}, {}, False
     for edition, corpus in open_editions(run, config, test=split == "test"):
+        if not tasks:
+            warn_of_measurements(corpus)
         divisions, scored = divide(run, corpus, split, any(protocol.needs_labels for protocol in chosen.values()))
         if not tasks:
             encoder.spec = corpus.spec
-            tasks = [Task(encoder, False, corpus, *divisions[0], config, run.registry, run, with_rivals=baseline)]
+            task = Task(encoder, False, corpus, *divisions[0], config, run.registry, run, with_rivals=baseline)
+            tasks = [replace(task, cache=Cache.of(config.data))]
             tasks += _baselines(tasks[0]) if baseline and any(each.uses_encoder for each in chosen.values()) else []
         tasks = [replace(task, corpus=corpus) for task in tasks]
         unknown = sum(int(division.of_unknown_class.sum()) for division in divisions)
         facts = {"split": scored, "skipped": len(corpus.skipped)} | ({"unknown_class": unknown} if unknown else {})
         by_edition[edition] = {name: _score(protocol, tasks, divisions) | facts for name, protocol in chosen.items()}
+        first = [replace(task, **divisions[0]._asdict()) for task in tasks]
+        has_duplicates = has_duplicates or warn_of_duplicates(first, scored)
         counts[edition] = sum(len(division.test) for division in divisions)
     results = _concluded(mean_of(list(by_edition.values())), chosen, run, sum(counts.values()))
     if len(by_edition) > 1:
@@ -67,7 +76,10 @@ def _score(protocol: Protocol, tasks: Sequence[Task], divisions: Sequence[Divisi
 
 
 def _run(protocol: Protocol, task: Task) -> Result:
-    return with_each_top1(protocol.run(task), lambda top1: Top1(top1, top1.answers.about(task.test)))
+    def compute() -> Result:
+        return with_each_top1(protocol.run(task), lambda top1: Top1(top1, top1.answers.about(task.test)))
+
+    return task.cache.result(lambda: result_key(task, protocol), compute)
 
 
 def _concluded(results: Results, chosen: Mapping[str, Protocol], run: Run, count: int) -> Results:

@@ -14,6 +14,7 @@ from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
+from augenc.data.measurements import warn_of_measurements
 from augenc.data.memory import Data
 from augenc.errors import AugencError, require_packages
 from augenc.evaluation.monitor import knn_monitor
@@ -128,6 +129,8 @@ def advance(
         is_done = run.has_weights and not has_steps_left(run, until)
         parts = _assemble(run, config)
         samples, corpus = parts.samples, parts.corpus
+        if parts.objective.needs_labels:
+            warn_of_measurements(corpus)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
         record = Record(config, corpus.spec, plugin_versions(config, run.registry), len(samples), corpus.classes)
         record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)))

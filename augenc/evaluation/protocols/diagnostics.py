@@ -39,6 +39,7 @@ class Readability(Protocol):
     """How well a linear model reads each augmentation's relative parameters from two views' features."""
 
     name = "readability"
+    cached_by = ("augmentations",)
     modalities = ANY
     needs_labels = False
     Options = ReadabilityOptions
@@ -91,6 +92,7 @@ class Equivariance(Protocol):
     """Given an encoding's parameters, the share of rival views that the head ranks below the true one. Chance: 0.5."""
 
     name = "equivariance"
+    cached_by = ("augmentations", "objective")
     modalities = ANY
     needs_labels = False
     Options = EquivarianceOptions
@@ -124,6 +126,7 @@ class TokenReliance(Protocol):
     """How much the loss rises when a token is shuffled, and whether the token alone pairs unrelated samples."""
 
     name = "token_reliance"
+    cached_by = ("augmentations", "objective")
     modalities = ANY
     needs_labels = False
     Options = RelianceOptions
@@ -162,6 +165,7 @@ class EffectiveRank(Protocol):
     """How many directions the features spread over. Near 1, they have collapsed."""
 
     name = "effective_rank"
+    cached_by = ()
     modalities = ANY
     needs_labels = False
     Options = RankOptions

@@ -21,6 +21,7 @@ class EarlyAction(Protocol):
     """A linear probe that sees only the first frame of each video."""
 
     name = "early_action"
+    cached_by = ()
     modalities = {"video"}
     Options = EarlyActionOptions
     comparable_to_rivals = False

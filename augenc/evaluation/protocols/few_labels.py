@@ -36,6 +36,7 @@ class FewShot(Protocol):
     """A linear probe from a few labelled samples per class. The top-level scores are those of the first `shots`."""
 
     name = "few_shot"
+    cached_by = ()
     modalities = ANY
     Options = FewShotOptions
 
@@ -70,6 +71,7 @@ class LabelFractions(Protocol):
     """The MLP on frozen features, training from scratch for as many steps, and the rivals, on the same few labels."""
 
     name = "label_fractions"
+    cached_by = ("augmentations",)
     modalities = ANY
     Options = LabelFractionsOptions
 

@@ -19,6 +19,7 @@ class Finetune(Protocol):
     """Trains the whole encoder with labels. Its `random_init` is training from scratch, on the same budget."""
 
     name = "finetune"
+    cached_by = ("augmentations",)
     modalities = ANY
     Options = FinetuneOptions
 

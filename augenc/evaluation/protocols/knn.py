@@ -18,6 +18,7 @@ class Knn(Protocol):
     """A weighted vote of the nearest training samples."""
 
     name = "knn"
+    cached_by = ()
     modalities = ANY
     Options = KnnOptions
 
@@ -35,6 +36,7 @@ class Retrieval(Protocol):
     """R@k: the share of test samples with one of their own class among the k nearest training samples."""
 
     name = "retrieval"
+    cached_by = ()
     modalities = ANY
     Options = RetrievalOptions
 

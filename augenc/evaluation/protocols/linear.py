@@ -20,6 +20,7 @@ class Linear(Protocol):
     """Logistic regression on frozen features."""
 
     name = "linear"
+    cached_by = ()
     modalities = ANY
     Options = LinearOptions
 
@@ -32,6 +33,7 @@ class Classifier(Protocol):
     """The classifier that `augenc train` learned. Random weights get a linear probe instead."""
 
     name = "classifier"
+    cached_by = ("objective",)
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:

@@ -11,6 +11,7 @@ class Mlp(Protocol):
     """The MLP of CPC for activity recognition, 256 and 128 units, on frozen features. Validation picks the epoch."""
 
     name = "mlp"
+    cached_by = ()
     modalities = ANY
     Options = MlpOptions
 

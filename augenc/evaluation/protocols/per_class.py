@@ -16,6 +16,7 @@ class Confusion(Protocol):
     """The linear probe's confusion matrix: a row per true class, a column per predicted one."""
 
     name = "confusion"
+    cached_by = ()
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -46,6 +47,7 @@ class AveragePrecision(Protocol):
     """The linear probe's average precision for each class. With `--against`, its change between two runs."""
 
     name = "average_precision"
+    cached_by = ()
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class ShiftProbe(Protocol):
     """The shift probe: a linear classifier of the offset between two clips, from their concatenated features."""
 
     name = "time_shift"
+    cached_by = ()
     modalities = {"video"}
     Options = ShiftProbeOptions
     comparable_to_rivals = False

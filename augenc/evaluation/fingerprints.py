@@ -1,0 +1,82 @@
+"""Hashes of what an evaluation depends on. When in doubt they differ, which costs only time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from augenc.data.corpus import Reader, Samples, digest_of_parts
+from augenc.data.readers import SeriesReader
+from augenc.models.encoder import Encoder
+from augenc.runs.code import _hash, _parts
+
+LIBRARIES = ("torch", "torchvision", "timm", "numpy", "numba", "scipy", "scikit-learn", "av", "pillow")
+NO_SETTINGS = ("_modules", "_parameters", "_buffers", "training")  # among a layer's attributes
+
+# A reader's content is fixed, and may be large.
+_contents: WeakKeyDictionary[Reader, dict[str, str]] = WeakKeyDictionary()
+
+
+def fingerprint(*values: Any) -> str:
+    return _hash(_parts(values, set()))
+
+
+@cache
+def of_augenc() -> str:
+    """Its source, and the releases of what it computes with."""
+    folder = Path(__file__).parents[1]
+    source = digest_of_parts(file.read_bytes() for file in sorted(folder.rglob("*.py")))
+    return fingerprint(source, *map(_release, LIBRARIES))
+
+
+def _release(package: str) -> str | None:
+    with suppress(PackageNotFoundError):
+        return version(package)
+    return None
+
+
+def of_encoder(encoder: Encoder) -> str:
+    """Its weights and normalisation, and each layer's settings and code, which a user's own module may change."""
+    tensors = chain(encoder.named_parameters(), encoder.named_buffers())
+    layers = [
+        (name, type(layer), {key: value for key, value in vars(layer).items() if key not in NO_SETTINGS})
+        for name, layer in encoder.named_modules()
+    ]
+    return fingerprint([(name, tuple(tensor.shape), tensor) for name, tensor in tensors], layers)
+
+
+def of_inputs(samples: Samples) -> str:
+    """What the samples show, in their order. Their labels and subjects play no part."""
+    reader, known = samples.reader, _contents.setdefault(samples.reader, {})
+    if isinstance(reader, SeriesReader):
+        known[""] = known.get("") or fingerprint(*reader.signal.split(1 << 20))
+        content: Any = known[""], samples.keys
+    else:
+        # A file's digest covers only its beginning.
+        paths = dict.fromkeys(map(str, samples.paths))
+        known |= {path: repr(sorted(_versions(path))) for path in paths if path not in known}
+        content = "".join(known[path] for path in paths)
+    extent = samples.lengths, samples.reach, tuple(reader.frame_shape)
+    return fingerprint(content, repr(samples.ids), samples.digests, extent)
+
+
+def _versions(path: str) -> Iterator[tuple[str, int, int]]:
+    with suppress(OSError, ValueError):  # samples in memory have names, but no files
+        for file in Path(path).iterdir() if os.path.isdir(path) else [Path(path)]:
+            status = file.stat()
+            yield file.name, status.st_size, status.st_mtime_ns
+
+
+def of_samples(samples: Samples) -> str:
+    return fingerprint(of_inputs(samples), samples.labels, samples.subjects, samples.groups)
+
+
+def of_device(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
