@@ -90,7 +90,7 @@ def test_other_labels_are_refused_by_name(relabel, message, listed, tmp_path):
 def test_changed_files_are_named_and_can_be_accepted(videos, tmp_path):
     root = shutil.copytree(videos, tmp_path / "data")
     run = paused(config := small_config(root), tmp_path / "run")
-    before = make_dataset(Registry(), resolve(config)[0].data).open().pretraining.digests
+    before = make_dataset(Registry(), resolve(config)[0].data).open().pretraining
     (root / "train/red/0.mp4").unlink()
     (root / "test/red/6.mp4").replace(root / "train/red/1.mp4")
     (root / "test/blue/7.mp4").replace(root / "train/blue/new.mp4")
