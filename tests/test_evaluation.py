@@ -10,6 +10,7 @@ from sklearn.preprocessing import scale
 import augenc
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.probes import fit_tuned
+from augenc.evaluation.protocol import decay_folds
 from augenc.views.windows import covering_windows
 
 
@@ -118,3 +119,13 @@ def test_without_subjects_a_fold_is_an_unbroken_part_of_each_class():
 def test_confusion_over_folds_counts_every_sample(run, tmp_path):
     result = augenc.evaluate(run, ["confusion"], split="val", figures=tmp_path)["confusion"]
     assert np.sum(result["matrix"], axis=1).tolist() == [6, 6, 6]
+
+
+def test_every_subject_but_the_tested_helps_to_choose_the_decay(sensor_run):
+    tasks = spy()
+    augenc.evaluate(sensor_run, ["spy"], {"data.val_share": 0.25}, baseline=False)
+    (task,) = tasks
+    names = sorted({*task.train.subjects, *task.val.subjects})
+    folds = decay_folds(lambda part: torch.tensor([names.index(name) for name in part.subjects]), task.train, task.val)
+    assert len(task.val) and sorted(n for _, (held, _) in folds for n in held.unique().tolist()) == [0, 1, 2, 3]
+    assert not any(torch.isin(fit, held).any() for (fit, _), (held, _) in folds)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +14,13 @@ from augenc.data.splits import fold_numbers
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import features_key
 from augenc.evaluation.features import encode_pooled, mean_of_windows
-from augenc.evaluation.probes import DECAYS, LinearProbe
+from augenc.evaluation.probes import DECAYS, Labelled, LinearProbe
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
+from augenc.seeds import generator
 from augenc.training.assembly import make_objective
 from augenc.views.views import Views
 
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 WHOLE_ABOVE = 0.1  # the share of a split for whose sake all of it is extracted
 FOLDS = 4
 ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady enough
+STEADY_VAL = 200  # samples without subjects that are enough to choose on
+MOST_TO_TUNE_ON = 8000
 
 
 def held_out_folds(samples: Samples) -> list[tuple[Samples, Samples]]:
@@ -35,6 +39,21 @@ def held_out_folds(samples: Samples) -> list[tuple[Samples, Samples]]:
     numbers = torch.from_numpy(fold_numbers(samples.groups, samples.labels.numpy(), FOLDS))
     folds = numbers.unique()[: 1 if len(samples) > ONE_FOLD_ABOVE else FOLDS]
     return [(samples.subset(numbers != fold), samples.subset(numbers == fold)) for fold in folds]
+
+
+def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -> list[tuple[Labelled, Labelled]]:
+    """Features to (fit, score) on. Two or three subjects choose a decay badly, so all take turns."""
+    parts = [part for part in (train, val) if len(part)]
+    groups, labels = np.concatenate([part.groups for part in parts]), torch.cat([part.labels for part in parts])
+    is_grouped = len(set(groups)) > 1 and all(groups)
+    if not is_grouped and not 0 < len(val) < STEADY_VAL:
+        pairs = [(train, val)] if len(val) else held_out_folds(train)
+        return [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in pairs]
+    numbers = torch.from_numpy(fold_numbers(groups, labels.numpy(), FOLDS))
+    is_used = torch.randperm(len(labels), generator=generator("decay")) < MOST_TO_TUNE_ON
+    features = torch.cat([of(part) for part in parts])
+    masks = [(is_used & (numbers != fold), is_used & (numbers == fold)) for fold in numbers.unique()]
+    return [((features[fit], labels[fit]), (features[held], labels[held])) for fit, held in masks if fit.any()]
 
 
 @dataclass(frozen=True)
@@ -99,9 +118,9 @@ class Task:
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
     ) -> LinearProbe:
-        """A map from features to logits, fitted on the train samples and tuned on `folds`."""
+        """A map from features to logits, fitted on the train samples, with its decay chosen by cross-validation."""
         of = features or self.features
-        folds = [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in self.folds()]
+        folds = decay_folds(of, self.train, self.val)
         return self.cache.probe((of(self.train), self.train.labels), folds, self.class_count, decays)
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
