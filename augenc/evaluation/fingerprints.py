@@ -19,6 +19,8 @@ from augenc.runs.code import _hash, _parts
 
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "numba", "scipy", "scikit-learn", "av", "pillow")
 NO_SETTINGS = ("_modules", "_parameters", "_buffers", "training")  # among a layer's attributes
+# Read on import: a later edit does not change the code that runs.
+SOURCE = digest_of_parts(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("[!.]*.py")))
 
 # A reader's content is fixed, and may be large.
 _contents: WeakKeyDictionary[Reader, dict[str, str]] = WeakKeyDictionary()
@@ -31,9 +33,7 @@ def fingerprint(*values: Any) -> str:
 @cache
 def of_augenc() -> str:
     """Its source, and the releases of what it computes with."""
-    folder = Path(__file__).parents[1]
-    source = digest_of_parts(file.read_bytes() for file in sorted(folder.rglob("*.py")))
-    return fingerprint(source, *map(_release, LIBRARIES))
+    return fingerprint(SOURCE, *map(_release, LIBRARIES))
 
 
 def _release(package: str) -> str | None:
