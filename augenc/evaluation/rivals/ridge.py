@@ -13,6 +13,7 @@ from augenc.evaluation.rivals.contract import Folds, Rival
 
 DECAYS = (10.0, 1.0, 0.1, 0.01, 0.001)  # as multiples of a sample's mean squared length; strongest first
 UNTUNED_DECAY = 0.1
+LARGEST_GRAM = 2000  # in tuning; all folds on fewer samples choose more steadily than one fold on all
 
 Pooling = Callable[[Tensor], Tensor]  # features [N, ...] -> [N, D]
 
@@ -64,8 +65,11 @@ class RidgeRival(Rival):
         for name, pool in poolings.items():
             pooled = pool(x)
             for fit, held in folds:
+                if min(len(fit), pooled.shape[1]) > LARGEST_GRAM:
+                    fit = np.random.default_rng(0).choice(fit, LARGEST_GRAM, replace=False)
+                held_out = pooled[held]
                 for ridge in ridge_path(pooled[fit], targets[fit], decays, self.standardize):
-                    right[name, ridge.decay] += int((ridge(pooled[held]).argmax(dim=1) == y[held]).sum())
+                    right[name, ridge.decay] += int((ridge(held_out).argmax(dim=1) == y[held]).sum())
         name, best = max(right, key=lambda candidate: right[candidate])
         self.pool = poolings[name]
         self.ridge = next(ridge_path(self.pool(x), targets, [d for d in DECAYS[::-1] if d >= best], self.standardize))

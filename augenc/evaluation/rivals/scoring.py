@@ -27,7 +27,6 @@ log = logging.getLogger("augenc")
 FEATURE_BYTES = 1 << 30  # the most that one rival is fitted on, and the most that is kept for it
 MOST_SAMPLES = 100_000
 FOLDS = 4
-ONE_FOLD_ABOVE = 5000  # samples
 
 # By the id of a corpus that is still in use: each rival, or why it is left out.
 _started: dict[int, dict[str, "_Contestant | str"]] = {}
@@ -135,4 +134,4 @@ def _some(samples: Samples, count: int) -> Samples:
 def _folds(samples: Samples) -> Folds:
     numbers = fold_numbers(samples.groups, samples.labels.numpy(), FOLDS)
     folds = [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in np.unique(numbers)]
-    return [fold for fold in folds if len(fold[0])][: 1 if len(samples) > ONE_FOLD_ABOVE else FOLDS]
+    return [fold for fold in folds if len(fold[0])]
