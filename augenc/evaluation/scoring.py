@@ -60,7 +60,7 @@ def _baselines(task: Task) -> list[Task]:
         try:
             encoders["start"] = task.run.starting_encoder()
         except AugencError as error:
-            log.warning(f"The starting weights are not scored, so whether training helped is open. {error}")
+            log.warning(f"The starting weights are not scored. {error}")
     encoders["random_init"] = task.random_encoder()
     for encoder in encoders.values():
         encoder.to(task.device).spec = task.encoder.spec
