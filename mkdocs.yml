@@ -45,6 +45,7 @@ nav:
   - Failures and limits: failures.md
   - Evaluation: evaluation.md
   - Rivals: rivals.md
+  - Cross-validation: cross_validation.md
   - Features and export: export.md
   - The papers' recipes: papers.md
   - Plugins:

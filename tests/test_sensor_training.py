@@ -128,11 +128,13 @@ def test_embed_gives_a_row_per_file_or_per_window(sensor_run, sensor_files, tmp_
 def test_seven_gains_out_of_seven():
     others = [("b",), ("c",), ("d",), ("b", "c"), ("b", "d"), ("c", "d"), ("b", "c", "d")]
     scores = {sets: {"a": 0.5} for sets in others} | {("a", *s): {"a": 0.51 + n / 100} for n, s in enumerate(others)}
-    summary = study.summarize("a", scores | {("a",): {"a": 0.6}})
+    scores[("a",)] = {"a": 0.6}
+    summary = study.summarize("a", scores, {sets: {"a": float(sets == ("b", "c"))} for sets in scores})
     assert summary["including_target"] == pytest.approx(
         {"pairs": 7, "gains": 7, "mean_gain": 0.04, "p_value": 0.015625}
     )
-    assert summary["all_sets_share_of_best"] == pytest.approx(0.57 / 0.6) and summary["ranking"][0]["sets"] == ["a"]
+    assert summary["all_sets_share_of_best"] == pytest.approx(0.57 / 0.6)
+    assert summary["ranking"][0] == {"sets": ["b", "c"], "macro_f1": 0.5, "val": 1}
 
 
 def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp_path, monkeypatch):
@@ -146,12 +148,17 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     assert [row[0] for row in rows] == ["pretrained_on", "a", "b", "a+b", "random_init"]
     direct = augenc.evaluate(tmp_path / "out/runs/a", data={"data": {"kind": "sensor_table", "split_seed": 1}})
     assert float(rows[1][2]) == direct["knn"]["macro_f1"] and (tmp_path / "out" / "ranking.png").exists()
+    on_val = augenc.evaluate(
+        tmp_path / "out/runs/a", split="val", data={"data": {"kind": "sensor_table", "split_seed": 1}}, baseline=False
+    )
+    ranking = results["targets"]["b"]["ranking"]
+    assert float(rows[1][4]) == on_val["knn"]["macro_f1"] and ranking[0]["val"] == max(row["val"] for row in ranking)
     monkeypatch.setattr(Trainer, "step", None)
-    score_run = trials.score_run
-    monkeypatch.setattr(trials, "score_run", None)
+    score_with_answers = trials.score_with_answers
+    monkeypatch.setattr(trials, "score_with_answers", None)
     assert json.loads(cli(*arguments, "--json").stdout) == results
     assert "train.steps (was 4, now 5)" in cli(*arguments, "--set", "train.steps=5").stderr
-    monkeypatch.setattr(trials, "score_run", score_run)
+    monkeypatch.setattr(trials, "score_with_answers", score_with_answers)
     relabelled = shutil.copytree(sensor_files, tmp_path / "relabelled")
     for file in relabelled.glob("*/*.csv"):
         file.write_text(file.read_text().replace(f",{file.parent.name},", f",class{len(file.parent.name) % 2},"))

@@ -29,16 +29,24 @@ def _point_to(out: Path) -> None:
     "--variant", "variants", multiple=True, metavar='"NAME: KEY=VALUE ..."', help="A further row. Repeatable."
 )
 @click.option("--seeds", default=3, show_default=True, help="Runs per row.")
-@click.option("--vary-split", is_flag=True, help="The seed also decides the split, where the data gives none.")
+@click.option(
+    "--folds",
+    metavar="K",
+    type=lambda text: int(text) if text.isdecimal() else text,
+    help="Cross-validate by subject, with a run per fold and seed. `subjects` leaves one out at a time.",
+)
+@click.option("--vary-split", is_flag=True, help="The seed also decides the folds, or the split if none is given.")
 @options.protocols
 @click.option(
-    "--split", type=click.Choice(["val", "test"]), default="val", show_default=True, help="Use test for a final table."
+    "--split",
+    type=click.Choice(["val", "test"]),
+    help="Default: val, or test with --folds. Use test for a final table.",
 )
 @jobs
 @options.overrides
 @options.as_json
 def ablate(out: Path, grid: Texts, variants: Texts, as_json: bool, **arguments: Any) -> None:
-    """Compare encodings, or any config values, over seeds."""
+    """Compare encodings, or any config values, over seeds and folds."""
     from augenc.experiments.variants import parse_grid, parse_variants
 
     arguments |= {"grid": parse_grid(grid), "variants": parse_variants(variants)}

@@ -1,26 +1,32 @@
-"""Variants of a config over seeds, each compared with the first."""
+"""Variants of a config over seeds and folds, each compared with the first."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from math import prod
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.memory import Data
+from augenc.data.split_options import EACH_SUBJECT
 from augenc.errors import AugencError
-from augenc.evaluation.results import CHOSEN, main_measure, measures
-from augenc.evaluation.runner import Results, require_split
+from augenc.evaluation.results import main_measure
+from augenc.evaluation.runner import require_split
 from augenc.experiments.objects import resolve_with
-from augenc.experiments.trials import Outcome, Scoring, Trial, experiment, require_few_runs, run_trials
-from augenc.experiments.variants import Variant, encoding_variants
+from augenc.experiments.row_scores import Repeats, best_rival, per_subject, protocol_scores
+from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, require_few_runs, run_trials
+from augenc.experiments.variants import Variant, augmentation_states, encoding_variants, has_encodings_to_compare
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
+
+CSV_PARTS = ("difference", "random_init", "start", "rival")
 
 
 def ablate(
@@ -32,9 +38,10 @@ def ablate(
     grid: Mapping[str, Sequence[Any]] | None = None,
     variants: Mapping[str, Mapping[str, Any]] | None = None,
     seeds: int = 3,
+    folds: int | str | None = None,
     vary_split: bool = False,
     protocols: Sequence[str] = (),
-    split: str = "val",
+    split: str | None = None,
     jobs: int = 1,
     data: Data | None = None,
 ) -> dict[str, Any]:
@@ -51,65 +58,123 @@ def ablate(
         grid: Values by config key. Each combination is a row, for each subset.
         variants: Overrides by name. Each is a further row that changes the baseline.
         seeds: Runs per row, from the config's seed upward.
-        vary_split: The seed also decides the split, where the data gives none.
+        folds: Cross-validate by subject, with a run per fold and seed. `"subjects"` leaves one out at a time.
+        vary_split: The seed also decides the folds, or the split where the data gives none.
         protocols: Their names. Default: the config's `evaluate.protocols`.
-        split: `val`, or `test` for a final table.
+        split: `val`, or `test` for a final table. Default: `val`; with `folds`, each fold's test subjects.
         jobs: Runs at a time, each in its own process.
         data: From `from_arrays` or `from_dataset`, in place of the files that `[data]` would name.
     """
     (base, registry), folder = resolve_with(config, overrides, data), Path(out)
     if data is not None and jobs > 1:
         raise AugencError("Data from Python is held by this process alone. Leave `jobs` at 1.")
-    require_split(split)
+    require_split(split := split or ("val" if folds is None else "test"))
     if seeds < 1:
         raise AugencError(f"--seeds is {seeds}. Give 1 or more.")
     names = tuple(protocols) or base.evaluate.protocols
     modality = make_dataset(registry, base.data).modality
-    protocols_chosen = [choose_protocol(registry, base.evaluate, name)[0] for name in names]
+    chosen = {name: choose_protocol(registry, base.evaluate, name)[0] for name in names}
     for name in names:
         require_modality(registry, "protocols", name, modality, "--protocol")
+    if not (of_encoder := tuple(name for name in names if chosen[name].uses_encoder)):
+        raise AugencError(f"--protocol: '{names[0]}' is the same for every row. Add one that scores them, such as knn.")
     # A protocol with labels reads the encoder alone. Any other may read the head, which differs from row to row.
-    question = _random_encoder if all(each.needs_labels for each in protocols_chosen) else Config.model_dump_json
-    rows = _rows(base, registry, encode, grid or {}, variants or {}, seeds)
-    trials: dict[tuple[str, int], Trial] = {}
-    baseline_from: dict[str, tuple[str, int]] = {}
-    for row in rows:
-        changed, plugins = resolve(base, row.overrides, registry)
-        for seed in range(changed.train.seed, changed.train.seed + seeds):
-            seeding = {"train.seed": seed} | ({"data.split_seed": seed} if vary_split else {})
-            seeded, _ = resolve(changed, seeding, plugins)
-            is_first = baseline_from.setdefault(question(seeded), (row.name, seed)) == (row.name, seed)
-            scorings = (Scoring(split, names, split, is_first),)
-            trials[row.name, seed] = Trial(seeded, Run(row.folder(folder) / f"seed{seed}", plugins), scorings)
-    with experiment(folder, "ablate"):
-        outcomes = dict(zip(trials, run_trials(list(trials.values()), jobs), strict=True))
+    question = _random_encoder if all(each.needs_labels for each in chosen.values()) else Config.model_dump_json
+    # Cross-validation is of use also where there is only the config itself to score.
+    by_encoding = not (grid or variants) and (folds is None or has_encodings_to_compare(base, registry))
+    rows = encoding_variants(base, registry, encode) if encode or by_encoding else [Variant("", {})]
+    rows = _crossed(rows, grid or {}, variants or {}, seeds)
+    fold_keys = _fold_keys(base, registry, folds)
+    require_few_runs(len(rows) * seeds * len(fold_keys))
+    trials = {row.name: _trials(base, registry, row, folder, seeds, fold_keys, vary_split) for row in rows}
 
-    table: list[dict[str, Any]] = []
+    with experiment(folder, "ablate"):
+        held_out = keys_to_hold_out([(t.config, t.run.registry) for own in trials.values() for t in own], split)
+        baseline_from: dict[str, Path] = {}
+        for own in trials.values():
+            for number, trial in enumerate(own):
+                trial = _holding_out(trial, held_out)
+                is_first = baseline_from.setdefault(question(trial.config), trial.run.path) == trial.run.path
+                scoring = Scoring(split, names if is_first else of_encoder, split, is_first)
+                own[number] = replace(trial, scorings=(scoring,))
+        flat = [trial for own in trials.values() for trial in own]
+        outcomes = dict(zip((trial.run.path for trial in flat), run_trials(flat, jobs), strict=True))
+
+    def repeats(paths: Sequence[Path]) -> Repeats:
+        return Repeats([outcomes[path].scores[split] for path in paths], len(fold_keys))
+
+    measure, table = main_measure(modality), list[dict[str, Any]]()
+    states = {name: augmentation_states(own[0].config, own[0].run.registry) for name, own in trials.items()}
+    all_off = {key: "off" for each in states.values() for key in each}
+    first_row = repeats([trial.run.path for trial in trials[rows[0].name]])
     for row in rows:
-        keys = [key for key in trials if key[0] == row.name]
-        random = [outcomes[baseline_from[question(trials[key].config)]].scores[split] for key in keys]
-        runs = [trials[key].run.path.relative_to(folder).as_posix() for key in keys]
-        summary = _summary([outcomes[key] for key in keys], split, random, table[0]["scores"] if table else {})
-        table.append({"name": row.name, "overrides": row.overrides, "runs": runs, **summary})
-    first = next(iter(outcomes.values())).scores[split][names[0]]
-    shown = [key for name in names for key in _shown(name, main_measure(modality), table)]
+        paths = [trial.run.path for trial in trials[row.name]]
+        with_baselines = repeats([baseline_from[question(trial.config)] for trial in trials[row.name]])
+        table.append(
+            {
+                "name": row.name,
+                "overrides": row.overrides,
+                "augmentations": all_off | states[row.name],
+                "runs": [path.relative_to(folder).as_posix() for path in paths],
+                "seconds": fmean(outcomes[path].seconds for path in paths),
+                "warnings": max((outcomes[path].warnings for path in paths), key=len),
+                "scores": _scores(repeats(paths), first_row if table else None, with_baselines, chosen, measure),
+                "per_subject": per_subject(repeats(paths).results, of_encoder),
+            }
+        )
+    first = first_row.results[0][of_encoder[0]]
     report = {"kind": "ablation", "split": first["split"], "skipped": first["skipped"], "seeds": seeds}
+    report |= {"folds": len(fold_keys)} if folds else {}
+    report |= {"val_share": share} if (share := flat[0].config.data.options.get("val_share")) else {}
+    shown = [key for name in of_encoder for key in _shown(name, measure, table)]
     report = json.loads(json.dumps(report | {"measures": shown, "rows": table}, default=str))
     write_json(folder / "results.json", report)
-    header = ["variant", "measure", "mean", "std", "difference", "difference_std", "random_init", "random_init_std"]
+    header = ["variant", "measure", "mean", "std", *(name + end for name in CSV_PARTS for end in ("", "_std"))]
+    header += ["difference_low", "difference_high"]
     write_csv(folder / "results.csv", [header, *(line for row in table for line in _lines(row))])
     return report
 
 
-def _rows(
+def _fold_keys(base: Config, registry: Registry, folds: int | str | None) -> list[dict[str, Any]]:
+    """The overrides of each fold."""
+    if folds is None:
+        return [{}]
+    config, _ = resolve(base, {"data.folds": folds, "data.fold": 0}, registry)
+    dataset = make_dataset(registry, config.data)
+    count = dataset.split_rows().subject_count() if folds == EACH_SUBJECT else int(folds)
+    require_few_runs(count)
+    return [{"data.folds": folds, "data.fold": fold} for fold in range(count)]
+
+
+def _trials(
     base: Config,
     registry: Registry,
-    encode: Sequence[str],
-    grid: Mapping[str, Sequence[Any]],
-    variants: Mapping[str, Mapping[str, Any]],
+    row: Variant,
+    folder: Path,
     seeds: int,
+    fold_keys: Sequence[Mapping[str, Any]],
+    vary_split: bool,
+) -> list[Trial]:
+    """A row's runs, seed by seed and within a seed fold by fold."""
+    (changed, plugins), trials = resolve(base, row.overrides, registry), []
+    for seed, fold in product(range(changed.train.seed, changed.train.seed + seeds), fold_keys):
+        keys = {"train.seed": seed, **fold} | ({"data.split_seed": seed} if vary_split else {})
+        name = f"seed{seed}" + (f"-fold{fold['data.fold']}-of-{fold['data.folds']}" if fold else "")
+        trials.append(Trial(resolve(changed, keys, plugins)[0], Run(row.folder(folder) / name, plugins), ()))
+    return trials
+
+
+def _holding_out(trial: Trial, keys: Mapping[str, float]) -> Trial:
+    """In a folder of its own, since the same ablation trains on all labels for its final table."""
+    if not keys:
+        return trial
+    run = Run(trial.run.path.with_name(f"{trial.run.path.name}-val"), trial.run.registry)
+    return replace(trial, config=resolve(trial.config, keys, run.registry)[0], run=run)
+
+
+def _crossed(
+    rows: list[Variant], grid: Mapping[str, Sequence[Any]], variants: Mapping[str, Mapping[str, Any]], seeds: int
 ) -> list[Variant]:
-    rows = encoding_variants(base, registry, encode) if encode or not (grid or variants) else [Variant("", {})]
     require_few_runs((len(rows) * prod(map(len, grid.values())) + len(variants)) * seeds)
     for key, values in grid.items():
         if not values or isinstance(values, str):
@@ -130,29 +195,22 @@ def _random_encoder(config: Config) -> str:
     return config.model_dump_json(exclude={"objective": True, "augmentations": {"__all__": {"encode"}}})
 
 
-def _flat(results: Results) -> dict[str, float]:
-    return {key: value for key, value in measures(results) if key.rpartition(" ")[2] not in CHOSEN}
-
-
-def _spread(values: Sequence[float]) -> dict[str, Any]:
-    return {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None, "values": list(values)}
-
-
-def _summary(
-    outcomes: Sequence[Outcome], split: str, with_random: Sequence[Results], baseline: Mapping[str, Any]
+def _scores(
+    own: Repeats, first_row: Repeats | None, with_baselines: Repeats, protocols: Mapping[str, Any], measure: str
 ) -> dict[str, Any]:
-    trained = [_flat(outcome.scores[split]) for outcome in outcomes]
-    random = [_flat({name: result["random_init"] for name, result in results.items()}) for results in with_random]
-    scores = {}
-    for key in (key for key in trained[0] if all(key in each for each in trained)):
-        values = [each[key] for each in trained]
-        scores[key] = _spread(values)
-        if key in baseline:
-            scores[key]["difference"] = _spread([a - b for a, b in zip(values, baseline[key]["values"], strict=True)])
-        if all(key in each for each in random):
-            scores[key]["random_init"] = _spread([each[key] for each in random])
-    warnings = max((outcome.warnings for outcome in outcomes), key=len)
-    return {"seconds": fmean(outcome.seconds for outcome in outcomes), "warnings": warnings, "scores": scores}
+    without_encoder = [name for name, protocol in protocols.items() if not protocol.uses_encoder]
+    rival = next(filter(None, (best_rival(with_baselines.part(name), measure) for name in without_encoder)), None)
+    return {
+        f"{name} {key}": score
+        for name, protocol in protocols.items()
+        if protocol.uses_encoder
+        for key, score in protocol_scores(
+            own.part(name),
+            first_row and first_row.part(name),
+            with_baselines.part(name),
+            rival if protocol.comparable_to_rivals else None,
+        ).items()
+    }
 
 
 def _shown(protocol: str, measure: str, table: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -166,8 +224,9 @@ def _lines(row: Mapping[str, Any]) -> list[list[Any]]:
         [row["name"], key]
         + [
             part.get(statistic)
-            for part in (score, score.get("difference", {}), score.get("random_init", {}))
+            for part in (score, *(score.get(name, {}) for name in CSV_PARTS))
             for statistic in ("mean", "std")
         ]
+        + (score.get("difference", {}).get("interval") or [None, None])
         for key, score in row["scores"].items()
     ]

@@ -13,7 +13,8 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
-from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
+from augenc.evaluation.results import comparison
+from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, run_trials
 from augenc.experiments.variants import Variant, encoding_variants
 from augenc.files import PathLike, replacing, write_json
 from augenc.plugin.registry import Registry
@@ -75,11 +76,12 @@ def select(
     if minutes is not None and not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
     with experiment(folder, "select"):
-        corpus = make_dataset(registry, base.data).open(test=False)
+        tried, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
+        corpus = make_dataset(registry, tried.data).open(test=False)
         total = base.train.total_steps(len(corpus.pretraining))
         protocol = "linear" if corpus.has_labels else "effective_rank"
         measure = corpus.spec.handler.measure if corpus.has_labels else "rank"
-        contest, rounds, left = _Contest(base, registry, folder, protocol), [], candidates
+        contest, rounds, left = _Contest(tried, registry, folder, protocol), [], candidates
         for steps in _plan(contest, candidates, total, minutes, began):
             outcomes = run_trials([contest.trial(candidate, steps) for candidate in left], jobs)
             rows: list[dict[str, Any]] = [
@@ -94,6 +96,7 @@ def select(
             # A run with a shortcut only gets worse. The sort is stable, so a tie goes to fewer encodings.
             rows.sort(key=lambda row: (bool(row["warnings"]), -row["score"]))
             rounds.append({"steps": steps, "candidates": rows})
+            results = {c.name: each.scores[f"step{steps}"][protocol] for c, each in zip(left, outcomes, strict=True)}
             kept = [row["name"] for row in rows[: _half(len(rows))]]
             left = [candidate for candidate in left if candidate.name in kept]
         (winner,) = left
@@ -103,13 +106,20 @@ def select(
     best, _ = resolve(base, winner.overrides, registry)
     with replacing(folder / "best.toml") as scratch:
         scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
+    result, (ours, theirs) = final.scores["baseline"][protocol], (results[row["name"]] for row in rows)
+    compared = {"start": result["start"][measure]} if "start" in result else {}
+    if "gain" in result:
+        compared["gain"] = result["gain"]
+    if "interval" in ours and "interval" in theirs:
+        compared["difference"] = comparison(ours, theirs, rows[1]["name"], measure)
     report = {
         "kind": "selection",
         "winner": winner.name,
         "encoded": [choice.key for choice in best.augmentations if choice.encode],
         "config": "best.toml",
         "measure": f"{protocol} {measure}",
-        "random_init": final.scores["baseline"][protocol]["random_init"][measure],
+        "random_init": result["random_init"][measure],
+        **compared,
         "steps": sum(contest.run(candidate).saved_step() for candidate in candidates),
         "grid_steps": len(candidates) * total,
         "seconds": time.monotonic() - began,

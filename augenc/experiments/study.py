@@ -6,12 +6,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.figures import save_figure
-from augenc.experiments.trials import Scoring, Trial, experiment, run_trials
+from augenc.evaluation.results import Result, comparison
+from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, run_trials
 from augenc.files import PathLike, write_csv, write_json
+from augenc.plugin.registry import Registry
 from augenc.report.study_figures import study_figures
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
@@ -19,11 +22,15 @@ from augenc.training.assembly import make_dataset
 MAX_SETS = 6  # 63 runs
 MEASURE = "macro_f1"
 
+Sets = tuple[str, ...]
+Scores = Mapping[Sets, Mapping[str, float]]  # by what was pre-trained on, then by target
+
 
 def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: int = 1) -> dict[str, Any]:
     """Pre-train on every combination of `data.sets`, score each on every set, and return what `results.json` holds.
 
-    Calling it again continues: finished runs and scores are kept.
+    Combinations are ranked on validation data, and their test scores are given beside. Calling it again continues:
+    finished runs and scores are kept.
 
     Args:
         config: One with `data.kind = "combined"`. The first of `evaluate.protocols` gives the score.
@@ -37,49 +44,64 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         raise AugencError(f'A study needs data.kind = "combined" with 2 to {MAX_SETS} [[data.sets]] tables.')
     if base.train.epochs:
         raise AugencError("train.epochs would give larger combinations more steps. Set train.steps instead.")
-    targets, protocol = {key: table for key, (table, _) in parts.items()}, base.evaluate.protocols[0]
-    members = dict(zip(targets, base.data.options["sets"], strict=True))
+    targets, protocol = list(parts), base.evaluate.protocols[0]
     subsets = [sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)]
-    trials = [
-        Trial(
-            resolve(base, {"data.sets": [members[key] for key in sets]}, registry)[0],
-            Run(folder / "runs" / "+".join(sets), registry),
-            # Random weights do not depend on the combination, so the target's own run scores them.
-            tuple(Scoring(key, (protocol,), "test", sets == (key,), table) for key, table in targets.items()),
-        )
-        for sets in subsets
-    ]
     with experiment(folder, "study"):
         for _, part in parts.values():
             part.open()  # a missing set shows at once
-        results = {
-            sets: {key: outcome.scores[key][protocol] for key in targets}
-            for sets, outcome in zip(subsets, run_trials(trials, jobs), strict=True)
-        }
-    if MEASURE not in results[subsets[0]][subsets[0][0]]:
+        alone = [(base.model_copy(update={"data": table}), registry) for table, _ in parts.values()]
+        base, _ = resolve(base, keys_to_hold_out(alone), registry)
+        outcomes = run_trials([_trial(base, registry, folder, sets) for sets in subsets], jobs)
+    results = {
+        sets: {name: each[protocol] for name, each in outcome.scores.items()}
+        for sets, outcome in zip(subsets, outcomes, strict=True)
+    }
+    if MEASURE not in results[subsets[0]][targets[0]]:
         raise AugencError(
             f"evaluate.protocols: '{protocol}' gives no {MEASURE}. Put one that classifies first, such as mlp."
         )
-    scores = {sets: {key: result[MEASURE] for key, result in row.items()} for sets, row in results.items()}
-    baselines = {key: results[key,][key]["random_init"][MEASURE] for key in targets}
-    summary = {"kind": "study", "protocol": protocol, "measure": MEASURE, "steps": base.train.total_steps(0)}
-    report = summary | {"targets": {key: summarize(key, scores) | {"random_init": baselines[key]} for key in targets}}
+    test = {sets: {key: row[key][MEASURE] for key in targets} for sets, row in results.items()}
+    val = {sets: {key: row[f"{key}.val"][MEASURE] for key in targets} for sets, row in results.items()}
+    by_target = {key: summarize(key, test, val) for key in targets}
+    for key, summary in by_target.items():
+        summary |= _against_baselines(results[tuple(summary["ranking"][0]["sets"])][key], results[key,][key])
+    report = {"kind": "study", "protocol": protocol, "measure": MEASURE, "steps": base.train.total_steps(0)}
+    report |= {"ranked_on": "val", "targets": by_target}
     write_json(folder / "results.json", report)
-    rows = [["+".join(sets), *row.values()] for sets, row in scores.items()]
-    write_csv(folder / "results.csv", [["pretrained_on", *targets], *rows, ["random_init", *baselines.values()]])
+    rows = [["+".join(sets), *test[sets].values(), *val[sets].values()] for sets in subsets]
+    for name in (name for name in ("random_init", "start") if name in by_target[targets[0]]):
+        rows.append([name, *(each.get(name) for each in by_target.values()), *[None] * len(targets)])
+    write_csv(folder / "results.csv", [["pretrained_on", *targets, *(f"{key} (val)" for key in targets)], *rows])
     for name, figure in study_figures(report).items():
         save_figure(figure, folder / f"{name}.png")
     return report
 
 
-def summarize(target: str, scores: Mapping[tuple[str, ...], Mapping[str, float]]) -> dict[str, Any]:
-    """One target's ranking, the effect of including it, and all sets together as a share of the best."""
+def _trial(base: Config, registry: Registry, folder: Path, sets: Sets) -> Trial:
+    tables = {key: table for key, (table, _) in make_dataset(registry, base.data).parts().items()}
+    members, protocols = dict(zip(tables, base.data.options["sets"], strict=True)), base.evaluate.protocols[:1]
+    # The baselines do not depend on the combination, so the target's own run scores them.
+    scorings = [Scoring(key, protocols, "test", sets == (key,), table) for key, table in tables.items()]
+    scorings += [Scoring(f"{key}.val", protocols, "val", False, table) for key, table in tables.items()]
+    config, _ = resolve(base, {"data.sets": [members[key] for key in sets]}, registry)
+    return Trial(config, Run(folder / "runs" / "+".join(sets), registry), tuple(scorings))
+
+
+def _against_baselines(chosen: Result, own: Result) -> dict[str, Any]:
+    """`own` is the result of the target's own run, which holds the baselines."""
+    baselines = {name: own[name][MEASURE] for name in ("random_init", "start") if name in own}
+    began_with = list(baselines)[-1]
+    return baselines | {"split": own["split"], "gain": comparison(chosen, own[began_with], began_with, MEASURE)}
+
+
+def summarize(target: str, scores: Scores, val: Scores) -> dict[str, Any]:
+    """One target's ranking by `val`. All else in its summary comes from the test `scores`."""
     by_sets = {frozenset(sets): row[target] for sets, row in scores.items()}
     gains = [by_sets[sets | {target}] - score for sets, score in by_sets.items() if target not in sets]
-    ranking = sorted(scores, key=lambda sets: -scores[sets][target])
-    best, worst = scores[ranking[0]][target], scores[ranking[-1]][target]
+    ranking = sorted(scores, key=lambda sets: -val[sets][target])
+    best, worst = max(by_sets.values()), min(by_sets.values())
     return {
-        "ranking": [{"sets": list(sets), MEASURE: scores[sets][target]} for sets in ranking],
+        "ranking": [{"sets": list(sets), MEASURE: scores[sets][target], "val": val[sets][target]} for sets in ranking],
         "range": best - worst,
         "all_sets_share_of_best": by_sets[max(by_sets, key=len)] / best if best else 1.0,
         "including_target": {

@@ -14,9 +14,11 @@ from augenc import progress
 from augenc.config.models import Config, DataChoice, EvaluateOptions
 from augenc.data.corpus import digest, reading_once
 from augenc.errors import AugencError
-from augenc.evaluation.runner import Results, score_run
+from augenc.evaluation.runner import score_with_answers
+from augenc.evaluation.scoring import Results
 from augenc.evaluation.target import evaluation_config
 from augenc.experiments.runs import advance
+from augenc.experiments.stored_answers import restore_answers, save_answers
 from augenc.files import require_empty_folder, write_json
 from augenc.plugin import sources
 from augenc.plugin.component import Component
@@ -31,6 +33,7 @@ log = logging.getLogger("augenc")
 
 MAX_RUNS = 1000
 OUTDATED = "outdated"
+VAL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,21 @@ class Outcome:
 def require_few_runs(runs: int) -> None:
     if runs > MAX_RUNS:
         raise AugencError(f"That makes {runs:,} runs, and the limit is {MAX_RUNS:,}. Vary less, or use fewer seeds.")
+
+
+def keys_to_hold_out(configs: Sequence[tuple[Config, Registry]], split: str = "val") -> dict[str, float]:
+    """The override for all `configs`, if a run would otherwise be scored on samples whose labels it trained on."""
+    if not any(registry.find("objectives", config.objective.name).needs_labels for config, registry in configs):
+        return {}
+    for config, registry in {pair[0].data.model_dump_json(): pair for pair in configs}.values():
+        splits = make_dataset(registry, config.data).open(test=split == "test").splits
+        if not config.data.options.get("val_share") and not any(len(splits[n].labelled()) for n in ("val", "test")):
+            log.warning(
+                f"Training uses labels and the data has no validation split, so {VAL_SHARE:.0%} of the train split "
+                "is held out as one. data.val_share changes that."
+            )
+            return {"data.val_share": VAL_SHARE}
+    return {}
 
 
 @contextmanager
@@ -132,10 +150,14 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
     question = {**asdict(scoring), "data": _fingerprint(run.registry, data, scoring.split), "evaluate": settings}
     question = json.loads(json.dumps(question))
     code = code_hashes(run.registry, [("protocols", name) for name in scoring.protocols])
-    if file.exists():
+    answers = file.with_suffix(".npz")
+    # Scores without their answers are made again, except in a round of `select`, whose weights are gone.
+    if file.exists() and (answers.exists() or trial.until is not None):
         stored = json.loads(file.read_bytes())
         asked = stored["of"] | {"evaluate": EvaluateOptions(**stored["of"]["evaluate"]).model_dump(mode="json")}
         if asked == question and not changed_code(stored.get("code", {}), code):
+            if answers.exists():
+                restore_answers(stored["results"], answers)
             return stored["results"]
     if trial.until is not None and run.saved_step() > trial.until:
         raise AugencError(
@@ -144,7 +166,9 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
         )
     changes = {"data": data.model_dump(mode="json"), "evaluate": settings}
     scored = evaluation_config(run, None, changes, config.train.device)
-    results = score_run(run, scored, scoring.protocols, scoring.split, scoring.baseline)
+    results = score_with_answers(run, scored, scoring.protocols, scoring.split, scoring.baseline, None)
+    file.unlink(missing_ok=True)
+    save_answers(results, answers)
     write_json(file, {"of": question, "code": code, "results": results})
     return results
 

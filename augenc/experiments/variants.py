@@ -32,13 +32,27 @@ class Variant:
         return root / "runs" / f"{readable}-{digest(repr(sorted(self.overrides.items())).encode()) % 16**6:06x}"
 
 
+def augmentation_states(config: Config, registry: Registry) -> dict[str, str]:
+    """By id: `off`, `applied`, or `encoded`, which is applied too."""
+    encodes = registry.find("objectives", config.objective.name).takes_encodings is not False
+    return {c.key: "off" if not c.p else "encoded" if c.encode and encodes else "applied" for c in config.augmentations}
+
+
+def has_encodings_to_compare(config: Config, registry: Registry) -> bool:
+    return bool(registry.find("objectives", config.objective.name).takes_encodings and _encodable(config, registry))
+
+
+def _encodable(config: Config, registry: Registry) -> list[str]:
+    return [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
+
+
 def encoding_variants(config: Config, registry: Registry, ids: Sequence[str] = ()) -> list[Variant]:
     """Every subset of `ids`, smallest first. Default: all that can be encoded.
 
     Of many, that is only none, each, the config's own set and all.
     Encodings outside `ids` stay as the config has them, and are part of each name.
     """
-    encodable = [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
+    encodable = _encodable(config, registry)
     takes_encodings = registry.find("objectives", name := config.objective.name).takes_encodings
     if not takes_encodings and (not ids or takes_encodings is False):  # None: it may, if the user says which
         raise AugencError(f"objective.name: '{name}' uses no encodings to compare. Use {DEFAULT_OBJECTIVE}.")

@@ -57,19 +57,22 @@ def curves(runs: Mapping[str, Rows]) -> dict[str, str]:
 
 
 def seeds_chart(report: Mapping[str, Any], measure: str) -> str:
-    """Each variant's seeds as dots, beside those of random weights."""
+    """Each variant's runs as dots, beside those of its starting weights, random weights and the best rival."""
     rows = [row for row in report["rows"] if measure in row["scores"]]
     figure = new_figure(6.4, 1.2 + 0.3 * len(rows))
     axes = figure.subplots()
     for number, row in enumerate(rows):
         score = row["scores"][measure]
-        for each, color, label in ((score, "C0", "trained"), (score.get("random_init"), "grey", "random weights")):
+        kinds = [(score, "C0", "trained"), (score.get("start"), "C2", "starting weights")]
+        kinds += [(score.get("rival"), "C1", "best rival"), (score.get("random_init"), "grey", "random weights")]
+        for each, color, label in kinds:
             if each:
                 places = [number] * len(each["values"])
-                axes.scatter(each["values"], places, color=color, alpha=0.6, label=None if number else label)
+                axes.scatter(each["values"], places, color=color, alpha=0.6, label=label)
                 axes.scatter(each["mean"], number, color=color, marker="|", s=260)
     axes.set_yticks(range(len(rows)), [as_text(row["name"][-44:]) for row in rows], fontsize=8)
     axes.set(xlabel=as_text(measure), ylim=(len(rows) - 0.5, -0.5))
     axes.grid(axis="y", alpha=0.3)
-    figure.legend(loc="outside upper right", ncols=2, fontsize=8)
+    handles = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+    figure.legend(handles.values(), handles.keys(), loc="outside upper right", ncols=4, fontsize=8)
     return data_url(figure)

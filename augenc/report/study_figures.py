@@ -19,6 +19,10 @@ def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
         axes = ranking.add_subplot(rows, 2, number)
         colors = ["C0" if target in sets else "C1" for sets in scores]
         axes.scatter(list(scores.values()), range(count), c=colors, zorder=2)
+        if "ranked_on" in report:
+            axes.scatter([row["val"] for row in result["ranking"]], range(count), facecolors="none", edgecolors=colors)
+        if "start" in result:
+            axes.axvline(result["start"], color="black", linestyle=":")
         axes.set_yticks(range(count), [" + ".join(row["sets"]) for row in result["ranking"]], fontsize=8)
         axes.axvline(result["random_init"], color="grey", linestyle="--")
         axes.set(title=f"scored on {target}", xlabel=measure, ylim=(count - 0.5, -0.5))
@@ -29,6 +33,9 @@ def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
         for sets in (sets for sets in scores if target not in sets):
             axes.plot(["without", "with"], [scores[sets], scores[sets | {target}]], "o-", color="C0", alpha=0.7)
         axes.set(title=f"{target}: p = {result['including_target']['p_value']:.3g}", xmargin=0.25)
-    ranking.suptitle("Blue: pre-trained with the target. Orange: without it. Dashed: random weights.", fontsize=10)
-    pairs.supylabel(measure)
+    legend = "Blue: pre-trained with the target. Orange: without it. Dashed: random weights."
+    legend += " Dotted: starting weights." * any("start" in result for result in targets.values())
+    legend += "\nHollow: validation scores, which decide the order. Filled: test scores." * ("ranked_on" in report)
+    ranking.suptitle(legend, fontsize=10)
+    pairs.supylabel(f"test {measure}")
     return {"ranking": ranking, "including_target": pairs}

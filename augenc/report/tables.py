@@ -6,6 +6,10 @@ from typing import Any
 
 Result = Mapping[str, Any]
 
+WEIGHTS = {"start": "starting weights", "random_init": "random weights"}
+STATES = ("off", "applied", "encoded")
+SHOWN_SUBJECTS, SHOWN_ROWS = 40, 6
+
 
 @dataclass(frozen=True)
 class Table:
@@ -24,48 +28,120 @@ def left_out(result: Result) -> str:
     return f"; {result['skipped']} bad files left out" if result.get("skipped") else ""
 
 
+def _interval_text(interval: Sequence[float] | None) -> str:
+    return f"{interval[0]:+.3f} to {interval[1]:+.3f}" if interval else ""
+
+
+def _judged(gap: float, interval: Sequence[float] | None, opponent: str) -> str:
+    """What follows "It": better or worse only where the paired interval excludes zero."""
+    points = f"{100 * gap:+.1f} points"
+    if interval:
+        points += f", 95% interval {100 * interval[0]:+.1f} to {100 * interval[1]:+.1f}"
+        if interval[0] > 0 or interval[1] < 0:
+            return f"is {'better' if gap > 0 else 'worse'} than {opponent} ({points})."
+    return f"differs from {opponent} by an amount that cannot be told from chance ({points})."
+
+
+def _judged_by(comparison: Result, measure: str, opponent: str) -> str:
+    """For a comparison of two single results."""
+    interval = comparison.get("interval" if measure == "top1" else f"{measure}_interval")
+    return _judged(comparison[measure], interval, opponent)
+
+
 def ablation_tables(report: Result) -> list[Table]:
-    tables = []
-    for measure in report["measures"]:
+    tables = [_score_table(report, measure) for measure in report["measures"]]
+    if (measure := _deciding_measure(report)) and len(report["rows"][0].get("per_subject", ())) > 1:
+        tables.append(_subject_table(report, measure))
+    if report["rows"][0].get("augmentations"):
         rows = [
-            (
-                row["name"] + " (warning)" * bool(row["warnings"]),
-                with_spread(score),
-                with_spread(score.get("difference"), "+"),
-                with_spread(score.get("random_init")),
-                f"{row['seconds']:.0f} s",
-            )
+            (row["name"], *(", ".join(k for k, v in row["augmentations"].items() if v == state) for state in STATES))
             for row in report["rows"]
-            if (score := row["scores"].get(measure))
         ]
-        columns = ["variant", "mean ± deviation", "paired difference", "random weights", "training"]
-        seeds = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
-        tables.append(Table(f"{measure}, {report['split']} split, {seeds}{left_out(report)}", columns, rows))
+        tables.append(
+            Table("Each row's augmentations", ["variant", "off", "applied only", "applied and encoded"], rows)
+        )
     return tables
 
 
-def ablation_verdict(report: Result) -> list[str]:
-    from scipy.stats import ttest_1samp
+def _score_table(report: Result, measure: str) -> Table:
+    scored = [(row, score) for row in report["rows"] if (score := row["scores"].get(measure))]
+    lines = [
+        {
+            "variant": row["name"] + " (warning)" * bool(row["warnings"]),
+            "mean ± deviation": with_spread(score),
+            "paired difference": with_spread(score.get("difference"), "+"),
+            "its 95% interval": _interval_text(score.get("difference", {}).get("interval")),
+            **{name: with_spread(score.get(key)) for key, name in WEIGHTS.items()},
+            "training": f"{row['seconds']:.0f} s",
+        }
+        for row, score in scored
+    ]
+    # Rows that read other data have a rival of their own.
+    rivals: dict[tuple[str, str], list[str]] = {}
+    for row, score in scored:
+        if rival := score.get("rival"):
+            rivals.setdefault((rival["name"], with_spread(rival)), []).append(row["name"])
+    for (name, spread), rows_of in rivals.items():
+        whose = f" of '{rows_of[0]}'" * (len(rivals) > 1)
+        lines.append({"variant": f"best rival{whose}: {name}", "mean ± deviation": spread})
+    columns = [column for column in lines[0] if any(line.get(column) for line in lines)]
+    runs = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
+    runs = f"{report['folds']} folds, {runs}" if "folds" in report else runs
+    title = f"{measure}, {report['split']} split, {runs}{left_out(report)}"
+    return Table(title, columns, [[line.get(column, "") for column in columns] for line in lines])
 
-    baseline, *others = report["rows"]
+
+def _subject_table(report: Result, measure: str) -> Table:
+    first, *others = report["rows"]
+    rows = [first, *sorted(others, key=lambda row: -row["scores"][measure]["mean"])[: SHOWN_ROWS - 1]]
+    subjects, title = first["per_subject"], f"{measure} per subject"
+    names = list(subjects)
+    if len(names) > SHOWN_SUBJECTS:
+        names = sorted(names, key=lambda name: subjects[name].get(measure, 1))[:SHOWN_SUBJECTS]
+    if len(names) < len(subjects) or len(rows) < len(report["rows"]):
+        title += f": the weakest {len(names)} subjects, in the first and the best rows; results.json has all"
+    lines = [
+        (name, subjects[name]["samples"], *(row["per_subject"].get(name, {}).get(measure) for row in rows))
+        for name in names
+    ]
+    return Table(title, ["subject", "samples", *(row["name"] for row in rows)], lines)
+
+
+def _deciding_measure(report: Result) -> str | None:
+    return next((key for key in report["measures"] if key.endswith((" top1", " macro_f1"))), None)
+
+
+def ablation_verdict(report: Result) -> list[str]:
+    best, *others = report["rows"]
     warnings = [f"{row['name']}: {warning}" for row in report["rows"] for warning in row["warnings"]]
-    measure = next((key for key in report["measures"] if key.endswith((" top1", " macro_f1"))), None)
-    if not measure or not others:
+    if not (measure := _deciding_measure(report)):
         return warnings or ["No run raised a warning."]
-    best = max(others, key=lambda row: row["scores"][measure]["mean"])
-    gain = best["scores"][measure]["difference"]
-    if gain["mean"] <= 0:
-        return [f"No variant beats '{baseline['name']}' in {measure}.", *warnings]
-    if gain["std"] is None:
-        certainty = "One seed cannot tell that from chance."
-    else:
-        certainty = f"It wins on {sum(value > 0 for value in gain['values'])} of {report['seeds']} seeds."
-        if gain["std"] > 1e-9:
-            p = min(1, len(others) * ttest_1samp(gain["values"], 0).pvalue)
-            corrected = f", corrected for {len(others)} rows," * (len(others) > 1)
-            certainty += f" A paired t-test{corrected} gives p = {p:.2g}{', so it may be chance' * bool(p >= 0.05)}."
-    lead = f"'{best['name']}' is best: {100 * gain['mean']:.1f} points of {measure} above '{baseline['name']}'."
-    return [f"{lead} {certainty}", *warnings]
+    lines = []
+    if others:
+        baseline, challenger = best, max(others, key=lambda row: row["scores"][measure]["mean"])
+        gap = challenger["scores"][measure]["difference"]
+        if gap["mean"] <= 0:
+            lines.append(f"No variant beats '{baseline['name']}' in {measure}.")
+        elif "interval" not in gap:
+            lines.append(
+                f"'{challenger['name']}' has the highest {measure}, {100 * gap['mean']:.1f} points above "
+                f"'{baseline['name']}'. These results hold no interval; run `augenc ablate` again for one."
+            )
+        else:
+            judged = _judged(gap["mean"], gap["interval"], f"'{baseline['name']}'")
+            lines.append(f"'{challenger['name']}' has the highest {measure}. It {judged}")
+            if gap["interval"] and gap["interval"][0] > 0 and len(others) > 1:
+                lines[-1] += f" As the best of {len(others)} variants, it may owe some of that to luck."
+        best = challenger if gap["mean"] > 0 else baseline
+    score = best["scores"][measure]
+    for key in (key for key in ("gain", "lead") if key in score):
+        over = score[key]["over"]
+        opponent = WEIGHTS[over] if key == "gain" else f"the best rival, {over},"
+        judged = _judged(score[key]["mean"], score[key].get("interval"), opponent).replace(", (", " (")
+        lines.append(f"'{best['name']}', at {score['mean']:.3f}, {judged}")
+    if lines and len(best["runs"]) == 1:
+        lines.append("One seed gives no interval. Give more with --seeds.")
+    return [*lines, *warnings] or ["No run raised a warning."]
 
 
 def selection_tables(report: Result) -> list[Table]:
@@ -77,17 +153,23 @@ def selection_tables(report: Result) -> list[Table]:
         return f"{row['score']:.3f}" + " (warning)" * bool(row["warnings"]) if row else ""
 
     rows = [(name, *(cell(each.get(name)) for each in scores)) for name in names]
-    random = ("random weights", *[f"{report['random_init']:.3f}"] * len(rounds))
+    baselines = [(name, *[f"{report[key]:.3f}"] * len(rounds)) for key, name in WEIGHTS.items() if key in report]
     columns = ["encoded", *(f"step {each['steps']}" for each in rounds)]
-    return [Table(f"{report['measure']} on validation data", columns, [*rows, random])]
+    return [Table(f"{report['measure']} on validation data", columns, [*rows, *baselines])]
 
 
 def selection_verdict(report: Result) -> list[str]:
     winner, runner_up = report["rounds"][-1]["candidates"]
+    measure, judged = report["measure"].rpartition(" ")[2], []
+    if gap := report.get("difference"):
+        judged.append(f"It {_judged_by(gap, measure, repr(runner_up['name']))}")
+    if gain := report.get("gain"):
+        judged.append(f"It {_judged_by(gain, measure, WEIGHTS[gain['over']])}")
     return [
         f"The winner is '{winner['name']}', with {report['measure']} {winner['score']:.3f} against "
-        f"{runner_up['score']:.3f} for '{runner_up['name']}'. That is one seed of short runs; `augenc ablate` gives "
-        "the spread.",
+        f"{runner_up['score']:.3f} for '{runner_up['name']}'.",
+        *judged,
+        "That is one seed of short runs, scored on the data that chose the winner. `augenc ablate` gives the spread.",
         f"It took {report['steps']:,} steps; every candidate in full would take {report['grid_steps']:,}.",
         *winner["warnings"],
     ]
@@ -96,26 +178,39 @@ def selection_verdict(report: Result) -> list[str]:
 def study_tables(report: Result) -> list[Table]:
     measure, tables, summary = report["measure"], [], []
     for target, result in report["targets"].items():
-        rows = [(rank, " + ".join(row["sets"]), row[measure]) for rank, row in enumerate(result["ranking"], start=1)]
-        random = ("", "random weights", result["random_init"])
-        tables.append(Table(f"On {target}", ["rank", "pre-trained on", measure], [*rows, random]))
+        # Earlier results are ranked by their test scores, and hold no others.
+        shown = {"val": f"validation {measure}"} if "ranked_on" in report else {}
+        shown[measure] = f"{result.get('split', 'test')} {measure}"
+        rows: list[Sequence[Any]] = [
+            (rank, " + ".join(row["sets"]), *(row[key] for key in shown))
+            for rank, row in enumerate(result["ranking"], start=1)
+        ]
+        rows += [("", name, *[""] * (len(shown) - 1), result[key]) for key, name in WEIGHTS.items() if key in result]
+        tables.append(Table(f"On {target}", ["rank", "pre-trained on", *shown.values()], rows))
         test = result["including_target"]
         helped = f"{test['gains']} of {test['pairs']}"
         summary.append(
             (target, result["range"], helped, test["mean_gain"], test["p_value"], result["all_sets_share_of_best"])
         )
     columns = ["target", "best - worst", "including it helps", "mean gain", "Wilcoxon p", "all sets / best"]
-    return [*tables, Table("What the choice of data sets changes", columns, summary)]
+    return [*tables, Table("What the choice of data sets changes in the test scores", columns, summary)]
 
 
 def study_verdict(report: Result) -> list[str]:
-    measure = report["measure"]
-    return [
-        f"For {target}, pre-train on {' + '.join(best['sets'])}: {measure} {best[measure]:.3f}, against "
-        f"{result['random_init']:.3f} for random weights."
-        for target, result in report["targets"].items()
-        for best in result["ranking"][:1]
-    ]
+    measure, lines = report["measure"], []
+    for target, result in report["targets"].items():
+        best = result["ranking"][0]
+        sets, score = " + ".join(best["sets"]), f"{measure} {best[measure]:.3f}"
+        if "ranked_on" not in report:
+            lines.append(
+                f"For {target}, {sets} has the highest test score: {score}, against {result['random_init']:.3f} for "
+                "random weights. It was chosen on that split, so run `augenc study` again to choose on validation data."
+            )
+            continue
+        where = "on the test split" if result["split"] == "test" else "there, with no test split to confirm it"
+        judged = _judged_by(result["gain"], measure, WEIGHTS[result["gain"]["over"]])
+        lines.append(f"For {target}, validation prefers {sets}: {score} {where}. That {judged}")
+    return lines
 
 
 SUMMARIES = {
