@@ -39,9 +39,9 @@ def reading_once() -> Iterator[None]:
 
 
 def remembered(dataset: "Dataset", read: Callable[[], Result], for_any_split: bool = False) -> Result:
-    """The result of `read`, or within `reading_once` that of an earlier call for such a data set."""
+    """The result of `read`, or within `reading_once` its earlier result for such a data set."""
     options = dataset.options.model_dump_json(exclude=SPLIT_KEYS if for_any_split else None)
-    known, key = _remembered.get(), f"{dataset.name} {for_any_split} {options}"
+    known, key = _remembered.get(), f"{dataset.name} {read.__qualname__} {options}"
     if known is None:
         return read()
     if key not in known:

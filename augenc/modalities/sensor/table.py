@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from augenc.data.corpus import Corpus, Dataset, Skipped
+from augenc.data.corpus import Corpus, Dataset, Skipped, remembered
 from augenc.data.listing import expand
 from augenc.data.tables import TEXT_SUFFIXES, TYPED_SUFFIXES, UNREAD_SUFFIXES
 from augenc.errors import AugencError
@@ -36,7 +36,7 @@ class SensorTable(SensorDataset):
     def survey(self) -> "Survey":
         from augenc.modalities.sensor.guessing.survey import Survey  # pandas is slow to import; video never needs it
 
-        return Survey(self.files, self.options)
+        return remembered(self, lambda: Survey(self.files, self.options), for_any_split=True)
 
     def source_files(self) -> Sequence[Path]:
         return self.files
