@@ -67,7 +67,7 @@ def protocol_scores(
     """By measure: the row's spread, that of each opponent, and its `difference`, `gain` and `lead` over them."""
     baselines = {name: with_baselines.part(name) for name in BASELINES}
     began_with = "start" if baselines["start"].values() else "random_init"
-    shown = {name: (each.values(), {}) for name, each in baselines.items()}
+    shown = {name: (each.values(), dict[str, str]()) for name, each in baselines.items()}
     opponents: dict[str, tuple[Repeats | None, dict[str, str]]] = {
         "difference": (first_row, {}),
         "gain": (baselines[began_with], {"over": began_with}),

@@ -87,7 +87,7 @@ def select(
             rows: list[dict[str, Any]] = [
                 {
                     "name": candidate.name,
-                    "score": outcome.scores[f"step{steps}"][protocol][measure],
+                    "score": float(outcome.scores[f"step{steps}"][protocol][measure]),
                     "warnings": outcome.warnings,
                     "run": candidate.folder(folder).relative_to(folder).as_posix(),
                 }
@@ -107,7 +107,7 @@ def select(
     with replacing(folder / "best.toml") as scratch:
         scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
     result, (ours, theirs) = final.scores["baseline"][protocol], (results[row["name"]] for row in rows)
-    compared = {"start": result["start"][measure]} if "start" in result else {}
+    compared: dict[str, Any] = {"start": float(result["start"][measure])} if "start" in result else {}
     if "gain" in result:
         compared["gain"] = result["gain"]
     if "interval" in ours and "interval" in theirs:
@@ -118,7 +118,7 @@ def select(
         "encoded": [choice.key for choice in best.augmentations if choice.encode],
         "config": "best.toml",
         "measure": f"{protocol} {measure}",
-        "random_init": result["random_init"][measure],
+        "random_init": float(result["random_init"][measure]),
         **compared,
         "steps": sum(contest.run(candidate).saved_step() for candidate in candidates),
         "grid_steps": len(candidates) * total,

@@ -69,8 +69,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
     report |= {"ranked_on": "val", "targets": by_target}
     write_json(folder / "results.json", report)
     rows = [["+".join(sets), *test[sets].values(), *val[sets].values()] for sets in subsets]
-    for name in (name for name in ("random_init", "start") if name in by_target[targets[0]]):
-        rows.append([name, *(each.get(name) for each in by_target.values()), *[None] * len(targets)])
+    for weights in (key for key in ("random_init", "start") if key in by_target[targets[0]]):
+        rows.append([weights, *(each.get(weights) for each in by_target.values()), *[None] * len(targets)])
     write_csv(folder / "results.csv", [["pretrained_on", *targets, *(f"{key} (val)" for key in targets)], *rows])
     for name, figure in study_figures(report).items():
         save_figure(figure, folder / f"{name}.png")
