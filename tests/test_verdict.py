@@ -35,7 +35,7 @@ def linear(right, over="random_init", **others):
     ("results", "run", "claim"),
     [
         (linear(80, random_init=scored(40)), a_run(), "Training helped: linear top1 is 0.833"),
-        (linear(50, random_init=scored(45, last=True)), a_run(), "Training made no clear difference"),
+        (linear(50, random_init=scored(45, last=True)), a_run(), "The effect of training is unclear"),
         (linear(22, random_init=scored(17)), a_run(), "The score cannot be told from chance"),
         (linear(16, random_init=scored(0)), a_run(), "The score is at or below chance"),
         (linear(60, "start", start=scored(90), random_init=scored(20)), a_run("run"), "Training made things worse"),
@@ -59,9 +59,7 @@ def test_a_better_rival_is_in_the_lead_sentence_and_one_left_out_is_named():
     assert verdict.lines[0].endswith(
         f"but the rival forest is 18.8 points better (95% interval {low:.1f} to {high:.1f})."
     )
-    assert verdict.lines[1:] == ["The rival rocket was left out. Install it."] and verdict.chance == pytest.approx(
-        1 / 6
-    )
+    assert verdict.lines[1:] == ["The rival rocket is left out. Install it."] and verdict.chance == pytest.approx(1 / 6)
     assert [bar.label for bar in verdict.bars] == ["augenc", "rival forest", "rival raw", "random weights"]
     own, theirs = score_tables(results, a_run())
     assert [row[0] for row in own.rows] == ["linear top1", "linear top5", "linear macro_f1"]

@@ -49,7 +49,7 @@ def curves(runs: Mapping[str, Rows]) -> dict[str, str]:
         if key.startswith(SHORTCUT):
             axes.axhline(SHORTCUT_ABOVE, color="grey", linestyle=":", label="warning above")
             axes.set_ylim(-0.3, 1)
-        if (len(tables) > 1 or key.startswith(SHORTCUT)) and len(tables) <= LEGEND_UP_TO:
+        if (len(runs) > 1 or key.startswith(SHORTCUT)) and len(tables) <= LEGEND_UP_TO:
             axes.legend(fontsize=7)
         axes.set(xlabel="step", title=as_text(title))
         charts[title] = data_url(figure)

@@ -45,7 +45,7 @@ def beside_baselines(title: str, heading: str, results: Mapping[str, Result], fe
                 own = f"{name} {key}".strip(), score, _span(intervals.get(key))
                 gap = f"{gaps[key]:+.3f}" if key in gaps else None
                 rows.append((*own, *(other.get(key) for other in others), gap, _span(gap_intervals.get(key), "+")))
-    columns = [heading, "trained", "95% interval", *OTHERS.values(), "difference", "its interval"]
+    columns = [heading, "trained", "95% interval", *OTHERS.values(), "difference", "interval of the difference"]
     return without_empty_columns(Table(title, columns, rows))
 
 

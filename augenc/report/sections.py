@@ -100,7 +100,9 @@ class RunChapter:
                     parts[section.title](section)
                 except AugencError as error:
                     section.notes.append(f"Not shown. {error}")
-        return Chapter(self.name, self._verdict(), sections, [*dict.fromkeys(warnings), *alarms(self.metrics).values()])
+        verdict = self._verdict()
+        unsaid = [warning for warning in dict.fromkeys(warnings) if warning not in verdict.lines]
+        return Chapter(self.name, verdict, sections, [*unsaid, *alarms(self.metrics).values()])
 
     def _verdict(self) -> Verdict:
         verdict = Verdict(["There is no score; the section Scores says why."])

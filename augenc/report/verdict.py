@@ -52,7 +52,8 @@ def measure_of(result: Result, run: Run) -> str:
 
 def verdict_on(results: Mapping[str, Result], run: Run) -> Verdict:
     protocol, rivals = headline(results), rivals_in(results)
-    remarks = [f"The rival {name} was left out. {reason}" for name, reason in rivals.get("left_out", {}).items()]
+    left_out = {name: why for result in results.values() for name, why in _left_out(result).items()}
+    remarks = [f"The rival {name} is left out. {why}" for name, why in left_out.items()]
     if protocol is None and not rivals.get("best"):
         idle = "This run has no training steps. " * (not run.saved_step())
         lead = "None of these protocols classifies with the run's encoder, so there is no verdict. `linear` gives one."
@@ -78,8 +79,8 @@ def verdict_on(results: Mapping[str, Result], run: Run) -> Verdict:
         ]
     if not rivals:
         remarks.append(
-            "No rival was scored, so a simpler method may do as well. To find out, add --protocol rivals to `augenc "
-            'evaluate`, beside a protocol such as linear, or add "rivals" to evaluate.protocols in the config.'
+            "This verdict has no rivals, and a simpler method may do as well. To find out, run `augenc evaluate` with "
+            '--protocol linear --protocol rivals, or have "rivals" in evaluate.protocols in the config.'
         )
     if (unknown := result.get("unknown_class", 0)) >= result["samples"]:
         lead = f"No class of the {result['split']} split is in the train split, so there is no verdict."
@@ -109,6 +110,11 @@ def verdict_between(results: Mapping[str, Result], protocol: str, measure: str) 
     return Verdict(lines, bars, result.get(CHANCE_KEYS[measure]), _caption(result, measure))
 
 
+def _left_out(result: Result) -> Mapping[str, str]:
+    of_rivals = is_of_rivals(result) or "fractions" in result
+    return result.get("left_out", {}) if of_rivals else {}
+
+
 def _lead(protocol: str, result: Result, measure: str, run: Run) -> str:
     gain, trained = result.get("gain", {}), run.saved_step() > 0
     if not trained:
@@ -118,7 +124,7 @@ def _lead(protocol: str, result: Result, measure: str, run: Run) -> str:
     elif standing := _near_chance(result, measure):
         claim = f"The score {standing}"
     elif gain:
-        claim = "Training helped" if gain["verdict"] == "better" else "Training made no clear difference"
+        claim = "Training helped" if gain["verdict"] == "better" else "The effect of training is unclear"
     else:
         claim = "Scored without its baseline"
     if gain and trained:
@@ -152,11 +158,11 @@ def _beside_rival(result: Result, measure: str) -> str:
     name, points = lead["over"], 100 * abs(lead[measure])
     low, high = (100 * end for end in lead[INTERVAL_KEYS[measure]])
     if lead["verdict"] == "worse":
-        word = "and" if result.get("gain", {}).get("verdict") == "worse" else "but"
+        word = "but" if result.get("gain", {}).get("verdict") == "better" else "and"
         return f", {word} the rival {name} is {points:.1f} points better (95% interval {-high:.1f} to {-low:.1f})"
     if lead["verdict"] == "better":
-        return f"; it beats the best rival, {name}, by {points:.1f} points (95% interval {low:.1f} to {high:.1f})"
-    return f"; it cannot be told from the best rival, {name} ({_gap(lead, measure)})"
+        return f"; the best rival, {name}, is {points:.1f} points worse (95% interval {low:.1f} to {high:.1f})"
+    return f"; the score cannot be told from that of the best rival, {name} ({_gap(lead, measure)})"
 
 
 def _near_chance(result: Result, measure: str) -> str:
@@ -186,5 +192,5 @@ def _count(result: Result) -> str:
 def _caption(result: Result, measure: str) -> str:
     caption = f"{measure} is {MEANINGS[measure]}, from 0 to 1; a point is 0.01. Each score has its 95% interval"
     if result.get("groups", result["samples"]) < result["samples"]:
-        return f"{caption}, which allows for the samples coming from {result['groups']} subjects or groups."
+        return f"{caption}, which allows for the samples coming in {result['groups']} groups, such as subjects."
     return f"{caption}."
