@@ -1,6 +1,7 @@
 """Results as terminal tables."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import click
@@ -46,10 +47,10 @@ def _account_row(unit: str, account: dict[str, Any]) -> list[str]:
     ]
 
 
-def show_scores(results: dict[str, dict[str, Any]]) -> None:
+def show_scores(results: dict[str, dict[str, Any]], run: Path) -> None:
     from augenc.cli.scores import print_scores  # slow to import
 
-    print_scores(results, click.get_current_context().params["run"])
+    print_scores(results, run)
 
 
 def show_timing(report: dict[str, Any]) -> None:

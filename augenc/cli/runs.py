@@ -1,6 +1,7 @@
 """Commands that make or use a run."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ def _announce(run: Path) -> None:
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a run, beside random weights."""
-    answer(lambda: augenc.evaluate(**arguments), as_json, show_scores)
+    answer(lambda: augenc.evaluate(**arguments), as_json, partial(show_scores, run=arguments["run"]))
 
 
 @click.command()

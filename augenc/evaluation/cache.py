@@ -19,10 +19,11 @@ from augenc import ranks
 from augenc.config.models import DataChoice
 from augenc.data.cache_space import DEFAULT_GB, CacheSpace, entries_folder
 from augenc.evaluation.answers import Answers, Top1
-from augenc.evaluation.fingerprints import fingerprint, of_augenc, of_device
+from augenc.evaluation.fingerprints import of_augenc, of_device
 from augenc.evaluation.probes import Labelled, LinearProbe, fit_tuned
 from augenc.evaluation.results import Result, with_each_top1
 from augenc.files import replacing
+from augenc.runs.code import fingerprint
 from augenc.runs.tensors import Tensors
 
 log = logging.getLogger("augenc")

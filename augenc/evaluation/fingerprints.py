@@ -15,7 +15,7 @@ import torch
 from augenc.data.corpus import Reader, Samples, digest_of_parts
 from augenc.data.readers import SeriesReader
 from augenc.models.encoder import Encoder
-from augenc.runs.code import _hash, _parts
+from augenc.runs.code import fingerprint
 
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "numba", "scipy", "scikit-learn", "av", "pillow")
 NO_SETTINGS = ("_modules", "_parameters", "_buffers", "training")  # among a layer's attributes
@@ -24,10 +24,6 @@ SOURCE = digest_of_parts(file.read_bytes() for file in sorted(Path(__file__).par
 
 # A reader's content is fixed, and may be large.
 _contents: WeakKeyDictionary[Reader, dict[str, str]] = WeakKeyDictionary()
-
-
-def fingerprint(*values: Any) -> str:
-    return _hash(_parts(values, set()))
 
 
 @cache

@@ -36,9 +36,9 @@ def mean_of(results: Sequence[Any], key: str = "") -> Any:
 
 
 def measures(result: Result, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:
-    """A result's own scores, each with the keys that lead to it."""
+    """A result's own scores, each with the keys that lead to it. A diagnostic's `chance` has no other place."""
     for key, value in result.items():
-        if _is_a_score(key, path[-1] if path else ""):
+        if _is_a_score(key, path[-1] if path else "") or (key == "chance" and "top1" not in result):
             if isinstance(value, float):
                 yield " ".join((*path, key)), value
             elif isinstance(value, dict):

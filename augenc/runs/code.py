@@ -44,9 +44,7 @@ def code_hashes(registry: Registry, components: Iterable[tuple[str, str]]) -> di
     for key, entry in wanted.items():
         if key not in known:
             # A registered class may have no file, or share one with the script that runs the experiment.
-            known[key] = (
-                _hash(_parts(entry.component, set())) if entry.package == "local" else _of_files(entry.component)
-            )
+            known[key] = fingerprint(entry.component) if entry.package == "local" else _of_files(entry.component)
     return {key: known[key] for key in wanted}
 
 
@@ -58,6 +56,11 @@ def adopt_hashes(registry: Registry, hashes: Mapping[str, str]) -> None:
 def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The names of the plugins whose code is known to differ."""
     return [key.partition(".")[2] for key, value in now.items() if before.get(key, value) != value]
+
+
+def fingerprint(*values: Any) -> str:
+    """A hash of any values, down to the code of their classes and functions."""
+    return _hash(_parts(values, set()))
 
 
 def _hash(parts: Iterable[bytes | str]) -> str:
