@@ -31,6 +31,10 @@ from .experiments.selection import select as select
 from .experiments.study import study as study
 from .inference.embedding import embed as embed
 from .inference.export import export as export
+from .inference.fitting import fit as fit
+from .inference.model import Model as Model
+from .inference.model import load_model as load_model
+from .inference.prediction import predict as predict
 from .modalities.contract import Inputs as Inputs
 from .modalities.contract import Modality as Modality
 from .modalities.contract import Recipe as Recipe

@@ -24,3 +24,10 @@ protocols = click.option(
 split = click.option(
     "--split", type=click.Choice(["test", "val"]), default="test", show_default=True, help="Use val while you tune."
 )
+inputs = click.argument("inputs", nargs=-1, required=True, type=PATH)
+source_rate = click.option(
+    "--source-rate", type=click.FloatRange(0, min_open=True), help="Rows per second of tables without times."
+)
+time_unit = click.option(
+    "--time-unit", type=click.Choice(["s", "ms", "us", "ns", "min", "h", "days"]), help="Of the tables' time column."
+)

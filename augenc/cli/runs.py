@@ -116,13 +116,11 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @options.run
-@click.argument("inputs", nargs=-1, required=True, type=options.PATH)
+@options.inputs
 @click.option("--out", required=True, type=options.PATH, help="The .npz file to write.")
 @click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
-@click.option("--source-rate", type=click.FloatRange(0, min_open=True), help="Rows per second of tables without times.")
-@click.option(
-    "--time-unit", type=click.Choice(["s", "ms", "us", "ns", "min", "h", "days"]), help="Of the tables' time column."
-)
+@options.source_rate
+@options.time_unit
 @options.device
 @options.plugins
 def embed(out: Path, **arguments: Any) -> None:

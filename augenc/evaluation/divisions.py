@@ -31,11 +31,8 @@ def divide(run: Run, corpus: Corpus, split: str, needs_labels: bool) -> tuple[li
     parts = [corpus.splits[name] for name in SPLITS]
     train, val, test = (part.labelled() if needs_labels or corpus.has_labels else part for part in parts)
     nothing = train.subset(torch.arange(0))
-    if needs_labels and not corpus.has_labels:
-        raise AugencError(
-            "Evaluation needs labels of at least two classes in the train split. Add class folders or a `label` "
-            "column, or point at labelled data with --set data.path=... Arrays take `labels=`."
-        )
+    if needs_labels:
+        require_labels(corpus)
     scored = "test" if split == "test" and len(test) else "val"
     if scored != split:
         log.warning("The data has no labelled test split, so these scores are on validation data.")
@@ -46,6 +43,14 @@ def divide(run: Run, corpus: Corpus, split: str, needs_labels: bool) -> tuple[li
         _warn_of_unknown_classes(divisions[0], corpus, scored)
         _warn_if_trained_on(run, corpus.splits[scored], scored)
     return _without_learned_labels(run, divisions, scored) if needs_labels else divisions, scored
+
+
+def require_labels(corpus: Corpus) -> None:
+    if not corpus.has_labels:
+        raise AugencError(
+            "A classifier needs labels of at least two classes in the train split. Add class folders or a `label` "
+            "column, or point at labelled data with --set data.path=... Arrays take `labels=`."
+        )
 
 
 def _warn_of_unknown_classes(division: Division, corpus: Corpus, scored: str) -> None:

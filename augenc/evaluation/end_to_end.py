@@ -4,16 +4,16 @@ import copy
 from contextlib import nullcontext
 from typing import Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from augenc import ranks
 from augenc.config.models import OBJECTIVE_WITH_LABELS, AugmentationChoice, TrainOptions
 from augenc.data.corpus import Samples
-from augenc.evaluation.features import encode_windows
+from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import Task
 from augenc.models.encoder import Encoder
+from augenc.models.predictor import Predictor
 from augenc.plugin.component import Options
 from augenc.seeds import seeded_globals
 from augenc.training.loop import Trainer
@@ -38,7 +38,15 @@ def train_and_predict(
     lr: float,
     epochs: int | None = None,
 ) -> Tensor:
-    """Train a copy of `start` with a new classifier, and return its logits for `test`, [N, K]."""
+    """As `train_end_to_end`, and then the logits for `test`, [N, K]."""
+    predictor = train_end_to_end(task, start, train, options, lr, epochs)
+    return predictor.head.cpu()(encode_pooled(predictor.encoder, test, predictor.settings))
+
+
+def train_end_to_end(
+    task: Task, start: Encoder, train: Samples, options: EndToEndOptions, lr: float, epochs: int | None = None
+) -> Predictor:
+    """Train a copy of `start` with a new classifier."""
     run, settings = task.config.train, task.config.evaluate
     if options.augmentations is None:
         for choice in task.config.augmentations:
@@ -62,7 +70,5 @@ def train_and_predict(
     )
     with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
         Trainer(encoder, objective, views, training).fit(train, "Training with labels")
-    with torch.no_grad():
-        return objective.classifier.cpu()(
-            encode_windows(encoder, test, settings.windows, settings.batch_size).mean(dim=1)
-        )
+    by_mean = settings.model_copy(update={"pooling": "mean"})
+    return Predictor(encoder, objective.classifier, task.corpus.classes, by_mean)

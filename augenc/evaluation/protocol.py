@@ -56,6 +56,19 @@ def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -
     return [((features[fit], labels[fit]), (features[held], labels[held])) for fit, held in masks if fit.any()]
 
 
+def trained_classifier(run: Run, encoder: Encoder) -> torch.nn.Module | None:
+    """What `augenc train` learned on top of the encoder: features [N, D] -> logits, on the CPU."""
+    config = run.record.config
+    run.require_trusted("objectives", config.objective.name)
+    if not run.registry.find("objectives", config.objective.name).needs_labels:
+        return None
+    views = Views.from_choices((), encoder.spec, run.registry, config.train.seed)
+    objective = make_objective(run.registry, config, encoder, views, len(run.record.classes)).eval()
+    run.load_objective(objective)
+    classifier = getattr(objective.requires_grad_(False), "classifier", None)
+    return classifier if isinstance(classifier, torch.nn.Module) else None
+
+
 @dataclass(frozen=True)
 class Task:
     """One encoder on one division of labelled data.
@@ -125,17 +138,9 @@ class Task:
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
         """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
-        config, record = self.config, self.run.record
-        if self.is_baseline or record.classes != self.corpus.classes:
+        if self.is_baseline or self.run.record.classes != self.corpus.classes:
             return None
-        self.run.require_trusted("objectives", config.objective.name)
-        if not self.registry.find("objectives", config.objective.name).needs_labels:
-            return None
-        views = Views.from_choices((), self.corpus.spec, self.registry, config.train.seed)
-        objective = make_objective(self.registry, config, self.encoder, views, self.class_count).eval()
-        self.run.load_objective(objective)
-        classifier = getattr(objective.requires_grad_(False), "classifier", None)
-        if not isinstance(classifier, torch.nn.Module):
+        if (classifier := trained_classifier(self.run, self.encoder)) is None:
             return None
         return lambda features: classifier(mean_of_windows(features.cpu(), self.encoder))
 

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import nn
 
 from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
-from augenc.inference.inputs import InputsLike, open_inputs
+from augenc.inference.inputs import InputsLike, clock_keys, mean_per_input, open_inputs
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
@@ -55,8 +54,8 @@ def embed(
     folder = Run.open(run, Registry(plugins), backbone)
     record, encoder = folder.record, folder.encoder().to(choose_device(device))
     folder.warn_if_unfinished()
-    clock = {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
-    opened = open_inputs(inputs, record.spec, record.config.data.options | clock, source_rate)
+    reading = record.config.data.options | clock_keys(source_rate, time_unit)
+    opened = open_inputs(inputs, record.spec, reading, source_rate)
     arrays = (_per_window if per_window else _per_input)(encoder, opened, record.config.evaluate)
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:
@@ -65,11 +64,7 @@ def embed(
 
 
 def _per_input(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
-    features, names = encode_pooled(encoder, inputs.samples, settings), inputs.samples.paths.astype(str)
-    if inputs.windowed:
-        firsts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
-        features = torch.stack([part.mean(dim=0) for part in features.tensor_split(firsts[1:].tolist())])
-        names = names[firsts]
+    features, names = mean_per_input(encode_pooled(encoder, inputs.samples, settings), inputs)
     return {"features": features.numpy(), "paths": names}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from augenc.data.memory import Data, from_arrays, from_dataset
 from augenc.errors import AugencError
@@ -30,3 +31,16 @@ def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any], ra
     if (modality := inputs.samples.modality.name) != spec.modality:
         raise AugencError(f"The input is {modality} data, but the encoder was trained on {spec.modality} data.")
     return Inputs(inputs.samples.samples(spec))
+
+
+def clock_keys(source_rate: float | None, time_unit: str | None) -> dict[str, Any]:
+    return {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
+
+
+def mean_per_input(rows: Tensor, inputs: Inputs) -> tuple[Tensor, np.ndarray]:
+    """A row per sample [M, ...] -> a row per input [N, ...], and the inputs' names [N]."""
+    names = inputs.samples.paths.astype(str)
+    if not inputs.windowed:
+        return rows, names
+    firsts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
+    return torch.stack([part.mean(dim=0) for part in rows.tensor_split(firsts[1:].tolist())]), names[firsts]

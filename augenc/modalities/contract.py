@@ -72,6 +72,7 @@ class Modality(Component):
         manifest_kind: The `data.kind` that reads a CSV that lists them, if any does.
         one_sample_per_file: False if a single file can be a whole data set.
         size_keys: The config keys that make its input smaller, for `augenc bench` to suggest.
+        reading_keys: The keys of `[data]` that `open_inputs` reads, which a model keeps. None may hold a path.
         starter: For `augenc new-plugin`: `data` (its keys), and the names of an `augmentation` and a `backbone`.
     """
 
@@ -84,6 +85,7 @@ class Modality(Component):
     manifest_kind: ClassVar[str | None] = "files"
     one_sample_per_file: ClassVar[bool] = True
     size_keys: ClassVar[str] = "data.window"
+    reading_keys: ClassVar[tuple[str, ...]] = ()
     starter: ClassVar[Mapping[str, Any] | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

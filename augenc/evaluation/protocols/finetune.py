@@ -24,13 +24,19 @@ class Finetune(Protocol):
     Options = FinetuneOptions
 
     def run(self, task: Task) -> dict[str, Any]:
-        def scores(train: Samples, test: Samples, lr: float) -> dict[str, float]:
-            logits = train_and_predict(task, task.encoder, train, test, self.options, lr, self.options.epochs)
-            return classification_scores(logits, test.labels)
+        rate = best_rate(task, self.options)
+        return {**_scores(task, self.options, task.train, task.test, rate), "lr": rate}
 
-        rates = self.options.lr
-        best = rates[0] if len(rates) == 1 else max(rates, key=lambda lr: scores(*task.folds()[0], lr)["top1"])
-        return {**scores(task.train, task.test, best), "lr": best}
+
+def best_rate(task: Task, options: FinetuneOptions) -> float:
+    if len(options.lr) == 1:
+        return options.lr[0]
+    return max(options.lr, key=lambda lr: _scores(task, options, *task.folds()[0], lr)["top1"])
+
+
+def _scores(task: Task, options: FinetuneOptions, train: Samples, test: Samples, lr: float) -> dict[str, float]:
+    logits = train_and_predict(task, task.encoder, train, test, options, lr, options.epochs)
+    return classification_scores(logits, test.labels)
 
 
 @hookimpl

@@ -33,6 +33,7 @@ class Sensor(Modality):
     suffixes = table.SUFFIXES
     folder_kind, manifest_kind = "sensor_table", None
     one_sample_per_file = False
+    reading_keys = (*CLOCK_KEYS, *TEXT_KEYS, "rate", "sensor_column", "sensor_from_path")
     starter = {"data": {"kind": "sensor_table"}, "augmentation": "time_shift", "backbone": "resnet1d"}
 
     def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:

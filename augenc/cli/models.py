@@ -1,0 +1,49 @@
+"""Commands that make or use a model."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import augenc
+from augenc.cli import options
+from augenc.cli.terminal import answer, print_table
+
+
+@click.command()
+@options.run
+@click.option("--out", required=True, type=options.PATH, help="The model folder to create.")
+@click.option("--finetune", is_flag=True, help="Train the whole network, in place of a linear probe.")
+@click.option("--data", type=options.PATH, help="A config whose [data] table names other labelled data.")
+@options.overrides
+@options.device
+@options.plugins
+def fit(**arguments: Any) -> None:
+    """Fit a classifier on a run, and write a model to hand over."""
+    model = shlex.quote(str(augenc.fit(**arguments)))
+    click.echo(f"The model is in {model}. Use it with: augenc predict {model} FILES")
+
+
+@click.command()
+@click.argument("model", type=options.PATH)
+@options.inputs
+@click.option("--out", type=options.PATH, help="A .csv file to write.")
+@options.source_rate
+@options.time_unit
+@options.device
+@options.plugins
+@options.as_json
+def predict(as_json: bool, out: Path | None, **arguments: Any) -> None:
+    """Label files, or all files in folders."""
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        if out:
+            click.echo(f"Wrote {len(rows):,} rows to {out}")
+        else:
+            print_table(list(rows[0]), (list(row.values()) for row in rows))
+
+    answer(lambda: augenc.predict(out=out, **arguments), as_json, show)
+
+
+COMMANDS = (fit, predict)

@@ -1,0 +1,121 @@
+"""`augenc fit`: from a run to a model."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, choose_protocol
+from augenc.config.tables import Overrides
+from augenc.data.measurements import warn_of_measurements
+from augenc.data.memory import Data
+from augenc.evaluation.answers import Top1
+from augenc.evaluation.cache import Cache
+from augenc.evaluation.divisions import require_labels
+from augenc.evaluation.end_to_end import train_end_to_end
+from augenc.evaluation.features import encode_pooled
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.probes import fit_path
+from augenc.evaluation.protocol import Task, decay_folds
+from augenc.evaluation.protocols.finetune import best_rate
+from augenc.evaluation.results import with_each_top1, with_uncertainty
+from augenc.evaluation.target import evaluation_config, open_editions
+from augenc.files import PathLike, require_empty_folder
+from augenc.inference.calibration import best_temperature, calibration_error
+from augenc.inference.card import model_card
+from augenc.inference.model import describe
+from augenc.inference.model_folder import write_model
+from augenc.models.encoder import Encoder
+from augenc.models.predictor import Predictor, linear_head
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+from augenc.training.hardware import choose_device
+
+log = logging.getLogger("augenc")
+
+Fitted = tuple[Encoder, nn.Linear, Tensor, Tensor]  # and the logits [N, K] and labels [N] of held-out samples
+
+
+def fit(
+    run: PathLike,
+    out: PathLike,
+    overrides: Overrides = (),
+    *,
+    finetune: bool = False,
+    data: ConfigLike | Data | None = None,
+    device: str = "auto",
+    plugins: Iterable[PathLike] = (),
+    backbone: nn.Module | None = None,
+) -> Path:
+    """Fit a classifier on a run's encoder, write both as a self-contained model, and return its folder.
+
+    Args:
+        run: The run folder.
+        out: A new or empty folder.
+        overrides: As with `--set`, for the keys under `data` and `evaluate`.
+        finetune: Train the whole network, as the protocol `finetune` does, in place of the linear probe.
+        data: A config whose `[data]` table changes the run's; or what `from_arrays` or `from_dataset` returns.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        plugins: Plugin files to execute. Those that the run lists are not.
+        backbone: A module like the one that the run was trained with, if that was your own.
+    """
+    require_empty_folder(folder := Path(out))
+    opened = Run.open(run, Registry(plugins), backbone)
+    opened.warn_if_unfinished()
+    task = _task(opened, evaluation_config(opened, data, overrides, device))
+    encoder, head, logits, labels = _tuned_network(task) if finetune else _probe(task)
+    temperature = best_temperature(logits, labels) if len(labels) else 1.0
+    pooling = "mean" if finetune else task.config.evaluate.pooling
+    description = describe(task.config, task.corpus.spec, task.corpus.classes, pooling)
+    head = linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
+    predictor = Predictor(encoder, head, description.classes, description.evaluate)
+    facts = {"finetuned": finetune, "fitted_on": len(task.train), "calibrated_on": len(labels)}
+    description = description.model_copy(update={"facts": facts | {"test": _test_scores(predictor, task, finetune)}})
+    write_model(folder, predictor, description, model_card(description))
+    return folder
+
+
+def _task(run: Run, config: Config) -> Task:
+    _, corpus = next(open_editions(run, config, test=True))
+    require_labels(corpus)
+    warn_of_measurements(corpus)
+    encoder = run.encoder().to(choose_device(config.train.device))
+    encoder.spec = corpus.spec
+    train, val, test = (corpus.splits[name].labelled() for name in ("train", "val", "test"))
+    return Task(encoder, False, corpus, train, val, test, config, run.registry, run, cache=Cache.of(config.data))
+
+
+def _probe(task: Task) -> Fitted:
+    probe = task.linear_probe(decays=choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay)
+    weight = probe.weight / probe.std
+    held_out = [
+        (next(fit_path(part, task.class_count, [probe.decay]))(features), labels)
+        for part, (features, labels) in decay_folds(task.features, task.train, task.val)
+    ]
+    logits, labels = map(torch.cat, zip(*held_out, strict=True))
+    return task.encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
+
+
+def _tuned_network(task: Task) -> Fitted:
+    options = choose_protocol(task.registry, task.config.evaluate, "finetune")[1]
+    rate, (part, held) = best_rate(task, options), task.folds()[0]
+    predictor = train_end_to_end(task, task.encoder, part, options, rate, options.epochs)
+    logits = predictor.head(encode_pooled(predictor.encoder, held, predictor.settings).to(task.device)).cpu()
+    if len(part) < len(task.train):
+        predictor = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
+    assert isinstance(predictor.head, nn.Linear)
+    return predictor.encoder, predictor.head, logits, held.labels
+
+
+def _test_scores(predictor: Predictor, task: Task, finetune: bool) -> dict[str, Any] | None:
+    if not len(test := task.test):
+        return None
+    features = encode_pooled(predictor.encoder, test, predictor.settings) if finetune else task.features(test)
+    probabilities = predictor.probabilities(features).cpu()
+    scores = with_each_top1(classification_scores(probabilities, test.labels), lambda t: Top1(t, t.answers.about(test)))
+    error = calibration_error(probabilities, test.labels)
+    return with_each_top1(with_uncertainty(scores), float) | {"calibration_error": error}

@@ -1,0 +1,93 @@
+"""A classifier that is ready to use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from augenc.config.models import Config, EvaluateOptions
+from augenc.errors import AugencError
+from augenc.evaluation.features import encode_pooled
+from augenc.evaluation.protocol import trained_classifier
+from augenc.files import PathLike
+from augenc.inference.inputs import InputsLike, mean_per_input, open_inputs
+from augenc.inference.model_folder import Description, is_model, read_model
+from augenc.modalities.contract import Inputs
+from augenc.models.predictor import Predictor
+from augenc.plugin.component import InputSpec
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+from augenc.training.hardware import choose_device
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """An encoder with its classifier, from `augenc.load_model`. Inputs are those of `augenc.predict`."""
+
+    predictor: Predictor
+    description: Description
+
+    def __repr__(self) -> str:
+        return f"<augenc model of {len(self.classes)} classes, for {self.description.input.modality} data>"
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of the columns of `predict_proba`."""
+        return self.predictor.classes
+
+    def predict(self, inputs: InputsLike) -> np.ndarray:
+        """The likeliest class of each input, [N]."""
+        return np.array(self.classes)[self.predict_proba(inputs).argmax(axis=1)]
+
+    def predict_proba(self, inputs: InputsLike) -> np.ndarray:
+        """The probability of each class, [N, K]."""
+        return self.classify(open_inputs(inputs, self.description.input, self.description.reading))[0].numpy()
+
+    @torch.no_grad()
+    def classify(self, inputs: Inputs) -> tuple[Tensor, np.ndarray]:
+        """Probabilities [N, K] and the inputs' names [N]. A recording gets the mean over its windows."""
+        features = encode_pooled(self.predictor.encoder, inputs.samples, self.predictor.settings)
+        return mean_per_input(self.predictor.probabilities(features).cpu(), inputs)
+
+
+def load_model(
+    model: PathLike, *, device: str = "cpu", plugins: Iterable[PathLike] = (), backbone: nn.Module | None = None
+) -> Model:
+    """Open a model. It needs no data, cache, network or augmentation plugin, and writes nothing.
+
+    Args:
+        model: A folder from `augenc.fit`, or a run of `augenc.train`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        plugins: Plugin files to execute, if the backbone or the modality comes from one.
+        backbone: A module like the one that was trained, if that was your own.
+    """
+    folder, registry = Path(model), Registry(plugins)
+    if is_model(folder):
+        predictor, description = read_model(folder, registry, backbone)
+    elif Run(folder, registry).config_file.exists():
+        predictor, description = _of_run(Run.open(folder, registry, backbone))
+    else:
+        raise AugencError(f"{folder} is not a model: it has no model.json. Name the --out of `augenc fit`.")
+    return Model(predictor.to(choose_device(device)), description)
+
+
+def describe(config: Config, spec: InputSpec, classes: list[str], pooling: str) -> Description:
+    settings = EvaluateOptions.model_validate(
+        {"windows": config.evaluate.windows, "batch_size": config.evaluate.batch_size, "pooling": pooling}
+    )
+    reading = {key: value for key, value in config.data.options.items() if key in spec.handler.reading_keys}
+    return Description(classes=classes, input=spec, backbone=config.backbone, evaluate=settings, reading=reading)
+
+
+def _of_run(run: Run) -> tuple[Predictor, Description]:
+    record, encoder = run.record, run.encoder()
+    if (classifier := trained_classifier(run, encoder)) is None:
+        raise AugencError(
+            f"{run.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
+        )
+    run.warn_if_unfinished()
+    description = describe(record.config, record.spec, record.classes, "mean")
+    return Predictor(encoder, classifier, record.classes, description.evaluate), description

@@ -1,0 +1,77 @@
+"""A model on disk: JSON and safetensors, with no path of its author's. Opening it executes and writes nothing."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from torch import nn
+
+from augenc.config.models import Choice, EvaluateOptions
+from augenc.config.validation import validate
+from augenc.errors import AugencError
+from augenc.files import read_text, replacing, write_json
+from augenc.models.building import make_encoder
+from augenc.models.own_module import backbone_from_module
+from augenc.models.predictor import Predictor, linear_head
+from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.registry import Registry
+from augenc.runs.tensors import below, load_weights, read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS, CARD = "model.json", "model.safetensors", "README.md"
+
+
+class Description(Options):
+    """The content of `model.json`."""
+
+    classes: list[str] = Field(min_length=2)
+    input: InputSpec
+    backbone: Choice
+    evaluate: EvaluateOptions  # how a sample's windows are pooled
+    reading: dict[str, Any] = {}  # the keys of [data] that say how to read a file
+    facts: dict[str, Any] = {}  # for the card: data, training and scores
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / DESCRIPTION).is_file()
+
+
+def write_model(folder: Path, predictor: Predictor, description: Description, card: str) -> None:
+    write_tensors(folder / WEIGHTS, predictor.state_dict())
+    with replacing(folder / CARD) as scratch:
+        scratch.write_text(card, encoding="utf-8")
+    # Last, so that a folder that has it is whole.
+    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **description.model_dump(mode="json")})
+
+
+def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> tuple[Predictor, Description]:
+    description, file = _read_description(folder), folder / WEIGHTS
+    if not file.is_file():
+        raise AugencError(f"{folder} lacks its {WEIGHTS}. Copy the whole folder.")
+    registry.modalities()  # the model's may come from a plugin file
+    if backbone is not None:
+        registry.provide(backbone_from_module(backbone)[0])
+    tensors = read_tensors(file)
+    encoder = make_encoder(registry, description.backbone, description.input, seed=0)
+    load_weights(encoder, below(tensors, "encoder."), file)
+    head = linear_head(**below(tensors, "head."))
+    if head.out_features != len(description.classes):
+        raise AugencError(
+            f"{folder / DESCRIPTION} names {len(description.classes)} classes, but the classifier has "
+            f"{head.out_features}. Restore the file."
+        )
+    return Predictor(encoder, head, description.classes, description.evaluate), description
+
+
+def _read_description(folder: Path) -> Description:
+    file = folder / DESCRIPTION
+    try:
+        table = json.loads(read_text(file))
+        if (version := table.pop("format_version")) > FORMAT_VERSION:
+            raise AugencError(
+                f"{folder} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
+            )
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
+    return validate(Description, table, DESCRIPTION)
