@@ -23,7 +23,7 @@ from augenc.files import require_empty_folder, write_json
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of
+from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of, fingerprint
 from augenc.runs.run import Run, locked
 from augenc.training.assembly import make_dataset
 from augenc.training.metrics_log import training_seconds
@@ -150,12 +150,15 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
     question = {**asdict(scoring), "data": _fingerprint(run.registry, data, scoring.split), "evaluate": settings}
     question = json.loads(json.dumps(question))
     code = code_hashes(run.registry, [("protocols", name) for name in scoring.protocols])
+    rivals = [("rivals", entry.qualified_name) for entry in run.registry.entries("rivals") if entry.component]
+    code |= {"rivals.all": fingerprint(code_hashes(run.registry, rivals))} if "rivals" in scoring.protocols else {}
     answers = file.with_suffix(".npz")
     # Scores without their answers are made again, except in a round of `select`, whose weights are gone.
     if file.exists() and (answers.exists() or trial.until is not None):
         stored = json.loads(file.read_bytes())
         asked = stored["of"] | {"evaluate": EvaluateOptions(**stored["of"]["evaluate"]).model_dump(mode="json")}
-        if asked == question and not changed_code(stored.get("code", {}), code):
+        is_complete = trial.until is not None or not any(each.get("left_out") for each in stored["results"].values())
+        if asked == question and is_complete and not changed_code(stored.get("code", {}), code):
             if answers.exists():
                 restore_answers(stored["results"], answers)
             return stored["results"]
