@@ -46,6 +46,7 @@ nav:
   - Evaluation: evaluation.md
   - Rivals: rivals.md
   - Cross-validation: cross_validation.md
+  - A model to hand over: models.md
   - Features and export: export.md
   - The papers' recipes: papers.md
   - Plugins:

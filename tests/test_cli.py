@@ -2,7 +2,8 @@ import json
 import subprocess
 import sys
 
-import numpy as np
+import numpy as npfrom pathlib import Path
+
 import pytest
 from click.testing import CliRunner
 from PIL import Image
@@ -74,7 +75,8 @@ def test_labels_are_not_read_as_markup(config, videos, tmp_path):
 
 @pytest.mark.slow
 def test_on_the_demos_data_training_beats_random_weights(tmp_path):
-    top1 = augenc.demo(tmp_path)["top1"]
+    top1 = (result := augenc.demo(tmp_path))["top1"]
+    assert sum(row["label"] == Path(row["path"]).parent.name for row in result["predictions"]) >= 4  # of 8
     assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
     assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
 
@@ -85,6 +87,7 @@ def test_demo(tmp_path, monkeypatch):
     assert all(name in result.stdout for name in ("random weights", "nothing encoded", "time encoded", "preview.png"))
     stored = [json.loads((tmp_path / name / "config.json").read_text()) for name in ("nothing_encoded", "time_encoded")]
     assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
+    assert result.stdout.partition("New clips")[2].count("anticlockwise") >= 1
     assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr
 
 

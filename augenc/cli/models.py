@@ -21,7 +21,11 @@ from augenc.cli.terminal import answer, print_table
 @options.plugins
 def fit(**arguments: Any) -> None:
     """Fit a classifier on a run, and write a model to hand over."""
-    model = shlex.quote(str(augenc.fit(**arguments)))
+    from augenc.inference.card import score_sentence  # slow to import
+    from augenc.inference.model_folder import read_description
+
+    model = shlex.quote(str(folder := augenc.fit(**arguments)))
+    click.echo(score_sentence(read_description(folder).facts))
     click.echo(f"The model is in {model}. Use it with: augenc predict {model} FILES")
 
 

@@ -133,11 +133,13 @@ def embed(out: Path, **arguments: Any) -> None:
 @click.option("--out", type=options.PATH, help="A new folder for the videos and runs. Default: one under runs/.")
 @options.overrides
 def demo(out: Path | None, overrides: Texts) -> None:
-    """Generate videos, then pre-train with and without the time encoding."""
+    """Generate videos, pre-train with and without the time encoding, and label new clips."""
     result = augenc.demo(out, overrides)
     rows = [(name, scores["linear"], scores["knn"]) for name, scores in result["top1"].items()]
     print_table(["encoder", "linear top-1", "kNN top-1"], rows, f"{result['classes']} kinds of motion, one seed")
-    click.echo(f"Pairs of views: {result['preview']}\nThe config: {result['config']}")
+    click.echo(f"Pairs of views: {result['preview']}\nThe config: {result['config']}\nThe model: {result['model']}\n")
+    answers = [(Path(row["path"]).parent.name, row["label"], row["confidence"]) for row in result["predictions"]]
+    print_table(["the clip shows", "the model says", "confidence"], answers, "New clips")
 
 
 @click.command()

@@ -12,15 +12,18 @@ from augenc.evaluation.figures import save_figure
 from augenc.evaluation.runner import score_run
 from augenc.experiments.runs import advance
 from augenc.files import PathLike, require_empty_folder, write_json
+from augenc.inference.fitting import fit
+from augenc.inference.prediction import predict
 from augenc.modalities import generated
 from augenc.report.preview import views_figure
 from augenc.runs.run import Run
 
 VIDEOS_PER_CLASS = {"train": 30, "test": 30}
+NEW_CLIPS = "new_clips"
 
 
 def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
-    """Generate videos, pre-train with and without the time encoding, and score both beside random weights.
+    """Generate videos, pre-train with and without the time encoding, score both, and label new clips.
 
     Args:
         out: A new or empty folder. Default: a new one under `runs/`.
@@ -43,5 +46,8 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
         top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
         top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
     result = {"top1": top1, "classes": len(generated.MOTIONS), "preview": str(picture), "config": str(config_file)}
+    model = fit(run.path, folder / "model", device=config.train.device)
+    generated.write_videos(folder, {NEW_CLIPS: 1})
+    result |= {"model": str(model), "predictions": predict(model, folder / NEW_CLIPS, device=config.train.device)}
     write_json(folder / "results.json", result)
     return result

@@ -1,7 +1,81 @@
-"""The page that goes with a model."""
+"""The page that goes with a model: its data, scores and limits."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
 
 from augenc.inference.model_folder import Description
 
+FEW_SAMPLES = 20  # of a class
+LISTED_CLASSES = 100
+STARTS = {"random": "random weights", "pretrained": "pretrained weights", "run": "another run's encoder"}
+
 
 def model_card(description: Description) -> str:
-    return f"# A classifier of {description.input.modality} data\n"
+    spec, facts = description.input, description.facts
+    counts = list(zip(description.classes, facts["samples_per_class"], strict=True))
+    classifier = "was then tuned with the labels" if facts["finetuned"] else "is frozen under a linear classifier"
+    channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
+    subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
+    lines = [
+        f"# A classifier of {spec.modality} data, with {len(counts)} classes",
+        "",
+        "```sh",
+        "augenc predict THIS_FOLDER FILES",
+        "```",
+        "",
+        f"The encoder, {_as_text(description.backbone.name)}, trained for {facts['steps']:,} steps from "
+        f"{STARTS[facts['start']]}, and {classifier}. It takes inputs of the shape {list(spec.sample_shape)}"
+        f"{f' at {spec.rate:g} Hz' if spec.rate else ''}.{channels} `model.json` says how files are prepared for it.",
+        "",
+        "## Data",
+        "",
+        f"The classifier learned from {sum(facts['samples_per_class']):,} samples{subjects}.",
+        "",
+        *(f"- {_as_text(name)}: {count:,}" for name, count in counts[:LISTED_CLASSES]),
+        *["- and more, listed in `model.json`"] * (len(counts) > LISTED_CLASSES),
+        "",
+        "## Scores",
+        "",
+        score_sentence(facts),
+        "",
+        "## Limits",
+        "",
+        *(f"- {limit}" for limit in _limits(facts, counts)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def score_sentence(facts: dict[str, Any]) -> str:
+    if not (scores := facts["scores"]):
+        return "It is not scored: the data has no labelled samples that training has not seen."
+    low, high = scores["interval"]
+    return (
+        f"On {scores['samples']:,} {scores['split']} samples, top-1 is {scores['top1']:.3f} (95% interval {low:.3f} to "
+        f"{high:.3f}; chance is {scores['chance']:.3f}) and macro F1 {scores['macro_f1']:.3f}. Confidence and accuracy "
+        f"differ by {scores['calibration_error']:.3f} on average."
+    )
+
+
+def _limits(facts: dict[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
+    yield "It answers with one of its classes whatever it is given, and may be confident on input of another kind."
+    yield "Its scores hold for data like that above. Check it again on other people, devices, cameras or places."
+    if facts["calibrated_on"]:
+        yield f"Its confidences were calibrated on {facts['calibrated_on']:,} held-out samples."
+    else:
+        yield "Its confidences are not calibrated, for lack of held-out samples. They are probably too high."
+    if facts["scores"] and facts["scores"]["split"] == "val":
+        yield "There was no test split. The validation samples also chose its settings, so the scores may flatter it."
+    if not facts["subjects"]:
+        yield "The data named no subjects, so the scored samples may share people or scenes with those it learned from."
+    if rare := [name for name, count in counts if count < FEW_SAMPLES]:
+        yield f"{len(rare)} of its classes had fewer than {FEW_SAMPLES} samples to learn from."
+    for need in facts["plugins"]:
+        yield f"It needs the plugin {_as_text(need)} installed, or named with `--plugin`."
+
+
+def _as_text(name: str) -> str:
+    """In a code span, Markdown and HTML mean nothing."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
+    text = re.sub(r"\s", " ", name)
+    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"

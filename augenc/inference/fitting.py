@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,20 +12,18 @@ from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides
 from augenc.data.measurements import warn_of_measurements
 from augenc.data.memory import Data
-from augenc.evaluation.answers import Top1
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.divisions import require_labels
 from augenc.evaluation.end_to_end import train_end_to_end
 from augenc.evaluation.features import encode_pooled
-from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.probes import fit_path
 from augenc.evaluation.protocol import Task, decay_folds
 from augenc.evaluation.protocols.finetune import best_rate
-from augenc.evaluation.results import with_each_top1, with_uncertainty
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, require_empty_folder
-from augenc.inference.calibration import best_temperature, calibration_error
+from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
+from augenc.inference.facts import facts_of, unseen
 from augenc.inference.model import describe
 from augenc.inference.model_folder import write_model
 from augenc.models.encoder import Encoder
@@ -73,8 +70,13 @@ def fit(
     description = describe(task.config, task.corpus.spec, task.corpus.classes, pooling)
     head = linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
     predictor = Predictor(encoder, head, description.classes, description.evaluate)
-    facts = {"finetuned": finetune, "fitted_on": len(task.train), "calibrated_on": len(labels)}
-    description = description.model_copy(update={"facts": facts | {"test": _test_scores(predictor, task, finetune)}})
+    if not len(labels):
+        log.warning(
+            "The confidences are not calibrated: no labelled sample is left that training has not seen. Add data, or "
+            "train with --set data.val_share=0.2."
+        )
+    facts = facts_of(predictor, task, finetune) | {"calibrated_on": len(labels)}
+    description = description.model_copy(update={"facts": facts})
     write_model(folder, predictor, description, model_card(description))
     return folder
 
@@ -92,30 +94,27 @@ def _task(run: Run, config: Config) -> Task:
 def _probe(task: Task) -> Fitted:
     probe = task.linear_probe(decays=choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay)
     weight = probe.weight / probe.std
-    held_out = [
-        (next(fit_path(part, task.class_count, [probe.decay]))(features), labels)
-        for part, (features, labels) in decay_folds(task.features, task.train, task.val)
-    ]
-    logits, labels = map(torch.cat, zip(*held_out, strict=True))
+    if len(unseen(task, task.train)) == len(task.train):
+        held_out = [
+            (next(fit_path(part, task.class_count, [probe.decay]))(features), labels)
+            for part, (features, labels) in decay_folds(task.features, task.train, task.val)
+            if len(part[1])
+        ]
+    else:  # the encoder remembers the labels of the train split
+        held_out = [(probe(task.features(val)), val.labels)] if len(val := unseen(task, task.val)) else []
+    nothing = torch.empty(0, task.class_count), task.val.labels[:0]
+    logits, labels = map(torch.cat, zip(nothing, *held_out, strict=True))
     return task.encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
 
 
 def _tuned_network(task: Task) -> Fitted:
     options = choose_protocol(task.registry, task.config.evaluate, "finetune")[1]
     rate, (part, held) = best_rate(task, options), task.folds()[0]
-    predictor = train_end_to_end(task, task.encoder, part, options, rate, options.epochs)
-    logits = predictor.head(encode_pooled(predictor.encoder, held, predictor.settings).to(task.device)).cpu()
-    if len(part) < len(task.train):
-        predictor = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
+    held, logits = unseen(task, held), torch.empty(0, task.class_count)
+    predictor = trial = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
+    if len(held):
+        if len(part) < len(task.train):  # without a validation split, it takes a second network to hold samples out
+            trial = train_end_to_end(task, task.encoder, part, options, rate, options.epochs)
+        logits = trial.head(encode_pooled(trial.encoder, held, trial.settings).to(task.device)).cpu()
     assert isinstance(predictor.head, nn.Linear)
     return predictor.encoder, predictor.head, logits, held.labels
-
-
-def _test_scores(predictor: Predictor, task: Task, finetune: bool) -> dict[str, Any] | None:
-    if not len(test := task.test):
-        return None
-    features = encode_pooled(predictor.encoder, test, predictor.settings) if finetune else task.features(test)
-    probabilities = predictor.probabilities(features).cpu()
-    scores = with_each_top1(classification_scores(probabilities, test.labels), lambda t: Top1(t, t.answers.about(test)))
-    error = calibration_error(probabilities, test.labels)
-    return with_each_top1(with_uncertainty(scores), float) | {"calibration_error": error}

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import nn
 
 from augenc.config.models import Choice, EvaluateOptions
+from augenc.config.tables import is_path
 from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, replacing, write_json
@@ -38,24 +39,32 @@ def is_model(folder: Path) -> bool:
 
 
 def write_model(folder: Path, predictor: Predictor, description: Description, card: str) -> None:
+    table = description.model_dump(mode="json")
+    # Such a path led to the starting weights, which are no longer needed.
+    table["backbone"] |= {k: Path(v).name for k, v in table["backbone"].items() if is_path(k) and isinstance(v, str)}
     write_tensors(folder / WEIGHTS, predictor.state_dict())
     with replacing(folder / CARD) as scratch:
         scratch.write_text(card, encoding="utf-8")
     # Last, so that a folder that has it is whole.
-    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **description.model_dump(mode="json")})
+    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **table})
 
 
 def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> tuple[Predictor, Description]:
-    description, file = _read_description(folder), folder / WEIGHTS
+    description, file = read_description(folder), folder / WEIGHTS
     if not file.is_file():
         raise AugencError(f"{folder} lacks its {WEIGHTS}. Copy the whole folder.")
-    registry.modalities()  # the model's may come from a plugin file
+    try:
+        registry.entry("modalities", description.input.modality)
+        registry.entry("backbones", description.backbone.name)
+    except AugencError as error:
+        needed = ", ".join(description.facts.get("plugins", ())) or "a plugin"
+        raise AugencError(f"{folder} needs {needed}. Install it, or name its file with --plugin. {error}") from None
     if backbone is not None:
         registry.provide(backbone_from_module(backbone)[0])
     tensors = read_tensors(file)
     encoder = make_encoder(registry, description.backbone, description.input, seed=0)
     load_weights(encoder, below(tensors, "encoder."), file)
-    head = linear_head(**below(tensors, "head."))
+    head = linear_head(tensors["head.weight"], tensors["head.bias"])
     if head.out_features != len(description.classes):
         raise AugencError(
             f"{folder / DESCRIPTION} names {len(description.classes)} classes, but the classifier has "
@@ -64,7 +73,7 @@ def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> 
     return Predictor(encoder, head, description.classes, description.evaluate), description
 
 
-def _read_description(folder: Path) -> Description:
+def read_description(folder: Path) -> Description:
     file = folder / DESCRIPTION
     try:
         table = json.loads(read_text(file))

@@ -1,0 +1,49 @@
+"""What a model's card says of its data and its scores. It holds counts, and no sample, subject or path."""
+
+from pathlib import Path
+from typing import Any
+
+from augenc.data.corpus import Samples
+from augenc.evaluation.answers import Top1
+from augenc.evaluation.features import encode_pooled
+from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.protocol import Task
+from augenc.evaluation.results import with_each_top1, with_uncertainty
+from augenc.inference.calibration import calibration_error
+from augenc.models.predictor import Predictor
+
+
+def unseen(task: Task, samples: Samples) -> Samples:
+    """Those whose labels the run has not trained on."""
+    learned = task.run.saw_labels_of(samples)
+    return samples if learned is None else samples.subset(~learned)
+
+
+def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any]:
+    needed = {"backbones": task.config.backbone.name, "modalities": task.corpus.spec.modality}
+    packages = {Path(task.registry.entry(kind, name).package).name for kind, name in needed.items()}
+    return {
+        "start": task.run.record.start,
+        "steps": task.run.saved_step(),
+        "finetuned": finetuned,
+        "plugins": sorted(packages - {"augenc"}),
+        "samples_per_class": task.train.labels.bincount(minlength=task.class_count).tolist(),
+        "subjects": len(set(task.train.subjects) - {""}),
+        "scores": _scores(predictor, task),
+    }
+
+
+def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
+    for split, part in (("test", task.test), ("val", task.val)):
+        if len(samples := unseen(task, part)):
+            return {"split": split, **_scores_on(samples, predictor, task)}
+    return None
+
+
+def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, Any]:
+    is_frozen = predictor.encoder is task.encoder
+    features = task.features(samples) if is_frozen else encode_pooled(predictor.encoder, samples, predictor.settings)
+    probabilities = predictor.probabilities(features).cpu()
+    scores = classification_scores(probabilities, samples.labels)
+    scores = with_uncertainty(with_each_top1(scores, lambda top1: Top1(top1, top1.answers.about(samples))))
+    return with_each_top1(scores, float) | {"calibration_error": calibration_error(probabilities, samples.labels)}
