@@ -9,6 +9,7 @@ from typing import Any
 from augenc.config.models import default_id
 from augenc.errors import AugencError, suggest
 from augenc.files import read_text
+from augenc.plugin.preparation import PREPARATION_KEYS
 
 Table = dict[str, Any]
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -19,8 +20,13 @@ _RIVALS = {"steps": "epochs", "epochs": "steps"}
 # These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
 INPUT_KEYS = (
     *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
-    *("rate", "window", "hop", "path"),
+    *("rate", "window", "hop", "path", *PREPARATION_KEYS),
 )
+
+
+def _carried_over(data: Table) -> Table:
+    """A preparation that is not set stays behind, since the other kind may not know its key."""
+    return {k: v for k, v in data.items() if k in INPUT_KEYS and not (k in PREPARATION_KEYS and v is None)}
 
 
 def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
@@ -69,7 +75,7 @@ def merge(base: Table, changes: Table, where: str = "") -> Table:
     """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
     merged = dict(base)
     if where == "data" and changes.get("kind", base.get("kind")) != base.get("kind"):
-        merged = {key: value for key, value in base.items() if key in INPUT_KEYS}
+        merged = _carried_over(base)
     for key, value in changes.items():
         old = merged.get(key)
         if where == "train" and key in _RIVALS and _RIVALS[key] not in changes:
@@ -115,7 +121,7 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
         if parents == ["train"] and last in _RIVALS:
             target.pop(_RIVALS[last], None)
         if key == "data.kind" and target.get("kind") not in (None, value):
-            for stale in set(target) - {*INPUT_KEYS, *_set_below("data.", pairs)}:
+            for stale in set(target) - {*_carried_over(target), *_set_below("data.", pairs)}:
                 del target[stale]
         if last == "name" and parents and target.get("name") not in (None, value):
             if parents[0] == "augmentations":

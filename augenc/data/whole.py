@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from statistics import median_low
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,7 @@ from augenc.data.readers import PixelReader, SeriesReader, channel_statistics
 from augenc.data.splits import SPLITS
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import Edges, Gamma, Levels, Region, preparation_of, region_size, region_slices
 
 if TYPE_CHECKING:
     from augenc.modalities.contract import Modality
@@ -38,6 +40,9 @@ class WholeOptions(DataOptions):
     stride: int = Field(1, ge=1, description="Clips: the distance between a view's frames.")
     resample: int | None = Field(None, ge=1, description="Clips: first resample each to this many frames.")
     fps: float | None = Field(None, gt=0, description="Clips: first resample each to this frame rate.")
+    gamma: Gamma = None
+    levels: Levels = None
+    region: Region = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,8 @@ class WholeSamples:
         """`options`' keys that shape the input, with what the samples suggest for those that are not set."""
         modality = self.modality
         if not modality.has_pixels:
+            if given := [key for key, value in preparation_of(options).items() if value]:
+                raise AugencError(f"data.{given[0]} prepares pixels, and {modality.name} data has none. Remove it.")
             rate = options.rate or max(filter(None, self.rates), default=None)
             lengths = [
                 round(s[0] * (rate / r if r and rate else 1)) for s, r in zip(self.shapes, self.rates, strict=True)
@@ -85,7 +92,7 @@ class WholeSamples:
                 if modality.has_time
                 else {}
             )
-        side = median_low(min(shape[-2:]) for shape in self.shapes)
+        side = median_low(min(shape[-2:]) for shape in self._shapes_of(options.region))
         size = options.size or side
         keys = {"size": size, "center_crop": options.center_crop or (0.875 if side > size else 1.0)}
         if modality.has_time:
@@ -100,9 +107,9 @@ class WholeSamples:
         elif "frames" in keys:
             keys |= {"stride": options.stride, "resample": options.resample, "rate": options.fps}
         if "size" in keys:
-            largest = max(min(shape[-2:]) for shape in self.shapes)
+            largest = max(min(shape[-2:]) for shape in self._shapes_of(options.region))
             keys["source_size"] = min(largest, round(SOURCE_MARGIN * keys["size"]))
-        return InputSpec(modality=self.modality.name, channels=self.channels, **keys)
+        return InputSpec(modality=self.modality.name, channels=self.channels, **keys, **preparation_of(options))
 
     def samples(self, spec: InputSpec) -> Samples:
         """All of them, without labels, as an encoder of `spec` reads them."""
@@ -115,7 +122,8 @@ class WholeSamples:
         reader: PixelReader | SeriesReader
         if self.modality.has_pixels:
             chosen = self._chosen_frames(spec.resample, spec.rate)
-            reader = PixelReader(self.fetch, self.shapes, chosen, spec.source_size or spec.size or 1, has_time)
+            fetch, shapes = partial(self._fetch_region, spec.region), self._shapes_of(spec.region)
+            reader = PixelReader(fetch, shapes, chosen, spec.source_size or spec.size or 1, has_time)
             lengths, keys = torch.tensor([len(each) for each in chosen]), torch.arange(count)
         else:
             series = [_resampled(self.fetch(number), rate, spec.rate) for number, rate in enumerate(self.rates)]
@@ -139,6 +147,13 @@ class WholeSamples:
             return Corpus(spec, classes, parts, train, items=items)
         rows = samples.reader.signal[torch.from_numpy(splits == "train").repeat_interleave(samples.lengths)]
         return Corpus(spec, classes, parts, _windows(train, spec), items=items, normalization=channel_statistics(rows))
+
+    def _shapes_of(self, region: Edges | None) -> list[tuple[int, ...]]:
+        return [(*rest, *region_size(width, height, region)[::-1]) for *rest, height, width in self.shapes]
+
+    def _fetch_region(self, region: Edges | None, number: int) -> Tensor:
+        clip = self.fetch(number)
+        return clip[..., *region_slices(clip.shape[-1], clip.shape[-2], region)]
 
     def _chosen_frames(self, count: int | None, fps: float | None) -> list[Tensor]:
         chosen = []

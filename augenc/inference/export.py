@@ -36,7 +36,7 @@ def export(
     if path.resolve() in {file.resolve() for file in opened.files}:
         raise AugencError(f"{path} is part of the run. Choose another --out.")
     opened.warn_if_unfinished()
-    content = writers[path.suffix.lower()](opened.encoder())
+    content = writers[path.suffix.lower()](opened.encoder().standalone())
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return path

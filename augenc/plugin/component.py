@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
+from augenc.plugin.preparation import Gamma, Levels, Region
+
 if TYPE_CHECKING:
     from augenc.modalities.contract import Modality
 
@@ -74,6 +76,9 @@ class InputSpec(Options):
         rate: Frames or samples per second that the data is resampled to.
         hop: Samples between sensor windows.
         channel_names: Names of the sensor channels.
+        gamma: Views have their pixels raised to the power 1 / `gamma`.
+        levels: The values that become black and white in views, before `gamma`.
+        region: The part of each frame that readers give: left, top, right and bottom, in shares of it.
     """
 
     modality: str
@@ -87,6 +92,9 @@ class InputSpec(Options):
     rate: PositiveFloat | None = None
     hop: int | None = None
     channel_names: tuple[str, ...] = ()
+    gamma: Gamma = None
+    levels: Levels = None
+    region: Region = None
 
     @property
     def span(self) -> int:

@@ -1,5 +1,6 @@
 """From a config to the objects that it names."""
 
+import json
 import logging
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
 from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals
 from augenc.training.gradients import require_supported
@@ -83,5 +85,9 @@ def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
         log.warning(
             f"Reading the channels {', '.join(spec.channel_names)} as the run's {', '.join(trained.channel_names)}."
         )
+    for key in PREPARATION_KEYS:
+        now, then = (json.dumps(value) if (value := getattr(each, key)) else "not set" for each in (spec, trained))
+        if now != then:
+            log.warning(f"data.{key} is {now}, but was {then} in training, so the encoder gets other pictures.")
     if not spec.handler.has_pixels and spec.rate and trained.rate and spec.rate != trained.rate:
         log.warning(f"The data is resampled to {spec.rate:g} Hz, but the run was trained at {trained.rate:g} Hz.")

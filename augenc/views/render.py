@@ -9,6 +9,7 @@ from torch import Tensor
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Params, Shape
 from augenc.plugin.fusion import Box, Operation
+from augenc.plugin.preparation import toned
 from augenc.plugin.tensors import per_frame
 from augenc.views import fused_torch
 from augenc.views.passes import plan_passes
@@ -28,6 +29,8 @@ def render(x: Tensor, steps: Sequence[Step], params: Mapping[str, Params], spec:
             left, top, width, height = center.pixels(*x.shape[-2:])[0].tolist()
             cut = _as_float(x[..., top : top + height, left : left + width])
             x = per_frame(lambda frames: F.interpolate(frames, shape[-2:], mode="bilinear", antialias=True), cut)
+    if spec.levels or spec.gamma:  # after centring, which is where an exported model does it
+        x, pending = toned(run_operations(x, pending, spec.size), spec.levels, spec.gamma), []
     for step in steps:
         operations = step.describe(params[step.id], shape) if fused else None
         if operations is None:

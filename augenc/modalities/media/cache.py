@@ -17,7 +17,8 @@ from augenc.data.corpus import digest
 from augenc.errors import AugencError
 from augenc.files import replacing
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.frames import Scan, Unreadable, chosen_frames, scaled_size, unreadable_on_error
+from augenc.modalities.media.frames import Scan, Unreadable, chosen_frames, unreadable_on_error
+from augenc.modalities.media.framing import Framing
 from augenc.modalities.video import decoding as video
 from augenc.plugin.component import InputSpec
 
@@ -90,7 +91,7 @@ class FrameCache:
         require_file(path)
         # A folder's own time does not change when a frame in it is overwritten.
         versions = [_version_of(file, path) for file in images.frame_files(path)]
-        options = self.short_side, self.spec.resample, self.spec.rate
+        options = self.short_side, self.spec.resample, self.spec.rate, *(self.spec.region or ())
         identity = LAYOUT_VERSION, str(path), versions, options
         return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
 
@@ -106,10 +107,13 @@ class FrameCache:
         """Index a file and cache its frames, unless that was done before."""
         index, frames = self._stored_index(key), None
         if index is None:
-            scan = decoder_for(path).scan(path, self.short_side, min(self.limit, MAX_BYTES_PER_FILE))
+            decoder = decoder_for(path)
+            side = self._framing(*decoder.displayed_size(path)).decoded_side if self.spec.region else self.short_side
+            scan = decoder.scan(path, side, min(self.limit, MAX_BYTES_PER_FILE))
             chosen = chosen_frames(scan.seconds, self.spec.resample, self.spec.rate).tolist()
             index = _index_of(path, scan, chosen)
-            frames = scan.frames and np.stack([scan.frames[number] for number in chosen])
+            framing = self._framing(scan.width, scan.height)
+            frames = scan.frames and np.stack([framing.cut(scan.frames[number]) for number in chosen])
             self._write(f"{key}.json", json.dumps(asdict(index)).encode())
         stored, size = self.folder / f"{key}.u8", int(np.prod(self.shape(index)))
         with suppress(FileNotFoundError):  # also if another process evicts it just now
@@ -124,7 +128,7 @@ class FrameCache:
         return index
 
     def shape(self, index: Index) -> tuple[int, int, int, int]:
-        width, height = scaled_size(index.width, index.height, self.short_side)
+        width, height = self._framing(index.width, index.height).size
         return len(index.chosen), 3, height, width
 
     def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
@@ -143,8 +147,16 @@ class FrameCache:
 
     def _decode(self, path: Path, index: Index, positions: Iterable[int]) -> np.ndarray:
         numbers = [index.chosen[position] for position in positions]
-        found = decoder_for(path).read(path, self.short_side, numbers, index.stamps, (index.width, index.height))
+        shown, wanted, found = (index.width, index.height), sorted(set(numbers)), {}
+        framing = self._framing(*shown)
+        at_once = max(1, MAX_BYTES_PER_FILE // framing.decoded_bytes)  # whole frames can be far larger than a region
+        for start in range(0, len(wanted), at_once):
+            whole = decoder_for(path).read(path, framing.decoded_side, wanted[start:][:at_once], index.stamps, shown)
+            found |= {number: framing.cut(frame) for number, frame in whole.items()}
         return np.stack([found[number] for number in numbers])
+
+    def _framing(self, width: int, height: int) -> Framing:
+        return Framing((width, height), self.short_side, self.spec.region)
 
     def _stored_index(self, key: str) -> Index | None:
         try:

@@ -25,6 +25,7 @@ from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
 from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import Gamma, Levels, Region, preparation_of, region_size
 
 log = logging.getLogger("augenc")
 
@@ -50,6 +51,9 @@ class MediaOptions(DataOptions):
         description="The short side to decode at. Default: 1.5 × `size`, at most that of the files.",
     )
     center_crop: float = Field(0.875, gt=0, le=1, description="The share of the short side that evaluation sees.")
+    gamma: Gamma = None
+    levels: Levels = None
+    region: Region = None
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
     cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
 
@@ -97,7 +101,9 @@ class MediaDataset(Dataset):
         options = self.options
         only_video = self.modalities == {"video"}
         modality = "video" if only_video else options.modality or modality_of([item.path for item in self.listed])
-        spec = InputSpec(modality=modality, size=options.size, center_crop=options.center_crop)
+        spec = InputSpec(
+            modality=modality, size=options.size, center_crop=options.center_crop, **preparation_of(options)
+        )
         if modality == "image":
             return spec
         clock = {"frames": options.frames, "stride": options.stride, "resample": options.resample, "rate": options.fps}
@@ -155,7 +161,8 @@ class MediaDataset(Dataset):
         for item in items[:: max(1, len(items) // PROBED_FILES)]:
             with suppress(Unreadable):
                 require_file(item.path)
-                sides.append(min(decoder_for(item.path).displayed_size(item.path)))
+                width, height = decoder_for(item.path).displayed_size(item.path)
+                sides.append(min(region_size(width, height, self.options.region)))
         wanted = round(SOURCE_MARGIN * self.options.size)
         return min(wanted, max(sides, default=wanted))
 

@@ -13,6 +13,7 @@ from augenc.errors import AugencError
 from augenc.modalities.contract import Inputs, Modality, Recipe
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset, samples_of
+from augenc.modalities.media.exposure import REASONS
 from augenc.modalities.media.folder import SUFFIXES
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.survey import MediaFacts, survey_media
@@ -63,7 +64,8 @@ class Media(Modality):
         tables = render_toml(__package__, "recipe", modality=self.name, device=device, **asdict(facts))
         recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables, given, device)
         comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
-        return replace(recipe, data={**keys, **recipe.data}, comments=comments)
+        comments |= {key: REASONS[key] for key in facts.tone}
+        return replace(recipe, data={**keys, **recipe.data, **facts.tone}, comments=comments)
 
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         """`size` is the side of a view, and `tables` the text of the recipe's tables."""

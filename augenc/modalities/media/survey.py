@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from augenc.data.segments import WHOLE
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset
+from augenc.modalities.media.exposure import suggested_tone
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
+from augenc.plugin.preparation import region_size, toned
 
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
 UNCHANGED = 12  # of 255
@@ -27,6 +30,7 @@ class MediaFacts:
     is_grey: bool
     fixed_camera: bool
     has_segments: bool
+    tone: dict[str, Any]  # the `gamma` or `levels` that the footage needs, if any
 
 
 def survey_media(dataset: MediaDataset) -> MediaFacts:
@@ -47,13 +51,18 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
     times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
     pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()
     clips = pixels if spec.modality == "video" else pixels[:, None]  # [N, T, C, H, W]
+    tone = {} if spec.gamma or spec.levels else suggested_tone(clips / 255)
+    is_grey = bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1)
+    clips = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round()
+    sides = [min(region_size(each["width"], each["height"], spec.region)) for each in files.details.values()]
     still = (clips.amax(dim=1) - clips.amin(dim=1) <= UNCHANGED).all(dim=1).float().mean(dim=(1, 2))
     return MediaFacts(
         files=len(train),
         classes=len(dataset.classes()),
-        short_side=int(median(min(details["width"], details["height"]) for details in files.details.values())),
+        short_side=int(median(sides)),
         length=int(lengths.median()),
-        is_grey=bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1),
+        is_grey=is_grey,
         fixed_camera=spec.modality == "video" and bool(still.median() > STILL_SHARE),
         has_segments=has_segments,
+        tone=tone,
     )
