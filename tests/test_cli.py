@@ -1,9 +1,9 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
-import numpy as npfrom pathlib import Path
-
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
