@@ -77,6 +77,7 @@ from .report.inspection import inspect as inspect
 from .report.page import write_report as write_report
 from .report.preview import preview as preview
 from .runs.opening import load as load
+from .training.loggers.contract import Logger as Logger
 from .views.features import FeatureLayer as FeatureLayer
 from .views.views import Draw as Draw
 from .views.views import View as View

@@ -85,7 +85,7 @@ def check_plugin(
 
 def _kind_of(name: str, registry: Registry) -> str:
     wanted, entries = name.partition("/")[0], []
-    for kind in (*CHECKS, "protocols", "rivals"):
+    for kind in (*CHECKS, "loggers", "protocols", "rivals"):
         entries += registry.entries(kind)
         # A source that fails to load is listed under every kind, so a working namesake comes first.
         if any(wanted in (e.name, e.qualified_name) and not e.error for e in registry.entries(kind)):

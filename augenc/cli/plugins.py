@@ -14,7 +14,7 @@ from augenc.cli import options
 from augenc.cli.terminal import answer, print_table
 from augenc.plugin.hooks import KINDS
 
-CHECKED_KINDS = [kind for kind in KINDS if kind not in ("protocols", "rivals")]
+CHECKED_KINDS = [kind for kind in KINDS if kind not in ("loggers", "protocols", "rivals")]
 
 
 @click.command("list-plugins")

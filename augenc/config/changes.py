@@ -14,14 +14,14 @@ from augenc.plugin.registry import Registry
 FREE_KEYS = (
     *("evaluate", "data.cache_gb", "data.max_skipped"),
     *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
-    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard"),
+    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard", "train.loggers"),
 )
 
 
 def changed_keys(before: Config, after: Config, registry: Registry) -> list[str]:
     """What differs in meaning: a key that one of them is too old to have counts as its default."""
     differing = [key for key in PLUGIN_TABLES if getattr(before, key) != getattr(after, key)]
-    old, new = (dict(_flatten(as_of_today(c, registry, differing).model_dump(mode="json"))) for c in (before, after))
+    old, new = (dict(flatten(as_of_today(c, registry, differing).model_dump(mode="json"))) for c in (before, after))
     return [
         f"{key} (was {old.get(key)!r}, now {new.get(key)!r})"
         for key in dict.fromkeys([*old, *new])
@@ -42,13 +42,13 @@ def _is_free(key: str) -> bool:
     return is_path(key.rpartition(".")[2]) or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
 
 
-def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             names = [str(entry.get("id") or entry.get("name") or number) for number, entry in enumerate(value)]
             yield prefix + key, names
             value = dict(zip(names, value, strict=True))
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from augenc.plugin.component import Options
 
@@ -75,7 +75,14 @@ class TrainOptions(Options):
     checkpoint_every: int = Field(200, gt=0, description="Steps between checkpoints.")
     log_every: int = Field(10, gt=0, description="Steps between lines of `metrics.jsonl`.")
     knn_every: int | None = Field(None, gt=0, description="Steps between kNN scores on validation data. Needs labels.")
-    tensorboard: bool = Field(False, description="Also log to `RUN/tensorboard`. Needs the `tensorboard` extra.")
+    loggers: tuple[Choice, ...] = Field((), description="Where else the metrics go: names, or tables with a `name`.")
+    tensorboard: bool = Field(False, description='The same as "tensorboard" in `loggers`.')
+
+    @field_validator("loggers", mode="before")
+    @classmethod
+    def _names_as_tables(cls, given: Any) -> Any:
+        listed = given if isinstance(given, list | tuple) else [given]
+        return [{"name": entry} if isinstance(entry, str) else entry for entry in listed]
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

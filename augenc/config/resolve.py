@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from augenc.config.models import AugmentationChoice, Choice, Config, DataChoice, EvaluateOptions, OpenTable
+from augenc.config.models import (
+    AugmentationChoice,
+    Choice,
+    Config,
+    DataChoice,
+    EvaluateOptions,
+    OpenTable,
+    TrainOptions,
+)
 from augenc.config.tables import Overrides, Table, anchor_paths, apply_overrides, read_table
 from augenc.config.validation import validate
 from augenc.errors import AugencError, suggest
@@ -37,6 +45,7 @@ def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | 
         registry = Registry(config.plugins)
     for name in (*config.evaluate.protocols, *config.evaluate.options):
         choose_protocol(registry, config.evaluate, name)
+    choose_loggers(registry, config.train)
     filled = {key: with_defaults(registry, key, getattr(config, key)) for key in PLUGIN_TABLES}
     return config.model_copy(update=filled), registry
 
@@ -78,6 +87,18 @@ def choose_protocol(registry: Registry, settings: EvaluateOptions, name: str) ->
         raise AugencError(f"evaluate.{name}: unknown key. {suggest(name, EvaluateOptions.model_fields)}")
     component = registry.find("protocols", name)
     return component, validate(component.Options, options, f"evaluate.{name}")
+
+
+def choose_loggers(registry: Registry, options: TrainOptions) -> list[tuple[Any, Any]]:
+    chosen: dict[str, tuple[Any, Any]] = {}
+    for choice in options.loggers:
+        component, own_options = choose(registry, "loggers", choice, f"train.loggers.{choice.name}")
+        if component.name in chosen:
+            raise AugencError(f"train.loggers: '{component.name}' is listed twice. Keep one.")
+        chosen[component.name] = component, own_options
+    if options.tensorboard and "tensorboard" not in chosen:
+        chosen["tensorboard"] = choose(registry, "loggers", Choice(name="tensorboard"), "train.tensorboard")
+    return list(chosen.values())
 
 
 def resolve_augmentations(registry: Registry, choices: Sequence[AugmentationChoice]) -> tuple[AugmentationChoice, ...]:

@@ -25,6 +25,9 @@ def config_schema(plugins: Iterable[PathLike] = ()) -> Schema:
     evaluate = _table(EvaluateOptions)
     evaluate["properties"] |= {entry.name: _table(entry.component.Options) for entry in working("protocols")}
     evaluate["properties"]["rivals"]["properties"] |= {e.name: _table(e.component.Options) for e in working("rivals")}
+    train, logger = _table(TrainOptions), _choice(Choice, "name", working("loggers"))
+    name_or_table = {"anyOf": [logger["properties"]["name"], logger]}
+    train["properties"]["loggers"]["items"] = name_or_table
     properties = {
         "extends": {"type": "string", "description": "A config file that this one changes."},
         "plugins": _table(Config)["properties"]["plugins"],
@@ -32,7 +35,7 @@ def config_schema(plugins: Iterable[PathLike] = ()) -> Schema:
         "augmentations": {"type": "array", "items": _choice(AugmentationChoice, "name", working("augmentations"))},
         "backbone": _choice(Choice, "name", working("backbones")),
         "objective": _choice(Choice, "name", working("objectives")),
-        "train": _table(TrainOptions),
+        "train": train,
         "evaluate": evaluate,
     }
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "augenc config", "type": "object"}

@@ -16,7 +16,7 @@ from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.data.measurements import warn_of_measurements
 from augenc.data.memory import Data
-from augenc.errors import AugencError, require_packages
+from augenc.errors import AugencError
 from augenc.evaluation.monitor import knn_monitor
 from augenc.experiments.objects import resolve_with
 from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed, with_same_module
@@ -29,6 +29,7 @@ from augenc.runs.run import Run, locked
 from augenc.runs.sources import SampleList
 from augenc.training.assembly import Assembly, assemble, require_same_input
 from augenc.training.hardware import choose_device
+from augenc.training.loggers.dispatch import require_loggers
 from augenc.training.loop import Trainer, require_a_batch
 
 
@@ -123,7 +124,7 @@ def advance(
     """Start or continue a run under whichever objective the config names, and pause at step `until`."""
     with ranks.joined(choose_device(config.train.device)), ExitStack() as stack:
         ranks.on_first(lambda: run.require_unused(resume))
-        require_packages("train.tensorboard", *["tensorboard"] * config.train.tensorboard)
+        require_loggers(run.registry, config.train)
         if run.config_file.exists():
             config = config_to_resume(run, config)
         is_done = run.has_weights and not has_steps_left(run, until)

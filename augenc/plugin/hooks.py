@@ -9,6 +9,7 @@ KINDS = {
     "augmentations": "Augmentation",
     "backbones": "Backbone",
     "datasets": "Dataset",
+    "loggers": "Logger",
     "modalities": "Modality",
     "objectives": "Objective",
     "protocols": "Protocol",
@@ -29,6 +30,11 @@ def augenc_backbones() -> None:
 @hookspec
 def augenc_datasets() -> None:
     """Return a list of `augenc.Dataset` subclasses."""
+
+
+@hookspec
+def augenc_loggers() -> None:
+    """Return a list of `augenc.Logger` subclasses."""
 
 
 @hookspec

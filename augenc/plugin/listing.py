@@ -21,7 +21,7 @@ def list_plugins(
 
     Args:
         name: One plugin.
-        kind: `augmentations`, `backbones`, `datasets`, `modalities`, `objectives`, `protocols` or `rivals`.
+        kind: `augmentations`, `backbones`, `datasets`, `loggers`, `modalities`, `objectives`, `protocols` or `rivals`.
         plugins: Plugin files to load as well.
     """
     if kind not in KINDS:

@@ -2,40 +2,33 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from augenc.runs.run import Run
+from augenc.training.loggers.dispatch import Log, started_loggers
 from augenc.training.watch import READINGS, alarms
 
 
 @contextmanager
-def metrics_log(
-    folder: Run | None, tensorboard: bool, start: int
-) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    with ExitStack() as stack:
-        board = None
-        if folder:
-            folder.drop_metrics_after(start)
-        if folder and tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            board = stack.enter_context(SummaryWriter(folder.path / "tensorboard", purge_step=start + 1))
-
-        recent: deque[Mapping[str, float]] = deque(folder.metrics() if folder else (), READINGS)
-        raised: set[str] = set()
+def metrics_log(folder: Run | None, start: int) -> Iterator[Log]:
+    if folder is None:
+        yield lambda step, scalars: None
+        return
+    folder.drop_metrics_after(start)
+    recent: deque[Mapping[str, float]] = deque(folder.metrics(), READINGS)
+    raised: set[str] = set()
+    with started_loggers(folder, start) as loggers:
 
         def log(step: int, scalars: Mapping[str, float]) -> None:
-            if folder:
-                folder.log({"step": step, **scalars})
-                recent.append(scalars)
-                for name, message in alarms(list(recent)).items():
-                    if name not in raised:
-                        raised.add(name)
-                        logging.getLogger("augenc").warning(f"{folder.path}, step {step}: {message}")
-            if board:
-                for name, value in scalars.items():
-                    board.add_scalar(name, value, step)
+            folder.log({"step": step, **scalars})
+            recent.append(scalars)
+            for name, message in alarms(list(recent)).items():
+                if name not in raised:
+                    raised.add(name)
+                    logging.getLogger("augenc").warning(f"{folder.path}, step {step}: {message}")
+            for logger in loggers:
+                logger(step, scalars)
 
         yield log
 

@@ -1,0 +1,1 @@
+"""Loggers: plugins that send the numbers of a training to an experiment tracker."""
