@@ -68,6 +68,7 @@ class Pretrained(RidgeRival):
     gives_way = True
     modalities = ModalitiesWithAxes("CHW", "TCHW")
     Options = PretrainedOptions
+    standardize = (False, True)
 
     def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
         import timm

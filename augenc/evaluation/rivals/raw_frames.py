@@ -29,7 +29,7 @@ class RawFrames(RidgeRival):
     gives_way = True
     modalities = ModalitiesWithAxes("CHW", "TCHW")
     Options = RawFramesOptions
-    standardize = False  # it would blow up the noise of a still background
+    standardize = (False,)  # it would blow up the noise of a still background
 
     def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
         super().__init__(options, spec, device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -49,9 +50,9 @@ def ridge_path(features: Tensor, targets: Tensor, decays: Sequence[float], stand
 
 
 class RidgeRival(Rival):
-    """Ridge regression on one-hot labels, with the decay and the pooling that get most right in the folds."""
+    """Ridge regression on one-hot labels, with the decay, pooling and scaling that get most right in the folds."""
 
-    standardize: ClassVar[bool] = True
+    standardize: ClassVar[tuple[bool, ...]] = (True,)  # the candidates
 
     def poolings(self) -> Mapping[str, Pooling]:
         """The candidates by name; a tie goes to the first."""
@@ -61,18 +62,18 @@ class RidgeRival(Rival):
         x, y, poolings = torch.from_numpy(features), torch.from_numpy(labels), self.poolings()
         targets = F.one_hot(y).float()
         decays = sorted(DECAYS, key=lambda decay: decay != UNTUNED_DECAY)
-        right = {(name, decay): 0 for name in poolings for decay in decays}
+        right = dict.fromkeys(product(poolings, self.standardize, decays), 0)
         for name, pool in poolings.items():
             pooled = pool(x)
-            for fit, held in folds:
+            for (fit, held), standardize in product(folds, self.standardize):
                 if min(len(fit), pooled.shape[1]) > LARGEST_GRAM:
                     fit = np.random.default_rng(0).choice(fit, LARGEST_GRAM, replace=False)
                 held_out = pooled[held]
-                for ridge in ridge_path(pooled[fit], targets[fit], decays, self.standardize):
-                    right[name, ridge.decay] += int((ridge(held_out).argmax(dim=1) == y[held]).sum())
-        name, best = max(right, key=lambda candidate: right[candidate])
+                for ridge in ridge_path(pooled[fit], targets[fit], decays, standardize):
+                    right[name, standardize, ridge.decay] += int((ridge(held_out).argmax(dim=1) == y[held]).sum())
+        name, standardize, best = max(right, key=lambda candidate: right[candidate])
         self.pool = poolings[name]
-        self.ridge = next(ridge_path(self.pool(x), targets, [d for d in DECAYS[::-1] if d >= best], self.standardize))
+        self.ridge = next(ridge_path(self.pool(x), targets, [d for d in DECAYS[::-1] if d >= best], standardize))
         return {"weight_decay": self.ridge.decay} | ({"pooling": name} if len(poolings) > 1 else {})
 
     def predict(self, features: np.ndarray) -> np.ndarray:
