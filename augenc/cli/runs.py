@@ -119,6 +119,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @options.inputs
 @click.option("--out", required=True, type=options.PATH, help="The .npz file to write.")
 @click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
+@click.option("--hop", type=float, metavar="SECONDS", help="For long files: a row this often, with its start and end.")
 @options.source_rate
 @options.time_unit
 @options.device

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -50,7 +51,9 @@ class PixelReader:
         chosen: Sequence[Tensor],
         short_side: int,
         has_time: bool,
+        rates: Sequence[float | None],
     ) -> None:
+        self.seconds = (np.array([shape[0] for shape in shapes]) - 1) / np.array(rates, float)  # first frame to last
         self.fetch, self.chosen, self.short_side, self.has_time = fetch, chosen, short_side, has_time
         heights, widths = zip(*(self._scaled(shape) for shape in shapes), strict=True)
         self.frame_shape: tuple[int, ...] = (shapes[0][-3], min(heights), min(widths))

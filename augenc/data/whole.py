@@ -123,7 +123,7 @@ class WholeSamples:
         if self.modality.has_pixels:
             chosen = self._chosen_frames(spec.resample, spec.rate)
             fetch, shapes = partial(self._fetch_region, spec.region), self._shapes_of(spec.region)
-            reader = PixelReader(fetch, shapes, chosen, spec.source_size or spec.size or 1, has_time)
+            reader = PixelReader(fetch, shapes, chosen, spec.source_size or spec.size or 1, has_time, self.rates)
             lengths, keys = torch.tensor([len(each) for each in chosen]), torch.arange(count)
         else:
             series = [_resampled(self.fetch(number), rate, spec.rate) for number, rate in enumerate(self.rates)]

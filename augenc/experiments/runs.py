@@ -22,6 +22,7 @@ from augenc.experiments.objects import resolve_with
 from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed, with_same_module
 from augenc.files import PathLike
 from augenc.models.encoder import Encoder
+from augenc.models.window import typical_window
 from augenc.plugin.registry import Registry
 from augenc.runs.code import code_hashes, components_of, plugin_versions
 from augenc.runs.record import Record
@@ -134,7 +135,8 @@ def advance(
             warn_of_measurements(corpus)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
         record = Record(config, corpus.spec, plugin_versions(config, run.registry), len(samples), corpus.classes)
-        record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)))
+        window = typical_window(corpus.splits["train"], corpus.spec, config.evaluate.windows)
+        record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)), window=window)
         if run.has_weights:
             record, samples, unrecorded = resumed(run, record, samples, listed, accept_changes)
             prepare = partial(run.carry_on, record, unrecorded)

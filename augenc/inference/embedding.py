@@ -1,5 +1,6 @@
 """Features of the user's files or arrays."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,12 +12,17 @@ from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
 from augenc.inference.inputs import InputsLike, clock_keys, mean_per_input, open_inputs
+from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments, window_of_run
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
 from augenc.views.windows import covering_windows
+
+log = logging.getLogger("augenc")
+
+SQUEEZED = 4  # times the duration of a training sample
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,6 +33,7 @@ def embed(
     out: PathLike | None = None,
     *,
     per_window: bool = False,
+    hop: float | None = None,
     source_rate: float | None = None,
     time_unit: str | None = None,
     device: str = "auto",
@@ -42,6 +49,8 @@ def embed(
         out: An `.npz` file to write them to.
         per_window: One row per clip or sensor window, with its `starts`: in frames for video and for arrays,
             and otherwise in seconds.
+        hop: For long files: one row every so many seconds, of a window as long as a training sample, with its
+            `starts` and `ends` in seconds.
         source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
             Also the steps per second of bare arrays, which are otherwise taken to be at the encoder's rate.
         time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
@@ -55,8 +64,15 @@ def embed(
     record, encoder = folder.record, folder.encoder().to(choose_device(device))
     folder.warn_if_unfinished()
     reading = record.config.data.options | clock_keys(source_rate, time_unit)
-    opened = open_inputs(inputs, record.spec, reading, source_rate)
-    arrays = (_per_window if per_window else _per_input)(encoder, opened, record.config.evaluate)
+    settings = record.config.evaluate
+    if hop is None:
+        opened = open_inputs(inputs, record.spec, reading, source_rate)
+        arrays = (_per_window if per_window else _per_input)(encoder, opened, settings)
+        if per_window:
+            _warn_if_squeezed(opened, folder)
+    else:
+        sweep = plan_sweep(record.spec, settings, window_of_run(folder), hop, source_rate)
+        arrays = _per_hop(stream_moments(encoder, settings, sweep, inputs, reading, source_rate))
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
@@ -75,3 +91,27 @@ def _per_window(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> 
     is_new = np.diff(starts, prepend=-np.inf) > 0  # a short sample has fewer distinct windows
     names = samples.paths.astype(str).repeat(is_new.sum(axis=1))
     return {"features": features.numpy()[is_new], "paths": names, "starts": starts[is_new]}
+
+
+def _per_hop(batches: Iterable[Moments]) -> Arrays:
+    parts = [(each.features.numpy(), [each.path] * len(each.starts), each.starts, each.ends) for each in batches]
+    return dict(
+        zip(("features", "paths", "starts", "ends"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
+    )
+
+
+def _warn_if_squeezed(inputs: Inputs, run: Run) -> None:
+    spec, window, rows = run.record.spec, run.record.window, run.record.config.evaluate.windows
+    if inputs.windowed or not spec.handler.has_time:
+        return
+    samples = inputs.samples
+    if spec.resample:
+        usual = (window and window.seconds) or rows * spec.span / ASSUMED_RATE
+        is_long = spec.handler.seconds_spanned(samples) > SQUEEZED * usual
+    else:
+        is_long = samples.lengths.numpy() > SQUEEZED * rows * spec.span
+    if is_long.any():
+        log.warning(
+            f"--per-window gives at most {rows} rows for a file however long it is, which misses most of "
+            f"{samples.paths[is_long][0]}. For a row every second, give --hop 1."
+        )

@@ -28,6 +28,7 @@ from augenc.inference.model import describe
 from augenc.inference.model_folder import write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
+from augenc.models.window import typical_window
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
@@ -76,7 +77,8 @@ def fit(
             "train with --set data.val_share=0.2."
         )
     facts = facts_of(predictor, task, finetune) | {"calibrated_on": len(labels)}
-    description = description.model_copy(update={"facts": facts})
+    window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
+    description = description.model_copy(update={"facts": facts, "window": window})
     write_model(folder, predictor, description, model_card(description))
     return folder
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from augenc.data.memory import Data, from_arrays, from_dataset
+from augenc.data.whole import WholeSamples
 from augenc.errors import AugencError
 from augenc.files import PathLike
 from augenc.modalities.contract import Inputs
@@ -20,17 +21,22 @@ InputsLike = PathLike | Sequence[Any] | np.ndarray | torch.Tensor | torch.utils.
 
 def open_inputs(inputs: InputsLike, spec: InputSpec, data: Mapping[str, Any], rate: float | None = None) -> Inputs:
     """For an encoder of `spec`, whose run has the `[data]` table `data`. Bare arrays are at `rate`, or else its own."""
+    found = paths_or_arrays(inputs, spec, rate)
+    return spec.handler.open_inputs(found, spec, data) if isinstance(found, list) else Inputs(found.samples(spec))
+
+
+def paths_or_arrays(inputs: InputsLike, spec: InputSpec, rate: float | None) -> list[Path] | WholeSamples:
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if isinstance(listed, Sequence) and all(isinstance(path, str | os.PathLike) for path in listed):
         if not listed:
             raise AugencError("There is no input. Name at least one file or folder, or pass an array.")
-        return spec.handler.open_inputs([Path(path) for path in listed], spec, data)
+        return [Path(path) for path in listed]
     if not isinstance(inputs, Data):
         wrap = from_dataset if isinstance(inputs, torch.utils.data.Dataset) else from_arrays
         inputs = wrap(inputs, modality=spec.modality, rate=rate)
     if (modality := inputs.samples.modality.name) != spec.modality:
         raise AugencError(f"The input is {modality} data, but the encoder was trained on {spec.modality} data.")
-    return Inputs(inputs.samples.samples(spec))
+    return inputs.samples
 
 
 def clock_keys(source_rate: float | None, time_unit: str | None) -> dict[str, Any]:

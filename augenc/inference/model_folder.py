@@ -15,6 +15,7 @@ from augenc.files import read_text, replacing, write_json
 from augenc.models.building import make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.predictor import Predictor, linear_head
+from augenc.models.window import Window
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
 from augenc.runs.tensors import below, load_weights, read_tensors, write_tensors
@@ -31,6 +32,7 @@ class Description(Options):
     backbone: Choice
     evaluate: EvaluateOptions  # how a sample's windows are pooled
     reading: dict[str, Any] = {}  # the keys of [data] that say how to read a file
+    window: Window | None = None  # for timelines: how long a training sample typically lasted
     facts: dict[str, Any] = {}  # for the card: data, training and scores
 
 

@@ -1,6 +1,6 @@
 """The contract of a modality: a kind of data, such as video or sound."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from augenc.data.corpus import Dataset, Samples
+from augenc.data.corpus import Dataset, Samples, Skipped
+from augenc.data.listing import expand
+from augenc.data.readers import PixelReader
 from augenc.data.whole_files import read_loose_files
 from augenc.errors import AugencError
 from augenc.modalities.drawing import draw_frames, draw_series
+from augenc.modalities.sweep import Excerpts, Sweep, sweep_whole_file
 from augenc.plugin.component import Component, InputSpec
 
 if TYPE_CHECKING:
@@ -117,6 +120,19 @@ class Modality(Component):
     def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
         """Files and folders for an encoder of `spec`, whose run has the `[data]` table `data`."""
         return Inputs(read_loose_files(paths, spec), lambda positions: positions / (spec.rate or 1))
+
+    def sweep(
+        self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
+    ) -> Iterator[Excerpts | Skipped]:
+        """Windows through each file in turn, for timelines and search. By default a file is `read` whole."""
+        for file in expand(paths, self.suffixes, self.name):
+            yield from sweep_whole_file(file, spec, sweep)
+
+    def seconds_spanned(self, samples: Samples) -> np.ndarray:
+        """From the first frame of each clip to its last, before any resampling, [N]; NaN where that is not known."""
+        if isinstance(samples.reader, PixelReader):
+            return samples.reader.seconds[samples.keys.numpy()]
+        return np.full(len(samples), np.nan)
 
     def pool(self, features: Tensor, pooling: str, windows: int) -> Tensor:
         """The features of each sample's windows, [N, V, D] -> their mean [N, D], or all in order [N, windows * D]."""

@@ -10,6 +10,7 @@ from augenc.config.models import Config
 from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, write_json
+from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
 from augenc.runs.migration import FORMAT_VERSION, migrated
 
@@ -28,6 +29,7 @@ class Record:
     start: Start = "random"  # a user's own module counts as pretrained
     plugin_code: dict[str, str] = field(default_factory=dict)  # a hash of each component's code when it began
     accepted_changes: list[dict[str, Any]] = field(default_factory=list)  # the step, and the files that differed
+    window: Window | None = None  # how long its samples typically last; earlier runs do not say
 
     @property
     def total_steps(self) -> int:
@@ -48,12 +50,15 @@ class Record:
                 )
             table = migrated(table, version)
             spec, plugins, facts = table.pop("input"), table.pop("plugin_versions"), {k: table.pop(k) for k in _FACTS}
+            window = table.pop("window", None)
             table = with_earlier_defaults(table)
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
             raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
+        facts["window"] = window and validate(Window, window, "window")
         return cls(validate(Config, table), validate(InputSpec, spec, "input"), plugins, **facts)
 
     def write(self, file: Path) -> None:
         table = {"format_version": FORMAT_VERSION, **self.config.model_dump(mode="json")}
         table |= {"input": self.spec.model_dump(mode="json"), "plugin_versions": self.plugins}
+        table |= {"window": self.window.model_dump()} if self.window else {}
         write_json(file, table | {key: getattr(self, key) for key in _FACTS})

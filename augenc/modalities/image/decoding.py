@@ -104,7 +104,11 @@ def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
 def read(
     path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int], shown: tuple[int, int]
 ) -> dict[int, np.ndarray]:
-    files, size = frame_files(path), scaled_size(*shown, short_side)
+    files = frame_files(path)
     if max(indices) >= len(files):
         raise Unreadable("it has fewer frames than when it was first read")
-    return {index: _pixels(_load(files[index], path), size) for index in set(indices)}
+    return {index: read_frame(files[index], path, short_side, shown) for index in set(indices)}
+
+
+def read_frame(file: Path, path: Path, short_side: int, shown: tuple[int, int]) -> np.ndarray:
+    return _pixels(_load(file, path), scaled_size(*shown, short_side))

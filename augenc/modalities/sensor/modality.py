@@ -15,7 +15,9 @@ from augenc.modalities.sensor import table
 from augenc.modalities.sensor.dataset import Windows, usable_segments
 from augenc.modalities.sensor.recipe import sensor_recipe
 from augenc.modalities.sensor.recording import Recording
+from augenc.modalities.sensor.streaming import sweep_recordings
 from augenc.modalities.sensor.table_options import TableOptions
+from augenc.modalities.sweep import Excerpts, Sweep
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
@@ -48,6 +50,17 @@ class Sensor(Modality):
         windows = Windows([replace(segment, split=None) for segment in segments], spec)
         samples = windows.unlabelled(None, context=0)
         return Inputs(samples, lambda _: windows.seconds(samples)[:, None], windowed=True)
+
+    def sweep(
+        self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
+    ) -> Iterator[Excerpts | Skipped]:
+        if not (spec.channel_names and spec.rate):
+            raise AugencError(
+                "The run was trained on arrays, whose channels have no names to find in a table. Pass arrays."
+            )
+        options = validate(TableOptions, {"path": paths[0], **{k: data[k] for k in CLOCK_KEYS if k in data}})
+        recordings = (recording for path in paths for recording in _recordings(path, spec.channel_names, data))
+        return sweep_recordings(recordings, spec, options.max_gap, sweep)
 
     def claims(self, file: Path) -> float:
         """Notes and arrays often lie beside other kinds of data."""

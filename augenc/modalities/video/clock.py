@@ -1,12 +1,15 @@
 """When each frame is shown, from stamps that may be missing, repeated or out of order."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
 
+import av
 import numpy as np
 
 STRAY_FRAMES = 4  # if this many frames on both sides of a step back overlap in time, the clock was set back
 SHUFFLED_SHARE = 0.25  # with more steps back, stamps count the order of decoding, as in AVI files
+BEHIND, AHEAD = 64, 2 * STRAY_FRAMES  # how many frames around it tell a frame's time in a stream
 
 
 def frame_seconds(stamps: Sequence[int | None], tick: float, rate: float) -> np.ndarray:
@@ -31,6 +34,23 @@ def frame_seconds(stamps: Sequence[int | None], tick: float, rate: float) -> np.
     past_the_ends = every - every.clip(numbers[0], numbers[-1])
     seconds = np.interp(every, numbers, times) + past_the_ends * usual
     return seconds - seconds[0]
+
+
+def timed(frames: Iterable[av.VideoFrame], tick: float, rate: float) -> Iterator[tuple[float, av.VideoFrame]]:
+    """`frame_seconds` for a stream, of which only a few frames can be held back."""
+    frames, now = iter(frames), 0.0
+    past: list[int | None] = []
+    waiting = list(islice(frames, 2 * AHEAD))
+    while waiting:
+        stamps = past + [frame.pts for frame in waiting]
+        if tick and all(a is not None and b is not None and a < b for a, b in pairwise(stamps)) and len(stamps) > 1:
+            seconds = np.array(stamps) * tick
+        else:
+            seconds = frame_seconds(stamps, tick, rate)
+        shown = (now + seconds[len(past) :][:AHEAD] - seconds[max(len(past) - 1, 0)]).tolist()
+        yield from zip(shown, waiting, strict=False)
+        now, past = shown[-1], stamps[: len(past) + AHEAD][-BEHIND:]
+        waiting = waiting[AHEAD:] + list(islice(frames, AHEAD))
 
 
 def _longest_rise(times: list[float]) -> list[int]:

@@ -15,7 +15,7 @@ from augenc.modalities.video.playback import Playback
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Playback]:
+def open_video(path: Path) -> Iterator[Playback]:
     # The prefix and the whitelist keep a name, or a playlist inside the file, from being taken for a URL.
     options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}  # opening already decodes a frame
     with (
@@ -31,7 +31,7 @@ def _open(path: Path) -> Iterator[Playback]:
         yield Playback(container, stream)
 
 
-def _start(video: Playback) -> tuple[tuple[int, int], Iterator[av.VideoFrame]]:
+def start(video: Playback) -> tuple[tuple[int, int], Iterator[av.VideoFrame]]:
     """The size at which the first frame is shown, and all frames."""
     frames = video.frames()
     if (first := next(frames, None)) is None:
@@ -40,14 +40,14 @@ def _start(video: Playback) -> tuple[tuple[int, int], Iterator[av.VideoFrame]]:
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
-    with _open(path) as video:
-        return _start(video)[0]
+    with open_video(path) as video:
+        return start(video)[0]
 
 
 def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
     """Decode the whole file, and keep its frames if they fit in `keep_bytes`."""
-    with _open(path) as video:
-        shown, frames = _start(video)
+    with open_video(path) as video:
+        shown, frames = start(video)
         pictures = Pictures(shown, short_side)
         stamps: list[int | None] = []
         kept: list[np.ndarray] | None = []
@@ -73,7 +73,7 @@ def read(
     # Seeking is not exact in every container; reading in order always is.
     found = _read_after_seek(path, pictures, wanted, stamps) if stamps and min(wanted) else {}
     if len(found) < len(wanted):
-        with _open(path) as video:
+        with open_video(path) as video:
             frames = zip(range(max(wanted) + 1), video.frames(), strict=False)
             found = {index: pictures.convert(frame) for index, frame in frames if index in wanted}
     if len(found) < len(wanted):
@@ -86,7 +86,7 @@ def _read_after_seek(path: Path, pictures: Pictures, wanted: set[int], stamps: S
     first, last = min(index_of), max(index_of)
     found: dict[int, np.ndarray] = {}
     try:
-        with _open(path) as video:
+        with open_video(path) as video:
             video.container.seek(first, stream=video.stream)
             after_key_frame = False
             for frame in video.frames():

@@ -1,7 +1,10 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from augenc.data.corpus import Samples, Skipped
 from augenc.data.listing import find_files
 from augenc.modalities import generated
 from augenc.modalities.contract import Modality, Recipe
@@ -10,6 +13,8 @@ from augenc.modalities.media.dataset import VIDEO_SUFFIXES
 from augenc.modalities.media.frame_folders import by_folder, is_numbered
 from augenc.modalities.media.modality import COMMENTS, Media
 from augenc.modalities.media.survey import MediaFacts
+from augenc.modalities.sweep import Excerpts, Sweep
+from augenc.modalities.video.streaming import seconds_spanned, sweep_video
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
@@ -39,6 +44,16 @@ class Video(Media):
             is_frames = 2 * sum(map(is_numbered, folders.values())) > len(folders)
             found += list(folders) if is_frames else super().loose_files([path])
         return found
+
+    def sweep(
+        self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
+    ) -> Iterator[Excerpts | Skipped]:
+        for file in self.loose_files(paths):
+            yield from sweep_video(file, spec, sweep)
+
+    def seconds_spanned(self, samples: Samples) -> np.ndarray:
+        seconds = seconds_spanned(samples)
+        return super().seconds_spanned(samples) if seconds is None else seconds
 
     def specimen(self) -> InputSpec:
         return super().specimen().model_copy(update={"stride": 2})

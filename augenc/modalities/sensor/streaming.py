@@ -1,0 +1,63 @@
+"""Windows through recordings, on the clock of their file."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from augenc.data.corpus import Skipped
+from augenc.errors import AugencError
+from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.resampling import segments_of
+from augenc.modalities.sweep import Excerpts, Sweep, sweep_steps
+from augenc.plugin.component import InputSpec
+
+log = logging.getLogger("augenc")
+
+
+def sweep_recordings(
+    recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float, sweep: Sweep
+) -> Iterator[Excerpts | Skipped]:
+    assert spec.rate
+    for path, group in groupby(recordings, key=lambda recording: str(recording.path)):
+        parts = list(group)
+        yield from (part for part in parts if isinstance(part, Skipped))
+        if not (readable := [part for part in parts if isinstance(part, Recording)]):
+            continue
+        try:
+            segments = [segment for part in readable for segment in segments_of(part, spec.rate, max_gap)[0]]
+        except AugencError as error:
+            yield Skipped(path, str(error).rstrip("."))
+            continue
+        if not segments:
+            yield Skipped(path, "it has no two rows in which the time increases by less than data.max_gap")
+            continue
+        origin = min(float(stream.times[np.isfinite(stream.times).argmax()]) for stream in readable[0].streams)
+        total, done = sum(len(segment.signal) for segment in segments), 0
+        # A scrap between two gaps would be mostly padding, so it counts as part of the gap.
+        shortest = min(spec.span // 2, max(len(segment.signal) for segment in segments))
+        for began, segment in _placed(segments, origin, spec.rate):
+            signal = torch.from_numpy(segment.signal)
+            if len(signal) >= shortest:
+                for batch in sweep_steps(path, signal.__getitem__, len(signal), spec.rate, sweep, began):
+                    yield replace(batch, share=(done + batch.share * len(signal)) / total)
+            done += len(signal)
+
+
+def _placed(segments: list[Segment], origin: float, rate: float) -> Iterator[tuple[float, Segment]]:
+    """With the seconds from `origin` at which each begins. Where the clock goes back, time carries on."""
+    reached, restarts = 0.0, 0
+    for segment in segments:
+        if segment.began - origin < reached - 1 / rate:
+            origin, restarts = segment.began - reached, restarts + bool(reached)
+        began = max(segment.began - origin, reached)
+        yield began, segment
+        reached = began + len(segment.signal) / rate
+    if restarts:
+        log.warning(
+            f"The clock of {segments[0].path} starts again {restarts} times, as with several recordings in one file. "
+            "Their times are laid end to end."
+        )

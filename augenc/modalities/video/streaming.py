@@ -1,0 +1,180 @@
+"""Windows through a video that is decoded once, in order, and of which little is ever in memory."""
+
+import heapq
+import logging
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+import torch
+
+from augenc.data.corpus import Samples, Skipped
+from augenc.errors import AugencError
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.cache import require_file
+from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
+from augenc.modalities.media.framing import Framing
+from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.media.segments import SegmentReader
+from augenc.modalities.sweep import BATCH_BYTES, BATCH_WINDOWS, Excerpts, Sweep
+from augenc.modalities.video.clock import timed
+from augenc.modalities.video.decoding import open_video, start
+from augenc.modalities.video.picture import Pictures
+from augenc.modalities.video.playback import Playback
+from augenc.plugin.component import InputSpec
+
+log = logging.getLogger("augenc")
+
+ROUNDING, LONGEST_PAUSE = 1e-6, 24 * 3600  # seconds
+
+
+class Frame(NamedTuple):
+    seconds: float
+    share: float  # of the file that lies before it
+    picture: Callable[[], np.ndarray]  # uint8 [3, H, W]; most frames are never converted
+
+
+def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts | Skipped]:
+    if spec.channels == 1:
+        raise AugencError("The run was trained on grey arrays, and files are read in colour. Pass grey arrays.")
+    if sweep.in_steps:
+        raise AugencError("The run was trained on arrays without a frame rate. Give theirs with --source-rate.")
+    try:
+        require_file(path)
+        if path.suffix.lower() in images.SUFFIXES and not path.is_dir():
+            raise Unreadable("it is a single picture")
+        frames = (_folder_frames if path.is_dir() else _file_frames)(path, spec)
+        yield from _batches(str(path), _Playhead(frames), sweep)
+    except Unreadable as error:
+        yield Skipped(str(path), str(error))
+
+
+def _folder_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
+    assert spec.source_size
+    files, shown = images.frame_files(path), images.displayed_size(path)
+    framing = Framing(shown, spec.source_size, spec.region)
+
+    def picture(file: Path) -> np.ndarray:
+        return framing.cut(images.read_frame(file, path, framing.decoded_side, shown))
+
+    for number, file in enumerate(files):
+        yield Frame(number / images.FOLDER_RATE, number / len(files), partial(picture, file))
+
+
+def _file_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
+    """Decoded on all cores, up to any damage: threads would lose good frames along with a bad one."""
+    with open_video(path.absolute()) as video:
+        video.stream.thread_type = "AUTO"
+        done = 0
+        for frame in _decoded(video, path, spec):
+            if video.is_damaged:
+                break
+            done += 1
+            yield frame
+        else:
+            return
+    with open_video(path.absolute()) as video:
+        yield from islice(_decoded(video, path, spec), done, None)
+
+
+def _decoded(video: Playback, path: Path, spec: InputSpec) -> Iterator[Frame]:
+    assert spec.source_size
+    shown, frames = start(video)
+    framing = Framing(shown, spec.source_size, spec.region)
+    pictures, seconds = Pictures(shown, framing.decoded_side), array("d")
+    stated = (video.container.duration or 0) / av.time_base or np.inf
+
+    def picture(frame: av.VideoFrame) -> np.ndarray:
+        with unreadable_on_error("it is damaged"):
+            return framing.cut(pictures.convert(frame))
+
+    for now, frame in timed(frames, float(video.stream.time_base or 0), float(video.stream.guessed_rate or 25)):
+        require_within_limits(frame.width, frame.height)
+        seconds.append(now)
+        yield Frame(now, min(now / stated, 1), partial(picture, frame))
+    if losses := video.losses(path, np.asarray(seconds)):
+        log.warning(f"Using only part of {path}: {losses}.")
+
+
+class _Playhead:
+    """The frame that is nearest to a time that only moves forward."""
+
+    def __init__(self, frames: Iterator[Frame]) -> None:
+        self._frames, self.number, self.frame = frames, 0, next(frames)
+        self._next = next(frames, None)
+        self._picture: np.ndarray | None = None
+
+    @property
+    def end(self) -> float:
+        """Of what has been read. The last frame is taken to last as long as the average one."""
+        return self._next.seconds if self._next else self.frame.seconds * (1 + 1 / max(1, self.number))
+
+    def move_to(self, seconds: float) -> bool:
+        """False if the video is over by then."""
+        while self._next and (self.frame.seconds + self._next.seconds) / 2 < seconds - ROUNDING:
+            if self._next.seconds - self.frame.seconds > LONGEST_PAUSE:
+                raise Unreadable(f"its clock jumps by more than a day after {self.frame.seconds:.1f} s")
+            self.frame, self._next = self._next, next(self._frames, None)
+            self.number, self._picture = self.number + 1, None
+        return self._next is not None or seconds < self.end - ROUNDING
+
+    def picture(self) -> np.ndarray:
+        if self._picture is None:
+            self._picture = self.frame.picture()
+        return self._picture
+
+
+def _windows(playhead: _Playhead, offsets: list[float], hop: float) -> Iterator[list[tuple[int, np.ndarray]]]:
+    """The number and picture of the frame at each offset, window by window. The first is padded if need be."""
+
+    def moments(offset: float) -> Iterator[tuple[float, int]]:
+        return ((window * hop + offset, window) for window in count())
+
+    unfinished: dict[int, list[tuple[int, np.ndarray]]] = defaultdict(list)
+    for seconds, window in heapq.merge(*map(moments, offsets)):
+        if not playhead.move_to(seconds) and window:
+            if 0 in unfinished:
+                continue
+            return
+        unfinished[window].append((playhead.number, playhead.picture()))
+        if len(unfinished[window]) == len(offsets):
+            yield unfinished.pop(window)
+
+
+def _batches(path: str, playhead: _Playhead, sweep: Sweep) -> Iterator[Excerpts]:
+    offsets, places = np.unique(sweep.offsets, return_inverse=True)
+    first = 0
+    numbers: list[list[int]] = []  # [N, offsets]
+    pictures: dict[int, np.ndarray] = {}
+
+    def batch() -> Excerpts:
+        used, rows = np.unique(numbers, return_inverse=True)
+        source = torch.from_numpy(np.stack([pictures[number] for number in used]))
+        clips = torch.from_numpy(rows.reshape(len(numbers), -1)[:, places.reshape(sweep.offsets.shape)])
+        starts, end = (first + np.arange(len(numbers))) * sweep.hop, playhead.end or sweep.seconds
+        return Excerpts(path, starts, source, clips, (0, end), playhead.frame.share)
+
+    for window in _windows(playhead, offsets.tolist(), sweep.hop):
+        if len(numbers) == BATCH_WINDOWS or len(pictures) * window[0][1].nbytes > BATCH_BYTES:
+            yield batch()
+            first, numbers, pictures = first + len(numbers), [], {}
+        numbers.append([number for number, _ in window])
+        pictures.update(window)
+    yield batch()
+
+
+def seconds_spanned(samples: Samples) -> np.ndarray | None:
+    """From the first frame of each video or segment to its last, [N]. None unless they come from files."""
+    files = samples.reader.files if isinstance(samples.reader, SegmentReader) else samples.reader
+    if not isinstance(files, MediaReader):
+        return None
+    facts = {str(files.paths[key]): (files.durations[key], files.details[key]["frames"]) for key in files.usable}
+    durations, frames = np.array([facts[path] for path in samples.paths]).T
+    starts, ends = (0, durations) if samples.segments is None else samples.segments.T
+    return (np.minimum(ends, durations) - starts - durations / frames).clip(min=0)
