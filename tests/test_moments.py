@@ -2,6 +2,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,12 +60,12 @@ def test_a_stream_has_the_pictures_and_times_of_training(tmp_path, kind, caplog)
     if kind == "folder":
         path = write_frames(tmp_path / "frames", numbered_frames(100))
     scan = decoder_for(path).scan(path, 32, 1 << 30)
-    sweep = Sweep(0.5, 0.0371, np.array([[0.001, 0.203], [0.203, 0.407]]))
+    sweep = Sweep(0.5, 0.0113, np.array([[0.001, 0.203], [0.203, 0.407]]))
     batches = list(sweep_video(path, SPEC, sweep))
     moments = np.add.outer(np.concatenate([batch.starts for batch in batches]), sweep.offsets)
     nearest = np.abs(moments[..., None] - scan.seconds).argmin(axis=-1)
     differs = np.concatenate([batch.source[batch.clips] for batch in batches]) != np.stack(scan.frames)[nearest]
-    assert len(set(nearest[differs.any(axis=(3, 4, 5))])) <= (kind == "damaged")  # a lost part shows any old pixels
+    assert differs.mean() <= 0.01 * (kind == "damaged")  # a lost part shows any old pixels
     assert len(batches) > 1 and moments.max() == pytest.approx(scan.seconds[-1], abs=0.15)
     assert ("only part" in caplog.text) == (kind == "damaged")
 
@@ -83,6 +84,18 @@ def test_a_stream_has_the_pictures_and_times_of_training(tmp_path, kind, caplog)
 def test_a_stream_mends_its_clock_as_a_whole_file_does(stamps):
     streamed = [seconds for seconds, _ in timed((SimpleNamespace(pts=stamp) for stamp in stamps), 0.04, 25)]
     np.testing.assert_allclose(streamed, frame_seconds(stamps, 0.04, 25), atol=1e-9)
+
+
+def test_a_cut_off_file_keeps_all_frames_before_the_cut(tmp_path):
+    whole, cut = write_video(tmp_path / "a.mp4", noise(60), keyframes=10), tmp_path / "cut.mp4"
+    with av.open(whole) as source, av.open(cut, "w", options={"movflags": "faststart"}) as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.stream = stream
+            target.mux(packet)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    (batch,) = sweep_video(cut, SPEC, Sweep(0.04, 0.04, np.zeros((1, 1))))
+    np.testing.assert_array_equal(batch.source, decoder_for(cut).scan(cut, 32, 1 << 30).frames)
 
 
 def test_only_the_frames_that_windows_need_are_converted(tmp_path, monkeypatch):
