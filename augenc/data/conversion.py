@@ -74,6 +74,18 @@ def as_texts(values: Any, count: int, what: str) -> list[str]:
     return [_as_text(value, what) for value in listed]
 
 
+def are_whole_numbers(values: Any, texts: list[str]) -> bool:
+    """Whether `values`, of which `as_texts` made `texts`, were given as numbers, and none has a fraction."""
+    if not any(texts) or not all(text.removeprefix("-").isdigit() for text in texts if text):
+        return False
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    return not any(
+        isinstance(value[0] if isinstance(value, list | tuple) else value, str)
+        for value, text in zip(listed, texts, strict=True)
+        if text
+    )
+
+
 def _as_text(value: Any, what: str) -> str:
     import pandas as pd  # slow to import
 

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from augenc.config.tables import INPUT_KEYS
 from augenc.config.validation import validate
-from augenc.data.conversion import as_sample, as_texts
+from augenc.data.conversion import are_whole_numbers, as_sample, as_texts
 from augenc.data.corpus import Corpus, Dataset
 from augenc.data.splits import Rows, parse_split
 from augenc.data.whole import WholeOptions, WholeSamples
@@ -30,6 +30,7 @@ class Data:
     labels: Sequence[str]
     subjects: Sequence[str]
     splits: Sequence[str | None]
+    has_whole_number_labels: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -154,7 +155,7 @@ def _data(
     texts = as_texts(labels, count, "labels")
     if {"-1", "0"} <= set(texts):
         log.warning("The label -1 counts as a class. If it means no label, give None or NaN in its place.")
-    return Data(samples, texts, as_texts(subjects, count, "subjects"), given)
+    return Data(samples, texts, as_texts(subjects, count, "subjects"), given, are_whole_numbers(labels, texts))
 
 
 @hookimpl

@@ -24,7 +24,7 @@ from augenc.files import PathLike, require_empty_folder
 from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of, unseen
-from augenc.inference.model import describe
+from augenc.inference.model import describe, with_inputs
 from augenc.inference.model_folder import write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
@@ -79,6 +79,7 @@ def fit(
     facts = facts_of(predictor, task, finetune) | {"calibrated_on": len(labels)}
     window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
     description = description.model_copy(update={"facts": facts, "window": window})
+    description = with_inputs(description, predictor, task.train, data)
     write_model(folder, predictor, description, model_card(description))
     return folder
 

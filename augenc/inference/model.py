@@ -1,5 +1,6 @@
 """A classifier that is ready to use."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from augenc.config.models import Config, EvaluateOptions
+from augenc.data.corpus import Samples
+from augenc.data.memory import Data, Memory
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import trained_classifier
 from augenc.files import PathLike
+from augenc.inference.familiarity import Familiarity, summarize, summary_of_normalization
 from augenc.inference.inputs import InputsLike, mean_per_input, open_inputs
 from augenc.inference.model_folder import Description, is_model, read_model
 from augenc.modalities.contract import Inputs
@@ -45,6 +49,10 @@ class Model:
     def predict_proba(self, inputs: InputsLike) -> np.ndarray:
         """The probability of each class, [N, K]."""
         return self.classify(open_inputs(inputs, self.description.input, self.description.reading))[0].numpy()
+
+    def familiarity(self) -> Familiarity:
+        """A new judge of whether one input is like the training data."""
+        return Familiarity(self.description.training_inputs, self.description.input)
 
     @torch.no_grad()
     def classify(self, inputs: Inputs) -> tuple[Tensor, np.ndarray]:
@@ -82,6 +90,13 @@ def describe(config: Config, spec: InputSpec, classes: list[str], pooling: str) 
     return Description(classes=classes, input=spec, backbone=config.backbone, evaluate=settings, reading=reading)
 
 
+def with_inputs(description: Description, predictor: Predictor, train: Samples, data: object) -> Description:
+    """With what the model keeps of the samples that it was fitted on. `data` is the argument of `fit`."""
+    summary = summarize(predictor.encoder, train, predictor.settings)
+    numbered = isinstance(data, Data) and data.has_whole_number_labels
+    return description.model_copy(update={"training_inputs": summary, "whole_number_classes": numbered})
+
+
 def _of_run(run: Run) -> tuple[Predictor, Description]:
     record, encoder = run.record, run.encoder()
     if (classifier := trained_classifier(run, encoder)) is None:
@@ -90,4 +105,10 @@ def _of_run(run: Run) -> tuple[Predictor, Description]:
         )
     run.warn_if_unfinished()
     description = describe(record.config, record.spec, record.classes, "mean")
+    # A run keeps its labels only as text.
+    numbered = record.config.data.kind == Memory.name and all(
+        re.fullmatch("0|-?[1-9][0-9]*", c) for c in record.classes
+    )
+    known = {"training_inputs": summary_of_normalization(encoder), "whole_number_classes": numbered}
+    description = description.model_copy(update=known)
     return Predictor(encoder, classifier, record.classes, description.evaluate), description

@@ -12,6 +12,7 @@ from augenc.config.tables import is_path
 from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, replacing, write_json
+from augenc.inference.familiarity import TrainingSummary
 from augenc.models.building import make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.predictor import Predictor, linear_head
@@ -33,6 +34,8 @@ class Description(Options):
     evaluate: EvaluateOptions  # how a sample's windows are pooled
     reading: dict[str, Any] = {}  # the keys of [data] that say how to read a file
     window: Window | None = None  # for timelines: how long a training sample typically lasted
+    whole_number_classes: bool = False  # the labels were given as numbers, in Python
+    training_inputs: TrainingSummary | None = None  # to tell input that is unlike them
     facts: dict[str, Any] = {}  # for the card: data, training and scores
 
 
