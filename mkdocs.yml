@@ -48,6 +48,7 @@ nav:
   - Cross-validation: cross_validation.md
   - A model to hand over: models.md
   - Features and export: export.md
+  - Labels with ONNX Runtime: onnx.md
   - The papers' recipes: papers.md
   - Plugins:
       - Write a plugin: plugins.md

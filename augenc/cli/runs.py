@@ -146,10 +146,11 @@ def demo(out: Path | None, overrides: Texts) -> None:
 @click.command()
 @options.run
 @click.option("--out", required=True, type=options.PATH, help="An .onnx file, or .safetensors for plain timm.")
+@click.option("--classifier", is_flag=True, help="Keep the classifier of a run of `augenc train`, like a model.")
 @options.plugins
-def export(run: Path, out: Path, plugins: Paths) -> None:
-    """Write the encoder for use without augenc."""
-    click.echo(f"Wrote {augenc.export(run, out, plugins)}")
+def export(run: Path, out: Path, classifier: bool, plugins: Paths) -> None:
+    """Write a run's encoder, or a model from `fit`, for use without augenc."""
+    click.echo(f"Wrote {augenc.export(run, out, plugins, classifier=classifier)}")
 
 
 COMMANDS = (demo, init, inspect, preview, bench, pretrain, train, evaluate, embed, export)

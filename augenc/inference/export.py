@@ -1,64 +1,133 @@
-"""An encoder in a form that needs no augenc."""
+"""An encoder, or a whole model, in a form that needs no augenc."""
 
 import json
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from augenc.errors import AugencError, require_packages
+from augenc.evaluation.protocol import trained_classifier
 from augenc.files import PathLike, replacing
+from augenc.inference.model import load_model
+from augenc.inference.model_folder import WEIGHTS, is_model
 from augenc.models.encoder import Encoder
+from augenc.models.predictor import Predictor
 from augenc.models.timm_backbone import Timm
+from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import preparation_of
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 
+log = logging.getLogger("augenc")
+
 
 def export(
-    run: PathLike, out: PathLike, plugins: Iterable[PathLike] = (), *, backbone: nn.Module | None = None
+    run: PathLike,
+    out: PathLike,
+    plugins: Iterable[PathLike] = (),
+    *,
+    classifier: bool = False,
+    backbone: nn.Module | None = None,
 ) -> Path:
-    """Write a run's encoder, and return the file's path.
+    """Write a run's encoder, whose output is `features`, or a model, whose output is `probabilities`.
 
     Args:
-        run: The run folder.
-        out: An `.onnx` file, with the normalisation inside and a dynamic batch; or, for a timm backbone, a
-            `.safetensors` file that plain timm loads.
+        run: A run folder, or a model from `augenc.fit`.
+        out: An `.onnx` file, with the normalisation inside and a dynamic batch; or, for the timm backbone of a run,
+            a `.safetensors` file that plain timm loads. Its path is returned.
         plugins: Plugin files to execute, if the backbone comes from one.
+        classifier: Export a run of `augenc.train` with its classifier, like a model.
         backbone: A module like the one that the run was trained with, if that was your own.
     """
-    path = Path(out)
+    folder, path = Path(run), Path(out)
     writers = {".onnx": _as_onnx, ".safetensors": _as_timm}
-    if path.suffix.lower() not in writers:
+    if (suffix := path.suffix.lower()) not in writers:
         raise AugencError(f"Cannot export to {path}. End its name in .onnx, or in .safetensors for a timm backbone.")
-    opened = Run.open(run, Registry(plugins), backbone)
-    if path.resolve() in {file.resolve() for file in opened.files}:
-        raise AugencError(f"{path} is part of the run. Choose another --out.")
-    opened.warn_if_unfinished()
-    content = writers[path.suffix.lower()](opened.encoder().standalone())
+    if is_model(folder) and path.resolve() == (folder / WEIGHTS).resolve():
+        raise AugencError(f"{path} is part of the model. Choose another --out.")
+    if classifier or is_model(folder):
+        if suffix != ".onnx":
+            raise AugencError(
+                "A .safetensors file would leave the classifier out. End --out in .onnx, or export the run's encoder."
+            )
+        content = _predictor_as_onnx(load_model(folder, plugins=plugins, backbone=backbone).predictor)
+    else:
+        opened = Run.open(folder, Registry(plugins), backbone)
+        if path.resolve() in {file.resolve() for file in opened.files}:
+            raise AugencError(f"{path} is part of the run. Choose another --out.")
+        opened.warn_if_unfinished()
+        content = writers[suffix](encoder := opened.encoder().standalone())
+        with suppress(AugencError):  # an encoder exports without its objective's plugin
+            if trained_classifier(opened, encoder) is not None:
+                log.warning("The run's trained classifier is left out. Export to .onnx with --classifier to keep it.")
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return path
 
 
+class _InOrder(nn.Module):
+    """For a classifier that reads all of a sample's clips: [B, clips, ...] -> probabilities [B, K]."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor = predictor
+
+    def forward(self, clips: Tensor) -> Tensor:
+        features = self.predictor.encoder(clips.flatten(0, 1)).unflatten(0, (-1, clips.shape[1]))
+        return self.predictor.probabilities(self.predictor.pooled(features))
+
+
+def _predictor_as_onnx(predictor: Predictor) -> bytes:
+    encoder = predictor.encoder.standalone()
+    spec, clips = encoder.spec, predictor.settings.windows if encoder.spec.handler.has_time else 1
+    # The modality has the last word on pooling.
+    in_order = predictor.pooled(torch.zeros(1, clips, encoder.features)).shape[1] > encoder.features
+    described = _described(spec) | {"clips": clips, "pooling": "concat" if in_order else "mean"}
+    module, shape = (_InOrder(predictor), (clips, *spec.sample_shape)) if in_order else (predictor, spec.sample_shape)
+    return _traced(module.eval(), shape, "probabilities", {"input": described, "classes": predictor.classes})
+
+
 def _as_onnx(encoder: Encoder) -> bytes:
+    return _traced(encoder, encoder.spec.sample_shape, "features", {"input": _described(encoder.spec)})
+
+
+def _described(spec: InputSpec) -> dict[str, Any]:
+    """What the graph does itself is set apart, so that nobody does it twice."""
+    tone = _tone(spec)
+    return spec.model_dump(exclude_none=True, exclude=set(tone)) | ({"built_in": tone} if tone else {})
+
+
+def _tone(spec: InputSpec) -> dict[str, Any]:
+    return spec.model_dump(include={"levels", "gamma"}, exclude_none=True)
+
+
+def _traced(module: nn.Module, sample_shape: tuple[int, ...], output: str, metadata: Mapping[str, Any]) -> bytes:
     require_packages("ONNX export", "onnx", "onnxscript")
     try:
         program = torch.onnx.export(
-            encoder,
-            (torch.rand(2, *encoder.spec.sample_shape),),
+            module,
+            (torch.rand(2, *sample_shape),),
             input_names=["input"],
-            output_names=["features"],
+            output_names=[output],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).partition("\n")[0]
-        raise AugencError(f"torch cannot express this backbone in ONNX: {cause}. Use augenc.load instead.") from error
+        raise AugencError(
+            f"torch cannot express this backbone in ONNX: {cause}. Use augenc.load or augenc.load_model instead."
+        ) from error
     assert program is not None
-    program.model.metadata_props["augenc.input"] = encoder.spec.model_dump_json(exclude_none=True)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the author's paths
+    program.model.metadata_props.update({f"augenc.{key}": json.dumps(value) for key, value in metadata.items()})
     return program.model_proto.SerializeToString()
 
 
@@ -67,5 +136,8 @@ def _as_timm(encoder: Encoder) -> bytes:
     if not isinstance(backbone, Timm):
         raise AugencError(f"The backbone is {backbone.name}, which is not from timm. Export it to .onnx.")
     normalization = {name: json.dumps(encoder.get_buffer(name).flatten().tolist()) for name in ("mean", "std")}
-    metadata = {"model": backbone.model_name, "size": str(encoder.spec.size), **normalization}
+    preparation = {key: json.dumps(value) for key, value in preparation_of(encoder.spec).items() if value}
+    if preparation:
+        log.warning(f"timm does not apply the run's {' and '.join(preparation)}. The file's metadata holds the values.")
+    metadata = {"model": backbone.model_name, "size": str(encoder.spec.size), **normalization, **preparation}
     return save({key: value.contiguous() for key, value in backbone.model.state_dict().items()}, metadata)
