@@ -9,18 +9,25 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 
-def picture(image, spec):
-    """A whole frame -> [3, size, size]. Any gamma and levels are inside the model."""
-    image = image.crop(np.round(np.multiply(spec.get("region", [0, 0, 1, 1]), image.size * 2)))
-    width, height = (round(side * spec["source_size"] / min(image.size)) for side in image.size)
-    side = round(spec["source_size"] * spec["center_crop"])
-    left, top = (width - side) // 2, (height - side) // 2
-    square = image.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + side, top + side))
+def layout(size, spec):
+    """For an upright frame of `size`: the size to scale it to, and the square to cut from that."""
+    size, (start, end) = np.array(size), np.reshape(spec.get("region", [0, 0, 1, 1]), (2, 2))
+    region, source = np.round(end * size) - np.round(start * size), spec["source_size"]
+    whole = np.round(size * np.ceil(source * size.min() / region.min()) / size.min())
+    side = round(source * spec["center_crop"])
+    corner = np.round(start * whole) + (np.round(region * source / region.min()) - side) // 2
+    return whole.astype(int).tolist(), (*corner, *(corner + side))
+
+
+def pixels(square, spec):
+    """-> [3, size, size]. Any gamma and levels are inside the model."""
     return np.asarray(square.resize((spec["size"],) * 2, Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 
 def read_image(path, spec):
-    return picture(ImageOps.exif_transpose(Image.open(path)).convert("RGB"), spec)[None] / 255
+    image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    whole, square = layout(image.size, spec)
+    return pixels(image.resize(whole, Image.Resampling.BILINEAR).crop(square), spec)[None] / 255
 
 
 def read_video(path, spec):
@@ -28,7 +35,10 @@ def read_video(path, spec):
     frames, seconds = [], []
     with av.open(path) as video:
         for frame in video.decode(video=0):
-            frames.append(picture(frame.to_image().rotate(frame.rotation, expand=True), spec))
+            order = -1 if frame.rotation % 180 else 1  # a phone's video may lie on its side
+            whole, square = layout((frame.width, frame.height)[::order], spec)
+            image = frame.reformat(*whole[::order], "rgb24", interpolation="AREA").to_image()
+            frames.append(pixels(image.rotate(frame.rotation, expand=True).crop(square), spec))
             seconds.append(frame.time)
     moments = seconds = np.sort(seconds) - min(seconds)
     if "resample" in spec:

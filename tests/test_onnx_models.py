@@ -79,7 +79,7 @@ def test_a_video_model(tmp_path, pooling):
     else:
         found = np.concatenate([run(clips[:1]), run(clips[1:])])
     assert_close(found, augenc.load_model(model).predict_proba(videos))
-    assert_the_example_agrees(model, onnx, files[0], 0.05)
+    assert_the_example_agrees(model, onnx, files[0], 0.01)
 
 
 @pytest.mark.slow
@@ -88,7 +88,7 @@ def test_an_image_model(tmp_path, caplog):
     run, _ = exported(model, onnx := tmp_path / "model.onnx")
     images = real_samples(model, files := sorted(tmp_path.glob("data/*/0.png")))
     assert_close(run(square(images)), augenc.load_model(model).predict_proba(images))
-    assert_the_example_agrees(model, onnx, files[0], 0.05)
+    assert_the_example_agrees(model, onnx, files[0], 0.01)
 
     encoder = onnxruntime.InferenceSession(augenc.export(tmp_path / "run", tmp_path / "encoder.onnx"))
     (features,) = encoder.run(["features"], {"input": square(images)})

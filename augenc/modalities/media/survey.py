@@ -52,7 +52,6 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
     pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()
     clips = pixels if spec.modality == "video" else pixels[:, None]  # [N, T, C, H, W]
     tone = {} if spec.gamma or spec.levels else suggested_tone(clips / 255)
-    is_grey = bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1)
     clips = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round()
     sides = [min(region_size(each["width"], each["height"], spec.region)) for each in files.details.values()]
     still = (clips.amax(dim=1) - clips.amin(dim=1) <= UNCHANGED).all(dim=1).float().mean(dim=(1, 2))
@@ -61,7 +60,7 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
         classes=len(dataset.classes()),
         short_side=int(median(sides)),
         length=int(lengths.median()),
-        is_grey=is_grey,
+        is_grey=bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1),
         fixed_camera=spec.modality == "video" and bool(still.median() > STILL_SHARE),
         has_segments=has_segments,
         tone=tone,
