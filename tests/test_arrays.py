@@ -65,13 +65,13 @@ def test_minus_one_beside_class_numbers_is_warned_of(caplog):
     assert "-1 counts as a class" in caplog.text
 
 
-def test_a_run_on_grey_arrays_says_why_it_takes_no_files(tmp_path):
+def test_a_run_on_grey_arrays_reads_files_in_grey(tmp_path):
     net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     data = augenc.from_arrays(PICTURES[..., 0], modality="image")
     run = augenc.pretrain(PIXELS, tmp_path / "run", data=data, backbone=net)
     Image.fromarray(PICTURES[0, ..., 0]).save(tmp_path / "grey.png")
-    with pytest.raises(augenc.AugencError, match="Pass grey arrays"):
-        augenc.embed(run, tmp_path / "grey.png")
+    as_file, as_array = (augenc.embed(run, x)["features"] for x in (tmp_path / "grey.png", PICTURES[:1, ..., 0]))
+    np.testing.assert_allclose(as_file, as_array, atol=1e-5)
 
 
 def test_a_run_on_arrays_is_scored_on_files(tmp_path):

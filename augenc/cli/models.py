@@ -39,13 +39,16 @@ def fit(**arguments: Any) -> None:
 @options.plugins
 @options.as_json
 def predict(as_json: bool, out: Path | None, **arguments: Any) -> None:
-    """Label files, or all files in folders."""
+    """Label files, all files in folders, or the rows of manifests."""
 
     def show(rows: list[dict[str, Any]]) -> None:
         if out:
             click.echo(f"Wrote {len(rows):,} rows to {out}")
         else:
-            print_table(list(rows[0]), (list(row.values()) for row in rows))
+            from augenc.inference.prediction import as_table  # with torch, which --help does not need
+
+            columns, *cells = as_table(rows)
+            print_table(columns, cells)
 
     answer(lambda: augenc.predict(out=out, **arguments), as_json, show)
 

@@ -4,7 +4,6 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +22,6 @@ from augenc.data.listing import (
     LayoutOptions,
     ListOptions,
     example,
-    expand,
     folder_items,
     item_rows,
     manifest_items,
@@ -32,6 +30,7 @@ from augenc.data.listing import (
     walk,
     warn_of,
 )
+from augenc.data.loose import within_file
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
 from augenc.data.splits import Rows
 from augenc.data.whole import WholeOptions, WholeSamples
@@ -69,7 +68,7 @@ class Files(Dataset):
             items = folder_items(self.path, files, options.label_level)
         else:
             options = options if self._handler.has_time else options.model_copy(update={"segments": False})
-            items = settle_segments(manifest_items(self.path, options), options.segments, self._duration)
+            items = settle_segments(manifest_items(self.path, options), options.segments, self._handler.duration)
         if not items:
             raise AugencError(
                 f"data.path: there are no {self.modality} files in {self.path}. Check the path."
@@ -91,12 +90,6 @@ class Files(Dataset):
 
     def _unread(self) -> list[Skipped]:
         return self._walked[1] + passed_over(self._walked[0], self._handler.suffixes)
-
-    def _duration(self, file: Path) -> float | None:
-        with suppress(AugencError, OSError):
-            values, rate = self._handler.read(file)
-            return len(values) / rate if rate else None
-        return None
 
     @property
     def modality(self) -> str:
@@ -169,9 +162,16 @@ def _part(whole: Tensor, rate: float | None, item: Item) -> Tensor:
     return whole[min(first, last - 1) : last].clone()  # a copy, so that the rest of the file is freed
 
 
-def read_loose_files(paths: Sequence[Path], spec: InputSpec) -> Samples:
-    items = [Item(file) for file in expand(paths, spec.handler.suffixes, spec.modality)]
-    return read_items(items, spec.handler)[0].samples(spec)
+def read_loose_file(items: Sequence[Item], spec: InputSpec) -> tuple[Samples, list[int], list[Skipped]]:
+    """A whole file, or segments of one: the samples, the place of each in `items`, and those outside the file."""
+    values, rate = spec.handler.read(file := items[0].path)
+    whole = as_sample(values, spec.handler, "it")
+    if whole.shape[1] != spec.channels:
+        raise AugencError(f"it has {whole.shape[1]} channels, but the encoder takes {spec.channels}")
+    places, skipped = within_file(items, len(whole) / rate if rate else math.inf)
+    parts = [_part(whole, rate, items[place]) for place in places]
+    found = WholeSamples.of(spec.handler, parts.__getitem__, [str(file)] * len(parts), [rate] * len(parts))
+    return found.samples(spec), places, skipped
 
 
 @hookimpl

@@ -11,7 +11,7 @@ from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
-from augenc.inference.inputs import InputsLike, clock_keys, mean_per_input, open_inputs
+from augenc.inference.inputs import InputsLike, clock_keys, mean_per_input, open_inputs, segment_arrays
 from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments, window_of_run
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
@@ -81,7 +81,7 @@ def embed(
 
 def _per_input(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
     features, names = mean_per_input(encode_pooled(encoder, inputs.samples, settings), inputs)
-    return {"features": features.numpy(), "paths": names}
+    return {"features": features.numpy(), "paths": names, **segment_arrays(inputs)}
 
 
 def _per_window(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:

@@ -1,23 +1,30 @@
 """A classifier that is ready to use."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from augenc.config.models import Config, EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.data.memory import Data, Memory
 from augenc.errors import AugencError
-from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import trained_classifier
 from augenc.files import PathLike
-from augenc.inference.familiarity import Familiarity, summarize, summary_of_normalization
-from augenc.inference.inputs import InputsLike, mean_per_input, open_inputs
+from augenc.inference.familiarity import (
+    Familiarity,
+    encode_with_levels,
+    summarize,
+    summary_of_normalization,
+    warn_of_unfamiliar,
+)
+from augenc.inference.inputs import InputsLike, input_batches, segment_keys
 from augenc.inference.model_folder import Description, is_model, read_model
 from augenc.modalities.contract import Inputs
 from augenc.models.predictor import Predictor
@@ -25,6 +32,22 @@ from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a model makes of one input."""
+
+    place: int  # among the inputs
+    path: str
+    segment: dict[str, float]  # `start` and `end`, for a part of a file
+    probabilities: np.ndarray  # [K]
+    agreement: float  # the share of a recording's windows whose likeliest class is that of the whole
+    unfamiliar: str | None
+
+    @property
+    def name(self) -> str:
+        return self.path + (" from {start:g} to {end:g} s".format(**self.segment) if self.segment else "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,27 +61,45 @@ class Model:
         return f"<augenc model of {len(self.classes)} classes, for {self.description.input.modality} data>"
 
     @property
-    def classes(self) -> list[str]:
-        """In the order of the columns of `predict_proba`."""
-        return self.predictor.classes
+    def classes(self) -> list[Any]:
+        """In the order of the columns of `predict_proba`: text, or whole numbers if it was fitted on such labels."""
+        names = self.predictor.classes
+        return [int(name) for name in names] if self.description.whole_number_classes else list(names)
 
     def predict(self, inputs: InputsLike) -> np.ndarray:
-        """The likeliest class of each input, [N]."""
+        """The likeliest class of each input, [N]. A file that cannot be read is an error."""
         return np.array(self.classes)[self.predict_proba(inputs).argmax(axis=1)]
 
     def predict_proba(self, inputs: InputsLike) -> np.ndarray:
-        """The probability of each class, [N, K]."""
-        return self.classify(open_inputs(inputs, self.description.input, self.description.reading))[0].numpy()
+        """The probability of each class, [N, K]. A file that cannot be read is an error."""
+        batches = input_batches(inputs, self.description.input, self.description.reading, strict=True)
+        return np.stack([answer.probabilities for answer in self.classify(batches)])
 
     def familiarity(self) -> Familiarity:
         """A new judge of whether one input is like the training data."""
         return Familiarity(self.description.training_inputs, self.description.input)
 
+    def classify(self, batches: Generator[Inputs, None, None]) -> list[Answer]:
+        """In the order in which the inputs were given. Warns of those that are unlike the training data."""
+        with closing(batches):
+            answers = [answer for batch in batches for answer in self._answers(batch)]
+        answers.sort(key=lambda answer: answer.place)
+        warn_of_unfamiliar({answer.name: answer.unfamiliar for answer in answers if answer.unfamiliar})
+        return answers
+
     @torch.no_grad()
-    def classify(self, inputs: Inputs) -> tuple[Tensor, np.ndarray]:
-        """Probabilities [N, K] and the inputs' names [N]. A recording gets the mean over its windows."""
-        features = encode_pooled(self.predictor.encoder, inputs.samples, self.predictor.settings)
-        return mean_per_input(self.predictor.probabilities(features).cpu(), inputs)
+    def _answers(self, inputs: Inputs) -> Iterator[Answer]:
+        """A recording gets the mean over its windows."""
+        features, levels = encode_with_levels(self.predictor.encoder, inputs.samples, self.predictor.settings)
+        probabilities = self.predictor.probabilities(self.predictor.pooled(features)).cpu()
+        owners = inputs.owners
+        own = zip(*map(inputs.per_input, (probabilities, levels, features)), strict=True)
+        for first, segment, (windows, *seen) in zip(inputs.firsts, segment_keys(inputs), own, strict=True):
+            familiarity, mean = self.familiarity(), windows.mean(dim=0)
+            familiarity.add_levels(*(part.flatten(0, 1) for part in seen))
+            agreement = float((windows.argmax(dim=1) == mean.argmax()).float().mean())
+            place, path = int(owners[first]), str(inputs.samples.paths[first])
+            yield Answer(place, path, segment, mean.numpy(), agreement, familiarity.reason())
 
 
 def load_model(

@@ -1,6 +1,7 @@
 """`augenc predict`: a label for each of the user's files or arrays."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,14 @@ from torch import nn
 
 from augenc.errors import AugencError
 from augenc.files import PathLike, write_csv
-from augenc.inference.inputs import InputsLike, clock_keys, open_inputs
-from augenc.inference.model import load_model
+from augenc.inference.inputs import InputsLike, clock_keys, input_batches, require_usable_out
+from augenc.inference.model import Model, load_model
+
+log = logging.getLogger("augenc")
 
 Row = dict[str, Any]
+COLUMNS = ("path", "start", "end", "label", "confidence", "unfamiliar")
+AGREEMENT = 2 / 3  # of a recording's windows
 
 
 def predict(
@@ -25,7 +30,9 @@ def predict(
     plugins: Iterable[PathLike] = (),
     backbone: nn.Module | None = None,
 ) -> list[Row]:
-    """Return the `path`, `label` and `confidence` of each input.
+    """Return the `path`, `label` and `confidence` of each input that can be read.
+
+    A segment's row also has `start` and `end`. That of an input unlike the training data has the reason, `unfamiliar`.
 
     Args:
         model: A folder from `augenc.fit`, or a run of `augenc.train`.
@@ -40,13 +47,34 @@ def predict(
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise AugencError(f"{out} is not a .csv file. Give --out a name such as labels.csv.")
     loaded = load_model(model, device=device, plugins=plugins, backbone=backbone)
-    reading = loaded.description.reading | clock_keys(source_rate, time_unit)
-    probabilities, names = loaded.classify(open_inputs(inputs, loaded.description.input, reading, source_rate))
-    confidences, answers = (part.tolist() for part in probabilities.max(dim=1))
-    rows = [
-        {"path": name, "label": loaded.classes[answer], "confidence": confidence}
-        for name, answer, confidence in zip(names.tolist(), answers, confidences, strict=True)
-    ]
+    spec, reading = loaded.description.input, loaded.description.reading | clock_keys(source_rate, time_unit)
     if out is not None:
-        write_csv(Path(out), [list(rows[0]), *(list(row.values()) for row in rows)])
+        require_usable_out(Path(out), inputs, spec)
+    rows = _label_rows(loaded, inputs, reading, source_rate)
+    if out is not None:
+        write_csv(Path(out), as_table(rows))
     return rows
+
+
+def as_table(rows: list[Row]) -> list[list[Any]]:
+    """The header, and each row with None for the keys that only others have."""
+    keys = {key for row in rows for key in row}
+    columns = [column for column in COLUMNS if column in keys]
+    return [columns, *([row.get(column) for column in columns] for row in rows)]
+
+
+def _label_rows(model: Model, inputs: InputsLike, reading: Mapping[str, Any], rate: float | None) -> list[Row]:
+    answers = model.classify(input_batches(inputs, model.description.input, reading, rate))
+    if mixed := [answer for answer in answers if answer.agreement < AGREEMENT and not answer.unfamiliar]:
+        others = f" and {len(mixed) - 1:,} more" if len(mixed) > 1 else ""
+        log.warning(
+            f"The windows of {mixed[0].path}{others} disagree, and a file gets one label. --timeline shows what "
+            "happened when."
+        )
+    return [
+        {"path": answer.path, **answer.segment}
+        | {"label": model.predictor.classes[answer.probabilities.argmax()]}
+        | {"confidence": float(answer.probabilities.max())}
+        | ({"unfamiliar": answer.unfamiliar} if answer.unfamiliar else {})
+        for answer in answers
+    ]

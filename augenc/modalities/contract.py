@@ -1,6 +1,7 @@
 """The contract of a modality: a kind of data, such as video or sound."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,11 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from augenc.data.corpus import Dataset, Samples, Skipped
-from augenc.data.listing import expand
+from augenc.data.listing import Item, expand
+from augenc.data.loose import failure, is_list, unlabelled_items
 from augenc.data.readers import PixelReader
-from augenc.data.whole_files import read_loose_files
+from augenc.data.whole_files import read_loose_file
 from augenc.errors import AugencError
 from augenc.modalities.drawing import draw_frames, draw_series
+from augenc.modalities.inputs import Inputs as Inputs
+from augenc.modalities.inputs import JoinedReader, joined, open_in_batches
 from augenc.modalities.sweep import Excerpts, Sweep, sweep_whole_file
 from augenc.plugin.component import Component, InputSpec
 
@@ -48,21 +52,6 @@ class Recipe:
     evaluate_batch_size: int = 64
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """Loose files, read as a trained encoder expects them.
-
-    Attributes:
-        samples: One per file or, if `windowed`, many in a row.
-        starts: Positions in the samples, [N, V] -> where they are in the files, in the modality's unit.
-        windowed: True if the samples are windows, whose features are averaged to give their file's.
-    """
-
-    samples: Samples
-    starts: Callable[[np.ndarray], np.ndarray] = np.asarray
-    windowed: bool = False
-
-
 class Modality(Component):
     """A kind of data. With `axes`, `suffixes` and `read`, the data set `files`, arrays and `embed` work on it.
 
@@ -76,6 +65,7 @@ class Modality(Component):
         one_sample_per_file: False if a single file can be a whole data set.
         size_keys: The config keys that make its input smaller, for `augenc bench` to suggest.
         reading_keys: The keys of `[data]` that `open_inputs` reads, which a model keeps. None may hold a path.
+        opens_in_threads: True if several files may be opened at once.
         starter: For `augenc new-plugin`: `data` (its keys), and the names of an `augmentation` and a `backbone`.
     """
 
@@ -89,6 +79,7 @@ class Modality(Component):
     one_sample_per_file: ClassVar[bool] = True
     size_keys: ClassVar[str] = "data.window"
     reading_keys: ClassVar[tuple[str, ...]] = ()
+    opens_in_threads: ClassVar[bool] = False
     starter: ClassVar[Mapping[str, Any] | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -119,7 +110,37 @@ class Modality(Component):
 
     def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
         """Files and folders for an encoder of `spec`, whose run has the `[data]` table `data`."""
-        return Inputs(read_loose_files(paths, spec), lambda positions: positions / (spec.rate or 1))
+        return joined(list(open_in_batches(paths, spec, data, strict=False)), spec)
+
+    def loose_files(self, paths: Sequence[Path]) -> list[Path]:
+        """The files that are named, and its own in the folders that are."""
+        return expand(paths, self.suffixes, self.name)
+
+    def list_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> list[Item | Skipped]:
+        """Each input that the files, folders and manifests stand for."""
+        listed: list[Item | Skipped] = []
+        for path in paths:
+            try:
+                if self.manifest_kind and path.suffix.lower() not in self.suffixes and is_list(path):
+                    listed += unlabelled_items(path, self.duration if self.has_time else None)
+                else:
+                    listed += map(Item, self.loose_files([path]))
+            except (AugencError, OSError) as error:
+                listed.append(failure(path, error))
+        return listed
+
+    def open_items(self, items: Sequence[Item], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
+        """One of `list_inputs`, or all that are segments of one file. Raise `AugencError` to have them skipped."""
+        samples, places, skipped = read_loose_file(items, spec)
+        began = np.array([[items[place].segment[0]] for place in places])
+        return Inputs(samples, lambda at: began + at / (spec.rate or 1), places=np.array(places), skipped=skipped)
+
+    def duration(self, file: Path) -> float | None:
+        """In seconds, if the file can be read and has a rate."""
+        with suppress(AugencError, OSError):
+            values, rate = self.read(file)
+            return len(values) / rate if rate else None
+        return None
 
     def sweep(
         self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
@@ -130,6 +151,8 @@ class Modality(Component):
 
     def seconds_spanned(self, samples: Samples) -> np.ndarray:
         """From the first frame of each clip to its last, before any resampling, [N]; NaN where that is not known."""
+        if isinstance(samples.reader, JoinedReader):
+            return np.concatenate([self.seconds_spanned(part) for part in samples.reader.parts])[samples.keys.numpy()]
         if isinstance(samples.reader, PixelReader):
             return samples.reader.seconds[samples.keys.numpy()]
         return np.full(len(samples), np.nan)

@@ -1,21 +1,20 @@
 """What the modalities `video` and `image` share."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from augenc.data.corpus import Dataset
-from augenc.data.listing import Item, expand
+from augenc.data.listing import Item
 from augenc.errors import AugencError
 from augenc.modalities.contract import Inputs, Modality, Recipe
-from augenc.modalities.media.cache import FrameCache
-from augenc.modalities.media.dataset import MediaDataset, samples_of
+from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
 from augenc.modalities.media.folder import SUFFIXES
-from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.media.loose import index_file, open_media
+from augenc.modalities.media.reader import duration_of
 from augenc.modalities.media.survey import MediaFacts, survey_media
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import InputSpec
@@ -33,25 +32,20 @@ COMMENTS = {
 class Media(Modality):
     channels = 3
     folder_kind, manifest_kind = "folder", "manifest"
+    opens_in_threads = True
 
-    def open_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
-        if spec.channels == 1:
-            raise AugencError("The run was trained on grey arrays, and files are read in colour. Pass grey arrays.")
-        files = self.loose_files(paths)
-        (other,) = SUFFIXES.keys() - {self.name}
-        if wrong := [file for file in files if file.suffix.lower() in SUFFIXES[other] - {".gif"}]:
-            raise AugencError(f"{wrong[0]} is {other} data, but the encoder was trained on {self.name} data.")
-        # Each file is read once, so caching its frames would only push others out.
-        reader = MediaReader([file.absolute() for file in files], FrameCache(None, 0, spec))
+    def open_items(self, items: Sequence[Item], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
+        path, (other,) = items[0].path, SUFFIXES.keys() - {self.name}
+        if path.suffix.lower() in SUFFIXES[other] - {".gif"}:
+            raise AugencError(f"it is {other} data, but the encoder was trained on {self.name} data")
+        if path.is_dir() and not self.has_time:
+            raise AugencError("it is a folder. List the files in it")
+        return open_media(items, spec)
 
-        def frames_at(positions: np.ndarray) -> np.ndarray:
-            rows = zip(reader.usable, positions, strict=True)
-            return np.stack([np.take(reader.source_frames(key), row) for key, row in rows])
-
-        return Inputs(samples_of(reader, [Item(file) for file in files], []), frames_at)
-
-    def loose_files(self, paths: Sequence[Path]) -> list[Path]:
-        return expand(paths, self.suffixes, self.name)
+    def duration(self, file: Path) -> float | None:
+        with suppress(AugencError):
+            return duration_of(index_file(file))
+        return None
 
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
         if not isinstance(dataset, MediaDataset):

@@ -1,0 +1,75 @@
+"""One video or image for a trained encoder. Nothing is written."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from augenc.data.listing import Item
+from augenc.data.loose import within_file
+from augenc.data.segments import WHOLE
+from augenc.errors import AugencError
+from augenc.modalities.inputs import Inputs
+from augenc.modalities.media.cache import FrameCache, Index, _index_of, decoder_for, require_file
+from augenc.modalities.media.dataset import samples_of
+from augenc.modalities.media.frames import Unreadable, chosen_frames
+from augenc.modalities.media.reader import MediaReader, duration_of
+from augenc.modalities.media.segments import SegmentReader
+from augenc.plugin.component import InputSpec
+
+SCANNED_SIDE = 8  # a scan's pixels are not kept
+
+
+def index_file(path: Path, resample: int | None = None, rate: float | None = None) -> Index:
+    try:
+        require_file(path)
+        scan = decoder_for(path).scan(path, SCANNED_SIDE, 0)
+        return _index_of(path, scan, chosen_frames(scan.seconds, resample, rate).tolist())
+    except Unreadable as error:
+        raise AugencError(str(error)) from None
+
+
+def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
+    """A whole file, or segments of one."""
+    path = items[0].path
+    if items[0].segment == WHOLE:
+        index = index_file(path, spec.resample, spec.rate)
+        samples = samples_of(MediaReader([path], _Uncached(index, spec)), items, [])
+        return Inputs(samples, lambda positions: np.take(index.chosen, positions))
+    index = index_file(path)
+    places, skipped = within_file(items, duration_of(index))
+    inside = [items[place] for place in places]
+    reader = SegmentReader(MediaReader([path], _Uncached(index, spec)), inside, spec)
+    if not reader.usable:
+        raise AugencError(reader.skipped[0].reason)
+
+    def frames_at(positions: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [reader._frames[key][1].numpy()[row] for key, row in zip(reader.usable, positions, strict=True)]
+        )
+
+    kept = np.take(places, reader.usable)
+    return Inputs(samples_of(reader, inside, []), frames_at, places=kept, skipped=skipped + reader.skipped)
+
+
+class _Uncached(FrameCache):
+    """Holds the index of one file in memory, and decodes its frames as they are read."""
+
+    def __init__(self, index: Index, spec: InputSpec) -> None:
+        assert spec.source_size
+        self.index, self.spec, self.short_side = index, spec, spec.source_size
+
+    def key(self, path: Path) -> str:
+        return str(path)
+
+    def protect(self, keys: Iterable[str]) -> None:
+        pass
+
+    def prepare(self, path: Path, key: str) -> Index:
+        return self.index
+
+    def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
+        return self.stream(path, key, shape, positions)
+
+    def _stored_index(self, key: str) -> Index:
+        return self.index
