@@ -139,8 +139,8 @@ def test_labels_stay_text_in_csv_and_numbers_in_python(array_model, tmp_path):
 
 
 def test_a_model_of_arrays_reads_a_table_and_says_when_windows_disagree(array_model, tmp_path, caplog):
-    x = worn(20)
-    table = pd.DataFrame(np.concatenate([*[x[0]] * 6, *[x[1]] * 6]), columns=["ax", "ay", "az", "gx", "gy", "gz"])
+    x = worn(200)
+    table = pd.DataFrame(np.concatenate([*[x[0]] * 10, *x[1:20:2]]), columns=["ax", "ay", "az", "gx", "gy", "gz"])
     table.to_csv(tmp_path / "mixed.csv", index=False)
     assert len(augenc.predict(array_model, [tmp_path / "mixed.csv"] * 2, source_rate=50)) == 2
     assert "ax, ay, az, gx, gy, gz" in caplog.text and caplog.text.count("--timeline") == 1
