@@ -147,7 +147,8 @@ class FrameCache:
 
     def _decode(self, path: Path, index: Index, positions: Iterable[int]) -> np.ndarray:
         numbers = [index.chosen[position] for position in positions]
-        shown, wanted, found = (index.width, index.height), sorted(set(numbers)), {}
+        shown, wanted = (index.width, index.height), sorted(set(numbers))
+        found: dict[int, np.ndarray] = {}
         framing = self._framing(*shown)
         at_once = max(1, MAX_BYTES_PER_FILE // framing.decoded_bytes)  # whole frames can be far larger than a region
         for start in range(0, len(wanted), at_once):
