@@ -88,3 +88,21 @@ def test_a_model_that_cannot_be_opened_says_why(run, tmp_path, change, message):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(augenc.AugencError, match=message):
         augenc.load_model(file.parent)
+
+
+@pytest.mark.parametrize(
+    ("example", "path", "changes"),
+    [
+        ("utd_mhad_best", "utd_mhad_depth/index.csv", []),
+        ("cifar10", "cifar10_subset", []),
+        ("uci_hapt", "uci_hapt", ["data.hop=200"]),
+    ],
+)
+def test_on_real_data_predictions_are_those_of_evaluate_and_calibrated(real_data, tmp_path, example, path, changes):
+    config = Path(__file__).parents[1] / "examples" / f"{example}.toml"
+    run = augenc.pretrain(config, tmp_path / "run", [f"data.path={real_data / path}", "train.steps=0", *changes])
+    model, test = augenc.load_model(augenc.fit(run, tmp_path / "model")), augenc.load_split(run, "test")
+    probabilities = model.predict_proba(test.inputs if changes else test.paths.tolist())
+    top1 = augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"]
+    assert (probabilities.argmax(axis=1) == test.labels).mean() == pytest.approx(top1, abs=1.5 / len(test.labels))
+    assert calibration_error(torch.tensor(probabilities), torch.tensor(test.labels)) <= 0.1

@@ -12,7 +12,9 @@ def best_temperature(logits: Tensor, labels: Tensor) -> float:
     """What to divide logits [N, K] by, from held-out samples. It changes no answer."""
     # As if one answer more had been wrong: a few right ones are no ground for certainty.
     doubt = 1 / (len(labels) + 2)
-    losses = [F.cross_entropy(logits / temperature, labels, label_smoothing=doubt) for temperature in TEMPERATURES]
+    targets = F.one_hot(labels, logits.shape[1]) * (1 - doubt) + doubt / logits.shape[1]
+    # The squared error, since under cross-entropy one odd subject's confident mistakes would lower every confidence.
+    losses = [F.mse_loss((logits / temperature).softmax(dim=1), targets) for temperature in TEMPERATURES]
     return float(TEMPERATURES[torch.stack(losses).argmin()])
 
 
