@@ -47,6 +47,7 @@ nav:
   - Rivals: rivals.md
   - Cross-validation: cross_validation.md
   - A model to hand over: models.md
+  - Timelines: timelines.md
   - Labels for new files: predict.md
   - Features and export: export.md
   - Labels with ONNX Runtime: onnx.md

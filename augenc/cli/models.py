@@ -32,7 +32,9 @@ def fit(**arguments: Any) -> None:
 @click.command()
 @click.argument("model", type=options.PATH)
 @options.inputs
-@click.option("--out", type=options.PATH, help="A .csv file to write.")
+@click.option("--out", type=options.PATH, help="A .csv file to write or, with --timeline, a .png.")
+@click.option("--timeline", is_flag=True, help="Say what happens when in long videos or recordings.")
+@click.option("--hop", type=float, metavar="SECONDS", help="Between a timeline's windows. Default: a quarter of one.")
 @options.source_rate
 @options.time_unit
 @options.device

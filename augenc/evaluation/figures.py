@@ -9,9 +9,11 @@ from augenc.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+
 
 def require_picture_name(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+    if path.suffix.lower() not in PICTURE_SUFFIXES:
         raise AugencError(f"{path} is not the name of a picture. End it in .png, .jpg, .svg or .pdf.")
 
 

@@ -146,6 +146,7 @@ def _of_run(run: Run) -> tuple[Predictor, Description]:
         )
     run.warn_if_unfinished()
     description = describe(record.config, record.spec, record.classes, "mean")
+    description = description.model_copy(update={"window": record.window})
     # A run keeps its labels only as text.
     numbered = record.config.data.kind == Memory.name and all(
         re.fullmatch("0|-?[1-9][0-9]*", c) for c in record.classes

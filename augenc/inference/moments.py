@@ -3,11 +3,10 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from torch import Tensor
 from augenc import progress
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Skipped
+from augenc.data.loose import report_skipped
 from augenc.errors import AugencError
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.inference.inputs import InputsLike, paths_or_arrays
@@ -33,7 +33,6 @@ log = logging.getLogger("augenc")
 
 HOPS_PER_WINDOW, MOST_HOPS_PER_WINDOW = 4, 1000
 ASSUMED_RATE = 25  # frames per second
-NAMED_IN_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,9 @@ class Moments:
     starts: np.ndarray  # [N]
     ends: np.ndarray  # [N]
     features: Tensor  # pooled as in `evaluate`, [N, D], on the CPU
-    excerpts: Excerpts  # what the encoder was shown
+    excerpts: Excerpts  # where they were taken from
+    clips: Tensor  # one of each window's, in turn, as the encoder took it, [N, *spec.sample_shape]
+    clip_features: Tensor  # and what it gave, [N, D]
 
 
 def window_of_run(run: Run) -> Window | None:
@@ -100,47 +101,37 @@ def stream_moments(
     source_rate: float | None = None,
 ) -> Iterator[Moments]:
     """Each input in turn, in batches. Bad files are named and counted. The other arguments are `open_inputs`'s."""
-    spec, skipped, path = encoder.spec, [], None
+    spec, skipped, places = encoder.spec, [], set()
     opened = paths_or_arrays(inputs, spec, source_rate)
     if isinstance(opened, list):
         batches = spec.handler.sweep(opened, spec, reading, sweep)
     else:
         batches = sweep_whole(opened, spec, sweep)
-    # Its next batch is decoded while this one is encoded.
-    with ExitStack() as shown, closing(read_ahead(repeat(partial(next, batches, None)), workers=1)) as ahead:
+    ahead = read_ahead(repeat(partial(next, batches, None)), workers=1)  # decodes while the encoder works
+    with closing(ahead), progress.task("Percent done", 100) as update:
         for batch in ahead:
             if batch is None:
                 break
             if isinstance(batch, Skipped):
                 skipped.append(batch)
                 continue
-            if batch.path != path:
-                shown.close()
-                path, update = batch.path, shown.enter_context(progress.task(f"{Path(batch.path).name}, %", 100))
-            ends = np.minimum(batch.starts + sweep.seconds, batch.stretch[1])
-            yield Moments(batch.path, batch.starts, ends, _encode(encoder, batch, settings), batch)
+            places.add(batch.place)
+            yield _encode(encoder, batch, settings, sweep)
             update(int(100 * batch.share), "")
-    _report(skipped, any_read=path is not None)
+    report_skipped(skipped, len(skipped) + len(places))
 
 
 @torch.no_grad()
-def _encode(encoder: Encoder, batch: Excerpts, settings: EvaluateOptions) -> Tensor:
+def _encode(encoder: Encoder, batch: Excerpts, settings: EvaluateOptions, sweep: Sweep) -> Moments:
     """Each frame is rendered once and each clip encoded once, however many windows share it."""
-    spec, device = encoder.eval().spec, encoder.mean.device
-    views = render(batch.source[None].to(device), [], {}, spec, fused=True)[0]
-    clips, places = batch.clips.flatten(0, 1), torch.arange(batch.clips.shape[:2].numel())
+    spec, (windows, per_window, _) = encoder.eval().spec, batch.clips.shape
+    views = render(batch.source[None].to(encoder.mean.device), [], {}, spec, fused=True)[0]
+    clips, rows = batch.clips.flatten(0, 1), torch.arange(windows * per_window)
     if spec.handler.has_pixels:
-        clips, places = clips.unique(dim=0, return_inverse=True)
+        clips, rows = clips.unique(dim=0, return_inverse=True)
     features = torch.cat([encoder(views[part]).cpu() for part in clips.split(settings.batch_size)])
-    return spec.handler.pool(features[places].unflatten(0, batch.clips.shape[:2]), settings.pooling, settings.windows)
-
-
-def _report(skipped: list[Skipped], any_read: bool) -> None:
-    if not any_read:
-        raise AugencError(
-            f"None of the {len(skipped)} files can be read. The first is {skipped[0].path}: {skipped[0].reason}."
-        )
-    for file in skipped[:NAMED_IN_WARNINGS]:
-        log.warning(f"Skipping {file.path}: {file.reason}.")
-    if len(skipped) > 1:
-        log.warning(f"{len(skipped)} files are skipped in all.")
+    rows = rows.view(windows, per_window)
+    pooled = spec.handler.pool(features[rows], settings.pooling, settings.windows)
+    one = rows[range(windows), (torch.arange(windows) + per_window // 2) % per_window]
+    ends = np.minimum(batch.starts + sweep.seconds, batch.stretch[1])
+    return Moments(batch.path, batch.starts, ends, pooled, batch, views[clips[one]], features[one])

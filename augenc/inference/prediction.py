@@ -8,9 +8,16 @@ from typing import Any
 from torch import nn
 
 from augenc.errors import AugencError
+from augenc.evaluation.figures import PICTURE_SUFFIXES
 from augenc.files import PathLike, write_csv
 from augenc.inference.inputs import InputsLike, clock_keys, input_batches, require_usable_out
 from augenc.inference.model import Model, load_model
+from augenc.inference.model_folder import is_model
+from augenc.inference.moments import plan_sweep, window_of_run
+from augenc.inference.timeline import timeline_rows
+from augenc.inference.timeline_picture import draw_timelines
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
@@ -24,6 +31,8 @@ def predict(
     inputs: InputsLike,
     out: PathLike | None = None,
     *,
+    timeline: bool = False,
+    hop: float | None = None,
     source_rate: float | None = None,
     time_unit: str | None = None,
     device: str = "auto",
@@ -37,21 +46,38 @@ def predict(
     Args:
         model: A folder from `augenc.fit`, or a run of `augenc.train`.
         inputs: As for `embed`.
-        out: A `.csv` file to write them to.
+        out: A `.csv` file to write them to or, for a timeline, a picture such as a `.png`.
+        timeline: For long files: a row for each span with one label, with its `start` and `end` in seconds.
+        hop: Seconds between the windows of a timeline. Default: about a quarter of a window.
         source_rate: As for `embed`.
         time_unit: As for `embed`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         plugins: Plugin files to execute, if the backbone or the modality comes from one.
         backbone: A module like the one that was trained, if that was your own.
     """
-    if out is not None and Path(out).suffix.lower() != ".csv":
-        raise AugencError(f"{out} is not a .csv file. Give --out a name such as labels.csv.")
+    if hop is not None and not timeline:
+        raise AugencError("--hop is the distance between the windows of a timeline. Add --timeline, or leave it out.")
+    is_picture = out is not None and timeline and Path(out).suffix.lower() in PICTURE_SUFFIXES
+    if out is not None and Path(out).suffix.lower() != ".csv" and not is_picture:
+        raise AugencError(
+            f"{out} is not a .csv file. Give --out a name such as labels.csv or, with --timeline, timeline.png."
+        )
+    plugins = list(plugins)
     loaded = load_model(model, device=device, plugins=plugins, backbone=backbone)
     spec, reading = loaded.description.input, loaded.description.reading | clock_keys(source_rate, time_unit)
     if out is not None:
         require_usable_out(Path(out), inputs, spec)
-    rows = _label_rows(loaded, inputs, reading, source_rate)
-    if out is not None:
+    if timeline:
+        window = loaded.description.window
+        if window is None and not is_model(Path(model)):
+            window = window_of_run(Run.open(model, Registry(plugins), backbone))
+        sweep = plan_sweep(spec, loaded.predictor.settings, window, hop, source_rate)
+        rows = timeline_rows(loaded, sweep, inputs, reading, source_rate)
+    else:
+        rows = _label_rows(loaded, inputs, reading, source_rate)
+    if out is not None and is_picture:
+        draw_timelines(rows, loaded.predictor.classes, Path(out))
+    elif out is not None:
         write_csv(Path(out), as_table(rows))
     return rows
 

@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from augenc.data.conversion import as_sample
 from augenc.data.corpus import Dataset, Samples, Skipped
 from augenc.data.listing import Item, expand
 from augenc.data.loose import failure, is_list, unlabelled_items
 from augenc.data.readers import PixelReader
+from augenc.data.whole import WholeSamples
 from augenc.data.whole_files import read_loose_file
 from augenc.errors import AugencError
 from augenc.modalities.drawing import draw_frames, draw_series
 from augenc.modalities.inputs import Inputs as Inputs
 from augenc.modalities.inputs import JoinedReader, joined, open_in_batches
-from augenc.modalities.sweep import Excerpts, Sweep, sweep_whole_file
+from augenc.modalities.sweep import Excerpts, Sweep, sweep_items, sweep_whole
 from augenc.plugin.component import Component, InputSpec
 
 if TYPE_CHECKING:
@@ -145,9 +147,14 @@ class Modality(Component):
     def sweep(
         self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
     ) -> Iterator[Excerpts | Skipped]:
-        """Windows through each file in turn, for timelines and search. By default a file is `read` whole."""
-        for file in expand(paths, self.suffixes, self.name):
-            yield from sweep_whole_file(file, spec, sweep)
+        """Windows through each input in turn, for timelines and search."""
+        return sweep_items(self.list_inputs(paths, spec, data), lambda item: self.sweep_item(item, spec, data, sweep))
+
+    def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
+        """Windows through one of `list_inputs`. By default it is `read` whole. Raise `AugencError` to skip it."""
+        values, rate = self.read(item.path)
+        sample = as_sample(values, self, "it")
+        return sweep_whole(WholeSamples.of(self, lambda _: sample, [str(item.path)], [rate]), spec, sweep)
 
     def seconds_spanned(self, samples: Samples) -> np.ndarray:
         """From the first frame of each clip to its last, before any resampling, [N]; NaN where that is not known."""

@@ -147,7 +147,10 @@ class JoinedReader:
         seen = max(1, round(side * self.spec.center_crop))
         top, left = ((length - seen) // 2 - (side - seen) // 2 for length in pixels.shape[-2:])
         pixels = pixels[..., top : top + side, left : left + side]
-        if pixels.shape[-3] > self.spec.channels:
-            grey = (pixels * torch.tensor(LUMA)[:, None, None]).sum(dim=-3, keepdim=True)
-            return grey.round().byte() if pixels.dtype == torch.uint8 else grey
-        return pixels
+        return in_grey(pixels) if pixels.shape[-3] > self.spec.channels else pixels
+
+
+def in_grey(pixels: Tensor) -> Tensor:
+    """[..., 3, H, W] -> [..., 1, H, W]"""
+    grey = (pixels * torch.tensor(LUMA)[:, None, None]).sum(dim=-3, keepdim=True)
+    return grey.round().byte() if pixels.dtype == torch.uint8 else grey

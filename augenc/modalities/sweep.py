@@ -1,20 +1,24 @@
 """Windows at a fixed hop through a long input: where they lie, and what they hold."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.data.conversion import as_sample
 from augenc.data.corpus import Samples, Skipped
+from augenc.data.listing import Item
+from augenc.data.loose import failure
 from augenc.data.readers import SeriesReader
+from augenc.data.segments import WHOLE
 from augenc.data.whole import WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
+
+log = logging.getLogger("augenc")
 
 BATCH_WINDOWS, BATCH_BYTES = 64, 16 << 20
 
@@ -46,7 +50,8 @@ class Excerpts:
         source: The frames or readings that they need, each once, as a data set's reader gives them, [S, ...].
         clips: Rows of `source`, [N, V, T].
         stretch: When the stretch begins, and when it ends; before its last batch, how far it has been read.
-        share: How much of the file is done, from 0 to 1.
+        share: How much of the work is done, from 0 to 1.
+        place: Of its input among all.
     """
 
     path: str
@@ -55,6 +60,7 @@ class Excerpts:
     clips: Tensor
     stretch: tuple[float, float]
     share: float
+    place: int = 0
 
 
 def sweep_steps(
@@ -80,17 +86,31 @@ def sweep_whole(whole: WholeSamples, spec: InputSpec, sweep: Sweep) -> Iterator[
         rate = 1 if sweep.in_steps else (own_rate or spec.rate) if has_pixels else (spec.rate or own_rate)
         if not rate:
             raise AugencError(f"{name} has no rate, so seconds mean nothing in it. Give its rate as source_rate.")
-        yield from sweep_steps(name, partial(_read_steps, samples, row), int(samples.lengths[row]), rate, sweep)
+        for batch in sweep_steps(name, partial(_read_steps, samples, row), int(samples.lengths[row]), rate, sweep):
+            yield replace(batch, place=row, share=(row + batch.share) / len(samples))
 
 
-def sweep_whole_file(file: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts | Skipped]:
-    try:
-        values, rate = spec.handler.read(file)
-        sample = as_sample(values, spec.handler, "it")
-        whole = WholeSamples.of(spec.handler, lambda _: sample, [str(file)], [rate])
-        yield from sweep_whole(whole, spec, sweep)
-    except (AugencError, OSError) as error:
-        yield Skipped(str(file), str(getattr(error, "strerror", None) or error).rstrip("."))
+def sweep_items(
+    listed: Sequence[Item | Skipped], through: Callable[[Item], Iterator[Excerpts]]
+) -> Iterator[Excerpts | Skipped]:
+    """Segments stand for their whole file, which is gone through once."""
+    yield from (item for item in listed if isinstance(item, Skipped))
+    items = {
+        place if item.segment == WHOLE else item.path: item
+        for place, item in enumerate(listed)
+        if isinstance(item, Item)
+    }
+    for place, item in enumerate(items.values()):
+        batch = None
+        try:
+            for batch in through(item):
+                yield replace(batch, place=place, share=(place + batch.share) / len(items))
+        except (AugencError, OSError) as error:
+            bad = failure(item.path, error)
+            if batch is None:
+                yield bad
+            else:
+                log.warning(f"Using only the first {batch.stretch[1]:.1f} s of {bad.path}: {bad.reason}.")
 
 
 def _read_steps(samples: Samples, row: int, steps: Tensor) -> Tensor:

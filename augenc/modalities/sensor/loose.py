@@ -1,7 +1,7 @@
 """Tables for a trained encoder, read as in training but without their labels."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -95,14 +95,6 @@ def open_sitting(item: Item, spec: InputSpec, data: Mapping[str, Any]) -> Inputs
     windows = Windows([replace(segment, split=None, path=item.path) for segment in segments], spec)
     samples = windows.unlabelled(None, context=0)
     return Inputs(samples, lambda _: windows.seconds(samples)[:, None], True, np.zeros(len(samples), int))
-
-
-def loose_recordings(paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> Iterator[Recording | Skipped]:
-    for item in list_sittings(paths, spec, data):
-        try:
-            yield from [item] if isinstance(item, Skipped) else read_sitting(item, spec, data)
-        except (AugencError, OSError) as error:
-            yield failure(Path(item.path), error)
 
 
 def max_gap(data: Mapping[str, Any]) -> float:

@@ -35,10 +35,8 @@ class Sensor(Modality):
     def open_items(self, items: Sequence[Item], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
         return loose.open_sitting(items[0], spec, data)
 
-    def sweep(
-        self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
-    ) -> Iterator[Excerpts | Skipped]:
-        return sweep_recordings(loose.loose_recordings(paths, spec, data), spec, loose.max_gap(data), sweep)
+    def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
+        return sweep_recordings(str(item.path), loose.read_sitting(item, spec, data), spec, loose.max_gap(data), sweep)
 
     def claims(self, file: Path) -> float:
         """Notes and arrays often lie beside other kinds of data."""

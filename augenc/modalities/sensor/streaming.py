@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -19,32 +18,24 @@ log = logging.getLogger("augenc")
 
 
 def sweep_recordings(
-    recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float, sweep: Sweep
-) -> Iterator[Excerpts | Skipped]:
+    path: str, found: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float, sweep: Sweep
+) -> Iterator[Excerpts]:
+    """Through the recordings of one file."""
     assert spec.rate
-    for path, group in groupby(recordings, key=lambda recording: str(recording.path)):
-        parts = list(group)
-        yield from (part for part in parts if isinstance(part, Skipped))
-        if not (readable := [part for part in parts if isinstance(part, Recording)]):
-            continue
-        try:
-            segments = [segment for part in readable for segment in segments_of(part, spec.rate, max_gap)[0]]
-        except AugencError as error:
-            yield Skipped(path, str(error).rstrip("."))
-            continue
-        if not segments:
-            yield Skipped(path, "it has no two rows in which the time increases by less than data.max_gap")
-            continue
-        origin = min(float(stream.times[np.isfinite(stream.times).argmax()]) for stream in readable[0].streams)
-        total, done = sum(len(segment.signal) for segment in segments), 0
-        # A scrap between two gaps would be mostly padding, so it counts as part of the gap.
-        shortest = min(spec.span // 2, max(len(segment.signal) for segment in segments))
-        for began, segment in _placed(segments, origin, spec.rate):
-            signal = torch.from_numpy(segment.signal)
-            if len(signal) >= shortest:
-                for batch in sweep_steps(path, signal.__getitem__, len(signal), spec.rate, sweep, began):
-                    yield replace(batch, share=(done + batch.share * len(signal)) / total)
-            done += len(signal)
+    recordings = [each for each in found if isinstance(each, Recording)]
+    segments = [segment for recording in recordings for segment in segments_of(recording, spec.rate, max_gap)[0]]
+    if not segments:
+        raise AugencError(f"it has no two rows whose times rise by at most {max_gap:g} s")
+    origin = min(float(stream.times[np.isfinite(stream.times).argmax()]) for stream in recordings[0].streams)
+    total, done = sum(len(segment.signal) for segment in segments), 0
+    # A scrap between two gaps would be mostly padding, so it counts as part of the gap.
+    shortest = min(spec.span // 2, max(len(segment.signal) for segment in segments))
+    for began, segment in _placed(segments, origin, spec.rate):
+        signal = torch.from_numpy(segment.signal)
+        if len(signal) >= shortest:
+            for batch in sweep_steps(path, signal.__getitem__, len(signal), spec.rate, sweep, began):
+                yield replace(batch, share=(done + batch.share * len(signal)) / total)
+        done += len(signal)
 
 
 def _placed(segments: list[Segment], origin: float, rate: float) -> Iterator[tuple[float, Segment]]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from augenc.data.corpus import Samples, Skipped
-from augenc.data.listing import find_files
+from augenc.data.corpus import Samples
+from augenc.data.listing import Item, find_files
 from augenc.modalities import generated
 from augenc.modalities.contract import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
@@ -45,11 +45,8 @@ class Video(Media):
             found += list(folders) if is_frames else super().loose_files([path])
         return found
 
-    def sweep(
-        self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
-    ) -> Iterator[Excerpts | Skipped]:
-        for file in self.loose_files(paths):
-            yield from sweep_video(file, spec, sweep)
+    def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
+        return sweep_video(item.path, spec, sweep)
 
     def seconds_spanned(self, samples: Samples) -> np.ndarray:
         seconds = seconds_spanned(samples)

@@ -5,6 +5,7 @@ import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -14,9 +15,10 @@ import av
 import numpy as np
 import torch
 
-from augenc.data.corpus import Samples, Skipped
+from augenc.data.corpus import Samples
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
+from augenc.modalities.inputs import in_grey
 from augenc.modalities.media.cache import require_file
 from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
 from augenc.modalities.media.framing import Framing
@@ -40,19 +42,18 @@ class Frame(NamedTuple):
     picture: Callable[[], np.ndarray]  # uint8 [3, H, W]; most frames are never converted
 
 
-def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts | Skipped]:
-    if spec.channels == 1:
-        raise AugencError("The run was trained on grey arrays, and files are read in colour. Pass grey arrays.")
+def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts]:
     if sweep.in_steps:
-        raise AugencError("The run was trained on arrays without a frame rate. Give theirs with --source-rate.")
+        raise AugencError("the encoder was trained on arrays without a frame rate; give theirs with --source-rate")
     try:
         require_file(path)
         if path.suffix.lower() in images.SUFFIXES and not path.is_dir():
             raise Unreadable("it is a single picture")
         frames = (_folder_frames if path.is_dir() else _file_frames)(path, spec)
-        yield from _batches(str(path), _Playhead(frames), sweep)
+        for batch in _batches(str(path), _Playhead(frames), sweep):
+            yield replace(batch, source=in_grey(batch.source)) if spec.channels == 1 else batch
     except Unreadable as error:
-        yield Skipped(str(path), str(error))
+        raise AugencError(str(error)) from None
 
 
 def _folder_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
