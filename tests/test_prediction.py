@@ -184,3 +184,23 @@ def test_pixels_unlike_the_training_data_are_flagged(tmp_path):
     assert "unfamiliar" not in usual
     for row, cause in zip(rows, ["darker", "brighter", "flat", "noise", "features"], strict=True):
         assert cause in row["unfamiliar"]
+
+
+def test_a_plugins_modality_takes_manifests(tmp_path):
+    class Hum(augenc.Modality):
+        name, axes, suffixes = "hum", "TC", frozenset({".hum"})
+
+        def read(self, file):
+            return np.fromfile(file, np.float32)[:, None], 100
+
+    augenc.register(Hum)
+    x = np.random.default_rng(0).normal(size=(20, 100, 1)).astype(np.float32)
+    data = augenc.from_arrays(x, [0, 1] * 10, modality="hum", rate=100)
+    net = nn.Sequential(nn.Flatten(), nn.Linear(100, 4))
+    run = augenc.train({"train": {"steps": 1, "batch_size": 4}}, tmp_path / "run", data=data, backbone=net)
+    x[:3].tofile(tmp_path / "a.hum")
+    (tmp_path / "empty.hum").touch()
+    (tmp_path / "list.csv").write_text("path,start,end\na.hum,2,3\nempty.hum,0,1\na.hum,1,2\n")
+    found = augenc.embed(run, tmp_path / "list.csv")
+    np.testing.assert_allclose(found["features"], augenc.embed(run, x[[2, 1]])["features"], atol=1e-5)
+    assert [row["end"] for row in augenc.predict(run, tmp_path / "list.csv")] == found["end"].tolist() == [3, 2]
