@@ -49,6 +49,7 @@ nav:
   - A model to hand over: models.md
   - Timelines: timelines.md
   - Labels for new files: predict.md
+  - Search: search.md
   - Features and export: export.md
   - Labels with ONNX Runtime: onnx.md
   - The papers' recipes: papers.md

@@ -35,6 +35,7 @@ from .inference.fitting import fit as fit
 from .inference.model import Model as Model
 from .inference.model import load_model as load_model
 from .inference.prediction import predict as predict
+from .inference.search.command import search as search
 from .modalities.contract import Inputs as Inputs
 from .modalities.contract import Modality as Modality
 from .modalities.contract import Recipe as Recipe

@@ -1,0 +1,78 @@
+"""The door: a run or a model, a query and data."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from torch import nn
+
+from augenc.errors import AugencError
+from augenc.evaluation.figures import require_picture_name
+from augenc.files import PathLike
+from augenc.inference.inputs import InputsLike, clock_keys
+from augenc.inference.model_folder import is_model, read_model
+from augenc.inference.moments import plan_sweep, window_of_run
+from augenc.inference.search.query import open_query
+from augenc.inference.search.ranking import Hit, best_hits
+from augenc.inference.search.sheet import MOST_HITS, draw_sheet
+from augenc.inference.search.sources import Searcher
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+from augenc.training.hardware import choose_device
+
+
+def search(
+    run: PathLike,
+    query: InputsLike,
+    data: InputsLike,
+    top: int = 10,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    hop: float | None = None,
+    sheet: PathLike | None = None,
+    source_rate: float | None = None,
+    time_unit: str | None = None,
+    device: str = "auto",
+    plugins: Iterable[PathLike] = (),
+    backbone: nn.Module | None = None,
+) -> list[Hit]:
+    """Return the `path` and `similarity` of the best matches, with `start` and `end` in seconds inside long files.
+
+    Args:
+        run: A run folder, or a model from `augenc.fit`.
+        query: One file, or one sample as an array.
+        data: Where to look: the inputs of `embed`.
+        top: The most hits to return.
+        start: Use only the part of the query from this second on.
+        end: And only up to this second.
+        hop: Seconds between the moments of a long file. Default: a quarter of a training sample.
+        sheet: A picture to write, with the query and the hits.
+        source_rate: As for `embed`.
+        time_unit: As for `embed`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        plugins: Plugin files to execute, if the backbone or the modality comes from one.
+        backbone: A module like the one that was trained, if that was your own.
+    """
+    if top < 1:
+        raise AugencError(f"--top is {top}. Give 1 or more.")
+    if sheet is not None:
+        require_picture_name(Path(sheet))
+    folder, registry = Path(run), Registry(plugins)
+    if is_model(folder):
+        predictor, description = read_model(folder, registry, backbone)
+        encoder, settings = predictor.encoder, description.evaluate
+        reading, window = description.reading, description.window
+    else:
+        opened = Run.open(folder, registry, backbone)
+        opened.warn_if_unfinished()
+        encoder, settings = opened.encoder(), opened.record.config.evaluate
+        reading, window = opened.record.config.data.options, window_of_run(opened)
+    has_time = encoder.spec.handler.has_time
+    sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate) if has_time or hop is not None else None
+    reading = reading | clock_keys(source_rate, time_unit)
+    searcher = Searcher(encoder.to(choose_device(device)), settings, reading, source_rate, window, sweep)
+    wanted = open_query(searcher, query, start, end)
+    hits = best_hits(wanted, searcher.blocks(data), top)
+    if sheet is not None:
+        draw_sheet(searcher, wanted, data, hits[:MOST_HITS], Path(sheet))
+    return hits
