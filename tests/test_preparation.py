@@ -79,7 +79,7 @@ def test_arrays_are_prepared_once(tmp_path):
     plain = augenc.pretrain(config | {"data": {}}, tmp_path / "b", data=augenc.from_arrays(by_hand, modality="video"))
     expected = augenc.embed(plain, by_hand)["features"]
     np.testing.assert_allclose(augenc.embed(run, clips)["features"], expected, atol=1e-3)
-    np.testing.assert_allclose(augenc.load(run).standalone()(part).detach(), expected, atol=1e-3)
+    np.testing.assert_allclose(augenc.load(run)(part).detach(), expected, atol=1e-3)
 
 
 def test_other_data_is_prepared_as_in_training_or_else_with_a_warning(prepared_run, videos, tmp_path, caplog):

@@ -15,6 +15,7 @@ from augenc.config.changes import as_of_today
 from augenc.errors import AugencError
 from augenc.evaluation.runner import require_split
 from augenc.files import PathLike, read_text, replacing
+from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url, seeds_chart
 from augenc.report.score_tables import without_empty_columns
@@ -111,7 +112,7 @@ def _comparison(runs: Sequence[RunChapter]) -> Chapter:
 
 def _scored_on(run: RunChapter) -> str:
     """The data's keys, less those that change only how a sample is shown to the encoder."""
-    shown = {"size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context"}
+    shown = {"size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context", *PREPARATION_KEYS}
     data = as_of_today(run.record.config, run.run.registry, ["data"]).data
     return json.dumps(
         data.model_dump(mode="json", exclude={*shown, "cache_dir", "cache_gb", "max_skipped"}), sort_keys=True
