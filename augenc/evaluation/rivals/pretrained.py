@@ -80,7 +80,7 @@ class Pretrained(RidgeRival):
         model: Any = None
         with suppress(TypeError):  # only models with a fixed input size take `img_size`
             model = create(img_size=options.size)
-        self.model = (model or create()).eval().to(device).to(memory_format=torch.channels_last)
+        self.model: Any = (model or create()).eval().to(device).to(memory_format=torch.channels_last)
         statistics = torch.tensor([self.model.pretrained_cfg[key] for key in ("mean", "std")], device=device)
         self.mean, self.std = (statistics if spec.channels in (1, 3) else statistics.mean(1, True))[..., None, None]
 
