@@ -20,7 +20,8 @@ def timeline_rows(
 ) -> list[Row]:
     """The labelled spans of each input in turn. All those of an unfamiliar input carry the reason."""
     batches = stream_moments(model.predictor.encoder, model.predictor.settings, sweep, inputs, reading, rate)
-    rows, reasons = [], {}
+    rows: list[Row] = []
+    reasons: dict[str, str] = {}
     for (_, path), own in groupby(batches, key=lambda batch: (batch.excerpts.place, batch.path)):
         spans, reason = _spans(model, own, sweep)
         rows += [{"path": path, **span, **({"unfamiliar": reason} if reason else {})} for span in spans]
