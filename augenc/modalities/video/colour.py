@@ -29,7 +29,9 @@ def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: i
     """-> uint8 [height, width, 3]."""
 
     def scaled(layout: str, matrix: int | None, levels: int | None = None) -> np.ndarray:
-        return scaler.reformat(frame, width, height, layout, matrix, matrix, "AREA", None, levels).to_ndarray()
+        # One thread: the picture is small, and the other cores are decoding.
+        small = scaler.reformat(frame, width, height, layout, matrix, matrix, "AREA", None, levels, threads=1)
+        return small.to_ndarray()
 
     if frame.colorspace > BT2020_CONSTANT:
         raise Unreadable(f"its colours use matrix {frame.colorspace} of H.273, which is not read; convert it to BT.709")
