@@ -38,7 +38,7 @@ RMS = {"augmentations.rms.name": "rms", "augmentations.rms.encode": True, "data.
 def test_gradient_caching_gives_the_whole_batchs_gradients_in_less_memory(size, config):
     changes = RMS | {"train.batch_size": 13}
     whole, cached = (after_one_step(config, changes | more, True) for more in ({}, {"train.micro_batch": size}))
-    torch.testing.assert_close(cached[:2], whole[:2], atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(cached[:2], whole[:2], atol=5e-5, rtol=1e-3)  # sums in another order
     assert cached[3] < 0.5 * whole[3]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.evaluation import protocol
+from augenc.evaluation import cache
 from augenc.evaluation.protocols import few_labels
 from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
 
@@ -94,8 +94,8 @@ def test_protocols_on_features_that_are_known(counter_run):
 
 
 def test_early_action_sees_the_first_frame_alone(counter_run, monkeypatch):
-    seen, fit = [], protocol.fit_tuned
-    monkeypatch.setattr(protocol, "fit_tuned", lambda data, *rest: (seen.append(data[0]), fit(data, *rest))[1])
+    seen, fit = [], cache.fit_tuned
+    monkeypatch.setattr(cache, "fit_tuned", lambda data, *rest: (seen.append(data[0]), fit(data, *rest))[1])
     augenc.evaluate(counter_run, ["early_action"], baseline=False)
     assert seen[0].unique().tolist() == [0, 40]
 

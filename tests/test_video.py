@@ -100,7 +100,7 @@ def test_the_cache_spares_decoding_until_the_file_changes(tmp_path, monkeypatch)
     write_video(tmp_path / "a.mp4", numbered_frames(20))
     open_videos(tmp_path, source_size=64)
     with monkeypatch.context() as patch:
-        patch.setattr(video, "_open", None)
+        patch.setattr(video, "open_video", None)
         assert frame_numbers(read(open_videos(tmp_path, source_size=64), [7])).item() == 7
     write_video(tmp_path / "a.mp4", numbered_frames(20)[::-1])
     assert frame_numbers(read(open_videos(tmp_path, source_size=64), [7])).item() == 12

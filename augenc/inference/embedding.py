@@ -11,7 +11,14 @@ from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
 from augenc.files import PathLike, replacing
-from augenc.inference.inputs import InputsLike, clock_keys, mean_per_input, open_inputs, segment_arrays
+from augenc.inference.inputs import (
+    InputsLike,
+    clock_keys,
+    mean_per_input,
+    open_inputs,
+    require_usable_out,
+    segment_arrays,
+)
 from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments, window_of_run
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
@@ -63,6 +70,8 @@ def embed(
     folder = Run.open(run, Registry(plugins), backbone)
     record, encoder = folder.record, folder.encoder().to(choose_device(device))
     folder.warn_if_unfinished()
+    if out is not None:
+        require_usable_out(Path(out), inputs, record.spec)
     reading = record.config.data.options | clock_keys(source_rate, time_unit)
     settings = record.config.evaluate
     if hop is None:

@@ -69,9 +69,10 @@ def _folder_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
 
 
 def _file_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
-    """Decoded on all cores, up to any damage: threads would lose good frames along with a bad one."""
+    """With threads up to any damage, where they would lose good frames along with a bad one."""
     with open_video(path.absolute()) as video:
-        video.stream.thread_type = "AUTO"
+        # With two cores, the encoder has the second, and decoding several frames at once only adds work.
+        video.stream.thread_type = "AUTO" if torch.get_num_threads() > 2 else "SLICE"
         done = 0
         for frame in _decoded(video, path, spec):
             if video.is_damaged:
