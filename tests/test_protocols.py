@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.evaluation import cache
+from augenc.evaluation import cache, protocol
 from augenc.evaluation.protocols import few_labels
 from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
 
