@@ -255,6 +255,7 @@ def install_gain(request, tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_an_ablation_trains_again_only_what_a_changed_plugin_touches(install_gain, sensor_files, tmp_path):
     def ablate(gain):
         config = small_sensor_config(sensor_files) | {"plugins": install_gain(gain)}

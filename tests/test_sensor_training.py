@@ -137,6 +137,7 @@ def test_seven_gains_out_of_seven():
     assert summary["ranking"][0] == {"sets": ["b", "c"], "macro_f1": 0.5, "val": 1}
 
 
+@pytest.mark.slow
 def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp_path, monkeypatch):
     sets = [{"kind": "sensor_table", "id": "a"}, {"kind": "sensor_table", "id": "b", "split_seed": 1}]
     config = small_sensor_config(sensor_files) | {"evaluate": {"protocols": ["knn"]}}

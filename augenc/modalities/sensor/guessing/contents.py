@@ -6,17 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from augenc.modalities.sensor.columns import as_numbers, is_filled
+from augenc.modalities.sensor.columns import MISSING, as_numbers, is_filled
 
 MOST_SENSORS = 32
+VOTERS = 200  # cells that decide whether a column is numeric
+NUMBER = re.compile(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*")
 
 
 def is_numeric(cells: pd.Series) -> bool:
     """Also if the numbers are written so that the reader will refuse them."""
-    filled = cells[is_filled(cells)]
-    return bool(
-        2 * filled.str.fullmatch(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*").sum() > len(filled)
-    )
+    filled = [cell for cell in cells.tolist() if isinstance(cell, str) and cell.strip().lower() not in MISSING]
+    voters = filled[:: 1 + len(filled) // VOTERS]
+    return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in voters) > len(voters)
 
 
 def counts(values: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -169,17 +169,20 @@ class Survey:
         return None
 
     def _sensors_among(self, files: dict[str, Path]) -> list[str]:
-        samples = {n: s for n, file in files.items() if (s := self._usable(file)) and len(s.cells) >= FEWEST_ROWS}
-        columns = [name for sample in samples.values() for name in self._readings([sample])[0]]
-        motions = [match[0].lower() for name in samples if (match := re.search("(?i)acc|gyr|^mag", name))]
+        def motions(names: Iterable[str]) -> set[str]:
+            return {match[0].lower() for name in names if (match := re.search("(?i)acc|gyr|^mag", name))}
+
+        names: list[str] = []
+        columns: list[str] = []
+        for name, file in files.items():
+            if (sample := self._usable(file)) and len(sample.cells) >= FEWEST_ROWS:
+                names, columns = [*names, name], columns + self._readings([sample])[0]
+            if len(set(columns)) < len(columns) and len(motions(files)) < 2:
+                return []  # the usual case, so the other files are not read
         # `sit_acc`, `sit_gyro` and `walk_acc` are not three sensors.
-        parts = [part for name in samples for part in name.lower().split("_")]
-        is_plain = len(parts) == len(set(parts))
-        return (
-            list(samples)
-            if is_plain and len(samples) > 1 and (len(set(motions)) > 1 or len(set(columns)) == len(columns))
-            else []
-        )
+        parts = [part for name in names for part in name.lower().split("_")]
+        are_sensors = len(motions(names)) > 1 or len(set(columns)) == len(columns)
+        return names if are_sensors and len(names) > 1 and len(parts) == len(set(parts)) else []
 
     def _settle_roles(self, sample: Sample) -> None:
         options, cells, found = self.options, sample.cells, {}
