@@ -8,6 +8,8 @@ import torch
 from PIL import Image
 
 import augenc
+from augenc.plugin.registry import Registry
+from augenc.training.assembly import make_dataset
 from helpers import frame_numbers, numbered_frames, open_data, small_config, write_video
 
 
@@ -186,3 +188,11 @@ def test_a_class_folder_that_cannot_be_read_and_a_dangling_frame_are_counted(tmp
     corpus = open_data(kind="folder", path=tmp_path, modality="video", size=16, frames=4)
     assert sorted(os.path.relpath(each.path, tmp_path) for each in corpus.skipped) == ["locked", "wave/v1"]
     assert sum(sizes(corpus)) == 5
+
+
+@pytest.mark.parametrize("tops", [[""], ["train", "test"]])
+def test_a_folder_without_classes_leaves_init_nothing_to_guess(tmp_path, tops):
+    for top, name in itertools.product(tops, ["cat", "dog", "owl"]):
+        paint(tmp_path / top / f"{name}.png")
+    config = augenc.load_config({"data": {"kind": "folder", "path": str(tmp_path)}, "backbone": {"name": "tiny3d"}})
+    assert make_dataset(Registry(), config.data).guessed_keys() == {}

@@ -17,7 +17,7 @@ _PORTION = (
 
 @dataclass(frozen=True)
 class Level:
-    """The level of the class folders, from 1, not counting a split folder."""
+    """The level of the class folders, from 1, not counting a split folder. 0 if there are none."""
 
     number: int
     doubt: str = ""  # why it may be another
@@ -86,7 +86,7 @@ def class_level(chains: Collection[Folders]) -> Level:
         return Level(level + 1, f"{_some(odd)} may be splits or batches rather than classes")
     if level and len(upper) > 1:
         return Level(level + 1, "the folder above them holds all classes")
-    return Level(level + 1 if len(upper) > 1 else 1)
+    return Level(level + 1 if len(upper) > 1 else len(upper))
 
 
 def _are_numbered(names: Collection[str]) -> bool:
