@@ -106,3 +106,22 @@ def test_on_real_data_predictions_are_those_of_evaluate_and_calibrated(real_data
     top1 = augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"]
     assert (probabilities.argmax(axis=1) == test.labels).mean() == pytest.approx(top1, abs=1.5 / len(test.labels))
     assert calibration_error(torch.tensor(probabilities), torch.tensor(test.labels)) <= 0.1
+
+
+def test_a_model_gives_the_features_of_its_run(run, videos, tmp_path):
+    model, clip = augenc.fit(run, tmp_path / "model"), videos / "test/red/6.mp4"
+    for options in ({}, {"per_window": True}, {"hop": 0.1}):
+        np.testing.assert_equal(augenc.embed(model, clip, **options), augenc.embed(run, clip, **options))
+
+
+def test_fit_warns_of_test_samples_that_the_run_trained_on(run, videos, tmp_path, caplog):
+    for old, new in (("train", "test"), ("test", "train")):
+        shutil.copytree(videos / old, tmp_path / "swapped" / new)
+    augenc.fit(run, tmp_path / "model", {"data.path": tmp_path / "swapped"})
+    assert "trained on 18 of the 18 test samples" in caplog.text
+
+
+def test_fit_refuses_an_out_that_cannot_be_written_before_the_work(run, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(augenc.AugencError, match="file is in the way"):
+        augenc.fit(run, tmp_path / "file" / "model", {"data.path": tmp_path / "missing"})

@@ -41,7 +41,7 @@ def divide(run: Run, corpus: Corpus, split: str, needs_labels: bool) -> tuple[li
     else:
         divisions = [Division(train, val, test) if scored == "test" else Division(train, nothing, val)]
         _warn_of_unknown_classes(divisions[0], corpus, scored)
-        _warn_if_trained_on(run, corpus.splits[scored], scored)
+        warn_if_trained_on(run, corpus.splits[scored], scored)
     return _without_learned_labels(run, divisions, scored) if needs_labels else divisions, scored
 
 
@@ -64,7 +64,7 @@ def _warn_of_unknown_classes(division: Division, corpus: Corpus, scored: str) ->
         )
 
 
-def _warn_if_trained_on(run: Run, samples: Samples, scored: str) -> None:
+def warn_if_trained_on(run: Run, samples: Samples, scored: str) -> None:
     if (seen := run.trained_on(samples)) is not None and seen.any() and run.saved_step():
         log.warning(
             f"The run trained on {int(seen.sum())} of the {len(seen)} {scored} samples, so scores are too high. "

@@ -19,9 +19,12 @@ from augenc.inference.inputs import (
     require_usable_out,
     segment_arrays,
 )
+from augenc.inference.model_folder import is_model, read_model
 from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments, window_of_run
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
+from augenc.models.window import Window
+from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
@@ -50,7 +53,7 @@ def embed(
     """Return `features` [N, D] and `paths` [N], one row per file or sample.
 
     Args:
-        run: The run folder.
+        run: A run folder, or a model from `augenc.fit`.
         inputs: Files, or folders that hold them. Or samples: an array, a list of arrays, a torch `Dataset`, or what
             `from_arrays` returns.
         out: An `.npz` file to write them to.
@@ -67,20 +70,26 @@ def embed(
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    folder = Run.open(run, Registry(plugins), backbone)
-    record, encoder = folder.record, folder.encoder().to(choose_device(device))
-    folder.warn_if_unfinished()
+    if is_model(Path(run)):
+        predictor, description = read_model(Path(run), Registry(plugins), backbone)
+        encoder, settings = predictor.encoder, description.evaluate
+        reading, window = description.reading, description.window
+    else:
+        folder = Run.open(run, Registry(plugins), backbone)
+        encoder, settings = folder.encoder(), folder.record.config.evaluate
+        folder.warn_if_unfinished()
+        reading = folder.record.config.data.options
+        window = folder.record.window if hop is None else window_of_run(folder)
+    encoder, reading = encoder.to(choose_device(device)), reading | clock_keys(source_rate, time_unit)
     if out is not None:
-        require_usable_out(Path(out), inputs, record.spec)
-    reading = record.config.data.options | clock_keys(source_rate, time_unit)
-    settings = record.config.evaluate
+        require_usable_out(Path(out), inputs, encoder.spec)
     if hop is None:
-        opened = open_inputs(inputs, record.spec, reading, source_rate)
+        opened = open_inputs(inputs, encoder.spec, reading, source_rate)
         arrays = (_per_window if per_window else _per_input)(encoder, opened, settings)
         if per_window:
-            _warn_if_squeezed(opened, folder)
+            _warn_if_squeezed(opened, encoder.spec, window, settings.windows)
     else:
-        sweep = plan_sweep(record.spec, settings, window_of_run(folder), hop, source_rate)
+        sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate)
         arrays = _per_hop(stream_moments(encoder, settings, sweep, inputs, reading, source_rate))
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("wb") as file:
@@ -109,8 +118,7 @@ def _per_hop(batches: Iterable[Moments]) -> Arrays:
     )
 
 
-def _warn_if_squeezed(inputs: Inputs, run: Run) -> None:
-    spec, window, rows = run.record.spec, run.record.window, run.record.config.evaluate.windows
+def _warn_if_squeezed(inputs: Inputs, spec: InputSpec, window: Window | None, rows: int) -> None:
     if inputs.windowed or not spec.handler.has_time:
         return
     samples = inputs.samples

@@ -5,6 +5,7 @@ from typing import Any
 
 from augenc.data.corpus import Samples
 from augenc.evaluation.answers import Top1
+from augenc.evaluation.divisions import warn_if_trained_on
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Task
@@ -36,6 +37,7 @@ def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any
 def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
     for split, part in (("test", task.test), ("val", task.val)):
         if len(samples := unseen(task, part)):
+            warn_if_trained_on(task.run, samples, split)
             return {"split": split, **_scores_on(samples, predictor, task)}
     return None
 

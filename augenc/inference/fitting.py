@@ -24,8 +24,9 @@ from augenc.files import PathLike, require_empty_folder
 from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of, unseen
+from augenc.inference.inputs import require_writable
 from augenc.inference.model import describe, with_inputs
-from augenc.inference.model_folder import write_model
+from augenc.inference.model_folder import WEIGHTS, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
 from augenc.models.window import typical_window
@@ -62,6 +63,7 @@ def fit(
         backbone: A module like the one that the run was trained with, if that was your own.
     """
     require_empty_folder(folder := Path(out))
+    require_writable(folder / WEIGHTS)
     opened = Run.open(run, Registry(plugins), backbone)
     opened.warn_if_unfinished()
     task = _task(opened, evaluation_config(opened, data, overrides, device))

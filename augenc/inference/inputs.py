@@ -106,12 +106,16 @@ def segment_keys(inputs: Inputs) -> list[dict[str, float]]:
     return [{} if (start, end) == WHOLE else {"start": start, "end": end} for start, end in times]
 
 
-def require_usable_out(out: Path, inputs: InputsLike, spec: InputSpec) -> None:
-    """Refuse, before the work, a file that cannot be written or that is one of the inputs."""
+def require_writable(out: Path) -> None:
     folder = next(parent for parent in out.absolute().parents if os.path.exists(parent))
     is_kept = os.path.isdir(out) or (os.path.exists(out) and not os.access(out, os.W_OK))
     if is_kept or not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise AugencError(f"Cannot write {out}: {out if is_kept else folder} is in the way or read-only. Change --out.")
+
+
+def require_usable_out(out: Path, inputs: InputsLike, spec: InputSpec) -> None:
+    """Refuse, before the work, a file that cannot be written or that is one of the inputs."""
+    require_writable(out)
     for path in (named_paths(inputs) or ()) if out.exists() else ():
         files = find_files(path, spec.handler.suffixes & {out.suffix.lower()}) if path.is_dir() else [path]
         if any(file.exists() and file.samefile(out) for file in files):
