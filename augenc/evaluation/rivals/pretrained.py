@@ -81,7 +81,8 @@ class Pretrained(RidgeRival):
         with suppress(TypeError):  # only models with a fixed input size take `img_size`
             model = create(img_size=options.size)
         self.model: Any = (model or create()).eval().to(device).to(memory_format=torch.channels_last)
-        statistics = torch.tensor([self.model.pretrained_cfg[key] for key in ("mean", "std")], device=device)
+        config: Any = self.model.pretrained_cfg
+        statistics = torch.tensor([config[key] for key in ("mean", "std")], device=device)
         self.mean, self.std = (statistics if spec.channels in (1, 3) else statistics.mean(1, True))[..., None, None]
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
