@@ -142,5 +142,12 @@ def test_a_newer_format_is_refused_by_its_number(tmp_path):
         augenc.load(file.parent)
 
 
+def test_a_model_of_format_1_gives_the_answers_that_it_gave():
+    answers = augenc.predict(RELEASED / "model1", RELEASED / "format1/video_data/test")
+    expected = json.loads((RELEASED / "model1.json").read_text())
+    assert [row["label"] for row in answers] == [label for label, _ in expected]
+    assert [row["confidence"] for row in answers] == pytest.approx([each for _, each in expected], abs=0.01)
+
+
 if __name__ == "__main__":
     NAMES.write_text("\n".join(sorted(public_names() | set(NAMES.read_text().splitlines()))) + "\n")
