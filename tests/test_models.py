@@ -125,3 +125,10 @@ def test_fit_refuses_an_out_that_cannot_be_written_before_the_work(run, tmp_path
     (tmp_path / "file").touch()
     with pytest.raises(augenc.AugencError, match="file is in the way"):
         augenc.fit(run, tmp_path / "file" / "model", {"data.path": tmp_path / "missing"})
+
+
+def test_the_card_tells_of_a_leak(run, videos, tmp_path):
+    data = shutil.copytree(videos, tmp_path / "videos")
+    shutil.copy(data / "train/red/0.mp4", data / "test/red/again.mp4")
+    cards = [augenc.fit(run, tmp_path / str(n), {"data.path": p}) / "README.md" for n, p in enumerate((videos, data))]
+    assert ["too high" in card.read_text(encoding="utf-8") for card in cards] == [False, True]

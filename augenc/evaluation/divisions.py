@@ -64,12 +64,17 @@ def _warn_of_unknown_classes(division: Division, corpus: Corpus, scored: str) ->
         )
 
 
-def warn_if_trained_on(run: Run, samples: Samples, scored: str) -> None:
-    if (seen := run.trained_on(samples)) is not None and seen.any() and run.saved_step():
+def warn_if_trained_on(run: Run, samples: Samples, scored: str) -> bool:
+    """Without their labels; those whose labels it trained on are not scored at all."""
+    if (seen := run.trained_on(samples)) is None or not run.saved_step():
+        return False
+    learned = run.saw_labels_of(samples)
+    if count := int((seen if learned is None else seen & ~learned).sum()):
         log.warning(
-            f"The run trained on {int(seen.sum())} of the {len(seen)} {scored} samples, so scores are too high. "
+            f"The run trained on {count} of the {len(seen)} {scored} samples, so scores are too high. "
             "The split has changed since, or the data holds duplicates."
         )
+    return count > 0
 
 
 def _without_learned_labels(run: Run, divisions: list[Division], scored: str) -> list[Division]:

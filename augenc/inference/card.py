@@ -66,6 +66,8 @@ def _limits(facts: dict[str, Any], counts: list[tuple[str, int]]) -> Iterator[st
         yield "Its confidences are not calibrated, for lack of held-out samples. They are probably too high."
     if facts["scores"] and facts["scores"]["split"] == "val":
         yield "There was no test split. The validation samples also chose its settings, so the scores may flatter it."
+    if facts["scores"] and facts["scores"]["leaks"]:
+        yield "Some scored samples were trained on, or are nearly copies of such, so the scores may be too high."
     if not facts["subjects"]:
         yield "The data named no subjects, so the scored samples may share people or scenes with those it learned from."
     if rare := [name for name, count in counts if count < FEW_SAMPLES]:

@@ -1,11 +1,13 @@
 """What a model's card says of its data and its scores. It holds counts, and no sample, subject or path."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from augenc.data.corpus import Samples
 from augenc.evaluation.answers import Top1
 from augenc.evaluation.divisions import warn_if_trained_on
+from augenc.evaluation.duplicates import warn_of_duplicates
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Task
@@ -37,8 +39,12 @@ def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any
 def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
     for split, part in (("test", task.test), ("val", task.val)):
         if len(samples := unseen(task, part)):
-            warn_if_trained_on(task.run, samples, split)
-            return {"split": split, **_scores_on(samples, predictor, task)}
+            scores = _scores_on(samples, predictor, task)
+            leaks = (
+                warn_if_trained_on(task.run, samples, split),
+                warn_of_duplicates([replace(task, test=samples)], split),
+            )
+            return {"split": split, **scores, "leaks": any(leaks)}
     return None
 
 
