@@ -159,11 +159,11 @@ def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     write_sample_data(tmp_path / "data", modality)
     assert cli("init", tmp_path / "data", "--out", tmp_path / "first.toml", "--minutes", 0.005).exit_code == 0
     assert 'path = "data' in (tmp_path / "first.toml").read_text()
-    run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 60})
+    run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 80, "train.log_every": 1})
     results = augenc.evaluate(run, (), {"evaluate.rivals.names": ["forest" if modality == "sensor" else "raw_frames"]})
     assert augenc.load(run).spec.modality == modality and set(results) == {"linear", "knn", "rivals"}
     history = losses(run)
-    assert statistics.fmean(history[-3:]) < 0.8 * history[0]
+    assert statistics.fmean(history[-20:]) < 0.8 * statistics.fmean(history[:5])  # single batches are noisy
     assert "exists" in cli("init", tmp_path / "data", "--out", tmp_path / "first.toml").stderr
 
 
