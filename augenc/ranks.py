@@ -1,6 +1,7 @@
 """Several processes on one job, as torchrun starts them. Outside `joined`, each function acts as for one process."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -34,9 +35,17 @@ def joined(device: torch.device) -> Iterator[None]:
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         _started.append(dist.group.WORLD)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave)
     with _working_on(device):
         yield
+
+
+def _leave() -> None:
+    # The group's threads end with its last reference. One that outlives the interpreter aborts the process.
+    _started.clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    gc.collect()
 
 
 def alone() -> AbstractContextManager[None]:

@@ -1,5 +1,7 @@
 """What each rank of `test_ranks.py` runs: python -m torch.distributed.run on_ranks.py JOBS.json"""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -100,6 +102,18 @@ def run_all(jobs):
     return {name: globals()[function](*arguments) for name, (function, *arguments) in jobs.items()}
 
 
+def fail_if_the_groups_threads_are_left():
+    """They would abort the process now and then; this makes it always."""
+    if any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")):
+        os._exit(3)
+
+
 if __name__ == "__main__":
+    if "in_a_foreign_group" not in Path(sys.argv[1]).read_text():  # that group is not augenc's to end
+        atexit.register(fail_if_the_groups_threads_are_left)
     file = Path(sys.argv[1])
     file.with_name(f"rank{os.environ['RANK']}.json").write_text(json.dumps(run_all(json.loads(file.read_text()))))
+    if torch.distributed.is_initialized() and "in_a_foreign_group" in file.read_text():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+        gc.collect()
