@@ -1,6 +1,9 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -25,3 +28,21 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def require_packages(purpose: str, *packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise AugencError(f"{purpose} needs a package that is not installed. Run: pip install {' '.join(missing)}")
+
+
+@contextmanager
+def noting_warnings(this_thread_only: bool = False) -> Iterator[list[str]]:
+    """Collect the warnings that augenc logs within the block. They are still shown."""
+    log, thread = logging.getLogger("augenc"), threading.get_ident()
+    noted: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and (record.thread == thread or not this_thread_only):
+            noted.append(record.getMessage())
+        return True
+
+    log.addFilter(note)  # a handler would keep Python from printing them
+    try:
+        yield noted
+    finally:
+        log.removeFilter(note)

@@ -18,6 +18,7 @@ from safetensors.torch import load, save
 from augenc import ranks
 from augenc.config.models import DataChoice
 from augenc.data.cache_space import DEFAULT_GB, CacheSpace, entries_folder
+from augenc.errors import noting_warnings
 from augenc.evaluation.answers import Answers, Top1
 from augenc.evaluation.fingerprints import of_augenc, of_device
 from augenc.evaluation.probes import Labelled, LinearProbe, fit_tuned
@@ -74,18 +75,8 @@ class Cache:
             for warning in warnings:
                 log.warning(warning)
             return result
-        records: list[logging.LogRecord] = []
-
-        def note(record: logging.LogRecord) -> bool:
-            records.append(record)
-            return True
-
-        log.addFilter(note)
-        try:
+        with noting_warnings() as warnings:
             result = compute()
-        finally:
-            log.removeFilter(note)
-        warnings = [record.getMessage() for record in records if record.levelno == logging.WARNING]
         if not result.get("left_out"):
             self._write(file, lambda: json.dumps([with_each_top1(result, _as_json), warnings]).encode())
         return result

@@ -77,12 +77,18 @@ def warn_if_trained_on(run: Run, samples: Samples, scored: str) -> bool:
     return count > 0
 
 
+def unseen(run: Run, samples: Samples) -> Samples:
+    """Those whose labels the run has not trained on."""
+    learned = run.saw_labels_of(samples)
+    return samples if learned is None else samples.subset(~learned)
+
+
 def _without_learned_labels(run: Run, divisions: list[Division], scored: str) -> list[Division]:
     """An encoder can remember the labels that it trained on, so it would score well on them even if they were noise."""
     kept, left_out = [], 0
-    for train, val, test in divisions:
-        if (learned := run.saw_labels_of(test)) is not None:
-            test, left_out = test.subset(~learned), left_out + int(learned.sum())
+    for train, val, listed in divisions:
+        test = unseen(run, listed)
+        left_out += len(listed) - len(test)
         if len(test):
             kept.append(Division(train, val, test))
     if not kept:

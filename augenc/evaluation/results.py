@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from augenc.data.corpus import Samples
 from augenc.evaluation.answers import Answers, Top1, answers_in
 from augenc.evaluation.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, paired_reach, uncertainty
 from augenc.plugin.registry import find_modality
@@ -86,6 +87,11 @@ def with_uncertainty(result: Result) -> Result:
     if answers := answers_in(result):
         return result | {key: value for key, value in uncertainty(result, answers).items() if key not in result}
     return result
+
+
+def about(result: Result, samples: Samples) -> Result:
+    """With the names of the `samples` that were scored in each classifier's answers."""
+    return with_each_top1(result, lambda top1: Top1(top1, top1.answers.about(samples)))
 
 
 def with_each_top1(result: Any, change: Callable[[Top1], float]) -> Any:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from augenc.config.models import Config
 from augenc.data.measurements import warn_of_measurements
 from augenc.errors import AugencError
-from augenc.evaluation.answers import Top1, answers_in
+from augenc.evaluation.answers import answers_in
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import result_key
 from augenc.evaluation.divisions import Division, divide
 from augenc.evaluation.duplicates import warn_of_duplicates
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.evaluation.results import Result, comparison, main_measure, mean_of, with_each_top1, with_uncertainty
+from augenc.evaluation.results import Result, about, comparison, main_measure, mean_of, with_uncertainty
 from augenc.evaluation.target import open_editions
 from augenc.evaluation.uncertainty import scores_by_subject, wilson
 from augenc.models.encoder import Encoder
@@ -77,7 +77,7 @@ def _score(protocol: Protocol, tasks: Sequence[Task], divisions: Sequence[Divisi
 
 def _run(protocol: Protocol, task: Task) -> Result:
     def compute() -> Result:
-        return with_each_top1(protocol.run(task), lambda top1: Top1(top1, top1.answers.about(task.test)))
+        return about(protocol.run(task), task.test)
 
     return task.cache.result(lambda: result_key(task, protocol), compute)
 

@@ -19,14 +19,12 @@ from augenc.inference.inputs import (
     require_usable_out,
     segment_arrays,
 )
-from augenc.inference.model_folder import is_model, read_model
-from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments, window_of_run
+from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments
+from augenc.inference.opening import open_encoder
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
-from augenc.plugin.registry import Registry
-from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
 from augenc.views.windows import covering_windows
 
@@ -70,16 +68,7 @@ def embed(
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    if is_model(Path(run)):
-        predictor, description = read_model(Path(run), Registry(plugins), backbone)
-        encoder, settings = predictor.encoder, description.evaluate
-        reading, window = description.reading, description.window
-    else:
-        folder = Run.open(run, Registry(plugins), backbone)
-        encoder, settings = folder.encoder(), folder.record.config.evaluate
-        folder.warn_if_unfinished()
-        reading = folder.record.config.data.options
-        window = folder.record.window if hop is None else window_of_run(folder)
+    encoder, settings, reading, window = open_encoder(run, plugins, backbone, needs_window=hop is not None)
     encoder, reading = encoder.to(choose_device(device)), reading | clock_keys(source_rate, time_unit)
     if out is not None:
         require_usable_out(Path(out), inputs, encoder.spec)

@@ -5,21 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from augenc.data.corpus import Samples
-from augenc.evaluation.answers import Top1
-from augenc.evaluation.divisions import warn_if_trained_on
+from augenc.evaluation.divisions import unseen, warn_if_trained_on
 from augenc.evaluation.duplicates import warn_of_duplicates
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Task
-from augenc.evaluation.results import with_each_top1, with_uncertainty
+from augenc.evaluation.results import about, with_each_top1, with_uncertainty
 from augenc.inference.calibration import calibration_error
 from augenc.models.predictor import Predictor
-
-
-def unseen(task: Task, samples: Samples) -> Samples:
-    """Those whose labels the run has not trained on."""
-    learned = task.run.saw_labels_of(samples)
-    return samples if learned is None else samples.subset(~learned)
 
 
 def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any]:
@@ -38,7 +31,7 @@ def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any
 
 def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
     for split, part in (("test", task.test), ("val", task.val)):
-        if len(samples := unseen(task, part)):
+        if len(samples := unseen(task.run, part)):
             scores = _scores_on(samples, predictor, task)
             leaks = (
                 warn_if_trained_on(task.run, samples, split),
@@ -53,5 +46,5 @@ def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, 
     features = task.features(samples) if is_frozen else encode_pooled(predictor.encoder, samples, predictor.settings)
     probabilities = predictor.probabilities(features).cpu()
     scores = classification_scores(probabilities, samples.labels)
-    scores = with_uncertainty(with_each_top1(scores, lambda top1: Top1(top1, top1.answers.about(samples))))
+    scores = with_uncertainty(about(scores, samples))
     return with_each_top1(scores, float) | {"calibration_error": calibration_error(probabilities, samples.labels)}

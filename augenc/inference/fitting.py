@@ -13,7 +13,7 @@ from augenc.config.tables import Overrides
 from augenc.data.measurements import warn_of_measurements
 from augenc.data.memory import Data
 from augenc.evaluation.cache import Cache
-from augenc.evaluation.divisions import require_labels
+from augenc.evaluation.divisions import require_labels, unseen
 from augenc.evaluation.end_to_end import train_end_to_end
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.probes import fit_path
@@ -23,7 +23,7 @@ from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, require_empty_folder
 from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
-from augenc.inference.facts import facts_of, unseen
+from augenc.inference.facts import facts_of
 from augenc.inference.inputs import require_writable
 from augenc.inference.model import describe, with_inputs
 from augenc.inference.model_folder import WEIGHTS, write_model
@@ -99,14 +99,14 @@ def _task(run: Run, config: Config) -> Task:
 def _probe(task: Task) -> Fitted:
     probe = task.linear_probe(decays=choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay)
     weight = probe.weight / probe.std
-    if len(unseen(task, task.train)) == len(task.train):
+    if len(unseen(task.run, task.train)) == len(task.train):
         held_out = [
             (next(fit_path(part, task.class_count, [probe.decay]))(features), labels)
             for part, (features, labels) in decay_folds(task.features, task.train, task.val)
             if len(part[1])
         ]
     else:  # the encoder remembers the labels of the train split
-        held_out = [(probe(task.features(val)), val.labels)] if len(val := unseen(task, task.val)) else []
+        held_out = [(probe(task.features(val)), val.labels)] if len(val := unseen(task.run, task.val)) else []
     nothing = torch.empty(0, task.class_count), task.val.labels[:0]
     logits, labels = map(torch.cat, zip(nothing, *held_out, strict=True))
     return task.encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
@@ -115,7 +115,7 @@ def _probe(task: Task) -> Fitted:
 def _tuned_network(task: Task) -> Fitted:
     options = choose_protocol(task.registry, task.config.evaluate, "finetune")[1]
     rate, (part, held) = best_rate(task, options), task.folds()[0]
-    held, logits = unseen(task, held), torch.empty(0, task.class_count)
+    held, logits = unseen(task.run, held), torch.empty(0, task.class_count)
     predictor = trial = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
     if len(held):
         if len(part) < len(task.train):  # without a validation split, it takes a second network to hold samples out

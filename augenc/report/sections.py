@@ -1,15 +1,14 @@
 """What a report says about a run."""
 
 import json
-import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from augenc.data.corpus import reading_once
-from augenc.errors import AugencError
+from augenc.errors import AugencError, noting_warnings
 from augenc.evaluation.results import Result
 from augenc.evaluation.runner import Results, default_protocols, score_with_answers
 from augenc.evaluation.target import evaluation_config
@@ -20,8 +19,6 @@ from augenc.report.tables import Table
 from augenc.report.verdict import WEIGHTS, Verdict, verdict_on
 from augenc.runs.run import Run
 from augenc.training.watch import alarms
-
-log = logging.getLogger("augenc")
 
 DIAGNOSTICS = {
     "effective_rank": "How many directions the features spread over. Near 1, they have collapsed.",
@@ -52,22 +49,6 @@ class Chapter:
     warnings: list[str] = field(default_factory=list)
 
 
-@contextmanager
-def _noting_warnings() -> Iterator[list[str]]:
-    noted: list[str] = []
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            noted.append(record.getMessage())
-        return True
-
-    log.addFilter(note)  # a handler would keep Python from printing them
-    try:
-        yield noted
-    finally:
-        log.removeFilter(note)
-
-
 class RunChapter:
     """Scores a run. A part that cannot be made, because the data or a plugin is not here, says why."""
 
@@ -90,7 +71,7 @@ class RunChapter:
             "Config": self._config,
         }
         sections = [Section(title) for title in parts]
-        with _noting_warnings() as warnings, reading_once():
+        with noting_warnings() as warnings, reading_once():
             # One pass shares the features. If it fails, each part tries by itself, and says why it cannot be made.
             with suppress(AugencError):
                 pictured = ["tsne"] if self.baseline else []

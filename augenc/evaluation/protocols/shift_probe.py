@@ -5,12 +5,11 @@ from pydantic import Field
 
 from augenc.data.corpus import Samples
 from augenc.errors import AugencError
-from augenc.evaluation.answers import Top1
 from augenc.evaluation.features import encode_at
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.probes import Labelled, fit_tuned
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.evaluation.results import with_each_top1
+from augenc.evaluation.results import about
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
@@ -37,7 +36,7 @@ class ShiftProbe(Protocol):
         train = torch.cat([fit[0], held[0]]), torch.cat([fit[1], held[1]])
         probe = fit_tuned(train, [(fit, held)], 2 * self.options.bins + 1)
         scores = classification_scores(probe(test[0]), test[1])
-        return with_each_top1(scores, lambda top1: Top1(top1, top1.answers.about(self._long_enough(task, task.test))))
+        return about(scores, self._long_enough(task, task.test))
 
     def _long_enough(self, task: Task, samples: Samples) -> Samples:
         return samples.subset(room(samples.lengths, task.corpus.spec) >= self.options.bin)

@@ -9,14 +9,12 @@ from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name
 from augenc.files import PathLike
 from augenc.inference.inputs import InputsLike, clock_keys
-from augenc.inference.model_folder import is_model, read_model
-from augenc.inference.moments import plan_sweep, window_of_run
+from augenc.inference.moments import plan_sweep
+from augenc.inference.opening import open_encoder
 from augenc.inference.search.query import open_query
 from augenc.inference.search.ranking import Hit, best_hits
 from augenc.inference.search.sheet import MOST_HITS, draw_sheet
 from augenc.inference.search.sources import Searcher
-from augenc.plugin.registry import Registry
-from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
 
 
@@ -57,16 +55,7 @@ def search(
         raise AugencError(f"--top is {top}. Give 1 or more.")
     if sheet is not None:
         require_picture_name(Path(sheet))
-    folder, registry = Path(run), Registry(plugins)
-    if is_model(folder):
-        predictor, description = read_model(folder, registry, backbone)
-        encoder, settings = predictor.encoder, description.evaluate
-        reading, window = description.reading, description.window
-    else:
-        opened = Run.open(folder, registry, backbone)
-        opened.warn_if_unfinished()
-        encoder, settings = opened.encoder(), opened.record.config.evaluate
-        reading, window = opened.record.config.data.options, window_of_run(opened)
+    encoder, settings, reading, window = open_encoder(run, plugins, backbone, needs_window=True)
     has_time = encoder.spec.handler.has_time
     sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate) if has_time or hop is not None else None
     reading = reading | clock_keys(source_rate, time_unit)

@@ -5,9 +5,8 @@ import json
 import logging
 import mmap
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 from augenc.data.accounts import Account
 from augenc.data.cache_space import CacheSpace, entries_folder
 from augenc.data.corpus import Skipped
+from augenc.errors import noting_warnings
 from augenc.files import replacing
 from augenc.modalities.sensor.reading import Reading
 from augenc.modalities.sensor.recording import Segment
@@ -40,7 +40,7 @@ class SignalCache:
             for warning in warnings:
                 log.warning(warning)
             return reading
-        with _noting_warnings() as warnings:
+        with noting_warnings(this_thread_only=True) as warnings:
             reading = read()
         if key != _key(files, options):  # a file is still being written
             return reading
@@ -111,19 +111,3 @@ def _version_of(file: Path) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-@contextmanager
-def _noting_warnings() -> Iterator[list[str]]:
-    warnings, thread = [], threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.levelno == logging.WARNING and record.thread == thread:
-            warnings.append(record.getMessage())
-        return True
-
-    log.addFilter(note)
-    try:
-        yield warnings
-    finally:
-        log.removeFilter(note)

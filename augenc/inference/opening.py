@@ -1,0 +1,30 @@
+"""The encoder of a run or of a model, for the commands that take either."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from augenc.config.models import EvaluateOptions
+from augenc.files import PathLike
+from augenc.inference.model_folder import is_model, read_model
+from augenc.inference.moments import window_of_run
+from augenc.models.encoder import Encoder
+from augenc.models.window import Window
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+
+
+def open_encoder(
+    folder: PathLike, plugins: Iterable[PathLike], backbone: nn.Module | None, needs_window: bool
+) -> tuple[Encoder, EvaluateOptions, dict[str, Any], Window | None]:
+    """With how it pools, how it reads files, and its window, which an older run finds in its data if it is needed."""
+    registry = Registry(plugins)
+    if is_model(Path(folder)):
+        predictor, description = read_model(Path(folder), registry, backbone)
+        return predictor.encoder, description.evaluate, description.reading, description.window
+    run = Run.open(folder, registry, backbone)
+    encoder, config = run.encoder(), run.record.config
+    run.warn_if_unfinished()
+    return encoder, config.evaluate, config.data.options, window_of_run(run) if needs_window else run.record.window
