@@ -1,6 +1,7 @@
-"""Stock embedders. Each reads one key of the relative parameters and returns tokens [B, width]."""
+"""Stock embedders. Each reads relative parameters by key and returns tokens [B, width]."""
 
 import math
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 import torch
@@ -111,8 +112,76 @@ class Angle(nn.Module):
         return self.linear(_waves(radians, torch.arange(1, self.harmonics + 1, device=radians.device)))
 
 
+class Permutation(nn.Module):
+    """A lookup of which item is at each place, summed over the places, so that similar orders get similar tokens.
+
+    Args:
+        key: The parameter: orders [B, count] of the whole numbers from 0, or their matrices [B, count, count].
+        width: The width of a token.
+        count: How many items are permuted.
+    """
+
+    def __init__(self, key: str, width: int, count: int) -> None:
+        super().__init__()
+        self.key, self.count = key, count
+        self.linear = nn.Linear(count * count, width)
+
+    def forward(self, params: Params) -> Tensor:
+        values = _read(params, self.key)
+        if values.shape[1:] not in ((self.count,), (self.count, self.count)):
+            raise AugencError(
+                f"the embedder expects orders of {self.count} items, but '{self.key}' has the shape "
+                f"{list(values.shape)}. Return [B, count] from `relative`, and give the embedder that `count`."
+            )
+        matrices = values if values.dim() == 3 else self._matrices(values)
+        return self.linear(matrices.flatten(1).float())
+
+    def _matrices(self, orders: Tensor) -> Tensor:
+        """[B, count] -> [B, count, count]"""
+        matrices = orders[:, :, None] == torch.arange(self.count, device=orders.device)
+        if orders.is_cpu and not matrices.any(dim=1).all():  # elsewhere, looking would stall the device
+            raise AugencError(
+                f"'{self.key}' is not an order of the numbers 0 to {self.count - 1}. Orders cannot be subtracted or "
+                "take noise: return first.argsort(dim=1).gather(1, second) from `relative`, as integers."
+            )
+        return matrices
+
+
+class Joint(nn.Module):
+    """A small network on the real numbers of several keys at once, so that what one means can depend on the others.
+
+    Args:
+        keys: The parameters, each [B] or [B, ...].
+        width: The width of a token.
+        dims: Numbers per sample, over all keys. Default: one for each key.
+        scale: A typical magnitude, or one for each key; values are divided by it.
+    """
+
+    def __init__(
+        self, keys: Sequence[str], width: int, dims: int | None = None, scale: float | Sequence[float] = 1.0
+    ) -> None:
+        super().__init__()
+        if isinstance(keys, str) or not keys:
+            raise AugencError(f"Joint takes a list of keys, not {keys!r}. Write it as in ['center', 'size'].")
+        scales = scale if isinstance(scale, Sequence) else [scale] * len(keys)
+        if len(scales) != len(keys):
+            raise AugencError(f"Joint has {len(keys)} keys and {len(scales)} scales. Give one number, or one per key.")
+        self.scales, self.dims = dict(zip(keys, scales, strict=True)), dims or len(keys)
+        self.layers = nn.Sequential(nn.Linear(self.dims, width), nn.GELU(), nn.Linear(width, width))
+
+    def forward(self, params: Params) -> Tensor:
+        parts = [_read(params, key).float() / scale for key, scale in self.scales.items()]
+        values = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+        if values.shape[1] != self.dims:
+            raise AugencError(
+                f"the embedder expects {self.dims} numbers per sample, but gets {values.shape[1]} from "
+                f"{', '.join(self.scales)}. Write dims={values.shape[1]} in `embedder`."
+            )
+        return self.layers(values)
+
+
 class Combined(nn.Module):
-    """One token for several parameters: the sum of their embedders."""
+    """One token for parameters of different kinds: the sum of their embedders."""
 
     def __init__(self, *embedders: nn.Module) -> None:
         super().__init__()

@@ -43,7 +43,7 @@ class ChannelShuffle(augenc.Augmentation):
         return {"order": first["order"].gather(1, relative["matrix"].argmax(dim=2))}
 
     def embedder(self, width: int) -> nn.Module:
-        return augenc.embedders.Continuous("matrix", width, dims=self.options.group**2)
+        return augenc.embedders.Permutation("matrix", width, count=self.options.group)
 
 
 @augenc.hookimpl
