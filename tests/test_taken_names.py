@@ -1,5 +1,6 @@
 """A plugin keeps the names that it had before the host used them."""
 
+import jsonschema
 import pytest
 import torch
 from torch import nn
@@ -14,6 +15,7 @@ from augenc.plugin.registry import Registry
         ("datasets", "MediaDataset", "files"),
         ("datasets", "MediaDataset", "memory"),
         ("backbones", "Backbone", "module"),
+        *(("augmentations", "Augmentation", name) for name in ("band_stop", "gamma", "mask", "permutation", "rotate")),
     ],
 )
 def test_a_newer_built_in_gives_way_to_a_plugin(kind, base, name, tmp_path):
@@ -24,6 +26,16 @@ def test_a_newer_built_in_gives_way_to_a_plugin(kind, base, name, tmp_path):
     registry = Registry([file])
     assert registry.find(kind, name).__name__ == "Mine"
     assert registry.find(kind, f"augenc:{name}") is Registry().find(kind, name)
+
+
+def test_a_users_gamma_is_still_scaffolded_described_and_asked_for(tmp_path):
+    package = augenc.new_plugin("gamma", tmp_path / "package", ["sensor"])
+    plugins = [str(package / "augenc_gamma.py")]
+    tables = [{"name": "gamma", "strength": 0.2}, {"name": "augenc:gamma", "power": [1, 2]}]
+    jsonschema.validate({"augmentations": tables}, augenc.config_schema(plugins))
+    run = augenc.pretrain(package / "example.toml", tmp_path / "run", {"plugins": plugins, "train.steps": 0})
+    with pytest.raises(augenc.AugencError, match=r"needs 'gamma' from the plugin file augenc_gamma\.py"):
+        augenc.evaluate(run, ["readability"])
 
 
 def test_an_objective_may_call_a_weight_or_buffer_classifier():

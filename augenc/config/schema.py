@@ -61,9 +61,11 @@ def _inlined(node: Any, definitions: Schema) -> Any:
 def _choice(model: Any, key: str, entries: list[Entry]) -> Schema:
     shared = _table(model)["properties"]
     names, rules = [], []
+    claimed = {entry.name for entry in entries if not entry.gives_way}
     for entry in entries:
         component = entry.component
-        exact = {"enum": [entry.name, entry.qualified_name]}
+        has_given_way = entry.gives_way and entry.name in claimed
+        exact = {"enum": [entry.qualified_name] if has_given_way else [entry.name, entry.qualified_name]}
         name = {"pattern": f"^({entry.package}:)?{entry.name}/.+"} if component.family else exact
         names.append(name | {"description": summary(component)})
         # A family's members may each have their own options.

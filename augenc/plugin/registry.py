@@ -35,6 +35,10 @@ class Entry:
     def qualified_name(self) -> str:
         return f"{self.package}:{self.name}"
 
+    @property
+    def gives_way(self) -> bool:
+        return bool(self.component and self.component.gives_way)
+
 
 class Registry:
     """The installed and registered plugins, plus those in `files`."""
@@ -78,7 +82,7 @@ class Registry:
                 f" {e.qualified_name} failed to load and may hold it: {e.error}" for e in entries if e.error
             )
             raise AugencError(f"There is no {noun} '{wanted}'. {suggest(wanted, names)}{broken}")
-        matches = [entry for entry in matches if not (entry.component and entry.component.gives_way)] or matches
+        matches = [entry for entry in matches if not entry.gives_way] or matches
         if len(matches) > 1:
             claims = " and ".join(f"'{entry.qualified_name}'" for entry in matches)
             raise PluginError(f"The {noun} name '{wanted}' is claimed by {claims}. Write one of these as the name.")

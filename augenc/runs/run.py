@@ -85,10 +85,12 @@ class Run:
 
     def require_trusted(self, kind: str, name: str) -> None:
         """Explain why a component of the run is missing. The plugin files that a run lists are never executed."""
+        package = str(self.record.plugins.get(name, {}).get("package"))
         try:
-            self.registry.entry(kind, name)
+            entry = self.registry.entry(kind, name)
+            if entry.gives_way and name in self.record.plugins and entry.package != package:
+                raise AugencError(f"The built-in '{name}' is not the same. Install or register the run's own.")
         except AugencError as error:
-            package = str(self.record.plugins.get(name, {}).get("package"))
             if package.endswith(".py"):
                 raise AugencError(
                     f"This run needs '{name}' from the plugin file {package}, and opening a run never executes a file. "
