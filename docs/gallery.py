@@ -12,11 +12,16 @@ from augenc.modalities.generated import paint, sensor_signal
 from augenc.report.preview import format_params
 
 STEP = 3
+SENSOR_RATE = 50
 OPTIONS = {
     "kornia": {"name": "kornia/RandomRotation", "degrees": 40},
     "noise": {"sigma": [0.2, 0.8]},
     "scaling": {"sigma": 0.4},
     "blur": {"sigma": [1, 3], "kernel": 0.3},
+    "gamma": {"power": [0.3, 3]},
+    "rotate": {"degrees": 45},
+    "permutation": {"segments": 5},
+    "band_stop": {"hz": [1, 4], "octaves": [1, 2]},
 }
 
 
@@ -27,17 +32,23 @@ def built_ins():
 def source(modality):
     rng = np.random.default_rng(3)
     if modality == "sensor":
-        return torch.tensor(sensor_signal("arch", rng, seconds=2)).float()[None]
+        return torch.tensor(sensor_signal("arch", rng, seconds=2, rate=SENSOR_RATE)).float()[None]
     clip = torch.tensor(paint("clockwise", rng)).permute(0, 3, 1, 2)[None]
     clip[..., 6:22, 6:9] = clip[..., 6:9, 6:17] = torch.tensor([240, 120, 40])[:, None, None]  # shows flips and crops
     return clip
 
 
-def picture(plugin):
-    modality = "video" if "video" in plugin["modalities"] else "sensor"
+def pictures(plugin):
+    """Each picture's path and modality. Only in the input stage does a series look unlike a video."""
+    modalities = [modality for modality in ("video", "sensor") if modality in plugin["modalities"]]
+    shown = modalities if plugin["stage"] == "input" else modalities[:1]
+    return {f"pictures/{plugin['name']}_{modality}.png": modality for modality in shown}
+
+
+def picture(plugin, modality):
     table = {"name": plugin["name"], "id": "shown", "p": 1, **OPTIONS.get(plugin["name"], {})}
     batch, frames = source(modality), 8 if modality == "video" else 75
-    views = augenc.Views([table], modality, frames=frames)
+    views = augenc.Views([table], modality, frames=frames, rate=SENSOR_RATE if modality == "sensor" else None)
     pair = views(batch, step=STEP)
     rows = [("input", augenc.Views([], modality, frames=frames)(batch, step=STEP)[0].data)]
     for view in pair:
@@ -55,7 +66,8 @@ def picture(plugin):
 
 def on_files(files, config):
     for plugin in built_ins():
-        files.append(File.generated(config, f"pictures/{plugin['name']}.png", content=picture(plugin)))
+        for path, modality in pictures(plugin).items():
+            files.append(File.generated(config, path, content=picture(plugin, modality)))
 
 
 def on_page_markdown(markdown, **_):
@@ -63,7 +75,7 @@ def on_page_markdown(markdown, **_):
         return markdown
     sections = [
         f"## `{p['name']}`\n\n{p['summary']}{' Shown here on pixels.' * (p['stage'] == 'feature')}\n\n"
-        f"![The input and two draws of {p['name']}](pictures/{p['name']}.png)"
+        + "\n\n".join(f"![The input and two draws of {p['name']}]({path})" for path in pictures(p))
         for p in built_ins()
     ]
     return markdown.replace("<!-- gallery -->", "\n\n".join(sections))
