@@ -36,6 +36,7 @@ nav:
   - Arrays and your own model: arrays.md
   - Composing encodings: encodings.md
   - Which augmentations should I encode?: choosing.md
+  - Compare and search: experiments.md
   - The method: method.md
   - Video and images: data.md
   - Wearable sensors: sensors.md

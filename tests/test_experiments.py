@@ -1,19 +1,14 @@
 import csv
 import json
-import shutil
 import statistics
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import augenc
 from augenc.config.resolve import resolve
 from augenc.experiments.runs import advance
-from augenc.experiments.selection import halving_steps
-from augenc.experiments.variants import encoding_variants, parse_grid, parse_variants
+from augenc.experiments.variants import encoding_variants, left_out_variants, parse_grid, parse_variants
 from augenc.modalities.generated import write_sample_data
-from augenc.modalities.media.reader import MediaReader
 from augenc.runs.run import Run
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
@@ -29,8 +24,10 @@ def test_an_ablation_pairs_seeds_matches_plain_runs_and_continues(sensor_config,
     arguments = "ablate", file, "--out", out, "--seeds", 2, "--protocol", "knn"
     assert "paired" in cli(*arguments).stdout
     report = json.loads((out / "results.json").read_text())
-    assert [row["name"] for row in report["rows"]] == ["nothing encoded", "noise", "scaling", "noise + scaling"]
-    baseline, _, scaling, _ = (row["scores"]["knn macro_f1"] for row in report["rows"])
+    names = ["nothing encoded", "noise", "scaling", "noise + scaling", "without noise", "without scaling"]
+    assert [row["name"] for row in report["rows"]] == names
+    assert report["rows"][-1]["augmentations"] == {"noise": "applied", "scaling": "off"}
+    baseline, _, scaling, *_ = (row["scores"]["knn macro_f1"] for row in report["rows"])
     alone = augenc.pretrain(sensor_config, tmp_path / "alone", ["augmentations.scaling.encode=true", "train.seed=1"])
     direct = augenc.evaluate(alone, ["knn"], split="val")["knn"]
     assert scaling["values"][1] == direct["macro_f1"]
@@ -66,10 +63,13 @@ def test_rows_name_all_that_they_encode_and_include_the_configs_own(config):
     assert len(names) == 8 and "time_shift + crop" in names
 
 
-def test_a_round_is_not_scored_again_on_later_weights(sensor_config, tmp_path):
-    augenc.select(sensor_config, tmp_path, {"train.steps": 40})
-    with pytest.raises(augenc.AugencError, match="has trained on since"):
-        augenc.select(sensor_config, tmp_path, {"train.steps": 40, "evaluate.batch_size": 7})
+def test_a_row_without_an_augmentation_changes_the_first_row_and_never_leaves_none(sensor_config):
+    config, registry = resolve(sensor_config, ["augmentations.scaling.encode=true"])
+    first = encoding_variants(config, registry, ["noise"])[0]
+    (row,) = left_out_variants(config, registry, first, ["noise"])
+    changed = augenc.load_config(config, row.overrides).augmentations
+    assert row.name == "without noise" and [(c.p, c.encode) for c in changed] == [(0, False), (1, True)]
+    assert not left_out_variants(config, registry, row)
 
 
 def test_random_weights_get_each_rows_own_head(sensor_config, tmp_path):
@@ -113,38 +113,6 @@ def test_grids_and_variants_are_read_as_typed():
 def test_a_bad_ablation_is_refused_before_any_work(arguments, message, sensor_config, tmp_path):
     result = cli("ablate", write_toml(tmp_path / "c.toml", sensor_config), "--out", tmp_path / "out", *arguments)
     assert result.exit_code and message in result.stderr and not (tmp_path / "out").exists()
-
-
-@given(st.integers(2, 40), st.floats(0, 5000))
-def test_halving_stays_within_its_budget(candidates, seconds):
-    left, done, cost = candidates, 0, 0.0
-    for step in halving_steps(candidates, 1000, seconds, per_step=0.1, per_trial=0):
-        cost, done, left = cost + left * (step - done) * 0.1, step, (left + 1) // 2
-    assert left == 1 and cost <= seconds + 1e-6
-
-
-def test_select_keeps_the_better_half_and_reads_no_test_file(config, videos, tmp_path, monkeypatch):
-    opened, original = [], MediaReader.__init__
-    monkeypatch.setattr(
-        MediaReader, "__init__", lambda self, paths, *rest: opened.extend(paths) or original(self, paths, *rest)
-    )
-    report = augenc.select(config, tmp_path, encode=["crop", "flip"])
-    assert opened and not [path for path in opened if path.is_relative_to(videos / "test")]
-    first, last = (each["candidates"] for each in report["rounds"])
-    assert [row["score"] for row in first] == sorted((row["score"] for row in first), reverse=True)
-    assert {row["name"] for row in last} == {row["name"] for row in first[:2]} and report["winner"] == last[0]["name"]
-    best = augenc.load_config(tmp_path / "best.toml")
-    chosen = [choice.key for choice in best.augmentations if choice.encode]
-    assert " + ".join(chosen) == report["winner"]
-    assert report["winner"] in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
-
-
-def test_select_without_labels_goes_by_effective_rank(config, videos, tmp_path):
-    for number, file in enumerate(videos.glob("train/*/*.mp4")):
-        (tmp_path / "flat").mkdir(exist_ok=True)
-        shutil.copy(file, tmp_path / "flat" / f"{number}.mp4")
-    report = augenc.select(config, tmp_path / "out", {"data.path": tmp_path / "flat"}, encode=["flip"])
-    assert report["measure"] == "effective_rank rank" and report["rounds"][0]["candidates"][0]["score"] > 1
 
 
 def test_a_paused_run_ends_where_an_unbroken_one_does(config, run, tmp_path):

@@ -13,7 +13,7 @@ import augenc
 from augenc.config import defaults
 from augenc.config.defaults import ChangedDefault
 from augenc.config.resolve import resolve
-from augenc.experiments.runs import advance
+from augenc.experiments.runs import advance, branch
 from augenc.models.tiny3d import Tiny3d
 from augenc.plugin.registry import Registry
 from augenc.runs.checkpoint import Checkpoint
@@ -22,6 +22,7 @@ from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
 
+NONE = torch.empty(0)
 WITH_LABELS = {"objective.name": "supervised", "evaluate.protocols": ["classifier", "knn"]}
 
 
@@ -167,12 +168,27 @@ def test_a_run_knows_its_start_and_what_it_has_seen(config, run, tmp_path, monke
     assert published.record.start == "pretrained" and (next(published.starting_encoder().parameters()) == 0.25).all()
 
 
-def test_a_fork_trains_on_by_itself(config, run, tmp_path):
+def test_a_fork_trains_on_by_itself_also_after_a_kill_while_it_was_made(config, run, tmp_path):
     original = Run(paused(config, tmp_path / "original"))
-    assert weights(augenc.pretrain(config, original.fork(tmp_path / "same").path, resume=True)) == weights(run)
-    longer = augenc.load_config(config, ["train.steps=6"])
-    assert len(losses(augenc.pretrain(longer, original.fork(tmp_path / "longer", longer).path, resume=True))) == 6
-    assert original.saved_step() == 2
+    branch(original, tmp_path / "same", original.record.config).checkpoint_file.unlink()
+    fork = branch(original, tmp_path / "same", original.record.config)
+    assert weights(augenc.pretrain(config, fork.path, resume=True)) == weights(run)
+    assert losses(fork.path) == losses(run)[2:] and original.saved_step() == 2
+
+
+@pytest.mark.parametrize("head", ["transformer", "mlp"])
+def test_a_fork_with_other_encodings_keeps_every_weight_that_fits(head, config, tmp_path):
+    original = Run(paused(config, tmp_path / "original", {"objective.head.kind": head}))
+    changes = {"augmentations.flip.encode": True, "augmentations.crop.encode": False}
+    other = augenc.load_config(original.record.config, changes | {"augmentations.time_shift.encode": False})
+    fork = branch(original, tmp_path / "fork", other)
+    before, after = (Checkpoint.read(each.checkpoint_file).tensors for each in (original, fork))
+    changed = {key for key in {*before, *after} if not torch.equal(before.get(key, NONE), after.get(key, NONE))}
+    assert {key for key in changed if ".embedders." not in key} == {
+        key for key in before if head == "mlp" and "head.out.0.weight" in key
+    }
+    assert any("of_flip" in key for key in after) and not any("of_crop" in key for key in after)
+    assert len(losses(augenc.pretrain(other, fork.path, resume=True))) == 2
 
 
 def test_optimiser_state_follows_names_into_other_groups(tmp_path):
@@ -294,7 +310,7 @@ def test_a_registered_classs_hash_follows_its_options_and_closures_but_not_its_u
         assert run.record.plugin_code["augmentations.scale"] == unused
 
 
-def test_a_plugin_that_counts_its_calls_does_not_outdate_the_rounds_of_a_selection(sensor_files, tmp_path):
+def test_a_plugin_that_counts_its_calls_does_not_outdate_the_runs_of_a_selection(sensor_files, tmp_path):
     calls = []
 
     @augenc.register
@@ -309,7 +325,7 @@ def test_a_plugin_that_counts_its_calls_does_not_outdate_the_rounds_of_a_selecti
             return x
 
     config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "counted"}]}
-    augenc.select(config, tmp_path)
+    augenc.select(config, tmp_path, encode=["counted"])
     assert calls and not list(tmp_path.rglob("outdated"))
 
 

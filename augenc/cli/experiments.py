@@ -23,7 +23,9 @@ def _point_to(out: Path) -> None:
 @click.command()
 @options.config
 @folder
-@click.option("--encode", multiple=True, metavar="ID", help="Compare every subset of these encodings. Repeatable.")
+@click.option(
+    "--encode", multiple=True, metavar="ID", help="Encode every subset of these, and leave out each. Repeatable."
+)
 @click.option("--grid", multiple=True, metavar="KEY=A,B", help="Compare these values of a config key. Repeatable.")
 @click.option(
     "--variant", "variants", multiple=True, metavar='"NAME: KEY=VALUE ..."', help="A further row. Repeatable."
@@ -57,13 +59,13 @@ def ablate(out: Path, grid: Texts, variants: Texts, as_json: bool, **arguments: 
 @click.command()
 @options.config
 @folder
-@click.option("--encode", multiple=True, metavar="ID", help="Choose among these only. Repeatable.")
-@click.option("--minutes", type=float, help="The time budget. Default: under a third of trying every subset in full.")
+@click.option("--encode", multiple=True, metavar="ID", help="Decide on these augmentations only. Repeatable.")
+@click.option("--minutes", type=float, help="The time budget. Default: at most a third of the full grid's steps.")
 @jobs
 @options.overrides
 @options.as_json
 def select(out: Path, as_json: bool, **arguments: Any) -> None:
-    """Find what to encode, and write the winning config."""
+    """Decide what to leave out, ignore or encode, and write the config."""
     answer(lambda: augenc.select(out=out, **arguments), as_json, show_experiment)
     click.echo(f"The winning config is {out / 'best.toml'}. Give it to `augenc pretrain`.", err=True)
 

@@ -14,6 +14,8 @@ from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
+VAL_AND_SUBJECT_FOLDS = "val+folds"  # a steadier `val`: known subjects of the train split take turns to be scored too
+
 
 class Division(NamedTuple):
     train: Samples
@@ -34,14 +36,17 @@ def divide(run: Run, corpus: Corpus, split: str, needs_labels: bool) -> tuple[li
     if needs_labels:
         require_labels(corpus)
     scored = "test" if split == "test" and len(test) else "val"
-    if scored != split:
+    if split == "test" and scored != split:
         log.warning("The data has no labelled test split, so these scores are on validation data.")
-    if scored == "val" and not len(val):
-        divisions = [Division(fit, nothing, held) for fit, held in held_out_folds(train)]
-    else:
+    # Without subjects, near copies of a scored sample may be among those fitted on, so `val` alone is the truer score.
+    in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.subjects)) > 1 and all(train.subjects)
+    divisions = []
+    if scored == "test" or len(val):
         divisions = [Division(train, val, test) if scored == "test" else Division(train, nothing, val)]
         _warn_of_unknown_classes(divisions[0], corpus, scored)
         warn_if_trained_on(run, corpus.splits[scored], scored)
+    if in_turns or not divisions:
+        divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, every=in_turns)]
     return _without_learned_labels(run, divisions, scored) if needs_labels else divisions, scored
 
 

@@ -34,10 +34,10 @@ STEADY_VAL = 200  # samples without subjects that are enough to choose on
 MOST_TO_TUNE_ON = 8000
 
 
-def held_out_folds(samples: Samples) -> list[tuple[Samples, Samples]]:
-    """Pairs of (fit, held out), by subject where subjects are known."""
+def held_out_folds(samples: Samples, every: bool = False) -> list[tuple[Samples, Samples]]:
+    """Pairs of (fit, held out), by subject where subjects are known. Many samples give one, unless `every` is set."""
     numbers = torch.from_numpy(fold_numbers(samples.groups, samples.labels.numpy(), FOLDS))
-    folds = numbers.unique()[: 1 if len(samples) > ONE_FOLD_ABOVE else FOLDS]
+    folds = numbers.unique()[: 1 if len(samples) > ONE_FOLD_ABOVE and not every else FOLDS]
     return [(samples.subset(numbers != fold), samples.subset(numbers == fold)) for fold in folds]
 
 

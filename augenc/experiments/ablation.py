@@ -19,8 +19,9 @@ from augenc.evaluation.results import main_measure
 from augenc.evaluation.runner import require_split
 from augenc.experiments.objects import resolve_with
 from augenc.experiments.row_scores import Repeats, best_rival, per_subject, protocol_scores
+from augenc.experiments.states import LEFT_OUT, augmentation_states
 from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, require_few_runs, run_trials
-from augenc.experiments.variants import Variant, augmentation_states, encoding_variants, has_encodings_to_compare
+from augenc.experiments.variants import Variant, encoding_variants, has_encodings_to_compare, left_out_variants
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
@@ -47,14 +48,14 @@ def ablate(
 ) -> dict[str, Any]:
     """Train and score variants of a config over seeds, and return what `results.json` holds.
 
-    The first row is the baseline. Without `encode`, `grid` and `variants`, it compares what can be encoded. Calling it
-    again continues: finished runs and scores are kept, also when rows, seeds or protocols are added.
+    The first row is the baseline. Without `encode`, `grid` and `variants`, it compares what can be encoded or left out.
+    Calling it again continues: finished runs and scores are kept, also when rows, seeds or protocols are added.
 
     Args:
         config: A TOML file, a dict of the same shape, or a `Config`.
         out: The ablation's folder.
         overrides: As with `--set`, for every row.
-        encode: Ids of augmentations. Each subset of them is a row.
+        encode: Ids of augmentations. Each subset of them is a row, and so is the baseline without each.
         grid: Values by config key. Each combination is a row, for each subset.
         variants: Overrides by name. Each is a further row that changes the baseline.
         seeds: Runs per row, from the config's seed upward.
@@ -84,6 +85,9 @@ def ablate(
     by_encoding = not (grid or variants) and (folds is None or has_encodings_to_compare(base, registry))
     rows = encoding_variants(base, registry, encode) if encode or by_encoding else [Variant("", {})]
     rows = _crossed(rows, grid or {}, variants or {}, seeds)
+    if encode or by_encoding:
+        taken = [row.name for row in rows]
+        rows += [row for row in left_out_variants(base, registry, rows[0], encode) if row.name not in taken]
     fold_keys = _fold_keys(base, registry, folds)
     require_few_runs(len(rows) * seeds * len(fold_keys))
     trials = {row.name: _trials(base, registry, row, folder, seeds, fold_keys, vary_split) for row in rows}
@@ -105,7 +109,7 @@ def ablate(
 
     measure, table = main_measure(modality), list[dict[str, Any]]()
     states = {name: augmentation_states(own[0].config, own[0].run.registry) for name, own in trials.items()}
-    all_off = {key: "off" for each in states.values() for key in each}
+    all_off = {key: LEFT_OUT for each in states.values() for key in each}
     first_row = repeats([trial.run.path for trial in trials[rows[0].name]])
     for row in rows:
         paths = [trial.run.path for trial in trials[row.name]]

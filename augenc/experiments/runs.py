@@ -28,7 +28,7 @@ from augenc.runs.code import code_hashes, components_of, plugin_versions
 from augenc.runs.record import Record
 from augenc.runs.run import Run, locked
 from augenc.runs.sources import SampleList
-from augenc.training.assembly import Assembly, assemble, require_same_input
+from augenc.training.assembly import Assembly, assemble, make_models, require_same_input
 from augenc.training.hardware import choose_device
 from augenc.training.loggers.dispatch import require_loggers
 from augenc.training.loop import Trainer, require_a_batch
@@ -157,6 +157,12 @@ def advance(
         if not is_done:
             trainer.fit(samples, title, run, monitor, until)
     return run.path
+
+
+def branch(trunk: Run, path: Path, config: Config) -> Run:
+    """Fork a paused run under a config that may encode other augmentations."""
+    *_, objective = make_models(config, trunk.registry, trunk.record.spec, len(trunk.record.classes), None)
+    return trunk.fork(path, config, objective)
 
 
 def _assemble(run: Run, config: Config) -> Assembly:

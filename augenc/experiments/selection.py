@@ -1,9 +1,8 @@
-"""What to encode: successive halving over subsets of the encodings, within a time budget."""
+"""For each augmentation: leave it out, ignore it or encode it. The candidates branch from one warm-up."""
 
-import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +12,103 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
-from augenc.evaluation.results import comparison
-from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, run_trials
-from augenc.experiments.variants import Variant, encoding_variants
+from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
+from augenc.evaluation.results import Result, comparison
+from augenc.experiments.selection_plan import (
+    FEWEST_STEPS,
+    GRID_SHARE,
+    TIMED_STEPS,
+    Plan,
+    longest_plan,
+    stored_plan,
+    timed_plan,
+)
+from augenc.experiments.state_search import Candidate, Grid, search
+from augenc.experiments.states import (
+    ENCODED,
+    LEFT_OUT,
+    States,
+    augmentation_states,
+    needs_an_augmentation,
+    overrides_for,
+    state_options,
+)
+from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, require_few_runs, run_trials
+from augenc.experiments.variants import Variant, encodings_name
 from augenc.files import PathLike, replacing, write_json
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
+from augenc.training.assembly import assemble
 from augenc.training.watch import READINGS
 
-GRID_SHARE = 0.28  # the default budget, of the time that training every candidate to the end would take
-TIMED_STEPS = 20
-PROBE_DECAY = 1e-2  # one value for all candidates; tuning it would cost more than their training
+PROBE_DECAY = 1e-2  # one value for all candidates; tuning it would add noise, and cost more than their training
+WARM_UP = "runs/warm-up"
 
 
 @dataclass(frozen=True)
 class _Contest:
+    """Trains and scores candidates."""
+
     base: Config
     registry: Registry
     folder: Path
+    grid: Grid
     protocol: str
+    measure: str
+    split: str
+    jobs: int
+    plan: Plan
+    results: dict[str, Result] = field(default_factory=dict)  # by name
 
-    def run(self, candidate: Variant) -> Run:
-        return Run(candidate.folder(self.folder), self.registry)
+    def variant(self, states: States) -> Variant:
+        name = encodings_name([key for key, state in states.items() if state == ENCODED])
+        if left_out := [key for key in self.grid.options if states[key] == LEFT_OUT]:
+            name += f", without {' and '.join(left_out)}"
+        return Variant(name, overrides_for(states, self.base, self.registry))
 
-    def trial(self, candidate: Variant, until: int, scored: bool = True) -> Trial:
-        # A short round must still log often enough for a warning.
-        log_every = max(1, min(self.base.train.log_every, until // (2 * READINGS)))
-        changes = {"evaluate.linear.weight_decay": [PROBE_DECAY], "train.log_every": log_every}
-        config, _ = resolve(self.base, {**candidate.overrides, **changes}, self.registry)
-        scorings = (Scoring(f"step{until}", (self.protocol,), "val", baseline=False),)
-        return Trial(config, self.run(candidate), scorings if scored else (), until)
+    def trial(self, states: States, baseline: bool = False) -> Trial:
+        variant, steps = self.variant(states), self.plan.steps
+        # A short branch must still log often enough for a warning.
+        log_every = max(1, min(self.base.train.log_every, (steps - self.plan.warm_up) // (2 * READINGS)))
+        changes = {"train.steps": steps, "train.log_every": log_every, "evaluate.linear.weight_decay": [PROBE_DECAY]}
+        config, _ = resolve(self.base, {**variant.overrides, **changes}, self.registry)
+        scoring = Scoring("baseline" if baseline else "val", (self.protocol,), self.split, baseline)
+        run = Run(variant.folder(self.folder), self.registry)
+        return Trial(config, run, (scoring,), fork_of=self.folder / WARM_UP, title=variant.name)
+
+    def warm_up(self) -> list[str]:
+        """Train the config as it is up to the step at which the candidates part, and return its warnings."""
+        config, run = self.trial(self.grid.start).config, Run(self.folder / WARM_UP, self.registry)
+        return run_trials([Trial(config, run, (), until=self.plan.warm_up, title="Warm-up")])[0].warnings
+
+    def judge(self, wanted: Sequence[States]) -> list[Candidate]:
+        outcomes, candidates = run_trials(list(map(self.trial, wanted)), self.jobs), []
+        for states, outcome in zip(wanted, outcomes, strict=True):
+            result = self.results[self.variant(states).name] = outcome.scores["val"][self.protocol]
+            candidates.append(Candidate(states, float(result[self.measure]), outcome.warnings))
+        return candidates
+
+    def row(self, candidate: Candidate) -> dict[str, Any]:
+        variant = self.variant(candidate.states)
+        return {
+            "name": variant.name,
+            "augmentations": dict(candidate.states),
+            "score": candidate.score,
+            "warnings": list(candidate.warnings),
+            "run": variant.folder(self.folder).relative_to(self.folder).as_posix(),
+        }
+
+    def comparisons(self, ranking: Sequence[Candidate]) -> dict[str, Any]:
+        """The winner against random weights, those that the warm-up began with, and the runner-up."""
+        (outcome,) = run_trials([self.trial(ranking[0].states, baseline=True)])
+        result = outcome.scores["baseline"][self.protocol]
+        found: dict[str, Any] = {k: float(result[k][self.measure]) for k in ("random_init", "start") if k in result}
+        if "gain" in result:
+            found["gain"] = result["gain"]
+        if "interval" in result and len(ranking) > 1:
+            runner_up = self.variant(ranking[1].states).name
+            found["difference"] = comparison(result, self.results[runner_up], runner_up, self.measure)
+        return found
 
 
 def select(
@@ -55,78 +120,80 @@ def select(
     minutes: float | None = None,
     jobs: int = 1,
 ) -> dict[str, Any]:
-    """Find what to encode, write the winning config to `best.toml`, and return what `results.json` holds.
+    """Decide whether to leave out, ignore or encode each augmentation, and return what `results.json` holds.
 
-    All candidates train briefly, and the better half goes on for as long again, until one is left. They are scored by
-    a linear probe on validation data or, without labels, by the effective rank of their features. The test split is
-    not read. Calling it again continues.
+    The candidates branch from one warm-up, and are scored by a linear probe on validation data. Without labels, the
+    config changes only if it raises a warning. The winning config is written to `best.toml`. The test split is not
+    read. Calling it again continues.
 
     Args:
         config: A TOML file, a dict of the same shape, or a `Config`.
         out: The selection's folder.
         overrides: As with `--set`.
-        encode: Ids of the augmentations to choose among. Default: all that can be encoded.
-        minutes: The time budget. Default: under a third of what training every candidate to the end would take,
-            unless the runs are so short that a first round of 20 steps takes more.
+        encode: Ids of the augmentations to decide on. Default: all that the config applies.
+        minutes: The time budget. Default: at most a third of the steps that every combination in full would take.
         jobs: Runs at a time, each in its own process.
     """
     began = time.monotonic()
     (base, registry), folder = resolve(config, overrides), Path(out)
-    candidates = encoding_variants(base, registry, encode)
     if minutes is not None and not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    grid = _grid(base, registry, encode)
     with experiment(folder, "select"):
         tried, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
-        corpus = make_dataset(registry, tried.data).open(test=False)
-        total = base.train.total_steps(len(corpus.pretraining))
-        protocol = "linear" if corpus.has_labels else "effective_rank"
-        measure = corpus.spec.handler.measure if corpus.has_labels else "rank"
-        contest, rounds, left = _Contest(tried, registry, folder, protocol), [], candidates
-        for steps in _plan(contest, candidates, total, minutes, began):
-            outcomes = run_trials([contest.trial(candidate, steps) for candidate in left], jobs)
-            rows: list[dict[str, Any]] = [
-                {
-                    "name": candidate.name,
-                    "score": float(outcome.scores[f"step{steps}"][protocol][measure]),
-                    "warnings": outcome.warnings,
-                    "run": candidate.folder(folder).relative_to(folder).as_posix(),
-                }
-                for candidate, outcome in zip(left, outcomes, strict=True)
-            ]
-            # A run with a shortcut only gets worse. The sort is stable, so a tie goes to fewer encodings.
-            rows.sort(key=lambda row: (bool(row["warnings"]), -row["score"]))
-            rounds.append({"steps": steps, "candidates": rows})
-            results = {c.name: each.scores[f"step{steps}"][protocol] for c, each in zip(left, outcomes, strict=True)}
-            kept = [row["name"] for row in rows[: _half(len(rows))]]
-            left = [candidate for candidate in left if candidate.name in kept]
-        (winner,) = left
-        last = contest.trial(winner, steps)
-        scoring = Scoring("baseline", (protocol,), "val")
-        (final,) = run_trials([Trial(last.config, last.run, (scoring,), steps)])
+        parts = assemble(tried, registry, test=False)
+        total, has_labels = base.train.total_steps(len(parts.samples)), parts.corpus.has_labels
+        if total < FEWEST_STEPS:
+            raise AugencError(f"train.steps: a run of {total} cannot branch. Give the steps that you mean to train.")
+        protocol, measure = ("linear", parts.corpus.spec.handler.measure) if has_labels else ("effective_rank", "rank")
+        split = VAL_AND_SUBJECT_FOLDS if has_labels and not parts.objective.needs_labels else "val"
+        del parts  # its models are not trained
+        brief = _Contest(tried, registry, folder, grid, protocol, measure, split, jobs, Plan(min(TIMED_STEPS, total)))
+
+        def make_plan() -> Plan:
+            if minutes is None:
+                return longest_plan(GRID_SHARE * grid.size * total, grid.most_candidates, total)
+            trial = replace(brief.trial(grid.start), fork_of=None, title="Timing")
+            return timed_plan(trial, grid.most_candidates, total, minutes, began)
+
+        contest = replace(brief, plan=(plan := stored_plan(folder, grid, total, minutes, make_plan)))
+        warnings = contest.warm_up()
+        ranking = search(grid, contest.judge, by_score=has_labels)
+        compared = contest.comparisons(ranking)
+    winner = contest.variant(states := ranking[0].states)
     best, _ = resolve(base, winner.overrides, registry)
     with replacing(folder / "best.toml") as scratch:
         scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
-    result, (ours, theirs) = final.scores["baseline"][protocol], (results[row["name"]] for row in rows)
-    compared: dict[str, Any] = {"start": float(result["start"][measure])} if "start" in result else {}
-    if "gain" in result:
-        compared["gain"] = result["gain"]
-    if "interval" in ours and "interval" in theirs:
-        compared["difference"] = comparison(ours, theirs, rows[1]["name"], measure)
     report = {
         "kind": "selection",
         "winner": winner.name,
-        "encoded": [choice.key for choice in best.augmentations if choice.encode],
+        "encoded": [key for key, state in states.items() if state == ENCODED],
+        "augmentations": dict(states),
+        "before": dict(grid.start),
         "config": "best.toml",
         "measure": f"{protocol} {measure}",
-        "random_init": float(result["random_init"][measure]),
+        "has_labels": has_labels,
         **compared,
-        "steps": sum(contest.run(candidate).saved_step() for candidate in candidates),
-        "grid_steps": len(candidates) * total,
+        "steps": plan.cost(len(ranking)),
+        "grid_steps": grid.size * total,
         "seconds": time.monotonic() - began,
-        "rounds": rounds,
+        "warm_up": {"steps": plan.warm_up, "warnings": warnings, "run": WARM_UP},
+        "rounds": [{"steps": plan.steps, "candidates": list(map(contest.row, ranking))}],
     }
     write_json(folder / "results.json", report)
     return report
+
+
+def _grid(config: Config, registry: Registry, ids: Sequence[str]) -> Grid:
+    options = state_options(config, registry, ids)
+    grid = Grid(augmentation_states(config, registry), options, needs_an_augmentation(config, registry))
+    if grid.size < 2:
+        raise AugencError(
+            f"{'--encode' if ids else 'augmentations'}: there is nothing to decide, since none of them can be encoded "
+            "or left out. Add an augmentation from `augenc list-plugins`, or name others with --encode."
+        )
+    require_few_runs(grid.most_candidates)
+    return grid
 
 
 def _without_nulls(value: Any) -> Any:
@@ -134,54 +201,3 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _half(count: int) -> int:
-    return (count + 1) // 2
-
-
-def _plan(
-    contest: _Contest, candidates: Sequence[Variant], total: int, minutes: float | None, began: float
-) -> list[int]:
-    """The step at which each round ends. It depends on a timing, so it is stored for a later sitting."""
-    file, question = contest.folder / "plan.json", [[candidate.name for candidate in candidates], minutes]
-    if file.exists():
-        if (stored := json.loads(file.read_bytes()))["of"] != question:
-            raise AugencError(f"{contest.folder} began with other candidates or another budget. Use a new --out.")
-        return stored["steps"]
-    timed = min(TIMED_STEPS, total)
-    run_trials([contest.trial(candidates[-1], timed, scored=False)])
-    before, rows = time.monotonic(), contest.run(candidates[-1]).metrics()
-    run_trials([contest.trial(candidates[-1], timed)])
-    per_trial = time.monotonic() - before
-    per_step = contest.base.train.batch_size / rows[-1]["samples_per_second"]
-    grid = len(candidates) * (total * per_step + per_trial)
-    budget = GRID_SHARE * grid if minutes is None else 60 * minutes - (time.monotonic() - began)
-    steps = halving_steps(len(candidates), total, budget - 2 * per_trial, per_step, per_trial)
-    if minutes is not None and steps[0] < timed:
-        counts = _counts(len(candidates))
-        needed = (sum(counts) + 2) * per_trial + _first_rounds(counts) * timed * per_step + time.monotonic() - began
-        raise AugencError(
-            f"--minutes: {minutes:g} are too few to compare {len(candidates)} candidates. "
-            f"Give at least {1.2 * needed / 60:.1f}, or name fewer augmentations with --encode."
-        )
-    steps = [min(total, max(step, timed * 2**number)) for number, step in enumerate(steps)]
-    write_json(file, {"of": question, "steps": steps})
-    return steps
-
-
-def _counts(candidates: int) -> list[int]:
-    """How many take part in each round."""
-    return [candidates, *_counts(_half(candidates))] if candidates > 1 else []
-
-
-def _first_rounds(counts: Sequence[int]) -> int:
-    """All steps of all rounds, in units of a first round's run. Each round doubles the steps done so far."""
-    return counts[0] + sum(count * 2**number for number, count in enumerate(counts[1:]))
-
-
-def halving_steps(candidates: int, total: int, seconds: float, per_step: float, per_trial: float) -> list[int]:
-    """The longest rounds that fit into `seconds`, none beyond the run's `total` steps."""
-    counts = _counts(candidates)
-    first = max(0, int((seconds - sum(counts) * per_trial) / per_step / _first_rounds(counts)))
-    return [min(total, first * 2**number) for number in range(len(counts))]

@@ -17,7 +17,7 @@ from augenc.errors import AugencError
 from augenc.evaluation.runner import score_with_answers
 from augenc.evaluation.scoring import Results
 from augenc.evaluation.target import evaluation_config
-from augenc.experiments.runs import advance
+from augenc.experiments.runs import advance, branch
 from augenc.experiments.stored_answers import restore_answers, save_answers
 from augenc.files import require_empty_folder, write_json
 from augenc.plugin import sources
@@ -51,12 +51,14 @@ class Trial:
     run: Run
     scorings: tuple[Scoring, ...]
     until: int | None = None  # the step to pause at
+    fork_of: Path | None = None  # a paused run that it carries on from
+    title: str = ""  # of its progress bar
 
 
 @dataclass(frozen=True)
 class Outcome:
     scores: dict[str, Results]  # by the name of the scoring
-    seconds: float  # of training, up to the step that was scored
+    seconds: float  # of training
     warnings: list[str]
 
 
@@ -99,7 +101,7 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     for trial, code in zip(trials, hashes, strict=True):
         _set_aside_if_outdated(Run(trial.run.path, trial.run.registry), code)
     if jobs == 1:
-        return [_run_trial(trial, f"Run {number} of {len(trials)}") for number, trial in enumerate(trials, start=1)]
+        return [_run_trial(trial, trial.title or f"Run {n} of {len(trials)}") for n, trial in enumerate(trials, 1)]
     # A worker finds the plugins for itself, so it gets a registry that has loaded none.
     sent = (replace(trial, run=Run(trial.run.path, Registry(trial.config.plugins))) for trial in trials)
     pending = (delayed(_run_in_worker)(*pair, sources.registered()) for pair in zip(sent, hashes, strict=True))
@@ -136,9 +138,11 @@ def _run_in_worker(trial: Trial, code: Mapping[str, str], registered: list[type[
 
 
 def _run_trial(trial: Trial, title: str) -> Outcome:
+    if trial.fork_of and not trial.run.has_weights:
+        branch(Run(trial.fork_of, trial.run.registry), trial.run.path, trial.config)
     advance(trial.run, trial.config, title, trial.until)
     scores = {scoring.name: _scored(trial, scoring) for scoring in trial.scorings}
-    rows = [row for row in trial.run.metrics() if trial.until is None or row["step"] <= trial.until]
+    rows = trial.run.metrics()
     return Outcome(scores, training_seconds(rows, trial.config.train.batch_size), list(alarms(rows).values()))
 
 
@@ -153,20 +157,13 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
     rivals = [("rivals", entry.qualified_name) for entry in run.registry.entries("rivals") if entry.component]
     code |= {"rivals.all": fingerprint(code_hashes(run.registry, rivals))} if "rivals" in scoring.protocols else {}
     answers = file.with_suffix(".npz")
-    # Scores without their answers are made again, except in a round of `select`, whose weights are gone.
-    if file.exists() and (answers.exists() or trial.until is not None):
+    if file.exists() and answers.exists():
         stored = json.loads(file.read_bytes())
         asked = stored["of"] | {"evaluate": EvaluateOptions(**stored["of"]["evaluate"]).model_dump(mode="json")}
-        is_complete = trial.until is not None or not any(each.get("left_out") for each in stored["results"].values())
+        is_complete = not any(each.get("left_out") for each in stored["results"].values())
         if asked == question and is_complete and not changed_code(stored.get("code", {}), code):
-            if answers.exists():
-                restore_answers(stored["results"], answers)
+            restore_answers(stored["results"], answers)
             return stored["results"]
-    if trial.until is not None and run.saved_step() > trial.until:
-        raise AugencError(
-            f"{run.path} has trained on since it was scored with other data, [evaluate] keys or protocol code. "
-            "Use a new --out."
-        )
     changes = {"data": data.model_dump(mode="json"), "evaluate": settings}
     scored = evaluation_config(run, None, changes, config.train.device)
     results = score_with_answers(run, scored, scoring.protocols, scoring.split, scoring.baseline, None)

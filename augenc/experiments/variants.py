@@ -9,9 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from augenc.config.models import DEFAULT_OBJECTIVE, Config
+from augenc.config.resolve import resolve
 from augenc.config.tables import parse_override
 from augenc.data.corpus import digest
 from augenc.errors import AugencError, suggest
+from augenc.experiments.states import (
+    LEFT_OUT,
+    augmentation_states,
+    can_be_left_out,
+    needs_an_augmentation,
+    overrides_for,
+)
 from augenc.experiments.trials import require_few_runs
 from augenc.plugin.registry import Registry
 
@@ -32,18 +40,16 @@ class Variant:
         return root / "runs" / f"{readable}-{digest(repr(sorted(self.overrides.items())).encode()) % 16**6:06x}"
 
 
-def augmentation_states(config: Config, registry: Registry) -> dict[str, str]:
-    """By id: `off`, `applied`, or `encoded`, which is applied too."""
-    encodes = registry.find("objectives", config.objective.name).takes_encodings is not False
-    return {c.key: "off" if not c.p else "encoded" if c.encode and encodes else "applied" for c in config.augmentations}
-
-
 def has_encodings_to_compare(config: Config, registry: Registry) -> bool:
     return bool(registry.find("objectives", config.objective.name).takes_encodings and _encodable(config, registry))
 
 
 def _encodable(config: Config, registry: Registry) -> list[str]:
     return [c.key for c in config.augmentations if c.p and registry.find("augmentations", c.name).encodable()]
+
+
+def encodings_name(encoded: Sequence[str]) -> str:
+    return " + ".join(encoded) or "nothing encoded"
 
 
 def encoding_variants(config: Config, registry: Registry, ids: Sequence[str] = ()) -> list[Variant]:
@@ -70,10 +76,23 @@ def encoding_variants(config: Config, registry: Registry, ids: Sequence[str] = (
     kept = [key for key in encoded if key not in chosen]
     return [
         Variant(
-            " + ".join([*kept, *subset]) or "nothing encoded",
+            encodings_name([*kept, *subset]),
             {f"augmentations.{i}.encode": i in subset for i in chosen},
         )
         for subset in subsets
+    ]
+
+
+def left_out_variants(config: Config, registry: Registry, first: Variant, ids: Sequence[str] = ()) -> list[Variant]:
+    """The `first` row without each of `ids`. Default: all that can be encoded."""
+    varied = dict.fromkeys(ids or _encodable(config, registry))
+    config, registry = resolve(config, first.overrides, registry)
+    applied = [key for key, state in augmentation_states(config, registry).items() if state != LEFT_OUT]
+    if len(applied) == 1 and needs_an_augmentation(config, registry):
+        return []
+    return [
+        Variant(f"without {key}", {**first.overrides, **overrides_for({key: LEFT_OUT}, config, registry)})
+        for key in can_be_left_out(config, registry, [key for key in varied if key in applied])
     ]
 
 

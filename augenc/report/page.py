@@ -138,6 +138,7 @@ def _experiment(folder: Path, title: str, registry: Registry) -> Chapter:
             runs = {row["name"]: folder / row["runs"][0] for row in results["rows"]}
         else:
             runs = {row["name"]: folder / row["run"] for row in results["rounds"][0]["candidates"]}
+            runs |= {"warm-up": folder / results["warm_up"]["run"]} if "warm_up" in results else {}
     except (json.JSONDecodeError, KeyError, TypeError, IndexError) as error:
         raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
     present = {name: run for name, path in runs.items() if (run := Run(path, registry)).config_file.exists()}

@@ -7,7 +7,7 @@ from typing import Any
 Result = Mapping[str, Any]
 
 WEIGHTS = {"start": "starting weights", "random_init": "random weights"}
-STATES = ("off", "applied", "encoded")
+STATES = {"off": "left out", "applied": "ignored", "encoded": "encoded"}
 SHOWN_SUBJECTS, SHOWN_ROWS = 40, 6
 
 
@@ -57,9 +57,7 @@ def ablation_tables(report: Result) -> list[Table]:
             (row["name"], *(", ".join(k for k, v in row["augmentations"].items() if v == state) for state in STATES))
             for row in report["rows"]
         ]
-        tables.append(
-            Table("Each row's augmentations", ["variant", "off", "applied only", "applied and encoded"], rows)
-        )
+        tables.append(Table("Each row's augmentations", ["variant", *STATES.values()], rows))
     return tables
 
 
@@ -145,34 +143,75 @@ def ablation_verdict(report: Result) -> list[str]:
 
 
 def selection_tables(report: Result) -> list[Table]:
-    rounds = report["rounds"]
+    rounds = report["rounds"]  # earlier results have several, and no states
     scores = [{row["name"]: row for row in each["candidates"]} for each in rounds]
     names = dict.fromkeys(name for each in reversed(scores) for name in each)
-
-    def cell(row: Result | None) -> str:
-        return f"{row['score']:.3f}" + " (warning)" * bool(row["warnings"]) if row else ""
-
-    rows = [(name, *(cell(each.get(name)) for each in scores)) for name in names]
+    rows = [(name, *(_candidate_score(each.get(name)) for each in scores)) for name in names]
     baselines = [(name, *[f"{report[key]:.3f}"] * len(rounds)) for key, name in WEIGHTS.items() if key in report]
     columns = ["encoded", *(f"step {each['steps']}" for each in rounds)]
-    return [Table(f"{report['measure']} on validation data", columns, [*rows, *baselines])]
+    candidates = Table(f"{report['measure']} on validation data", columns, [*rows, *baselines])
+    return [_decision_table(report), candidates] if "augmentations" in report else [candidates]
+
+
+def _candidate_score(row: Result | None) -> str:
+    return f"{row['score']:.3f}" + " (warning)" * bool(row["warnings"]) if row else ""
+
+
+def _decision_table(report: Result) -> Table:
+    ranking = report["rounds"][-1]["candidates"]
+
+    def best_with(key: str, state: str) -> str:
+        return _candidate_score(next((row for row in ranking if row["augmentations"][key] == state), None))
+
+    rows = [
+        (key, STATES[chosen], *(best_with(key, state) for state in STATES))
+        for key, chosen in report["augmentations"].items()
+    ]
+    title = f"The best {report['measure']} of any candidate, by what it does with each augmentation"
+    return Table(title, ["augmentation", "decision", *STATES.values()], rows)
 
 
 def selection_verdict(report: Result) -> list[str]:
-    winner, runner_up = report["rounds"][-1]["candidates"]
-    measure, judged = report["measure"].rpartition(" ")[2], []
+    winner, *others = report["rounds"][-1]["candidates"]
+    cost = f"It took {report['steps']:,} steps; every combination in full would take {report['grid_steps']:,}."
+    shared = [
+        f"All candidates began from a warm-up with a warning. {w}"
+        for w in report.get("warm_up", {}).get("warnings", ())
+    ]
+    if not report.get("has_labels", True):
+        found = "raised a warning" if others else "raised no warning"
+        return [
+            f"Without labels, `select` only looks for a way out of warnings, and the config {found}.",
+            _changes(report),
+            "Effective rank does not say which candidate suits your classes. Label some samples to compare them.",
+            cost,
+            *shared,
+            *winner["warnings"],
+        ]
+    measure, runner_up, judged = report["measure"].rpartition(" ")[2], others[0], []
     if gap := report.get("difference"):
         judged.append(f"It {_judged_by(gap, measure, repr(runner_up['name']))}")
     if gain := report.get("gain"):
         judged.append(f"It {_judged_by(gain, measure, WEIGHTS[gain['over']])}")
     return [
         f"The winner is '{winner['name']}', with {report['measure']} {winner['score']:.3f} against "
-        f"{runner_up['score']:.3f} for '{runner_up['name']}'.",
+        f"{_candidate_score(runner_up)} for '{runner_up['name']}'.",
         *judged,
-        "That is one seed of short runs, scored on the data that chose the winner. `augenc ablate` gives the spread.",
-        f"It took {report['steps']:,} steps; every candidate in full would take {report['grid_steps']:,}.",
+        *([_changes(report)] if "augmentations" in report else []),
+        "That is one seed, scored on the data that chose the winner. `augenc ablate` gives the spread.",
+        cost,
+        *shared,
         *winner["warnings"],
     ]
+
+
+def _changes(report: Result) -> str:
+    changes = [
+        f"{key} is {STATES[state]} instead of {STATES[report['before'][key]]}"
+        for key, state in report["augmentations"].items()
+        if state != report["before"][key]
+    ]
+    return f"In {report['config']}, {'; '.join(changes)}." if changes else "The config stays as it is."
 
 
 def study_tables(report: Result) -> list[Table]:

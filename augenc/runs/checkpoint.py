@@ -43,6 +43,17 @@ class Checkpoint:
         """Those of the `encoder` or of the `objective`."""
         return below(self.tensors, f"model.{part}.")
 
+    def fitted_to(self, objective: nn.Module) -> Tensors:
+        """Its tensors, for another objective. A weight of a new name or shape is that one's, and has no history."""
+        stored, fresh = self.weights("objective"), objective.state_dict()
+        shared = {name: stored[name] for name in fresh if name in stored and stored[name].shape == fresh[name].shape}
+        tensors = {
+            k: v for k, v in self.tensors.items() if not k.startswith(("model.objective.", "optimizer.objective."))
+        }
+        tensors |= {f"model.objective.{name}": value for name, value in (fresh | shared).items()}
+        history = below(self.tensors, "optimizer.objective.")
+        return tensors | {f"optimizer.objective.{k}": v for k, v in history.items() if k.rpartition(".")[0] in shared}
+
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         load_weights(model, below(self.tensors, "model."), self.file)
         # The file states its own format, since a kill may leave an older one beside a newer `config.json`.

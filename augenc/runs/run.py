@@ -268,16 +268,20 @@ class Run:
             if not (self.encoder_file.exists() and self._encoder_step() == checkpoint.step):
                 self._publish(checkpoint)
 
-    def fork(self, path: PathLike, config: Config | None = None) -> "Run":
-        """A new run in this one's state, which trains on by itself, under `config` if one is given."""
+    def fork(self, path: PathLike, config: Config, objective: nn.Module) -> "Run":
+        """A new run at this one's step, which trains on under `config`, with a new `objective` of that config.
+
+        Its metrics begin at that step, so that no warning of this run's is held against it.
+        """
         other = Run(path, self.registry)
-        other.require_unused(resume=False)
+        other.require_unused(resume=not other.has_weights)
         with locked(other.path):
-            for source, copy in zip(self.files, other.files, strict=True):
-                if source.exists() and source != self.config_file:
-                    with replacing(copy) as scratch:
-                        shutil.copyfile(source, scratch)
-            other._write_record(replace(self.record, config=config or self.record.config))
+            other._write_record(replace(self.record, config=config))
+            for source in (file for file in (self.sources_file, self.start_file) if file.exists()):
+                with replacing(other.path / source.name) as scratch:
+                    shutil.copyfile(source, scratch)
+            # Last, since a run with weights counts as set up.
+            write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective))
         return other
 
     def _write_record(self, record: Record) -> None:

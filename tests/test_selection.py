@@ -1,0 +1,241 @@
+import json
+import shutil
+from itertools import product
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import Field
+
+import augenc
+from augenc.config.resolve import resolve
+from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
+from augenc.experiments.runs import advance, branch
+from augenc.experiments.selection_plan import GRID_SHARE, longest_plan
+from augenc.experiments.state_search import Candidate, Grid, search
+from augenc.experiments.states import ENCODED, IGNORED, LEFT_OUT, overrides_for, state_options
+from augenc.modalities.media.reader import MediaReader
+from augenc.objectives.cate import Cate
+from augenc.runs.checkpoint import Checkpoint
+from augenc.runs.run import Run
+from augenc.training.assembly import make_dataset
+from augenc.training.loop import Trainer
+from helpers import cli, losses, small_sensor_config, write_toml
+
+ALL = [IGNORED, ENCODED, LEFT_OUT]
+
+
+def grid_of(keys, start=IGNORED, needs_one=True):
+    return Grid(dict.fromkeys(keys, start), dict.fromkeys(keys, ALL), needs_one)
+
+
+def searched(grid, score, warnings=lambda states: [], by_score=True):
+    return search(grid, lambda wanted: [Candidate(each, score(each), warnings(each)) for each in wanted], by_score)
+
+
+@given(st.lists(st.permutations([0, 1, 3]), min_size=1, max_size=6), st.sampled_from(ALL))
+def test_the_search_finds_the_best_of_independent_effects_at_linear_cost(effects, start):
+    worth = {f"a{number}": dict(zip(ALL, each, strict=True)) for number, each in enumerate(effects)}
+    ranking = searched(grid_of(worth, start, False), lambda states: sum(worth[k][v] for k, v in states.items()))
+    assert ranking[0].score == 3 * len(worth)
+    assert len({str(each.states) for each in ranking}) == len(ranking) <= 4 * len(worth) - 1
+
+
+@pytest.mark.parametrize(("start", "together"), [(IGNORED, LEFT_OUT), (ENCODED, LEFT_OUT), (IGNORED, ENCODED)])
+def test_the_search_finds_a_pair_that_only_helps_together(start, together):
+    def score(states):
+        cost = {"crop": 20, "jitter": 2, "flip": 1, "gray": 2}
+        bonus = 15 * (states["jitter"] == states["gray"] == together)
+        return bonus - sum(cost[key] for key, state in states.items() if state != start)
+
+    winner = searched(grid_of(["crop", "jitter", "flip", "gray"], start), score)[0]
+    assert winner.states == {"crop": start, "jitter": together, "flip": start, "gray": together}
+
+
+def test_a_tie_keeps_the_config_a_warning_outweighs_only_a_small_lead_and_one_augmentation_stays():
+    grid = grid_of("ab")
+    assert searched(grid, lambda states: 0)[0].states == grid.start
+
+    def winner(lead):
+        return searched(grid, lambda s: lead * (s["a"] == ENCODED), lambda s: ["shortcut"] * (s["a"] == ENCODED))[0]
+
+    assert winner(0.01).states == grid.start and winner(0.05).warnings
+    assert searched(grid, lambda states: list(states.values()).count(LEFT_OUT))[0].score == 1
+    assert grid.size == sum(grid.allows(dict(zip("ab", each, strict=True))) for each in product(ALL, ALL)) == 8
+
+
+def test_without_labels_only_the_augmentation_that_a_warning_names_is_changed():
+    def score(states):
+        return list(states.values()).count(LEFT_OUT)
+
+    grid = grid_of("abc", ENCODED)
+    assert len(searched(grid, score, by_score=False)) == 1
+    ranking = searched(grid, score, lambda states: ["'b' is a shortcut"] * (states["b"] == ENCODED), by_score=False)
+    assert ranking[0].states == {"a": ENCODED, "b": IGNORED, "c": ENCODED} and len(ranking) == 3
+
+
+@given(st.integers(1, 12), st.integers(10, 100_000), st.booleans())
+def test_the_plan_costs_at_most_a_third_of_the_grid_and_three_runs_per_augmentation(count, total, needs_one):
+    grid = grid_of([str(number) for number in range(count)], needs_one=needs_one)
+    plan = longest_plan(GRID_SHARE * grid.size * total, grid.most_candidates, total)
+    assert plan.cost(grid.most_candidates) <= min(3**count / 3, 3 * count) * total
+    assert 0 < plan.warm_up < plan.steps <= total and (count < 3 or plan.steps == total)
+
+
+@pytest.fixture
+def sensor_config(sensor_files):
+    config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "scaling"}]}
+    return config | {"train": config["train"] | {"steps": 10}}
+
+
+def test_the_states_follow_the_plugin_the_objective_and_the_config(sensor_config, caplog):
+    @augenc.register
+    class Gain(augenc.Augmentation):
+        name = "gain"
+
+        def sample(self, shape, rng):
+            return {"gain": torch.rand(shape.batch, 1, 1, generator=rng)}
+
+        def apply(self, x, params):
+            return x * params["gain"]
+
+    @augenc.register
+    class OwnP(Gain):
+        name = "own_p"
+
+        class Options(augenc.Options):
+            p: float = Field(0.3, ge=0)
+
+    sensor_config["augmentations"] += [{"name": "gain"}, {"name": "own_p"}, {"name": "rms"}]
+    config, registry = resolve(sensor_config, ["augmentations.scaling.p=0"])
+    options = state_options(config, registry)
+    assert list(options) == ["noise", "own_p", "rms"] and LEFT_OUT in options["rms"]
+    assert options["noise"] == ALL and options["own_p"] == [IGNORED, LEFT_OUT]
+    assert "Leaving out 'gain' is not tried" in caplog.text and "`identity`" in caplog.text
+    assert state_options(config, registry, ["scaling"]) == {"scaling": ALL}
+    changed = augenc.load_config(config, overrides_for({"scaling": ENCODED, "own_p": LEFT_OUT}, config, registry))
+    assert [(c.p, c.encode) for c in changed.augmentations[1:4:2]] == [(1, True), (0, False)]
+    supervised = resolve(config, ["objective.name=supervised"])
+    assert state_options(*supervised, ["noise"]) == {"noise": [IGNORED, LEFT_OUT]}
+
+
+def test_select_branches_from_one_warm_up_within_its_budget_and_continues(sensor_config, tmp_path, monkeypatch):
+    steps, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda self, *arguments: steps.append(arguments[1]) or step(self, *arguments))
+    arguments = "select", write_toml(tmp_path / "c.toml", sensor_config), "--out", (out := tmp_path / "out")
+    shown = cli(*arguments, "--encode", "noise").stdout
+    report = json.loads((out / "results.json").read_text())
+    rows = report["rounds"][0]["candidates"]
+    assert steps == [1, *[2, 3, 4] * 3] and (report["steps"], report["grid_steps"]) == (10, 30)
+    assert {row["name"] for row in rows} == {"nothing encoded", "noise", "nothing encoded, without noise"}
+    assert report["winner"] == rows[0]["name"] and rows[0]["score"] == max(row["score"] for row in rows)
+    best = augenc.load_config(out / "best.toml")
+    expected = {LEFT_OUT: (0, False), IGNORED: (1, False), ENCODED: (1, True)}[report["augmentations"]["noise"]]
+    assert (best.augmentations[0].p, best.augmentations[0].encode) == expected and best.train.steps == 10
+    assert "left out" in shown and "<th>left out</th>" in augenc.write_report(out, tmp_path / "p.html").read_text()
+
+    steps.clear()
+    assert json.loads(cli(*arguments, "--encode", "noise", "--json").stdout)["rounds"] == report["rounds"]
+    assert "other candidates" in cli(*arguments).stderr and not steps
+    (own,) = (row for row in rows if row["name"] == "nothing encoded")
+    unbroken = augenc.pretrain(sensor_config, tmp_path / "unbroken", ["train.steps=4"])
+    assert losses(out / report["warm_up"]["run"]) + losses(out / own["run"]) == losses(unbroken)
+
+
+def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(sensor_config, tmp_path):
+    @augenc.register
+    class Taught(Cate):
+        name = "taught"
+
+        def __init__(self, options, encoder, views, classes):
+            super().__init__(options, encoder, views, classes)
+            self.teachers = torch.nn.ModuleList([augenc.Teacher(encoder), augenc.Teacher(self.head)])
+            self.register_buffer("all_steps", torch.zeros(len(views.encoded)))
+            for key in views.encoded:
+                self.register_buffer(f"steps_of_{key}", torch.zeros(()))
+
+        def after_step(self, progress):
+            for teacher in self.teachers:
+                teacher.update(0.9)
+            for steps in self.buffers(recurse=False):
+                steps += 1
+
+    def encoding(*keys):
+        return resolve(sensor_config, ["objective.name=taught", *(f"augmentations.{k}.encode=true" for k in keys)])[0]
+
+    advance(trunk := Run(tmp_path / "trunk"), encoding("noise"), "", until=2)
+    both = branch(trunk, tmp_path / "both", encoding("noise", "scaling"))
+    before, after = (Checkpoint.read(run.checkpoint_file).weights("objective") for run in (trunk, both))
+    assert all(torch.equal(after[name], before[name]) for name in before if name != "all_steps")
+    new = [name for name in after if name.startswith("head.embedders.of_scaling")]
+    assert new and all(torch.equal(after[name], after[f"teachers.1.average.{name[len('head.') :]}"]) for name in new)
+    for run, steps in ((both, [3, 1]), (branch(trunk, tmp_path / "none", encoding()), [])):
+        advance(run, run.record.config, "", until=3)
+        weights = Checkpoint.read(run.checkpoint_file).weights("objective")
+        assert [weights[name] for name in sorted(weights) if name.startswith("steps_of")] == steps
+
+
+def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, monkeypatch):
+    monkeypatch.setattr("augenc.evaluation.protocol.ONE_FOLD_ABOVE", 0)
+    run = Run(sensor_run)
+    corpus = make_dataset(run.registry, run.record.config.data).open()
+    divisions, _ = divide(run, corpus, VAL_AND_SUBJECT_FOLDS, needs_labels=True)
+    scored = [subject for division in divisions for subject in set(division.test.subjects)]
+    assert sorted(scored) == sorted({*corpus.splits["train"].subjects, *corpus.splits["val"].subjects})
+    assert len(divisions) > 1 and not any({*each.train.subjects} & {*each.test.subjects} for each in divisions)
+
+
+def test_select_reads_no_test_file(config, videos, tmp_path, monkeypatch):
+    opened, original = [], MediaReader.__init__
+    monkeypatch.setattr(
+        MediaReader, "__init__", lambda self, paths, *rest: opened.extend(paths) or original(self, paths, *rest)
+    )
+    assert len(augenc.select(config, tmp_path, encode=["crop"])["rounds"][0]["candidates"]) == 3
+    assert opened and not [path for path in opened if path.is_relative_to(videos / "test")]
+
+
+def test_select_without_labels_keeps_a_healthy_config_and_says_why(config, videos, tmp_path):
+    (tmp_path / "flat").mkdir()
+    for number, file in enumerate(videos.glob("train/*/*.mp4")):
+        shutil.copy(file, tmp_path / "flat" / f"{number}.mp4")
+    report = augenc.select(config, tmp_path / "out", {"data.path": tmp_path / "flat"})
+    (only,) = report["rounds"][0]["candidates"]
+    assert report["measure"] == "effective_rank rank" and only["augmentations"] == report["before"]
+    assert "Without labels" in augenc.write_report(tmp_path / "out", tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_minutes_set_the_length_and_several_processes_agree(sensor_config, tmp_path):
+    with pytest.raises(augenc.AugencError, match="too few to compare 7"):
+        augenc.select(sensor_config, tmp_path / "1", minutes=1e-4)
+    one, two = (augenc.select(sensor_config, tmp_path / str(jobs), minutes=60, jobs=jobs) for jobs in (1, 2))
+    assert one["rounds"][0]["steps"] == 10
+    run = next(row["run"] for row in two["rounds"][0]["candidates"] if row["name"] == "noise")
+    assert losses(tmp_path / "2" / run) == pytest.approx(losses(tmp_path / "1" / run), rel=1e-3)
+
+
+def test_a_folder_of_the_earlier_select_is_reported_and_left_as_it_is(sensor_config, tmp_path):
+    rows = [{"name": name, "score": 0.5, "warnings": [], "run": "runs/gone"} for name in ("noise", "nothing encoded")]
+    results = {"kind": "selection", "winner": "noise", "measure": "linear top1", "random_init": 0.2, "steps": 40}
+    results |= {"grid_steps": 200, "rounds": [{"steps": 20, "candidates": rows}]}
+    files = {"results.json": results, "plan.json": {"of": [["nothing encoded", "noise"], None], "steps": [20]}}
+    for name, content in {**files, ".select": ""}.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    with pytest.raises(augenc.AugencError, match="begun by an earlier augenc"):
+        augenc.select(sensor_config, tmp_path)
+    assert files == {name: json.loads((tmp_path / name).read_text()) for name in files}
+    assert "The winner is &#39;noise" in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--encode", "nois"], "Did you mean 'noise'"),
+        (["--minutes", "0"], "more than 0"),
+        (["--set", "augmentations=[]"], "nothing to decide"),
+    ],
+)
+def test_a_bad_selection_is_refused_before_any_work(arguments, message, sensor_config, tmp_path):
+    result = cli("select", write_toml(tmp_path / "c.toml", sensor_config), "--out", tmp_path / "out", *arguments)
+    assert result.exit_code and message in result.stderr and not (tmp_path / "out").exists()
