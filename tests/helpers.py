@@ -9,7 +9,8 @@ from click.testing import CliRunner
 import augenc
 from augenc.cli import main
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
+from augenc.training.assembly import assemble, make_dataset
+from augenc.training.loop import Trainer
 
 BITS = 8
 BUILT_INS = [row for row in augenc.list_plugins() if row["package"] == "augenc" and row["name"] != "kornia"]
@@ -32,6 +33,12 @@ def small_config(path, **data):
 def open_data(**table):
     config = augenc.load_config({"data": table, "backbone": {"name": "tiny3d"}})
     return make_dataset(Registry(), config.data).open()
+
+
+def trainer_for(config, overrides=()):
+    config = augenc.load_config(config, overrides)
+    parts = assemble(config, Registry(config.plugins))
+    return Trainer(parts.encoder, parts.objective, parts.views, config.train), parts.samples
 
 
 def write_video(path, frames, codec="libx264", keyframes=50, milliseconds=None, rotation=0):

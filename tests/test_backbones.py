@@ -23,6 +23,7 @@ def build(name, spec, **options):
     ("name", "spec", "options", "features"),
     [
         ("tiny3d", VIDEO, {}, 128),
+        ("tiny2d", IMAGE, {}, 192),
         ("slow_r18", VIDEO, {"width": 4}, 32),
         ("slow_r34", VIDEO, {"width": 4}, 32),
         ("slow_r50", VIDEO, {"width": 4}, 128),

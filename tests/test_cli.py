@@ -82,13 +82,19 @@ def test_on_the_demos_data_training_beats_random_weights(tmp_path):
 
 
 def test_demo(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "VIDEOS_PER_CLASS", {"train": 2, "test": 1})
+    monkeypatch.setattr(demo, "VIDEOS_PER_CLASS", {"unlabelled": 1, "train": 2, "test": 1})
     result = cli("demo", "--out", tmp_path, "--set", "train.steps=2", "--set", "train.batch_size=8")
     assert all(name in result.stdout for name in ("random weights", "nothing encoded", "time encoded", "preview.png"))
     stored = [json.loads((tmp_path / name / "config.json").read_text()) for name in ("nothing_encoded", "time_encoded")]
     assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
     assert result.stdout.partition("New clips")[2].count("anticlockwise") >= 1
     assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_in_the_demo_encoding_time_adds_ten_points(tmp_path):
+    random, nothing, time = (scores["linear"] for scores in augenc.demo(tmp_path)["top1"].values())
+    assert time - nothing >= 0.1 and nothing - random >= 0.1
 
 
 def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(sensor_run, monkeypatch):

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import augenc
-from augenc.objectives.symptoms import effective_rank, shortcut_scores
-from augenc.training.watch import alarms
+from augenc.objectives.symptoms import effective_rank
+from augenc.objectives.token_scores import pair_accuracy, shortcut_scores, token_use
+from augenc.training.watch import alarms, idle_encodings
 from helpers import losses
 
 
@@ -70,6 +71,34 @@ def test_the_shortcut_score_is_one_if_parameters_pair_strangers_and_zero_if_only
     params = {"shift": {"by": a}}, {"shift": {"by": b}}
     assert shortcut_scores(Arithmetic(), a, b, *params)["shift"] > 0.95
     assert abs(shortcut_scores(Arithmetic(), 100 * content, 100 * content, *params)["shift"]) < 0.1
+
+
+class Named(Arithmetic):
+    def tokens(self, relative):
+        return {"shift": relative["shift"]["by"][:, None]}
+
+    def read(self, features, tokens):
+        return super().read(features, tokens["shift"][:, 0])
+
+
+def test_a_token_is_used_if_it_improves_the_match_and_the_task_is_easy_if_pairs_match():
+    a, b, other = torch.rand(3, 400, generator=torch.Generator().manual_seed(0))
+    params = {"shift": {"by": a}}, {"shift": {"by": b}}
+    assert token_use(Named(), a, b, *params)["shift"] > 0.95
+    assert abs(token_use(Named(), 100 * a, 100 * other, *params)["shift"]) < 0.1
+    assert pair_accuracy(Named(), a, b, *params) > 0.9
+    assert pair_accuracy(Named(), 100 * a, 100 * other, *params) == pytest.approx(1 / 32, abs=0.02)
+
+
+def test_a_token_that_pairs_strangers_is_no_alarm_while_the_task_stays_hard():
+    assert not alarms([{"shortcut/colour": 0.9, "pair_accuracy": 0.7}] * 5)
+    assert list(alarms([{"shortcut/colour": 0.9, "pair_accuracy": 0.9}] * 5)) == ["shortcut/colour"]
+
+
+def test_an_ignored_token_is_named_once_there_are_enough_readings():
+    row = {"token_use/time": 0.5, "token_use/noise": 0.02}
+    (message,) = idle_encodings([row] * 20)
+    assert "ignores the token of 'noise'" in message and not idle_encodings([row] * 19)
 
 
 def test_an_alarm_needs_several_readings_and_names_the_encoding_and_the_fix():

@@ -11,10 +11,8 @@ from safetensors.torch import load_file
 
 import augenc
 from augenc.config.tables import apply_overrides
-from augenc.plugin.registry import Registry
-from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
-from helpers import losses, small_sensor_config
+from helpers import losses, small_sensor_config, trainer_for
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 BYOL = EXAMPLES / "plugins" / "byol.py"
@@ -28,12 +26,6 @@ def sensors(sensor_files):
 @pytest.fixture
 def byol(sensors):
     return sensors | {"plugins": [str(BYOL)], "objective": {"name": "my_byol"}}
-
-
-def trainer_for(config, overrides=()):
-    config = augenc.load_config(config, overrides)
-    parts = assemble(config, Registry(config.plugins))
-    return Trainer(parts.encoder, parts.objective, parts.views, config.train), parts.samples
 
 
 def last_metrics(run):

@@ -17,6 +17,7 @@ from helpers import cli, losses, small_config, small_sensor_config, write_toml
 
 pytestmark = pytest.mark.slow
 BYOL = Path(__file__).parent.parent / "examples" / "plugins" / "byol.py"
+PAIRED = ["byol", "moco", "vicreg", "lejepa"]
 ROUNDING = 1e-8  # of float64, after training has scaled it up
 
 
@@ -53,9 +54,9 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     byol = sensor | {"plugins": [str(BYOL)], "objective": {"name": "my_byol"}}
     byol["augmentations"] = [{"name": "scaling", "encode": True}]
     configs = {
-        "byol": byol,
         "byol micro": apply_overrides(byol, without_norm | {"train.micro_batch": 2}),
         "cate": cate,
+        **{name: byol | {"objective": {"name": name}} for name in PAIRED},
         "supervised": apply_overrides(sensor, {"objective.name": "supervised", "train.recompute": True}),
         "cpc": apply_overrides(sensor, without_norm | {"objective.name": "cpc"}),
         "micro": apply_overrides(sensor, without_norm | {"train.micro_batch": 2}),
@@ -82,7 +83,7 @@ def outcomes(videos, sensor_files, tmp_path_factory):
 
 
 @pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro", "byol", "byol micro"])
+@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro", "byol micro", *PAIRED])
 def test_ranks_give_the_losses_and_weights_of_one_process(name, count, outcomes):
     one, several = (outcomes[n][0] / name for n in (1, count))
     assert losses(several) == pytest.approx(losses(one), abs=ROUNDING) and len(losses(several)) == 4

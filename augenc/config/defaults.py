@@ -33,7 +33,7 @@ class ChangedDefault:
 
 
 # Add a line for each default that changes, and for each new key whose default trains otherwise than before.
-CHANGED_DEFAULTS: list[ChangedDefault] = []
+CHANGED_DEFAULTS: list[ChangedDefault] = [ChangedDefault("objective.side", 0.0, 0.35, "cate")]
 
 
 def with_earlier_defaults(stored: Table) -> Table:

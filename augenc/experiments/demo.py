@@ -10,15 +10,15 @@ from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides
 from augenc.evaluation.figures import save_figure
 from augenc.evaluation.runner import score_run
+from augenc.experiments.demo_videos import LAPS, write_laps
 from augenc.experiments.runs import advance
 from augenc.files import PathLike, require_empty_folder, write_json
 from augenc.inference.fitting import fit
 from augenc.inference.prediction import predict
-from augenc.modalities import generated
 from augenc.report.preview import views_figure
 from augenc.runs.run import Run
 
-VIDEOS_PER_CLASS = {"train": 30, "test": 30}
+VIDEOS_PER_CLASS = {"unlabelled": 26, "train": 4, "test": 30}
 NEW_CLIPS = "new_clips"
 
 
@@ -33,7 +33,9 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
     require_empty_folder(folder)
     template = resources.files(__package__).joinpath("demo.toml").read_text(encoding="utf-8")
     _, registry = resolve(tomllib.loads(template), overrides)  # a mistake should not leave a used folder behind
-    generated.write_videos(folder / "videos", VIDEOS_PER_CLASS)
+    write_laps(folder / "videos" / "train", VIDEOS_PER_CLASS["unlabelled"], labelled=False)
+    for split in ("train", "test"):
+        write_laps(folder / "videos" / split, VIDEOS_PER_CLASS[split])
     config_file = folder / "demo.toml"
     config_file.write_text(template, encoding="utf-8")
     config, _ = resolve(config_file, overrides, registry)
@@ -45,9 +47,9 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
         scores = score_run(run, variant, ["linear", "knn"], "test")
         top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
         top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
-    result = {"top1": top1, "classes": len(generated.MOTIONS), "preview": str(picture), "config": str(config_file)}
+    result = {"top1": top1, "classes": len(LAPS), "preview": str(picture), "config": str(config_file)}
     model = fit(run.path, folder / "model", device=config.train.device)
-    generated.write_videos(folder, {NEW_CLIPS: 1})
+    write_laps(folder / NEW_CLIPS, 1)
     result |= {"model": str(model), "predictions": predict(model, folder / NEW_CLIPS, device=config.train.device)}
     write_json(folder / "results.json", result)
     return result

@@ -1,4 +1,4 @@
-"""Generated data for the demo and for new plugins. Classes differ only in motion; looks, place and phase are random."""
+"""Generated data for new plugins. Classes differ only in motion; looks, place and phase are random."""
 
 import itertools
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import av
 import numpy as np
 from PIL import Image
 
-from augenc import progress
 from augenc.seeds import derive_seed
 
 FRAMES, SIDE = 24, 48
@@ -29,7 +28,12 @@ MOTIONS: dict[str, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
 def paint(motion: str, rng: np.random.Generator) -> np.ndarray:
     """One moving figure: uint8 [T, H, W, 3]."""
     phase = rng.uniform(0, 2 * np.pi) + np.arange(FRAMES) * 2 * np.pi / rng.uniform(16, 24)
-    path = np.stack(MOTIONS[motion](phase), axis=1) * rng.uniform(0.14, 0.22) + rng.uniform(0.4, 0.6, 2)
+    return follow(np.stack(MOTIONS[motion](phase), axis=1), rng)
+
+
+def follow(trace: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """x and y in [-1, 1], [T, 2] -> a figure on that way, uint8 [T, H, W, 3]."""
+    path = trace * rng.uniform(0.14, 0.22) + rng.uniform(0.4, 0.6, 2)
     grid = (np.arange(SIDE) + 0.5) / SIDE
     across, down = np.abs(grid - path[:, 0, None, None]), np.abs(grid[:, None] - path[:, 1, None, None])
     roundness = rng.uniform(1, 4)
@@ -47,16 +51,6 @@ def write_video(path: Path, frames: np.ndarray) -> None:
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
-
-
-def write_videos(folder: Path, per_class: dict[str, int]) -> None:
-    """Write `folder/SPLIT/MOTION/N.mp4`, with `per_class[SPLIT]` videos of each motion."""
-    videos = [(split, motion, n) for split, count in per_class.items() for motion in MOTIONS for n in range(count)]
-    with progress.task("Generating videos", len(videos)) as update:
-        for done, (split, motion, number) in enumerate(videos, start=1):
-            rng = np.random.default_rng(derive_seed(split, motion, number))
-            write_video(folder / split / motion / f"{number:03}.mp4", paint(motion, rng))
-            update(done, "")
 
 
 def sensor_signal(motion: str, rng: np.random.Generator, seconds: int = 10, rate: int = 50) -> np.ndarray:

@@ -13,7 +13,7 @@ from augenc.plugin.contract import FeaturePoint
 
 @dataclass(frozen=True)
 class ParameterGroup:
-    """Parameters of a backbone that are trained in their own way.
+    """Parameters of a backbone or an objective that are trained in their own way.
 
     Attributes:
         parameters: The parameters.

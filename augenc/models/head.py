@@ -1,7 +1,7 @@
 """The projection head: features and one token per encoded augmentation to an embedding."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote
 
 import torch
@@ -35,6 +35,15 @@ class HeadOptions(Options):
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+class _Selective(nn.Linear):
+    """It reads only some columns. The others keep their weights, so that these fit whichever it reads."""
+
+    columns = slice(None)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features[:, self.columns], self.weight[:, self.columns])
 
 
 class _Layer(nn.Module):
@@ -72,7 +81,7 @@ class _Transformer(nn.Module):
         return self.norm(tokens[:, 0])
 
 
-def _key(augmentation_id: str) -> str:
+def key_of(augmentation_id: str) -> str:
     """A module may not be called `type` or `train`, nor have a dot in its name."""
     return f"of_{quote(augmentation_id).replace('.', '%2E')}"
 
@@ -100,17 +109,28 @@ class Head(nn.Module):
         width, hidden = settings.width, settings.feedforward or 4 * settings.width
         self.width, self.encoded = width, dict(sorted((encoded or {}).items()))
         # Without the normalisation, the nearly equal features of a fresh encoder drown in the tokens.
-        self.project = nn.Sequential(nn.Linear(features, width, bias=False), nn.BatchNorm1d(width))
+        self.project = nn.Sequential(_Selective(features, width, bias=False), nn.BatchNorm1d(width))
         self.embedders = nn.ModuleDict()
+        self.gates = nn.Module()  # a factor on each token that a guard may blank
         self.register_load_state_dict_pre_hook(_name_numbered_embedders)
         for name, plugin in self.encoded.items():
             with blaming(name, "embedder"):
-                self.embedders[_key(name)] = plugin.embedder(width)
+                self.embedders[key_of(name)] = plugin.embedder(width)
         is_transformer = settings.kind.startswith("transformer")
         self.mix = _Transformer(settings, hidden) if is_transformer else nn.Flatten()
         mixed = width if is_transformer else width * (1 + len(self.encoded))
         has_mlp = settings.kind.endswith("mlp")
         self.out = _mlp(mixed, hidden, settings.output) if has_mlp else nn.Linear(mixed, settings.output)
+
+    def read_only(self, columns: slice) -> None:
+        """From now on it neither sees nor trains the other features."""
+        cast(_Selective, self.project[0]).columns = columns
+
+    def gate(self, name: str) -> Tensor:
+        """The factor on an encoding's token: 1, or 0 to blank it. Once asked for, it is saved with the weights."""
+        if not hasattr(self.gates, key_of(name)):
+            self.gates.register_buffer(key_of(name), torch.ones(()))
+        return self.gates.get_buffer(key_of(name))
 
     def relative(self, first: Mapping[str, Params], second: Mapping[str, Params]) -> dict[str, Params]:
         """For each encoded augmentation, what leads from one view's parameters to another's."""
@@ -134,7 +154,8 @@ class Head(nn.Module):
                     f"The embedder of the plugin '{name}' returned {list(getattr(token, 'shape', ()))}. "
                     f"Return one token per sample: {list(expected)}."
                 )
-            tokens[name] = token
+            gate = getattr(self.gates, key_of(name), None)
+            tokens[name] = token if gate is None else token * gate
         return tokens
 
     def read(self, projected: Tensor, tokens: Mapping[str, Tensor]) -> Tensor:

@@ -11,6 +11,8 @@ from torch import Tensor
 from augenc.plugin.component import Options
 from augenc.plugin.contract import Augmentation, Params, kind_of
 
+NOISY_KINDS = ("continuous", "angle")
+
 
 class Guards(Options):
     """The keys of `[objective.guards]`. `Guards(noise=False)` is the paper's plain form."""
@@ -43,7 +45,7 @@ class Guards(Options):
             plugin = (encoded or {}).get(name)
             for key, value in params.items():
                 kind = kind_of(plugin, key, value)
-                if kind in ("continuous", "angle"):
+                if kind in NOISY_KINDS:
                     value = value if value.is_floating_point() else value.float()
                     period = plugin.periods.get(key, math.tau) if plugin and kind == "angle" else None
                     real[name, key] = _wrapped(value, period) if period else value, period

@@ -1,6 +1,7 @@
 """Contrastive losses, also for use in your own loop."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,15 @@ from torch import Tensor
 from augenc.models.head import Head
 from augenc.objectives.guards import Guards
 from augenc.plugin.contract import Params
+
+
+class Pair(NamedTuple):
+    """Embeddings [B, output] that a loss should bring together, row by row."""
+
+    plain: Tensor  # of one view, with the tokens of "no change"
+    told: Tensor  # of the other view, with the tokens of the difference
+    weight: float
+    plain_view: int  # which of the two views is the plain one
 
 
 def similarities(first: Tensor, second: Tensor) -> Tensor:
@@ -21,6 +31,41 @@ def similarities(first: Tensor, second: Tensor) -> Tensor:
 def info_nce(first: Tensor, second: Tensor, temperature: float = 0.1) -> Tensor:
     """InfoNCE on cosine similarity, in float32. Row i of `first` [B, D] must pick row i of `second` [B, D]."""
     return F.cross_entropy(similarities(first, second) / temperature, torch.arange(len(first), device=first.device))
+
+
+def embed_pairs(
+    head: Head,
+    first: Tensor,
+    second: Tensor,
+    first_params: Mapping[str, Params],
+    second_params: Mapping[str, Params],
+    symmetric: bool,
+    guards: Guards,
+) -> list[Pair]:
+    """Two views' features [B, D] -> a pair for each direction, and two more with blank tokens for `guards.invariant`.
+
+    The weights add up to 1.
+    """
+    first, second = head.project(torch.cat([first, second])).chunk(2)
+    guards = guards if head.training else Guards(noise=False)
+    directions = [(first, second, first_params, second_params), (second, first, second_params, first_params)]
+    features, relative = [], []
+    for plain, told, origin, target in directions[: 1 + symmetric]:
+        features += [plain, told]
+        relative += [head.relative(origin, origin), guards.blur(head.relative(origin, target), head.encoded)]
+    joined = {
+        name: {key: torch.cat([side[name][key] for side in relative]) for key in params}
+        for name, params in relative[0].items()
+    }
+    tokens = {name: guards.thin(token) for name, token in head.tokens(joined).items()}
+    embedded = head.read(torch.cat(features), tokens).unflatten(0, (-1, 2, len(first)))
+    blank_share = guards.invariant / (1 + guards.invariant) if tokens else 0
+    pairs = [Pair(plain, told, (1 - blank_share) / len(embedded), view) for view, (plain, told) in enumerate(embedded)]
+    if blank_share:
+        both = torch.cat([first, second])
+        one, other = head.read(both, dict.fromkeys(tokens, torch.zeros_like(both))).chunk(2)
+        pairs += [Pair(one, other, blank_share / 2, 0), Pair(other, one, blank_share / 2, 1)]
+    return pairs
 
 
 def cate_loss(
@@ -47,23 +92,5 @@ def cate_loss(
         symmetric: Also run with the roles swapped, and average.
         guards: Against shortcuts; they act while the head is in training mode. Default: `Guards()`.
     """
-    first, second = head.project(torch.cat([first, second])).chunk(2)
-    guards = (guards or Guards()) if head.training else Guards(noise=False)
-    directions = [(first, second, first_params, second_params), (second, first, second_params, first_params)]
-    features, relative = [], []
-    for plain, told, origin, target in directions[: 1 + symmetric]:
-        features += [plain, told]
-        relative += [head.relative(origin, origin), guards.blur(head.relative(origin, target), head.encoded)]
-    joined = {
-        name: {key: torch.cat([side[name][key] for side in relative]) for key in params}
-        for name, params in relative[0].items()
-    }
-    tokens = {name: guards.thin(token) for name, token in head.tokens(joined).items()}
-    pairs = head.read(torch.cat(features), tokens).unflatten(0, (-1, 2, len(first)))
-    loss = torch.stack([info_nce(plain, told, temperature) for plain, told in pairs]).mean()
-    if not (guards.invariant and tokens):
-        return loss
-    both = torch.cat([first, second])
-    one, other = head.read(both, dict.fromkeys(tokens, torch.zeros_like(both))).chunk(2)
-    invariant = (info_nce(one, other, temperature) + info_nce(other, one, temperature)) / 2
-    return (loss + guards.invariant * invariant) / (1 + guards.invariant)
+    pairs = embed_pairs(head, first, second, first_params, second_params, symmetric, guards or Guards())
+    return torch.stack([pair.weight * info_nce(pair.plain, pair.told, temperature) for pair in pairs]).sum()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head
 from augenc.objectives.teacher import Teacher
@@ -45,6 +46,10 @@ class Objective(Component, nn.Module):
 
     def after_step(self, progress: float) -> None:
         """Called without gradients after each step of the optimiser. `progress` rises to 1 at the run's last step."""
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Parameters with a rate of their own, or without decay, as for a backbone."""
+        return []
 
     def find_heads(self) -> list[Head]:
         """Every `augenc.Head` that it trains. A teacher's copy is none of them."""

@@ -1,17 +1,18 @@
 """Label-free signs of a shortcut and of collapse."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from augenc.models.head import Head
-from augenc.objectives.losses import similarities
 from augenc.objectives.objective import Objective
-from augenc.plugin.contract import Params
+from augenc.objectives.side_head import SideHead
+from augenc.objectives.token_scores import pair_accuracy, probing, shortcut_scores, token_use
 from augenc.views.views import Draw
 
-RANK, SHORTCUT = "effective_rank", "shortcut/"  # their names among a run's metrics
+# Their names among a run's metrics. An encoding's id follows a slash.
+RANK, ACCURACY, SHORTCUT, USE, BLANKED = "effective_rank", "pair_accuracy", "shortcut/", "token_use/", "blanked/"
 RANK_NEEDS = 6  # samples; fewer cannot spread over enough directions to show a collapse
 
 
@@ -25,6 +26,11 @@ def head_on_features(objective: Objective, width: int) -> Head | None:
     return max(heads, key=lambda head: len(head.encoded), default=None)
 
 
+def best_informed(objective: Objective, head: Head, name: str) -> Head:
+    """The head that gets an encoding's exact parameters: a side head, or else `head`."""
+    return next((h for h in objective.find_heads() if isinstance(h, SideHead) and name in h.serves), head)
+
+
 @torch.no_grad()
 def symptoms(objective: Objective, features: Sequence[Tensor], draws: Sequence[Draw]) -> dict[str, Tensor]:
     """Each view's features [B, D] and parameters -> the metrics to log. It changes nothing in the objective."""
@@ -34,12 +40,16 @@ def symptoms(objective: Objective, features: Sequence[Tensor], draws: Sequence[D
     found = {RANK: effective_rank(features[0])} if len(features[0]) >= RANK_NEEDS else {}
     if head is None or not head.encoded or len(features) < 2 or set(head.encoded) - set(draws[0].params):
         return found
-    statistics = {name: buffer.clone() for name, buffer in head.project.named_buffers()}  # or the batch counts twice
-    first, second = torch.func.functional_call(head.project, statistics, torch.cat(list(features[:2]))).chunk(2)
-    was_training = head.training
-    scores = shortcut_scores(head.eval(), first, second, draws[0].params, draws[1].params)
-    head.train(was_training)
-    return found | {SHORTCUT + name: score for name, score in scores.items()}
+    params = draws[0].params, draws[1].params
+    with probing(head, features) as projected:
+        found |= {SHORTCUT + name: score for name, score in shortcut_scores(head, *projected, *params).items()}
+        found[ACCURACY] = pair_accuracy(head, *projected, *params)
+        use = token_use(head, *projected, *params)
+    for side in (each for each in objective.find_heads() if isinstance(each, SideHead)):
+        with probing(side, features) as projected:
+            use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.serves}
+        found |= {BLANKED + name: 1 - side.gate(name) for name in side.serves}
+    return found | {USE + name: score for name, score in use.items()}
 
 
 def effective_rank(features: Tensor) -> Tensor:
@@ -49,30 +59,3 @@ def effective_rank(features: Tensor) -> Tensor:
     if values.sum() <= 1e-3 * features.norm():  # what is left of a constant is rounding, which has full rank
         return values.new_zeros(())
     return torch.special.entr(values / values.sum()).sum().exp()
-
-
-def rolled(params: Params) -> Params:
-    """Each row gets the parameters of the row before it."""
-    return {key: value.roll(1, dims=0) for key, value in params.items()}
-
-
-@torch.no_grad()
-def shortcut_scores(
-    head: Head, first: Tensor, second: Tensor, first_params: Mapping[str, Params], second_params: Mapping[str, Params]
-) -> dict[str, Tensor]:
-    """For each encoding, how well its token alone pairs views of unrelated samples: 0 at chance, 1 always.
-
-    Each first view is paired with another sample's second view, and the one token tells the truth about that pair. The
-    content cannot match, so any preference for the pair comes from the parameters. `first` and `second` are the
-    features after `head.project`, [B, W].
-    """
-    plain = head.read(first, head.tokens(head.relative(first_params, first_params)))
-    strangers = {name: rolled(second_params[name]) for name in head.encoded}
-    unrelated = {name: rolled(params) for name, params in head.relative(first_params, second_params).items()}
-    rows = torch.arange(len(first), device=first.device)
-    rivals = (rows[:, None] != rows) & (rows[:, None] != rows.roll(1))  # neither the stranger nor the true partner
-    scores = {}
-    for name, truthful in head.relative(first_params, strangers).items():
-        matches = similarities(plain, head.read(second.roll(1, dims=0), head.tokens(unrelated | {name: truthful})))
-        scores[name] = ((matches.diagonal()[:, None] - matches).sign() * rivals).sum() / rivals.sum().clamp(min=1)
-    return scores

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from augenc.evaluation.figures import as_text, new_figure
-from augenc.objectives.symptoms import RANK, SHORTCUT
-from augenc.training.watch import SHORTCUT_ABOVE
+from augenc.objectives.symptoms import ACCURACY, RANK, SHORTCUT
+from augenc.objectives.token_scores import EASY_ABOVE, SHORTCUT_ABOVE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Rows = Sequence[Mapping[str, float]]
-CURVES = {"loss": "loss", "knn_top1": "kNN top-1", RANK: "effective rank of a batch"}
+CURVES = {"loss": "loss", "knn_top1": "kNN top-1", RANK: "effective rank of a batch", ACCURACY: "pair accuracy"}
 POINTS = 200  # per curve; more are averaged
 LEGEND_UP_TO = 16
 
@@ -47,7 +47,7 @@ def curves(runs: Mapping[str, Rows]) -> dict[str, str]:
                 style: dict[str, Any] = {"color": f"C{number % 10}", "linestyle": "--" if number // 10 % 2 else "-"}
                 axes.plot(points["step"], points[key], label=as_text(f" {name[-44:]}"), linewidth=1.2, **style)
         if key.startswith(SHORTCUT):
-            axes.axhline(SHORTCUT_ABOVE, color="grey", linestyle=":", label="warning above")
+            axes.axhline(SHORTCUT_ABOVE, color="grey", linestyle=":", label=f"harm, if pair accuracy > {EASY_ABOVE}")
             axes.set_ylim(-0.3, 1)
         if (len(runs) > 1 or key.startswith(SHORTCUT)) and len(tables) <= LEGEND_UP_TO:
             axes.legend(fontsize=7)

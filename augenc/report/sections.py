@@ -18,7 +18,7 @@ from augenc.report.score_tables import beside_baselines, score_tables
 from augenc.report.tables import Table
 from augenc.report.verdict import WEIGHTS, Verdict, verdict_on
 from augenc.runs.run import Run
-from augenc.training.watch import alarms
+from augenc.training.watch import alarms, idle_encodings
 
 DIAGNOSTICS = {
     "effective_rank": "How many directions the features spread over. Near 1, they have collapsed.",
@@ -83,7 +83,8 @@ class RunChapter:
                     section.notes.append(f"Not shown. {error}")
         verdict = self._verdict()
         unsaid = [warning for warning in dict.fromkeys(warnings) if warning not in verdict.lines]
-        return Chapter(self.name, verdict, sections, [*unsaid, *alarms(self.metrics).values()])
+        signs = [*alarms(self.metrics).values(), *idle_encodings(self.metrics)]
+        return Chapter(self.name, verdict, sections, [*unsaid, *signs])
 
     def _verdict(self) -> Verdict:
         verdict = Verdict(["There is no score; the section Scores says why."])

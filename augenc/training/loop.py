@@ -80,7 +80,7 @@ class Trainer:
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
             closing(read_ahead(jobs, options.workers)) as batches,
             progress.task(title, last) as update,
-            metrics_log(None if ranks.rank() else folder, start) as log,
+            metrics_log(None if ranks.rank() else folder, start, total) as log,
             _stop_requests(enabled=folder is not None) as stop,
         ):
             update(start, "")

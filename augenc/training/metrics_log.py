@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from augenc.runs.run import Run
 from augenc.training.loggers.dispatch import Log, started_loggers
-from augenc.training.watch import READINGS, alarms
+from augenc.training.watch import READINGS, alarms, idle_encodings
 
 
 @contextmanager
-def metrics_log(folder: Run | None, start: int) -> Iterator[Log]:
+def metrics_log(folder: Run | None, start: int, total: int) -> Iterator[Log]:
     if folder is None:
         yield lambda step, scalars: None
         return
@@ -27,6 +27,8 @@ def metrics_log(folder: Run | None, start: int) -> Iterator[Log]:
                 if name not in raised:
                     raised.add(name)
                     logging.getLogger("augenc").warning(f"{folder.path}, step {step}: {message}")
+            for message in idle_encodings(folder.metrics()) if step == total else ():
+                logging.getLogger("augenc").warning(f"{folder.path}: {message}")
             for logger in loggers:
                 logger(step, scalars)
 

@@ -10,14 +10,15 @@ from torch import nn
 from augenc.config.models import TrainOptions
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone
+from augenc.objectives.objective import Objective
 
 
 def _parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """The trained parameters, by whether they decay and by their share of the rate."""
     scales: dict[nn.Parameter, float] = defaultdict(lambda: 1.0)
     exempt = set()
-    for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
-        for group in backbone.parameter_groups():
+    for owner in (module for module in model.modules() if isinstance(module, Backbone | Objective)):
+        for group in owner.parameter_groups():
             for parameter in group.parameters:
                 scales[parameter] *= group.lr_scale
                 if not group.decay:

@@ -14,7 +14,8 @@ from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.rendering import Rendering
 from augenc.evaluation.results import mean_of
 from augenc.objectives.losses import info_nce
-from augenc.objectives.symptoms import effective_rank, rolled, shortcut_scores
+from augenc.objectives.symptoms import best_informed, effective_rank
+from augenc.objectives.token_scores import rolled, shortcut_scores
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.contract import Params
 from augenc.plugin.faults import blaming
@@ -100,13 +101,18 @@ class Equivariance(Protocol):
     @torch.no_grad()
     def run(self, task: Task) -> dict[str, Any]:
         rendering = Rendering(task, task.test, self.options.samples)
-        head = rendering.head_of(rendering.objective())
+        objective = rendering.objective()
+        main = rendering.head_of(objective)
         first, second, *others = rendering.draw(2 + self.options.rivals)
-        plain = head(rendering.features(first), head.relative(first.params, first.params))
-        told = head.relative(first.params, second.params)
-        true = F.cosine_similarity(plain, head(rendering.features(second), told)).cpu()
+        features, told = (
+            [rendering.features(first), rendering.features(second)],
+            main.relative(first.params, second.params),
+        )
         scores = {}
-        for name in (name for name, plugin in head.encoded.items() if plugin.stage != "feature"):
+        for name in (name for name, plugin in main.encoded.items() if plugin.stage != "feature"):
+            head = best_informed(objective, main, name)
+            plain = head(features[0], head.relative(first.params, first.params))
+            true = F.cosine_similarity(plain, head(features[1], told)).cpu()
             rivals = [rendering.mixed(second, other, name) for other in others]
             fits = torch.stack([F.cosine_similarity(plain, head(rendering.features(r), told)).cpu() for r in rivals])
             # A rival with the same token, as every second one has for a flip, is no rival.
@@ -139,20 +145,20 @@ class TokenReliance(Protocol):
             raise AugencError(f"token_reliance needs 3 samples to score, and there are {count}. Add some.")
         head, temperature = rendering.head_of(objective), getattr(objective.options, "temperature", TEMPERATURE)
         draws = rendering.draw()
-        projected = [head.project(rendering.features(draw)) for draw in draws]
+        features = [rendering.features(draw) for draw in draws]
         batches = []
         for rows in torch.arange(count).tensor_split(max(1, count // max(3, task.config.train.batch_size))):
-            (first, second), (a, b) = (side[rows] for side in projected), (draw.subset(rows).params for draw in draws)
-            plain, told = head.read(first, head.tokens(head.relative(a, a))), head.relative(a, b)
-            loss, *shuffled = (
-                float(info_nce(plain, head.read(second, head.tokens(relative)), temperature))
-                for relative in (told, *(told | {name: rolled(told[name])} for name in told))
-            )
-            shortcuts = shortcut_scores(head, first, second, a, b)
-            scores = {
-                name: {"loss_increase": worse - loss, "shortcut": float(shortcuts[name])}
-                for name, worse in zip(told, shuffled, strict=True)
-            }
+            (first, second), (a, b) = (side[rows] for side in features), (draw.subset(rows).params for draw in draws)
+            unchanged, told = head.relative(a, a), head.relative(a, b)
+            loss = float(info_nce(head(first, unchanged), head(second, told), temperature))
+            shortcuts, scores = shortcut_scores(head, head.project(first), head.project(second), a, b), {}
+            for name in told:
+                reader = best_informed(objective, head, name)
+                right, wrong = (
+                    float(info_nce(reader(first, unchanged), reader(second, relative), temperature))
+                    for relative in (told, told | {name: rolled(told[name])})
+                )
+                scores[name] = {"loss_increase": wrong - right, "shortcut": float(shortcuts[name])}
             batches.append({"loss": loss, "encodings": scores})
         return mean_of(batches)
 
