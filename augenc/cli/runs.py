@@ -137,7 +137,7 @@ def demo(out: Path | None, overrides: Texts) -> None:
     """Generate videos, pre-train with and without the time encoding, and label new clips."""
     result = augenc.demo(out, overrides)
     rows = [(name, scores["linear"], scores["knn"]) for name, scores in result["top1"].items()]
-    print_table(["encoder", "linear top-1", "kNN top-1"], rows, f"{result['classes']} kinds of motion, one seed")
+    print_table(["encoder", "linear top-1", "kNN top-1"], rows, f"{result['classes']} classes, one seed")
     click.echo(f"Pairs of views: {result['preview']}\nThe config: {result['config']}\nThe model: {result['model']}\n")
     answers = [(Path(row["path"]).parent.name, row["label"], row["confidence"]) for row in result["predictions"]]
     print_table(["the clip shows", "the model says", "confidence"], answers, "New clips")

@@ -1,9 +1,13 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.models.backbone import ParameterGroup
 from augenc.objectives.objective import Objective
 from augenc.objectives.taught import TaughtObjective, TaughtOptions
 from augenc.plugin.hooks import hookimpl
+
+# Nothing here pushes samples apart. A head as quick as the predictor gives up most of its directions in a short run.
+HEAD_RATE = 0.05
 
 
 class Byol(TaughtObjective):
@@ -15,6 +19,9 @@ class Byol(TaughtObjective):
 
     def compare(self, plain: Tensor, told: Tensor) -> Tensor:
         return 2 - 2 * F.cosine_similarity(plain, told).mean()
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup(list(self.head.parameters()), lr_scale=HEAD_RATE)]
 
 
 @hookimpl
