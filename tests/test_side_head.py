@@ -31,7 +31,7 @@ def test_each_head_trains_its_own_features_and_the_side_pulls_at_a_tenth(config)
     objective, draws = objective_of(config, "objective.side=0.25")
     features = torch.randn(2, 16, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
     objective.loss(list(features), draws, None)["loss"].backward()
-    assert features.grad[..., :8].norm() == pytest.approx(0.1 * features.grad[..., 8:].norm(), rel=1e-3)
+    assert features.grad[..., :8].norm() == pytest.approx(0.1 * float(features.grad[..., 8:].norm()), rel=1e-3)
     for head, read in ((objective.side, range(8)), (objective.head, range(8, 32))):
         (gradient,) = torch.autograd.grad(head.project(features[0]).square()[0].sum(), features)
         assert gradient.abs().sum(dim=(0, 1)).nonzero().flatten().tolist() == list(read)
