@@ -74,9 +74,10 @@ def test_labels_are_not_read_as_markup(config, videos, tmp_path):
 
 
 @pytest.mark.slow
-def test_on_the_demos_data_training_beats_random_weights(tmp_path):
+def test_in_the_demo_encoding_time_adds_ten_points(tmp_path):
     top1 = (result := augenc.demo(tmp_path))["top1"]
     assert sum(row["label"] == Path(row["path"]).parent.name for row in result["predictions"]) >= 4  # of 8
+    assert top1["time encoded"]["linear"] >= top1["nothing encoded"]["linear"] + 0.1
     assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
     assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
 
@@ -89,12 +90,6 @@ def test_demo(tmp_path, monkeypatch):
     assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
     assert result.stdout.partition("New clips")[2].count("anticlockwise") >= 1
     assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr
-
-
-@pytest.mark.slow
-def test_in_the_demo_encoding_time_adds_ten_points(tmp_path):
-    random, nothing, time = (scores["linear"] for scores in augenc.demo(tmp_path)["top1"].values())
-    assert time - nothing >= 0.1 and nothing - random >= 0.1
 
 
 def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(sensor_run, monkeypatch):

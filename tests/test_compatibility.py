@@ -118,6 +118,7 @@ def test_a_fine_tuned_run_of_format_2_has_its_start_and_its_classifier(tmp_path)
     assert all(map(torch.equal, start.parameters(), parent.parameters()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files_written", range(8))
 def test_an_upgrade_that_is_cut_off_between_any_two_files_resumes(files_written, tmp_path, monkeypatch):
     run, config = copy_of("format1/supervised", tmp_path)

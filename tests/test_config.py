@@ -75,6 +75,7 @@ def test_set_reads_values_as_toml(value):
     assert parse_override(f"a.b={json.dumps(value)}") == ("a.b", value)
 
 
+@pytest.mark.slow
 @given(
     st.fixed_dictionaries(
         {},

@@ -117,6 +117,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "message", "members"), FAULTS, ids=[f"{c}-{m}" for c, m, _ in FAULTS])
 def test_a_planted_fault_fails_its_check_first(check, message, members):
     failures = [result for result in augenc.check_plugin(type("Faulty", (Gain,), members)) if result.status == "failed"]

@@ -241,6 +241,7 @@ def built_ins():
                 yield kind, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), list(built_ins()))
 def test_built_ins_conform(kind, name):
     options = {"width": 4} if name.startswith("slow") else {}
@@ -248,6 +249,7 @@ def test_built_ins_conform(kind, name):
     assert results[0].status == "passed" and [result for result in results if result.status == "failed"] == []
 
 
+@pytest.mark.slow
 def test_built_in_data_sets_conform(videos, sensor_files):
     augenc.assert_conforms("folder", path=videos, frames=4, size=16)
     augenc.assert_conforms("sensor_table", path=sensor_files)

@@ -33,6 +33,7 @@ def offset_config(sensor_files):
     return small_sensor_config(sensor_files) | {"augmentations": augmentations}
 
 
+@pytest.mark.slow
 def test_readability_finds_what_features_hold_and_not_what_they_cannot(offset_config, tmp_path):
     scores = augenc.evaluate(augenc.pretrain(offset_config, tmp_path), ["readability"])["readability"]["augmentations"]
     assert scores["offset"]["r2"] > 0.9 and abs(scores["idle"]["r2"]) < 0.1

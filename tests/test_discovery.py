@@ -116,6 +116,7 @@ def test_a_run_opens_without_executing_its_plugin_file(config, videos, tmp_path)
     assert not (tmp_path / "executed").exists()
 
 
+@pytest.mark.slow
 def test_plugins_without_a_package_work_in_spawned_loader_workers(tmp_path):
     from augenc.config.models import AugmentationChoice
     from augenc.plugin.registry import Registry

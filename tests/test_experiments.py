@@ -19,6 +19,7 @@ def sensor_config(sensor_files):
     return small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "scaling"}]}
 
 
+@pytest.mark.slow
 def test_an_ablation_pairs_seeds_matches_plain_runs_and_continues(sensor_config, tmp_path, monkeypatch):
     file, out = write_toml(tmp_path / "config.toml", sensor_config), tmp_path / "out"
     arguments = "ablate", file, "--out", out, "--seeds", 2, "--protocol", "knn"

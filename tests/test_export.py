@@ -32,6 +32,7 @@ def gru_run(sensor_files, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixture", ["run", "image_run", "sensor_run", "gru_run"])
 def test_onnx_runtime_agrees_with_torch_at_any_batch_size(request, fixture, tmp_path):
     run = request.getfixturevalue(fixture)

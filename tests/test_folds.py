@@ -40,6 +40,7 @@ def open_arrays(keys, count=24, **columns):
     return make_dataset(registry, config.data).open()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folds", "sizes"), [(3, [3, 2, 2]), (7, [1] * 7), ("subjects", [1] * 7)])
 def test_each_subject_is_tested_once_and_never_pretrained_on_there(folds, sizes, table):
     corpora = [open_data(**table, folds=folds, fold=fold) for fold in range(len(sizes))]

@@ -42,6 +42,7 @@ def final_loss_on_noise(loss_of, kind):
     return sum(history[-20:]) / 20
 
 
+@pytest.mark.slow
 def test_on_pure_noise_the_loss_stays_at_chance_with_every_encoding():
     def both_sides_told(head, first, second, a, b):
         return augenc.info_nce(head(first, head.relative(b, a)), head(second, head.relative(a, b)))

@@ -13,6 +13,7 @@ from helpers import cli, small_sensor_config, write_toml
 from test_folds import write_table
 
 
+@pytest.mark.slow
 def test_leaving_each_subject_out_matches_a_plain_run_and_continues(tmp_path, monkeypatch):
     config = small_sensor_config(write_table(tmp_path / "t.csv", "abc"))
     arguments = ["ablate", write_toml(tmp_path / "c.toml", config), "--out", tmp_path / "out", "--folds", "subjects"]

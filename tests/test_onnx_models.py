@@ -64,7 +64,8 @@ def square(pixels):
     return pixels[..., :18, 6:][..., 1:17, 1:17]
 
 
-@pytest.mark.parametrize("pooling", ["mean", pytest.param("concat", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("pooling", ["mean", "concat"])
 def test_a_video_model(tmp_path, pooling):
     settings = {"pooling": pooling, "windows": 3}
     model = model_of("video", tmp_path, {"name": "tiny3d", "width": 4}, settings, source_size=18, resample=8)

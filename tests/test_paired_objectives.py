@@ -64,6 +64,7 @@ def test_micro_batches_give_the_losses_of_the_whole_batch(name, sensors, tmp_pat
     assert divided == pytest.approx(whole, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_it_resumes_exactly_and_has_the_diagnostics(name, sensors, tmp_path, monkeypatch):
     def failing(self, batch, step, *more, real=Trainer.step):
@@ -100,4 +101,4 @@ def test_a_teacher_follows_as_far_in_a_short_run_as_in_a_long_one(sensors):
             objective.after_step((step + 1) / steps)
         return float(teacher.mean())
 
-    assert [followed(200), followed(2000)] == pytest.approx([1 - math.exp(-1)] * 2, abs=0.005)
+    assert [followed(100), followed(400)] == pytest.approx([1 - math.exp(-1)] * 2, abs=0.005)

@@ -33,6 +33,7 @@ def test_a_new_plugin_installs_passes_and_trains_unedited(tmp_path, monkeypatch)
     assert len(losses(augenc.pretrain(package / "example.toml", tmp_path / "run", ["train.steps=2"]))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "modalities"),
     [

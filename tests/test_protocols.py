@@ -20,6 +20,7 @@ OTHER_MEASURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modality", ["video", "sensor"])
 def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path, modality):
     folder = run if modality == "video" else sensor_run

@@ -85,6 +85,7 @@ def test_a_list_is_read_whole_and_a_bad_row_is_located(tmp_path):
 words = st.text("abXÄ語09 ()._-", min_size=1, max_size=12).map(lambda text: f"v{text}x")
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(words, words, st.sampled_from(["", " 3", "\t12 "])), max_size=8), st.data())
 def test_any_names_survive_a_list(tmp_path_factory, rows, data):
     root, ends = tmp_path_factory.mktemp("list"), st.sampled_from(["\n", "\r\n", "\n\n", "\r\n \r\n"])

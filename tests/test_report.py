@@ -9,6 +9,7 @@ from helpers import cli
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 def test_a_page_is_self_contained_leads_with_the_verdict_and_keeps_labels_as_text(config, videos, tmp_path):
     data = shutil.copytree(videos, tmp_path / "data")
     for split in ("train", "test"):
@@ -22,6 +23,7 @@ def test_a_page_is_self_contained_leads_with_the_verdict_and_keeps_labels_as_tex
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^#][^"]*)"', page)} == {"data:"}
 
 
+@pytest.mark.slow
 def test_runs_whose_data_is_gone_still_get_a_page_that_says_so(config, videos, tmp_path):
     data = shutil.copytree(videos, tmp_path / "data")
     runs = [augenc.pretrain(config, tmp_path / name, {"data.path": data}) for name in "ab"]

@@ -67,6 +67,7 @@ def spy():
     return Spy
 
 
+@pytest.mark.slow
 def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_line(sensor_run, tmp_path):
     settings = {"forest": {"trees": 20}, "minirocket": {"features": 840}, "nearest_neighbours": {"k": 3}}
     config = small_sensor_config(sensor_run.parent / "waves.csv")

@@ -184,7 +184,8 @@ def test_a_fork_with_other_encodings_keeps_every_weight_that_fits(head, config, 
     fork = branch(original, tmp_path / "fork", other)
     before, after = (Checkpoint.read(each.checkpoint_file).tensors for each in (original, fork))
     changed = {key for key in {*before, *after} if not torch.equal(before.get(key, NONE), after.get(key, NONE))}
-    assert {key for key in changed if ".embedders." not in key} == {
+    of_an_encoding = (".embedders.", ".gates.", ".side.")  # only the crop needed a side head
+    assert {key for key in changed if not any(part in key for part in of_an_encoding)} == {
         key for key in before if head == "mlp" and "head.out.0.weight" in key
     }
     assert any("of_flip" in key for key in after) and not any("of_crop" in key for key in after)

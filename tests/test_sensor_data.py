@@ -64,6 +64,7 @@ def test_gaps_and_restarts_cut_and_each_part_finds_its_partner():
     assert [np.unique(segment.signal).tolist() for segment in segments(stream(0), stream(0.005))] == [[1], [2], [3]]
 
 
+@pytest.mark.slow
 @given(
     runs=st.lists(
         st.tuples(st.sampled_from(["a", "b", ""]), st.integers(1, 40), st.booleans()), min_size=1, max_size=6

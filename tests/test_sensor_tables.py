@@ -89,6 +89,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "clock"), list(enumerate([*CLOCKS, *CLOCKS])))
 def test_a_tone_survives_any_clock_and_format(tmp_path, monkeypatch, seed, clock):
     monkeypatch.setattr(columns, "CHUNK_ROWS", 150)
@@ -194,6 +195,7 @@ def test_init_writes_what_it_found(tmp_path):
     assert expected.items() <= tomllib.loads(config.read_text(encoding="utf-8"))["data"].items()
 
 
+@pytest.mark.slow
 def test_patterns_for_paths_survive_a_config(tmp_path):
     for number, name in enumerate(f"{label}/{who}" for label in ("sit", "walk") for who in ("ann", "bob", "cy")):
         (folder := tmp_path / "data" / name).mkdir(parents=True)

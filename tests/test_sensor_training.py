@@ -85,6 +85,7 @@ def test_the_gap_hides_the_targets_from_the_context(sensor_files, gap, shared):
     assert (context_sees & targets_see).sum() == shared
 
 
+@pytest.mark.slow
 def test_cpc_learns_and_refuses_what_it_cannot_use(sensor_files, tmp_path):
     config = small_sensor_config(sensor_files) | CPC
     assert (
@@ -166,6 +167,7 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     assert json.loads(cli(*arguments, "--json", "--set", f"data.path={relabelled}").stdout) != results
 
 
+@pytest.mark.slow
 def test_a_leak_is_noticed_through_fine_tuning_and_at_another_rate(sensor_run, sensor_files, tmp_path, caplog):
     config, other = small_sensor_config(sensor_files), ["data.split_seed=1", "data.rate=25"]
     augenc.evaluate(augenc.train(config, tmp_path / "a", other, start_from=sensor_run), ["knn"])

@@ -4,7 +4,10 @@ import pytest
 import torch
 
 import augenc
+from augenc.config import defaults
+from augenc.experiments.runs import branch
 from augenc.objectives import side_head
+from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
 from helpers import small_config, trainer_for
 
@@ -21,7 +24,8 @@ def config(videos):
 
 
 @pytest.mark.parametrize(
-    "change", ["objective.side=0", "objective.guards.noise=false", "augmentations.crop.encode=false"]
+    "change",
+    ["objective.side=0", "objective.guards.noise=false", "augmentations.crop.encode=false", "augmentations.crop.p=0"],
 )
 def test_it_exists_only_where_a_parameter_gets_noise(change, config):
     assert objective_of(config)[0].side.serves == ["crop"] and objective_of(config, change)[0].side is None
@@ -44,7 +48,7 @@ def test_a_token_is_blanked_only_if_it_pairs_strangers_and_makes_the_task_easy(
     monkeypatch.setattr(side_head, "shortcut_scores", lambda *_: {"crop": torch.tensor(shortcut)})
     monkeypatch.setattr(side_head, "pair_accuracy", lambda *_: torch.tensor(accuracy))
     monkeypatch.setattr(side_head, "LOOK_EVERY", 1)
-    rows = Run(augenc.pretrain(config, tmp_path, ["train.steps=20"])).metrics()
+    rows = Run(augenc.pretrain(config, tmp_path, ["train.steps=14"])).metrics()
     assert [rows[4]["blanked/crop"], rows[-1]["blanked/crop"]] == [0, blanked]
     assert caplog.text.count("The guard blanked the token of 'crop'") == blanked
 
@@ -55,3 +59,62 @@ def test_a_blanked_token_tells_nothing_and_stays_blank_in_the_weights(config):
     again.load_state_dict(objective.state_dict())
     tokens = again.head.tokens(again.head.relative(*(draw.params for draw in draws)))
     assert not tokens["crop"].any() and tokens["time_shift"].any()
+
+
+@pytest.fixture
+def both_look_harmful(config, monkeypatch):
+    scores = {"crop": torch.tensor(1.0), "color_jitter": torch.tensor(0.95)}
+    monkeypatch.setattr(side_head, "shortcut_scores", lambda *_: scores)
+    monkeypatch.setattr(side_head, "pair_accuracy", lambda *_: torch.tensor(1.0))
+    monkeypatch.setattr(side_head, "LOOK_EVERY", 1)
+    colour = {"augmentations.color_jitter.name": "color_jitter", "augmentations.color_jitter.encode": True}
+    return augenc.load_config(config, colour | {"train.steps": 10})
+
+
+def test_only_the_worst_token_is_blanked_and_a_branch_with_other_views_tries_it_again(both_look_harmful, tmp_path):
+    trunk = Run(augenc.pretrain(both_look_harmful, tmp_path / "trunk"))
+    assert [trunk.metrics()[-1][f"blanked/{name}"] for name in ("crop", "color_jitter")] == [1, 0]
+    for probability, gate in ((None, 0), (0, 1)):
+        changes = {} if probability is None else {"augmentations.color_jitter.p": probability}
+        fork = branch(trunk, tmp_path / str(gate), augenc.load_config(trunk.record.config, changes))
+        weights = Checkpoint.read(fork.checkpoint_file).weights("objective")
+        assert weights["head.gates.of_crop"] == weights["side.gates.of_crop"] == gate
+
+
+def test_a_teacher_loses_a_blanked_token_too(config):
+    objective, _ = objective_of(config, "objective.name=byol")
+    objective.head.gate("crop").zero_()
+    objective.after_step(0.1)
+    assert objective.teacher_head.average.gate("crop") == 0
+
+
+def test_the_other_guards_reach_it(config):
+    features = list(torch.randn(2, 16, 32, generator=torch.Generator().manual_seed(0)))
+    found = []
+    for dropout in (0, 0.9):
+        objective, draws = objective_of(config, f"objective.guards.token_dropout={dropout}")
+        found.append(float(objective.loss(features, draws, None)["side_loss"]))
+    assert found[0] != pytest.approx(found[1])
+
+
+def test_a_plugin_may_count_on_sources_that_are_larger_than_a_view(config):
+    class Cut(augenc.Augmentation):
+        name = "cut"
+
+        def sample(self, shape, rng):
+            return {"left": torch.randint(shape[-1] - self.spec.size, (shape.batch,), generator=rng)}
+
+        def apply(self, x, params):
+            return x
+
+    augenc.register(Cut)
+    config["augmentations"].insert(0, {"name": "cut"})
+    assert objective_of(config)[0].side.serves == ["crop"]
+
+
+def test_seeds_added_to_an_ablation_from_before_it_have_none_either(config, tmp_path, caplog):
+    rows = {"grid": {"train.steps": [1]}, "protocols": ["effective_rank"]}
+    augenc.ablate(config, tmp_path, {"objective.side": defaults.CHANGED_DEFAULTS[0].before}, seeds=1, **rows)
+    (row,) = augenc.ablate(config, tmp_path, seeds=2, **rows)["rows"]
+    assert [Run(tmp_path / run).record.config.objective.options["side"] for run in row["runs"]] == [0, 0]
+    assert "begun under earlier defaults" in caplog.text

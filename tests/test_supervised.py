@@ -9,6 +9,7 @@ from helpers import cli, losses, small_sensor_config, write_toml
 PAPER = sorted((Path(__file__).parent.parent / "examples" / "paper").glob("*.toml"))
 
 
+@pytest.mark.slow
 def test_training_with_rms_learns_the_classes(sensor_files, tmp_path):
     config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "rms"}]}
     run = augenc.train(config, tmp_path / "rms", ["train.steps=80", "train.lr=0.01"])

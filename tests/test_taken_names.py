@@ -28,6 +28,7 @@ def test_a_newer_built_in_gives_way_to_a_plugin(kind, base, name, tmp_path):
     assert registry.find(kind, f"augenc:{name}") is Registry().find(kind, name)
 
 
+@pytest.mark.slow
 def test_a_users_gamma_is_still_scaffolded_described_and_asked_for(tmp_path):
     package = augenc.new_plugin("gamma", tmp_path / "package", ["sensor"])
     plugins = [str(package / "augenc_gamma.py")]

@@ -26,6 +26,7 @@ def before_step(monkeypatch, number, action):
     )
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
     config["augmentations"] = [{"name": name, "encode": True} for name in built_ins("video")]
     settings = {"a": ["train.workers=0"], "b": ["train.workers=3"], "c": ["train.seed=1"]}
@@ -34,6 +35,7 @@ def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
     assert losses(a) == losses(b) != losses(c)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [["train.precision=bf16"], ["train.optimizer=sgd", "train.lr=0.03"], ["train.optimizer=lars", "train.lr=0.2"]],

@@ -40,6 +40,7 @@ def test_independent_samples_get_about_wilsons_interval():
     assert (result["samples"], result["chance"]) == (96, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subjects", "each", "spread"), [(96, 1, 1e-4), (3, 200, 0.05), (5, 100, 0.1), (20, 20, 0.2), (8, 30, 1e-4)]
 )

@@ -32,8 +32,10 @@ class ChangedDefault:
         return self.key.rpartition(".")[2]
 
 
+RELEASED_OBJECTIVE = "cate"  # the one that took encodings before there was a side head
+
 # Add a line for each default that changes, and for each new key whose default trains otherwise than before.
-CHANGED_DEFAULTS: list[ChangedDefault] = [ChangedDefault("objective.side", 0.0, 0.35, "cate")]
+CHANGED_DEFAULTS: list[ChangedDefault] = [ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE)]
 
 
 def with_earlier_defaults(stored: Table) -> Table:

@@ -11,6 +11,7 @@ from pathlib import Path
 from joblib import Parallel, delayed
 
 from augenc import progress
+from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import Config, DataChoice, EvaluateOptions
 from augenc.data.corpus import digest, reading_once
 from augenc.errors import AugencError
@@ -100,6 +101,7 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     hashes = [_code_of(trial) for trial in trials]
     for trial, code in zip(trials, hashes, strict=True):
         _set_aside_if_outdated(Run(trial.run.path, trial.run.registry), code)
+    trials = _with_the_folders_defaults(trials)
     if jobs == 1:
         return [_run_trial(trial, trial.title or f"Run {n} of {len(trials)}") for n, trial in enumerate(trials, 1)]
     # A worker finds the plugins for itself, so it gets a registry that has loaded none.
@@ -112,6 +114,18 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
             outcomes.append(outcome)
             update(len(outcomes), "")
     return outcomes
+
+
+def _with_the_folders_defaults(trials: Sequence[Trial]) -> Sequence[Trial]:
+    """Runs that are added to those of an earlier release must train as those did, or they would not compare."""
+    for trial in (trial for trial in trials if trial.run.config_file.exists()):
+        stored = Run(trial.run.path, trial.run.registry).record.config
+        if keeping_earlier_defaults(trial.config, stored) != keeping_earlier_defaults(trial.config, trial.config):
+            log.warning(
+                "This folder was begun under earlier defaults, and new runs keep them. A new --out gets today's."
+            )
+            return [replace(each, config=keeping_earlier_defaults(each.config, stored)) for each in trials]
+    return trials
 
 
 def _code_of(trial: Trial) -> dict[str, str]:

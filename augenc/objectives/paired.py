@@ -73,6 +73,6 @@ class PairedObjective(FeatureObjective):
             loss = torch.stack([p.weight * self.compare(p.plain.float(), p.told.float()) for p in pairs]).sum()
         if not self.side:
             return {"loss": loss}
-        side = self.side.loss(features[0], features[1], *(draw.params for draw in draws))
+        side = self.side.loss(features, self.options.guards, *(draw.params for draw in draws))
         # It adds its gradient but not its value, so that `loss` compares across runs with and without it.
         return {"loss": loss + (side - side.detach()), "side_loss": side.detach()}

@@ -24,13 +24,23 @@ NEWEST_SHARE = 0.2  # of the running mean of readings: one batch is too noisy to
 def noisy_encodings(head: Head, views: Views) -> list[str]:
     """The ids of the head's encodings that have a parameter to which the guard adds noise."""
     spec = views.spec
-    lengths = torch.full((2,), 4 * spec.span)
-    first, second = views.draw(lengths, spec.sample_shape[spec.handler.has_time :], step=0)
+    # The sources are made up, so they are roomy: a plugin may count on more pixels or frames than a view has.
+    lengths, frame = torch.full((2,), spec.resample or 100 * spec.span), spec.sample_shape[spec.handler.has_time :]
+    if spec.size:
+        frame = (*frame[:-2], *[spec.source_size or 2 * spec.size] * 2)
+    first, second = views.draw(lengths, frame, step=0)
+    applied = {step.id for step in views.steps if step.p}
     return [
         name
         for name, params in head.relative(first.params, second.params).items()
-        if any(kind_of(head.encoded[name], key, value) in NOISY_KINDS for key, value in params.items())
+        if name in applied
+        and any(kind_of(head.encoded[name], key, value) in NOISY_KINDS for key, value in params.items())
     ]
+
+
+def is_verdict(key: str) -> bool:
+    """Whether a key of an objective's weights says which tokens do harm, which holds only for its augmentations."""
+    return ".gates." in key or ".readings." in key
 
 
 class SideHead(Head):
@@ -69,22 +79,27 @@ class SideHead(Head):
             features.register_hook(balance)
         return features
 
-    def loss(self, first: Tensor, second: Tensor, *params: Mapping[str, Params]) -> Tensor:
-        """Two views' features [B, D] and parameters -> InfoNCE."""
-        return cate_loss(self, first, second, params[0], params[1], TEMPERATURE, guards=Guards(noise=False))
+    def loss(self, features: Sequence[Tensor], guards: Guards, *params: Mapping[str, Params]) -> Tensor:
+        """Two views' features [B, D] and parameters -> InfoNCE, with every guard but the noise."""
+        exact = guards.model_copy(update={"noise": False})
+        return cate_loss(self, features[0], features[1], params[0], params[1], TEMPERATURE, guards=exact)
 
     @torch.no_grad()
     def blank_harmful(self, main: Head, features: Sequence[Tensor], *params: Mapping[str, Params]) -> None:
-        """Call it once a step. It blanks for good, here and in `main`, each token that has made the task easy."""
+        """Call it once a step. It blanks for good, here and in `main`, a token that has made the task easy."""
         self.steps += 1
         if self.steps % LOOK_EVERY:
             return
         with probing(self, features) as projected:
             shortcuts = shortcut_scores(self, *projected, params[0], params[1])
             accuracy = pair_accuracy(self, *projected, params[0], params[1])
-        for name in self.serves:
-            mean = self.readings.get_buffer(key_of(name))
+        torch.clear_autocast_cache()  # torch before 2.10 would reuse these casts, without gradients, for the loss
+        means = {name: self.readings.get_buffer(key_of(name)) for name in self.serves}
+        for name, mean in means.items():
             mean.lerp_(torch.stack([shortcuts[name], accuracy]).to(mean), NEWEST_SHARE)
-            if mean[0] > SHORTCUT_ABOVE and mean[1] > EASY_ABOVE:
-                self.gate(name).zero_()
-                main.gate(name).zero_()
+        worst = max(means, key=lambda name: float(means[name][0]))
+        if means[worst][0] > SHORTCUT_ABOVE and means[worst][1] > EASY_ABOVE:
+            self.gate(worst).zero_()
+            main.gate(worst).zero_()
+            for mean in means.values():  # the others are judged anew, on the task as it is without this token
+                mean.zero_()

@@ -1,6 +1,7 @@
 """Label-free signs of a shortcut and of collapse."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,8 @@ from torch import Tensor, nn
 from augenc.models.head import Head
 from augenc.objectives.objective import Objective
 from augenc.objectives.side_head import SideHead
-from augenc.objectives.token_scores import pair_accuracy, probing, shortcut_scores, token_use
+from augenc.objectives.taught import TaughtObjective
+from augenc.objectives.token_scores import pair_accuracy, probing, shortcut_scores, token_use, without_trace
 from augenc.views.views import Draw
 
 # Their names among a run's metrics. An encoding's id follows a slash.
@@ -41,10 +43,11 @@ def symptoms(objective: Objective, features: Sequence[Tensor], draws: Sequence[D
     if head is None or not head.encoded or len(features) < 2 or set(head.encoded) - set(draws[0].params):
         return found
     params = draws[0].params, draws[1].params
+    predict = partial(without_trace, objective.predictor if isinstance(objective, TaughtObjective) else nn.Identity())
     with probing(head, features) as projected:
-        found |= {SHORTCUT + name: score for name, score in shortcut_scores(head, *projected, *params).items()}
-        found[ACCURACY] = pair_accuracy(head, *projected, *params)
-        use = token_use(head, *projected, *params)
+        found |= {SHORTCUT + name: score for name, score in shortcut_scores(head, *projected, *params, predict).items()}
+        found[ACCURACY] = pair_accuracy(head, *projected, *params, predict)
+        use = token_use(head, *projected, *params, predict)
     for side in (each for each in objective.find_heads() if isinstance(each, SideHead)):
         with probing(side, features) as projected:
             use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.serves}

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.models.encoder import Encoder
+from augenc.models.head import Head
 from augenc.objectives.losses import Pair
 from augenc.objectives.paired import PairedObjective, PairedOptions
 from augenc.objectives.teacher import Teacher
@@ -54,3 +55,4 @@ class TaughtObjective(PairedObjective):
         rate = (1 - math.exp(-elapsed / self.options.memory)) * (1 + math.cos(math.pi * progress)) / 2
         for teacher in (self.teacher, self.teacher_head):
             teacher.update(1 - rate)
+        cast(Head, self.teacher_head.average).gates.load_state_dict(self.head.gates.state_dict())

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import nn
 
+from augenc.objectives.side_head import is_verdict
 from augenc.runs.migration import FORMAT_VERSION, parameters_by_position
 from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
 
@@ -43,9 +44,10 @@ class Checkpoint:
         """Those of the `encoder` or of the `objective`."""
         return below(self.tensors, f"model.{part}.")
 
-    def fitted_to(self, objective: nn.Module) -> Tensors:
+    def fitted_to(self, objective: nn.Module, same_views: bool) -> Tensors:
         """Its tensors, for another objective. A weight of a new name or shape is that one's, and has no history."""
         stored, fresh = self.weights("objective"), objective.state_dict()
+        stored = {name: value for name, value in stored.items() if same_views or not is_verdict(name)}
         shared = {name: stored[name] for name in fresh if name in stored and stored[name].shape == fresh[name].shape}
         tensors = {
             k: v for k, v in self.tensors.items() if not k.startswith(("model.objective.", "optimizer.objective."))

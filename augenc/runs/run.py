@@ -280,8 +280,9 @@ class Run:
             for source in (file for file in (self.sources_file, self.start_file) if file.exists()):
                 with replacing(other.path / source.name) as scratch:
                     shutil.copyfile(source, scratch)
+            same_views = config.augmentations == self.record.config.augmentations
             # Last, since a run with weights counts as set up.
-            write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective))
+            write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective, same_views))
         return other
 
     def _write_record(self, record: Record) -> None:

@@ -46,17 +46,14 @@ def alarms(rows: Rows) -> dict[str, str]:
 
 def idle_encodings(rows: Rows) -> list[str]:
     """A message for each encoding that does nothing at the end of a run. They do no harm, so they are no alarms."""
-    found = []
-    for name, level in _levels(rows, USE_READINGS).items():
-        token = name.removeprefix(USE)
-        if not name.startswith(USE):
-            continue
+    found, levels = [], _levels(rows, USE_READINGS)
+    for token in (name.removeprefix(USE) for row in rows[-1:] for name in row if name.startswith(USE)):
         if rows[-1].get(BLANKED + token):
             found.append(
-                f"The guard blanked the token of '{token}', since it made the task too easy. The run went on as if "
-                f"it were not encoded, so you can set augmentations.{token}.encode = false."
+                f"The guard blanked the token of '{token}', since it made the task too easy. The run went on "
+                f"without it, so set augmentations.{token}.encode = false."
             )
-        elif level < USE_BELOW:
+        elif (level := levels.get(USE + token, 1)) < USE_BELOW:
             found.append(
                 f"The head ignores the token of '{token}': a pair matches as well with another pair's (use "
                 f"{level:.2f}; 0 is chance, 1 is always). Set augmentations.{token}.encode = false, or train for "
