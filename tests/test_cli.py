@@ -79,7 +79,7 @@ def test_in_the_demo_encoding_time_adds_ten_points(tmp_path):
     assert sum(row["label"] == Path(row["path"]).parent.name for row in result["predictions"]) >= 4  # of 8
     assert top1["time encoded"]["linear"] >= top1["nothing encoded"]["linear"] + 0.1
     assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
-    assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
+    assert top1["time encoded"]["knn"] > top1["nothing encoded"]["knn"] + 0.15
 
 
 def test_demo(tmp_path, monkeypatch):
@@ -88,7 +88,7 @@ def test_demo(tmp_path, monkeypatch):
     assert all(name in result.stdout for name in ("random weights", "nothing encoded", "time encoded", "preview.png"))
     stored = [json.loads((tmp_path / name / "config.json").read_text()) for name in ("nothing_encoded", "time_encoded")]
     assert [table["augmentations"][0]["encode"] for table in stored] == [False, True]
-    assert result.stdout.partition("New clips")[2].count("anticlockwise") >= 1
+    assert result.stdout.partition("New clips")[2].count("from_top_left") >= 1
     assert "not an empty folder" in cli("demo", "--out", tmp_path).stderr
 
 

@@ -18,7 +18,7 @@ from augenc.inference.prediction import predict
 from augenc.report.preview import views_figure
 from augenc.runs.run import Run
 
-VIDEOS_PER_CLASS = {"unlabelled": 26, "train": 4, "test": 30}
+VIDEOS_PER_CLASS = {"unlabelled": 20, "train": 10, "test": 30}
 NEW_CLIPS = "new_clips"
 
 
