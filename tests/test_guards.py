@@ -95,10 +95,12 @@ def test_a_token_that_pairs_strangers_is_no_alarm_while_the_task_stays_hard():
     assert list(alarms([{"shortcut/colour": 0.9, "pair_accuracy": 0.9}] * 5)) == ["shortcut/colour"]
 
 
-def test_an_ignored_token_is_named_once_there_are_enough_readings():
-    row = {"token_use/time": 0.5, "token_use/noise": 0.02}
-    (message,) = idle_encodings([row] * 20)
-    assert "ignores the token of 'noise'" in message and not idle_encodings([row] * 19)
+def test_an_ignored_token_is_named_once_there_are_enough_readings(config):
+    rows = [{"token_use/time_shift": 0.5, "token_use/crop": 0.02}] * 20
+    applied, left_out = (augenc.load_config(config, {"augmentations.crop.p": p}) for p in (1, 0))
+    (message,) = idle_encodings(rows, applied)
+    assert "ignores the token of 'crop'" in message
+    assert not idle_encodings(rows[1:], applied) and not idle_encodings(rows, left_out)
 
 
 def test_an_alarm_needs_several_readings_and_names_the_encoding_and_the_fix():

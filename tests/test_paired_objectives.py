@@ -102,3 +102,12 @@ def test_a_teacher_follows_as_far_in_a_short_run_as_in_a_long_one(sensors):
         return float(teacher.mean())
 
     assert [followed(100), followed(400)] == pytest.approx([1 - math.exp(-1)] * 2, abs=0.005)
+
+
+def test_byols_head_moves_at_a_twentieth_of_its_predictors_rate(sensors):
+    trainer, samples = trainer_for(sensors, ["objective.name=byol", "train.weight_decay=0"])
+    weights = trainer.objective.head.out.weight, trainer.objective.predictor[0].weight
+    before = [weight.detach().clone() for weight in weights]
+    trainer.fit(samples, "", until=1)  # Adam's first step moves each weight by its rate
+    head, predictor = (float((new - old).abs().max()) for new, old in zip(weights, before, strict=True))
+    assert head == pytest.approx(predictor / 20, rel=0.01)

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from augenc import progress
-from augenc.modalities.generated import follow, write_video
+from augenc.modalities.generated import SIDE, follow, write_video
 from augenc.seeds import derive_seed
 
 FRAMES, FRAMES_PER_LAP = 16, 12
+TILES = 6  # along a side of the floor, which is each video's own, or they would count as near-duplicates
 STARTS = ("right", "bottom_right", "bottom", "bottom_left", "left", "top_left", "top", "top_right")
 LAPS = {f"from_{start}": 2 * np.pi * number / len(STARTS) for number, start in enumerate(STARTS)}
 
@@ -19,7 +20,9 @@ def paint_lap(lap: str, is_dark: bool, rng: np.random.Generator) -> np.ndarray:
     halfway = (FRAMES - 1) / 2
     laps = (halfway + (np.arange(FRAMES) - halfway) * rng.uniform(0.9, 1.1)) / FRAMES_PER_LAP
     angle = LAPS[lap] + 2 * np.pi * laps + rng.uniform(-0.1, 0.1)
-    frames = follow(np.stack([np.cos(angle), np.sin(angle)], axis=1), rng)
+    figure = follow(np.stack([np.cos(angle), np.sin(angle)], axis=1), rng)
+    tiles = rng.uniform(0, 75, (TILES, TILES, 1)).repeat(SIDE // TILES, axis=0).repeat(SIDE // TILES, axis=1)
+    frames = (0.7 * figure + tiles).astype(np.uint8)
     return 255 - frames if is_dark else frames
 
 

@@ -1,4 +1,5 @@
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from augenc.models.backbone import ParameterGroup
@@ -10,12 +11,16 @@ from augenc.plugin.hooks import hookimpl
 HEAD_RATE = 0.05
 
 
+class ByolOptions(TaughtOptions):
+    memory: float = Field(0.004, gt=0, le=1, description=TaughtOptions.model_fields["memory"].description)
+
+
 class Byol(TaughtObjective):
     """BYOL with encodings: told how two views differ, predict from one what a momentum teacher makes of the other."""
 
     name = "byol"
     gives_way = True
-    Options = TaughtOptions
+    Options = ByolOptions
 
     def compare(self, plain: Tensor, told: Tensor) -> Tensor:
         return 2 - 2 * F.cosine_similarity(plain, told).mean()

@@ -83,7 +83,7 @@ class RunChapter:
                     section.notes.append(f"Not shown. {error}")
         verdict = self._verdict()
         unsaid = [warning for warning in dict.fromkeys(warnings) if warning not in verdict.lines]
-        signs = [*alarms(self.metrics).values(), *idle_encodings(self.metrics)]
+        signs = [*alarms(self.metrics).values(), *idle_encodings(self.metrics, self.record.config)]
         return Chapter(self.name, verdict, sections, [*unsaid, *signs])
 
     def _verdict(self) -> Verdict:

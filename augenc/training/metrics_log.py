@@ -27,7 +27,7 @@ def metrics_log(folder: Run | None, start: int, total: int) -> Iterator[Log]:
                 if name not in raised:
                     raised.add(name)
                     logging.getLogger("augenc").warning(f"{folder.path}, step {step}: {message}")
-            for message in idle_encodings(folder.metrics()) if step == total else ():
+            for message in idle_encodings(folder.metrics(), folder.record.config) if step == total else ():
                 logging.getLogger("augenc").warning(f"{folder.path}: {message}")
             for logger in loggers:
                 logger(step, scalars)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from augenc.config.models import Config
 from augenc.objectives.symptoms import ACCURACY, BLANKED, RANK, SHORTCUT, USE
 from augenc.objectives.token_scores import EASY_ABOVE, SHORTCUT_ABOVE
 
@@ -44,10 +45,10 @@ def alarms(rows: Rows) -> dict[str, str]:
     return found
 
 
-def idle_encodings(rows: Rows) -> list[str]:
+def idle_encodings(rows: Rows, config: Config) -> list[str]:
     """A message for each encoding that does nothing at the end of a run. They do no harm, so they are no alarms."""
     found, levels = [], _levels(rows, USE_READINGS)
-    for token in (name.removeprefix(USE) for row in rows[-1:] for name in row if name.startswith(USE)):
+    for token in (choice.key for choice in config.augmentations if rows and choice.p != 0):
         if rows[-1].get(BLANKED + token):
             found.append(
                 f"The guard blanked the token of '{token}', since it made the task too easy. The run went on "
