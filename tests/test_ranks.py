@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,11 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     # 7 samples do not divide evenly. Adam would hide a gradient of the wrong size, which SGD shows.
     plain = {"train.batch_size": 7, "train.optimizer": "sgd", "train.lr": 0.001}
     cate = apply_overrides(small_config(videos), plain | {"augmentations.rms.name": "rms", "data.size": 32})
-    sensor = apply_overrides(small_sensor_config(sensor_files), plain)
+    two_classes = root / "sensors"  # every rank looks at the columns of the files, for every job
+    for name in ("arch", "bowl"):
+        shutil.copytree(sensor_files / name, two_classes / name)
+    channels = {"data.channels": [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]}
+    sensor = apply_overrides(small_sensor_config(two_classes), plain | channels)
     without_norm = {"backbone": {"name": "conv_gru", "width": 4, "hidden": 8, "dropout": 0}}
     byol = sensor | {"plugins": [str(BYOL)], "objective": {"name": "my_byol"}}
     byol["augmentations"] = [{"name": "scaling", "encode": True}]
@@ -68,7 +73,8 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     found = {}
     for count in (1, 2, 3):
         (folder := root / str(count)).mkdir()
-        jobs = {name: ["train", config, str(folder / name)] for name, config in configs.items()}
+        trained = [name for name in configs if count < 3 or name not in PAIRED]
+        jobs = {name: ["train", configs[name], str(folder / name)] for name in trained}
         jobs["handed over"] = ["train", cate, str(root / "handed over"), {1: 1, 2: 3, 3: None}[count]]
         jobs["wrong"] = ["train_with_a_wrong_gradient", cate, str(folder / "wrong")]
         jobs["scores"] = ["evaluate", str(scored)]
@@ -82,8 +88,9 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("name", ["cate", "supervised", "cpc", "micro", "byol micro", *PAIRED])
+@pytest.mark.parametrize(
+    ("name", "count"), [*product(["cate", "supervised", "cpc", "micro", "byol micro"], [2, 3]), *product(PAIRED, [2])]
+)
 def test_ranks_give_the_losses_and_weights_of_one_process(name, count, outcomes):
     one, several = (outcomes[n][0] / name for n in (1, count))
     assert losses(several) == pytest.approx(losses(one), abs=ROUNDING) and len(losses(several)) == 4

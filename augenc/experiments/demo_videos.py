@@ -1,4 +1,4 @@
-"""The demo's videos: a figure goes round a circle. Every class shows the same places, in another order."""
+"""The demo's videos: a figure goes once round a circle. Every class shows the same places, in another order."""
 
 from itertools import product
 from pathlib import Path
@@ -9,7 +9,7 @@ from augenc import progress
 from augenc.modalities.generated import SIDE, follow, write_video
 from augenc.seeds import derive_seed
 
-FRAMES, FRAMES_PER_LAP = 16, 12
+FRAMES = 16
 TILES = 6  # along a side of the floor, which is each video's own, or they would count as near-duplicates
 STARTS = ("right", "bottom_right", "bottom", "bottom_left", "left", "top_left", "top", "top_right")
 LAPS = {f"from_{start}": 2 * np.pi * number / len(STARTS) for number, start in enumerate(STARTS)}
@@ -18,7 +18,7 @@ LAPS = {f"from_{start}": 2 * np.pi * number / len(STARTS) for number, start in e
 def paint_lap(lap: str, is_dark: bool, rng: np.random.Generator) -> np.ndarray:
     """uint8 [T, H, W, 3]. Looks, place and pace are random."""
     halfway = (FRAMES - 1) / 2
-    laps = (halfway + (np.arange(FRAMES) - halfway) * rng.uniform(0.9, 1.1)) / FRAMES_PER_LAP
+    laps = (halfway + (np.arange(FRAMES) - halfway) * rng.uniform(0.9, 1.1)) / FRAMES
     angle = LAPS[lap] + 2 * np.pi * laps + rng.uniform(-0.1, 0.1)
     figure = follow(np.stack([np.cos(angle), np.sin(angle)], axis=1), rng)
     tiles = rng.uniform(0, 75, (TILES, TILES, 1)).repeat(SIDE // TILES, axis=0).repeat(SIDE // TILES, axis=1)
