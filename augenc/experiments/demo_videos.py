@@ -10,13 +10,13 @@ from augenc.modalities.generated import SIDE, follow, write_video
 from augenc.seeds import derive_seed
 
 FRAMES = 16
-TILES = 6  # along a side of the floor, which is each video's own, or they would count as near-duplicates
+TILES = 6  # along a side of the floor
 STARTS = ("right", "bottom_right", "bottom", "bottom_left", "left", "top_left", "top", "top_right")
 LAPS = {f"from_{start}": 2 * np.pi * number / len(STARTS) for number, start in enumerate(STARTS)}
 
 
 def paint_lap(lap: str, is_dark: bool, rng: np.random.Generator) -> np.ndarray:
-    """uint8 [T, H, W, 3]. Looks, place and pace are random."""
+    """uint8 [T, H, W, 3]. Floor, looks, place and pace are random."""
     halfway = (FRAMES - 1) / 2
     laps = (halfway + (np.arange(FRAMES) - halfway) * rng.uniform(0.9, 1.1)) / FRAMES
     angle = LAPS[lap] + 2 * np.pi * laps + rng.uniform(-0.1, 0.1)

@@ -6,7 +6,7 @@ from typing import Any
 
 from augenc.data.corpus import Samples
 from augenc.evaluation.divisions import unseen, warn_if_trained_on
-from augenc.evaluation.duplicates import warn_of_duplicates
+from augenc.evaluation.duplicates import warn_of_confirmed_duplicates
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Task
@@ -35,7 +35,7 @@ def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
             scores = _scores_on(samples, predictor, task)
             leaks = (
                 warn_if_trained_on(task.run, samples, split),
-                warn_of_duplicates([replace(task, test=samples)], split),
+                warn_of_confirmed_duplicates(replace(task, test=samples), split),
             )
             return {"split": split, **scores, "leaks": any(leaks)}
     return None
