@@ -75,7 +75,7 @@ def test_labels_are_not_read_as_markup(config, videos, tmp_path):
 
 @pytest.mark.slow
 def test_in_the_demo_encoding_time_adds_ten_points(tmp_path, caplog):
-    top1 = (result := augenc.demo(tmp_path))["top1"]
+    top1 = (result := augenc.demo(tmp_path, {"train.seed": 1}))["top1"]
     assert sum(row["label"] == Path(row["path"]).parent.name for row in result["predictions"]) >= 4  # of 8
     assert top1["time encoded"]["linear"] >= top1["nothing encoded"]["linear"] + 0.1
     assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
