@@ -86,6 +86,7 @@ def test_a_run_on_arrays_is_scored_on_files(tmp_path):
         augenc.evaluate(run, ["linear"], files | {"data.window": 5})
 
 
+@pytest.mark.slow
 def test_a_run_on_series_reads_tables_at_its_window(sensor_files, tmp_path):
     run = augenc.pretrain(SENSOR, tmp_path, data=series(np.tile(SERIES, 2)))
     table = small_sensor_config(sensor_files)["data"]
@@ -134,6 +135,7 @@ def test_clips_of_uneven_length_and_size(tmp_path):
     assert augenc.evaluate(run, ["confusion"], data=data, baseline=False)["confusion"]["matrix"] == [[4, 0], [0, 4]]
 
 
+@pytest.mark.slow
 def test_a_split_of_files_is_what_evaluation_sees(sensor_run):
     test = augenc.load_split(sensor_run, "test")
     assert test.inputs.shape == (80, 50, 6) and len(set(test.subjects)) == 1

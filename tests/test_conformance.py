@@ -150,6 +150,7 @@ def test_the_rate_of_views_reaches_a_plugin():
     assert view.data.unique().tolist() == [1.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [row["name"] for row in augenc.list_plugins() if row["package"] == "augenc"])
 def test_built_ins_conform(name):
     augenc.assert_conforms(name)

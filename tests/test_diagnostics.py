@@ -39,6 +39,7 @@ def test_readability_finds_what_features_hold_and_not_what_they_cannot(offset_co
     assert scores["offset"]["r2"] > 0.9 and abs(scores["idle"]["r2"]) < 0.1
 
 
+@pytest.mark.slow
 def test_a_head_that_undoes_the_offset_is_equivariant_to_it_and_relies_on_it(offset_config, tmp_path, monkeypatch):
     def undo(offset, token):
         return torch.stack([(3 * (offset - token)).cos(), (3 * (offset - token)).sin()], dim=1)

@@ -73,6 +73,7 @@ def test_a_row_without_an_augmentation_changes_the_first_row_and_never_leaves_no
     assert not left_out_variants(config, registry, row)
 
 
+@pytest.mark.slow
 def test_random_weights_get_each_rows_own_head(sensor_config, tmp_path):
     rows = augenc.ablate(sensor_config, tmp_path, encode=["noise"], seeds=1, protocols=["token_reliance"])["rows"]
     assert "random_init" in rows[1]["scores"]["token_reliance encodings noise shortcut"]

@@ -42,6 +42,7 @@ def test_gradient_caching_gives_the_whole_batchs_gradients_in_less_memory(size, 
     assert cached[3] < 0.5 * whole[3]
 
 
+@pytest.mark.slow
 def test_one_micro_batch_replays_dropout_and_counts_its_statistics_once(sensor_files):
     config = small_sensor_config(sensor_files)
     for backbone in (config["backbone"], {"name": "conv_gru", "width": 4, "hidden": 8, "dropout": 0.5}):

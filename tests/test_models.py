@@ -11,6 +11,7 @@ from augenc.inference.calibration import best_temperature, calibration_error
 from helpers import cli
 
 
+@pytest.mark.slow
 def test_a_model_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
     model, test = augenc.load_model(augenc.fit(sensor_run, tmp_path / "model")), augenc.load_split(sensor_run, "test")
     right = model.predict(test.inputs) == np.array(test.classes)[test.labels]

@@ -86,6 +86,7 @@ class Compared(augenc.FeatureObjective):
         return {"loss": features.var(), "gap": (features - targets).abs().max(), "views": torch.tensor(len(features))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("views", [1, 5])
 @pytest.mark.parametrize("more", [[], ["train.micro_batch=5"], ["augmentations.rms.name=rms"]])
 def test_targets_line_up_with_any_number_of_views_and_miss_the_feature_stage(views, more, sensors, tmp_path):

@@ -109,5 +109,5 @@ def test_byols_head_moves_at_a_twentieth_of_its_predictors_rate(sensors):
     weights = trainer.objective.head.out.weight, trainer.objective.predictor[0].weight
     before = [weight.detach().clone() for weight in weights]
     trainer.fit(samples, "", until=1)  # Adam's first step moves each weight by its rate
-    head, predictor = (float((new - old).abs().max()) for new, old in zip(weights, before, strict=True))
+    head, predictor = (float((new.detach() - old).abs().max()) for new, old in zip(weights, before, strict=True))
     assert head == pytest.approx(predictor / 20, rel=0.01)

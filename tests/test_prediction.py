@@ -93,6 +93,7 @@ def test_features_do_not_depend_on_the_other_inputs(center_crop, tmp_path):
     np.testing.assert_allclose(alone[1], as_evaluated[0].detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bad_tables_are_named_and_counted(sensor_model, sensor_files, tmp_path):
     table = pd.read_csv(next(sensor_files.rglob("*.csv")))
     table.to_csv(tmp_path / "good.csv", index=False)

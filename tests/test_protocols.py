@@ -123,6 +123,7 @@ def test_label_fractions_give_all_three_the_same_subsets(sensor_run, tmp_path, m
     assert [len(subset) for subset in subsets] == [32, 320] * 2 and subsets[0].keys.equal(subsets[2].keys)
 
 
+@pytest.mark.slow
 def test_the_difference_between_two_runs(sensor_run, sensor_files, tmp_path):
     other = augenc.pretrain(
         small_sensor_config(sensor_files), tmp_path, ["train.seed=1", "backbone.width=1", "data.window=20"]

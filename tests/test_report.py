@@ -37,6 +37,7 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path):
         augenc.write_report(tmp_path, tmp_path / "page.html")
 
 
+@pytest.mark.slow
 def test_untouched_weights_are_judged_against_themselves_with_warnings_beside_the_verdict(
     run, config, videos, tmp_path
 ):

@@ -311,6 +311,7 @@ def test_a_registered_classs_hash_follows_its_options_and_closures_but_not_its_u
         assert run.record.plugin_code["augmentations.scale"] == unused
 
 
+@pytest.mark.slow
 def test_a_plugin_that_counts_its_calls_does_not_outdate_the_runs_of_a_selection(sensor_files, tmp_path):
     calls = []
 

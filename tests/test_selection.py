@@ -120,6 +120,7 @@ def test_the_states_follow_the_plugin_the_objective_and_the_config(sensor_config
     assert state_options(*supervised, ["noise"]) == {"noise": [IGNORED, LEFT_OUT]}
 
 
+@pytest.mark.slow
 def test_select_branches_from_one_warm_up_within_its_budget_and_continues(sensor_config, tmp_path, monkeypatch):
     steps, step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda self, *arguments: steps.append(arguments[1]) or step(self, *arguments))
@@ -143,6 +144,7 @@ def test_select_branches_from_one_warm_up_within_its_budget_and_continues(sensor
     assert losses(out / report["warm_up"]["run"]) + losses(out / own["run"]) == losses(unbroken)
 
 
+@pytest.mark.slow
 def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(sensor_config, tmp_path):
     @augenc.register
     class Taught(Cate):

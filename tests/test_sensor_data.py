@@ -159,6 +159,7 @@ def test_missing_values_and_empty_files_are_counted(tmp_path, caplog):
     ]
 
 
+@pytest.mark.slow
 def test_combined_sets_keep_their_own_splits(sensor_files):
     alone = open_data(kind="sensor_table", path=sensor_files)
     both = open_data(kind="combined", path=sensor_files, sets=[{"kind": "sensor_table", "id": key} for key in "ab"])

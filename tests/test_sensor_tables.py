@@ -207,6 +207,7 @@ def test_patterns_for_paths_survive_a_config(tmp_path):
     assert found["splits"]["train"] == 2 * found["splits"]["test"]
 
 
+@pytest.mark.slow
 def test_noise_beside_a_code_of_the_label_scores_at_chance(tmp_path):
     rng, n = np.random.default_rng(0), np.arange(60_000)
     frame = pd.DataFrame({"subject": n // 6000, "label": np.where(n % 6000 < 3000, "sit", "walk"), "time": n / 50})

@@ -54,6 +54,7 @@ def test_noise_and_scaling_have_the_reported_strength():
     torch.testing.assert_close(view.data.std(dim=1).mean(dim=1), view.params["noise"]["sigma"], atol=0, rtol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_every_sensor_plugin_trains_encoded(sensor_files, tmp_path, precision):
     config = small_sensor_config(sensor_files) | {

@@ -71,6 +71,7 @@ def test_a_run_with_labels_makes_a_timeline(config, film, tmp_path):
     assert (rows[0]["start"], rows[-1]["end"]) == (0, 6)
 
 
+@pytest.mark.slow
 def test_gaps_stay_gaps_and_other_units_are_flagged(sensor_run, sensor_files, tmp_path):
     model = augenc.fit(sensor_run, tmp_path / "model")
     channels = list(augenc.load_model(model).description.input.channel_names)

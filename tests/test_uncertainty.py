@@ -82,12 +82,13 @@ def test_evaluate_gives_counts_chance_intervals_and_subjects(sensor_run):
 
 
 def test_untouched_weights_equal_their_start(sensor_files, tmp_path):
+    torch.manual_seed(1)
     module = nn.Sequential(nn.Flatten(), nn.Linear(50 * 6, 8))
     config = TINY | {"data": {"kind": "sensor_table", "path": str(sensor_files), "window": 50}}
     run = augenc.pretrain(config, tmp_path / "run", ["train.steps=0"], backbone=module)
     assert augenc.load(run, backbone=module).backbone.state_dict().popitem()[1].equal(module[1].bias)
     for result in augenc.evaluate(run, ["linear", "knn"], backbone=module).values():
-        assert result["start"]["top1"] == result["top1"] != result["random_init"]["top1"]
+        assert result["start"]["macro_f1"] == result["macro_f1"] != result["random_init"]["macro_f1"]
         assert (result["gain"]["over"], result["gain"]["top1"], result["gain"]["verdict"]) == ("start", 0, "unclear")
 
 
