@@ -19,8 +19,9 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow"
 
+# By default, files with few tests go last, and the longest of all would then run while the other core waits.
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) --no-loadscope-reorder -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
