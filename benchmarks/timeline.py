@@ -55,7 +55,7 @@ def prepare(folder: Path, minutes: float) -> None:
     write_video(folder / "loop.mp4", LOOP_FRAMES, 9)
     repeat_video(folder / "loop.mp4", folder / "long.mp4", minutes)
     repeat_video(folder / "loop.mp4", folder / "short.mp4", minutes / 10)
-    augenc.init(folder / "clips", folder / "config.toml")
+    augenc.init(folder / "clips", folder / "config.toml", offline=True)
     run = augenc.pretrain(
         folder / "config.toml", folder / "run", {"train.steps": 0, "data.cache_dir": folder / "cache"}
     )

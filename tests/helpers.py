@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import augenc
 from augenc.cli import main
+from augenc.models.building import make_encoder
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble, make_dataset
 from augenc.training.loop import Trainer
@@ -33,6 +34,11 @@ def small_config(path, **data):
 def open_data(**table):
     config = augenc.load_config({"data": table, "backbone": {"name": "tiny3d"}})
     return make_dataset(Registry(), config.data).open()
+
+
+def encoder_of(backbone, spec, **encoder):
+    config = augenc.load_config({"data": {"kind": "folder", "path": "."}, "backbone": backbone, "encoder": encoder})
+    return make_encoder(Registry(), config, spec, seed=0)
 
 
 def trainer_for(config, overrides=()):

@@ -3,20 +3,18 @@ import torch
 from torch import nn
 
 import augenc
-from augenc.config.models import Choice, TrainOptions
+from augenc.config.models import TrainOptions
 from augenc.models.backbone import checked_normalization
-from augenc.models.building import make_encoder
-from augenc.plugin.registry import Registry
 from augenc.training.optimizers import make_optimizer
 from augenc.training.recompute import recomputing
-from helpers import small_sensor_config
+from helpers import encoder_of, small_sensor_config
 
 VIDEO = augenc.InputSpec(modality="video", size=32, frames=4)
 IMAGE = augenc.InputSpec(modality="image", size=32)
 
 
 def build(name, spec, **options):
-    return make_encoder(Registry(), Choice(name=name, **options), spec, seed=0)
+    return encoder_of({"name": name, **options}, spec)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +123,7 @@ def test_groups_move_at_their_own_rates_and_a_frozen_block_keeps_its_statistics(
 
 def test_what_timm_exempts_from_weight_decay_gets_none():
     encoder = build("timm/test_vit", IMAGE)
-    groups = make_optimizer(encoder, TrainOptions(weight_decay=0.1)).param_groups
+    groups = make_optimizer(encoder, TrainOptions(weight_decay=0.1), {}).param_groups
     decay, model = {p: group["weight_decay"] for group in groups for p in group["params"]}, encoder.backbone.model
     assert (decay[model.pos_embed], decay[model.patch_embed.proj.weight]) == (0, 0.1)
 

@@ -59,7 +59,7 @@ def test_a_config_is_frozen_resolved_and_stable(config):
     loaded = augenc.load_config(
         config, ["train.epochs=2", "augmentations.crop.encode=false", "backbone.name=timm/resnet18"]
     )
-    assert (loaded.train.steps, loaded.train.epochs, loaded.backbone.options) == (None, 2, {"pretrained": False})
+    assert (loaded.train.steps, loaded.train.epochs, loaded.backbone.options["pretrained"]) == (None, 2, False)
     assert [(a.encode, a.p) for a in loaded.augmentations] == [(True, 1), (False, 1), (False, 0.5)]
     assert loaded.augmentations[1].area == [0.16, 0.81]
     assert augenc.load_config(loaded) == loaded

@@ -81,7 +81,7 @@ def test_random_weights_get_each_rows_own_head(sensor_config, tmp_path):
 
 @pytest.mark.parametrize(("change", "clock"), [({"data.fps": 10}, (10, None)), ({"data.frames": 16}, (None, 48))])
 def test_init_fits_its_suggestions_to_what_is_given(change, clock, videos, tmp_path):
-    data = augenc.load_config(augenc.init(videos, tmp_path / "config.toml", change)).data
+    data = augenc.load_config(augenc.init(videos, tmp_path / "config.toml", change, offline=True)).data
     assert (data.fps, data.resample) == clock
 
 
@@ -127,7 +127,8 @@ def test_a_paused_run_ends_where_an_unbroken_one_does(config, run, tmp_path):
 @pytest.mark.slow
 def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     write_sample_data(tmp_path / "data", modality)
-    assert cli("init", tmp_path / "data", "--out", tmp_path / "first.toml", "--minutes", 0.005).exit_code == 0
+    arguments = "--out", tmp_path / "first.toml", "--minutes", 0.005, "--offline"
+    assert cli("init", tmp_path / "data", *arguments).exit_code == 0
     assert 'path = "data' in (tmp_path / "first.toml").read_text()
     run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 80, "train.log_every": 1})
     results = augenc.evaluate(run, (), {"evaluate.rivals.names": ["forest" if modality == "sensor" else "raw_frames"]})
@@ -141,4 +142,4 @@ def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     ("folder", "kind"), [("utd_mhad_depth", "manifest"), ("usc_had", "usc_had"), ("cifar10_subset", "folder")]
 )
 def test_init_recognises_downloads(folder, kind, real_data, tmp_path):
-    assert augenc.load_config(augenc.init(real_data / folder, tmp_path / "first.toml")).data.kind == kind
+    assert augenc.load_config(augenc.init(real_data / folder, tmp_path / "first.toml", offline=True)).data.kind == kind

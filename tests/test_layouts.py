@@ -124,7 +124,7 @@ def test_what_cannot_be_read_is_named_and_so_is_a_file_that_changes(tmp_path):
 
 
 def test_spoken_digits_run_from_init_through_evaluate(real_data, tmp_path):
-    config = augenc.init(real_data / "grid_lips" / "digits.csv", tmp_path / "digits.toml")
+    config = augenc.init(real_data / "grid_lips" / "digits.csv", tmp_path / "digits.toml", offline=True)
     assert sizes(open_data(kind="manifest", path=real_data / "grid_lips" / "digits.csv", size=32)) == [700, 100, 200]
     assert "frames = 4" in config.read_text()
     run = augenc.pretrain(augenc.load_config(config, {"train.steps": 3}), tmp_path / "run")

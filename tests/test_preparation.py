@@ -143,7 +143,7 @@ def test_init_notices_dark_and_flat_footage(tmp_path, monkeypatch, change, given
     write_sample_data(data := tmp_path / "data", "image", per_class=1)
     for file in data.rglob("*.png"):
         Image.fromarray(change(np.asarray(Image.open(file)))).save(file)
-    text = augenc.init(data, tmp_path / "config.toml", given).read_text()
+    text = augenc.init(data, tmp_path / "config.toml", given, offline=True).read_text()
     tone = {key: value for key, value in tomllib.loads(text)["data"].items() if key in ("gamma", "levels")}
     assert tone.keys() == keys and ("the footage is" in text) == bool(keys and not given)
     if keys:

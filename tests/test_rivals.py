@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 
 import augenc
 from augenc.evaluation.protocols import few_labels
+from augenc.evaluation.ridge import ridge_path
 from augenc.evaluation.rivals import forest, minirocket, pretrained, ridge, scoring
 from helpers import (
     QUICK_PROTOCOLS,
@@ -205,7 +206,7 @@ def test_minirocket_counts_what_a_plain_convolution_gives():
 @pytest.mark.parametrize("count", [8, 40])
 def test_ridge_matches_scikit_learn_with_few_or_many_samples(count):
     x, y = torch.randn(count, 12 + 3, generator=torch.Generator().manual_seed(0)).split([12, 3], dim=1)
-    (fitted,), scaled = ridge.ridge_path(x, y, [0.1], standardize=True), stats.zscore(x.numpy())
+    (fitted,), scaled = ridge_path(x, y, [0.1], standardize=True), stats.zscore(x.numpy())
     assert fitted(x).numpy() == pytest.approx(Ridge(alpha=1.2).fit(scaled, y).predict(scaled), abs=1e-4)
 
 

@@ -3,10 +3,7 @@ import torch
 import torch.nn.functional as F
 
 import augenc
-from augenc.config.models import Choice
-from augenc.models.building import make_encoder
-from augenc.plugin.registry import Registry
-from helpers import random_clips
+from helpers import encoder_of, random_clips
 
 
 def rms(x, alpha, **options):
@@ -48,7 +45,7 @@ def test_the_layer_draws_alpha_per_sample_in_training_only(distribution, std):
 @pytest.mark.parametrize("backbone", [{"name": "tiny3d"}, {"name": "slow_r50", "width": 2}, {"name": "timm/resnet10t"}])
 def test_acts_inside_a_backbone_in_training_only(backbone, position):
     views = augenc.Views([{"name": "rms", "position": position}], size=32, frames=2)
-    encoder = make_encoder(Registry(), Choice(**backbone), views.spec, seed=0)
+    encoder = encoder_of(backbone, views.spec)
     for module in encoder.modules():  # timm starts its branches at zero, which would hide the change
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.ones_(module.weight)

@@ -125,7 +125,7 @@ def test_lars_scales_the_step_of_weights_but_not_of_biases(decay):
     for parameter in layer.parameters():
         parameter.data.fill_(2)
         parameter.grad = torch.full_like(parameter, 50)
-    make_optimizer(layer, TrainOptions(optimizer="lars", lr=1, weight_decay=decay)).step()
+    make_optimizer(layer, TrainOptions(optimizer="lars", lr=1, weight_decay=decay), {}).step()
     assert (layer.weight.item(), layer.bias.item()) == pytest.approx((2 - 0.001 * 2, -48))
 
 

@@ -20,10 +20,11 @@ Paths = tuple[Path, ...]
 @click.argument("data", type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="The config to create.")
 @click.option("--minutes", default=2.0, show_default=True, help="How long pre-training should take.")
+@click.option("--offline", is_flag=True, help="Use no pretrained model, so that nothing is downloaded.")
 @options.overrides
-def init(data: Path, out: Path, minutes: float, overrides: Texts) -> None:
+def init(data: Path, out: Path, minutes: float, offline: bool, overrides: Texts) -> None:
     """Write a config that suits a folder or CSV, and this machine."""
-    config = augenc.init(data, out, overrides, minutes)
+    config = augenc.init(data, out, overrides, minutes, offline=offline)
     heading, keys, *_ = config.read_text(encoding="utf-8").split("\n\n")
     found = " ".join(line.removeprefix("# ") for line in heading.splitlines()[1:3])
     click.echo(f"Found {found}\n\n{keys}\n")

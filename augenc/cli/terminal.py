@@ -26,17 +26,18 @@ PIPE_WIDTH = 160
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-class _Warnings(logging.Handler):
-    """Each once, though a command may open the same data many times."""
+class _Messages(logging.Handler):
+    """Notices and warnings: each once, though a command may open the same data many times."""
 
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__(logging.INFO)
         self.shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         if (message := printable(record.getMessage())) not in self.shown:
             self.shown.add(message)
-            errors.print(Text.assemble(("Warning: ", "yellow"), message), soft_wrap=True)
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            errors.print(Text.assemble((prefix, "yellow"), message), soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -48,13 +49,16 @@ def printable(text: str) -> str:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    logger, handler = logging.getLogger("augenc"), _Warnings()
+    logger, handler = logging.getLogger("augenc"), _Messages()
+    level = logger.level
     logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     token = progress.display.set(_bar if errors.is_terminal else _log_lines)
     try:
         yield
     finally:
         progress.display.reset(token)
+        logger.setLevel(level)
         logger.removeHandler(handler)
 
 

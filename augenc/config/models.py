@@ -25,6 +25,11 @@ class Choice(OpenTable):
     name: str = Field(description="A name from `augenc list-plugins`.")
 
 
+class BackboneChoice(Choice):
+    # Checked in `blocks_to_train`, since a plugin may have a key of this name, which is then its own.
+    unfreeze: Any = Field(None, description="Train only this many of its last blocks; 0 freezes it. Default: all.")
+
+
 class DataChoice(OpenTable):
     kind: str = Field(description="A name from `augenc list-plugins --kind datasets`.")
 
@@ -43,6 +48,19 @@ class AugmentationChoice(Choice):
 
 def default_id(name: str) -> str:
     return name.rpartition(":")[2]
+
+
+class EncoderOptions(Options):
+    """What the encoder holds beside the backbone that is trained."""
+
+    frozen: tuple[Choice, ...] = Field(
+        (),
+        max_length=8,
+        description="Backbones that are never trained, as tables. Their features follow the backbone's.",
+    )
+    backbone_size: int | None = Field(
+        None, ge=4, le=4096, description="Shrink pictures to this side for the trained backbone. Default: `data.size`."
+    )
 
 
 class TrainOptions(Options):
@@ -65,6 +83,9 @@ class TrainOptions(Options):
     momentum: float = Field(0.9, ge=0, lt=1, description="For `lars` and `sgd`.")
     warmup: float = Field(0.05, ge=0, le=1, description="The share of the steps over which the rate rises.")
     schedule: Literal["cosine", "constant"] = Field("cosine", description="After warm-up: `cosine` or `constant`.")
+    backbone_lr: float | None = Field(None, gt=0, description="The peak rate of the backbone. Default: `lr`.")
+    block_decay: float = Field(1.0, gt=0, le=1, description="A block's rate, as a share of the next block's.")
+    head_warmup: float = Field(0.0, ge=0, lt=1, description="The share of the steps in which only the head learns.")
     clip_norm: float | None = Field(None, gt=0, description="The largest norm of the gradient.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     precision: Literal["auto", "fp32", "bf16"] = Field(
@@ -75,6 +96,9 @@ class TrainOptions(Options):
     checkpoint_every: int = Field(200, gt=0, description="Steps between checkpoints.")
     log_every: int = Field(10, gt=0, description="Steps between lines of `metrics.jsonl`.")
     knn_every: int | None = Field(None, gt=0, description="Steps between kNN scores on validation data. Needs labels.")
+    keep_best: bool = Field(
+        False, description="End with the weights of the best kNN score, the starting ones included. Needs `knn_every`."
+    )
     loggers: tuple[Choice, ...] = Field((), description="Where else the metrics go: names, or tables with a `name`.")
     tensorboard: bool = Field(False, description='The same as "tensorboard" in `loggers`.')
 
@@ -88,6 +112,8 @@ class TrainOptions(Options):
     def _one_budget(self) -> Self:
         if self.steps and self.epochs:  # with no steps, the epochs are set aside
             raise ValueError("give `steps` or `epochs`, not both")
+        if self.keep_best and not self.knn_every:
+            raise ValueError("`keep_best` goes by the kNN score, so give `knn_every` too, as in knn_every = 100")
         return self
 
     def total_steps(self, samples: int) -> int:
@@ -101,11 +127,23 @@ class EvaluateOptions(OpenTable):
 
     protocols: tuple[str, ...] = Field(("linear", "knn"), min_length=1, description="What runs without `--protocol`.")
     windows: int = Field(8, gt=0, le=256, description="Clips spread over each video.")
-    pooling: Literal["mean", "concat"] = Field(
+    pooling: Literal["mean", "deviation", "cosine", "concat", "auto"] = Field(
         "mean",
-        description="A video's feature: the `mean` of its clips', or all in order (`concat`), for trimmed actions.",
+        description="From a video's clips to its feature: their `mean`, that and their `deviation`, three `cosine` "
+        "terms over time, all in order (`concat`), or `auto`: validation picks one of the first three.",
+    )
+    stages: Literal["last", "all", "auto"] = Field(
+        "last", description="Features from the `last` stage of each backbone, from `all`, or `auto`: validation picks."
+    )
+    probe_loss: Literal["logistic", "squares"] = Field(
+        "logistic", description="What linear probes minimise: the `logistic` loss, or `squares` (ridge regression)."
     )
     batch_size: int = Field(64, gt=0, description="Clips, images or windows per forward pass.")
+
+    def without_labels(self) -> Self:
+        """With what `auto` means where there is nothing to choose by."""
+        fallbacks = {"pooling": "mean", "stages": "all"}
+        return self.model_copy(update={key: value for key, value in fallbacks.items() if getattr(self, key) == "auto"})
 
 
 class Config(Options):
@@ -114,7 +152,13 @@ class Config(Options):
     plugins: tuple[Path, ...] = ()
     data: DataChoice
     augmentations: tuple[AugmentationChoice, ...] = ()
-    backbone: Choice
+    backbone: BackboneChoice
+    encoder: EncoderOptions = EncoderOptions()
     objective: Choice = Choice(name=DEFAULT_OBJECTIVE)
     train: TrainOptions = TrainOptions()
     evaluate: EvaluateOptions = EvaluateOptions()
+
+    @property
+    def backbones(self) -> tuple[Choice, ...]:
+        """The trained one, and then the frozen ones."""
+        return self.backbone, *self.encoder.frozen

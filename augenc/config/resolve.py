@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from augenc.config.models import (
     AugmentationChoice,
+    BackboneChoice,
     Choice,
     Config,
     DataChoice,
+    EncoderOptions,
     EvaluateOptions,
     OpenTable,
     TrainOptions,
@@ -22,7 +24,7 @@ from augenc.plugin.registry import Registry
 ConfigLike = Config | Mapping[str, Any] | PathLike
 AnyTable = TypeVar("AnyTable", bound=OpenTable)
 
-PLUGIN_TABLES = ("data", "augmentations", "backbone", "objective")
+PLUGIN_TABLES = ("data", "augmentations", "backbone", "encoder", "objective")
 
 
 def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
@@ -47,6 +49,7 @@ def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | 
         choose_protocol(registry, config.evaluate, name)
     choose_loggers(registry, config.train)
     filled = {key: with_defaults(registry, key, getattr(config, key)) for key in PLUGIN_TABLES}
+    blocks_to_train(registry, config.backbone)
     return config.model_copy(update=filled), registry
 
 
@@ -58,9 +61,11 @@ def table_of(source: ConfigLike) -> Table:
 
 
 def with_defaults(registry: Registry, key: str, table: Any) -> Any:
-    """The config's `data`, `backbone`, `objective` or `augmentations`, with its plugins' defaults."""
+    """One of the `PLUGIN_TABLES` of a config, with its plugins' defaults."""
     if key == "augmentations":
         return resolve_augmentations(registry, table)
+    if key == "encoder":
+        return _resolve_frozen(registry, table)
     return _with_defaults(table, choose(registry, "datasets" if key == "data" else f"{key}s", table, key)[1])
 
 
@@ -78,7 +83,32 @@ def options_of(component: Any, table: OpenTable, where: str) -> Any:
     options = table.options
     if isinstance(table, AugmentationChoice) and table.p is not None and "p" in component.Options.model_fields:
         options["p"] = table.p
-    return validate(component.Options, options, where, also=type(table).model_fields)
+    if isinstance(table, BackboneChoice) and table.unfreeze is not None and _owns_unfreeze(component):
+        options["unfreeze"] = table.unfreeze
+    return component.completed_options(validate(component.Options, options, where, also=type(table).model_fields))
+
+
+def _owns_unfreeze(component: Any) -> bool:
+    return "unfreeze" in component.Options.model_fields
+
+
+def blocks_to_train(registry: Registry, table: BackboneChoice) -> int | None:
+    """What `backbone.unfreeze` asks of augenc."""
+    if table.unfreeze is None or _owns_unfreeze(registry.find("backbones", table.name)):
+        return None
+    if type(table.unfreeze) is not int or table.unfreeze < 0:
+        raise AugencError(f"backbone.unfreeze: expected a number of blocks, 0 or more (found {table.unfreeze!r:.80}).")
+    return table.unfreeze
+
+
+def _resolve_frozen(registry: Registry, encoder: EncoderOptions) -> EncoderOptions:
+    resolved = []
+    for number, table in enumerate(encoder.frozen):
+        options = choose(registry, "backbones", table, f"encoder.frozen.{number}")[1]
+        if "pretrained" in type(options).model_fields and "pretrained" not in table.options:
+            options = options.model_copy(update={"pretrained": True})  # nobody means to freeze random weights
+        resolved.append(_with_defaults(table, options))
+    return encoder.model_copy(update={"frozen": tuple(resolved)})
 
 
 def choose_protocol(registry: Registry, settings: EvaluateOptions, name: str) -> tuple[Any, Any]:
@@ -133,4 +163,6 @@ def check_modality(registry: Registry, config: Config, modality: str) -> None:
     for choice in config.augmentations:
         require_modality(registry, "augmentations", choice.name, modality, f"augmentations.{choice.key}")
     require_modality(registry, "backbones", config.backbone.name, modality, "backbone.name")
+    for number, frozen in enumerate(config.encoder.frozen):
+        require_modality(registry, "backbones", frozen.name, modality, f"encoder.frozen.{number}.name")
     require_modality(registry, "objectives", config.objective.name, modality, "objective.name")

@@ -3,7 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from augenc.config.models import AugmentationChoice, Choice, Config, DataChoice, EvaluateOptions, TrainOptions
+from augenc.config.models import (
+    AugmentationChoice,
+    BackboneChoice,
+    Choice,
+    Config,
+    DataChoice,
+    EncoderOptions,
+    EvaluateOptions,
+    TrainOptions,
+)
 from augenc.files import PathLike
 from augenc.plugin.listing import summary
 from augenc.plugin.registry import Entry, Registry
@@ -28,12 +37,15 @@ def config_schema(plugins: Iterable[PathLike] = ()) -> Schema:
     train, logger = _table(TrainOptions), _choice(Choice, "name", working("loggers"))
     name_or_table = {"anyOf": [logger["properties"]["name"], logger]}
     train["properties"]["loggers"]["items"] = name_or_table
+    encoder = _table(EncoderOptions)
+    encoder["properties"]["frozen"]["items"] = _choice(Choice, "name", working("backbones"))
     properties = {
         "extends": {"type": "string", "description": "A config file that this one changes."},
         "plugins": _table(Config)["properties"]["plugins"],
         "data": _choice(DataChoice, "kind", working("datasets")),
         "augmentations": {"type": "array", "items": _choice(AugmentationChoice, "name", working("augmentations"))},
-        "backbone": _choice(Choice, "name", working("backbones")),
+        "backbone": _choice(BackboneChoice, "name", working("backbones")),
+        "encoder": encoder,
         "objective": _choice(Choice, "name", working("objectives")),
         "train": train,
         "evaluate": evaluate,

@@ -32,7 +32,7 @@ def result_key(task: "Task", protocol: "Protocol") -> Any:
         (type(protocol), code_hashes(task.registry, [("protocols", name) for name in _names_of(protocol, task)])),
         (protocol.options.model_dump_json(), protocol.cache_key(task), further),
         (_reading(task), task.corpus.classes, *map(of_samples, (task.train, task.val, task.test))),
-        (_encoding(task), task.is_baseline, task.config.train.seed) if protocol.uses_encoder else None,
+        (_encoding(task), task.is_baseline, task.config.train.seed, _probing(task)) if protocol.uses_encoder else None,
     )
 
 
@@ -48,8 +48,13 @@ def _reading(task: "Task") -> Any:
 
 
 def _encoding(task: "Task") -> Any:
-    backbone = task.config.backbone
-    return backbone, code_hashes(task.registry, [("backbones", backbone.name)]), of_encoder(task.encoder)
+    backbones = task.config.backbones
+    code = code_hashes(task.registry, [("backbones", choice.name) for choice in backbones])
+    return backbones, code, of_encoder(task.encoder)
+
+
+def _probing(task: "Task") -> Any:
+    return task.config.evaluate.stages, task.config.evaluate.probe_loss
 
 
 def _augmentations(task: "Task") -> Any:

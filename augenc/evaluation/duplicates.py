@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -41,8 +40,7 @@ def warn_of_confirmed_duplicates(task: Task, scored: str) -> bool:
     """For a task without baselines. Random weights are run only where the trained ones raise a suspicion."""
     if "warning" not in _search(task, scored):
         return False
-    (encoder := task.random_encoder()).to(task.device).spec = task.encoder.spec
-    baseline = replace(task, encoder=encoder, is_baseline=True, weights="random_init", extracted={})
+    baseline = task.baseline("random_init", task.random_encoder())
     for samples in filter(len, (task.train, task.val, task.test)):
         baseline.features(samples)
     return warn_of_duplicates([baseline], scored)

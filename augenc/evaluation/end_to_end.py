@@ -52,7 +52,7 @@ def train_end_to_end(
         for choice in task.config.augmentations:
             task.run.require_trusted("augmentations", choice.name)
     choices = task.config.augmentations if options.augmentations is None else options.augmentations
-    encoder = copy.deepcopy(start)
+    encoder = copy.deepcopy(start.with_stages("last"))
     views = Views.from_choices(choices, task.corpus.spec, task.registry, run.seed)
     with seeded_globals(run.seed, "classifier"):
         component = task.registry.find("objectives", OBJECTIVE_WITH_LABELS)
@@ -70,5 +70,5 @@ def train_end_to_end(
     )
     with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
         Trainer(encoder, objective, views, training).fit(train, "Training with labels")
-    by_mean = settings.model_copy(update={"pooling": "mean"})
+    by_mean = settings.model_copy(update={"pooling": "mean", "stages": "last"})
     return Predictor(encoder, objective.classifier, task.corpus.classes, by_mean)

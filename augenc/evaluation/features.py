@@ -1,5 +1,6 @@
 """Frozen features of unaugmented samples."""
 
+import math
 from functools import partial
 
 import torch
@@ -8,11 +9,15 @@ from torch import Tensor
 from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
+from augenc.models.backbone import Backbone
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
+from augenc.seeds import generator
 from augenc.training.batches import read_ahead
 from augenc.views.render import render
 from augenc.views.windows import covering_windows, inside, room
+
+MEASURED_SAMPLES, MEASURED_VALUES = 4000, 1 << 25
 
 
 def center_views(samples: Samples, spec: InputSpec, batch_size: int = 64) -> Tensor:
@@ -22,6 +27,21 @@ def center_views(samples: Samples, spec: InputSpec, batch_size: int = 64) -> Ten
     for rows in torch.arange(len(samples)).split(batch_size) if len(samples) else ():
         views[rows] = render(samples.read(rows, times[:, rows])[0], [], {}, spec, fused=True)
     return views
+
+
+@torch.no_grad()
+def measure_data(encoder: Encoder, samples: Samples) -> bool:
+    """Show some of the samples to each of its backbones that asks for them. False if none does."""
+    asking = [part for part in encoder.parts() if type(part.backbone).measure_data is not Backbone.measure_data]
+    if not (asking and len(samples)):
+        return False
+    count = min(MEASURED_SAMPLES, max(2, MEASURED_VALUES // math.prod(encoder.spec.sample_shape)))
+    views = center_views(
+        samples.subset(torch.randperm(len(samples), generator=generator("measured"))[:count]), encoder.spec
+    )
+    for part in asking:
+        part.backbone.measure_data(part.normalize(views), part.mean, part.std)
+    return True
 
 
 @torch.no_grad()
@@ -46,11 +66,6 @@ def encode_windows(encoder: Encoder, samples: Samples, windows: int, batch_size:
 
 
 def encode_pooled(encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
-    """One feature per sample: the mean over its windows, [N, D], or a video's windows in order, [N, V * D]."""
+    """One feature per sample: its windows' as `settings.pooling` says, [N, terms * D]."""
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
     return encoder.spec.handler.pool(features, settings.pooling, settings.windows)
-
-
-def mean_of_windows(pooled: Tensor, encoder: Encoder) -> Tensor:
-    """Either result of `encode_pooled` -> [N, D]."""
-    return pooled.unflatten(1, (-1, encoder.features)).mean(dim=1)

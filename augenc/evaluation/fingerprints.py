@@ -17,7 +17,7 @@ from augenc.data.readers import SeriesReader
 from augenc.models.encoder import Encoder
 from augenc.runs.code import fingerprint
 
-LIBRARIES = ("torch", "torchvision", "timm", "numpy", "numba", "scipy", "scikit-learn", "av", "pillow")
+LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "scipy", "scikit-learn", "av", "pillow")
 NO_SETTINGS = ("_modules", "_parameters", "_buffers", "training")  # among a layer's attributes
 # Read on import: a later edit does not change the code that runs.
 SOURCE = digest_of_parts(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("[!.]*.py")))

@@ -1,4 +1,4 @@
-"""Logistic regression on frozen features, with its weight decay chosen on held-out data."""
+"""A linear classifier on frozen features, with its weight decay chosen on held-out data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.evaluation.ridge import ridge_path
+
 DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
 ITERATIONS = 100
+# The squared error is about this many times as curved as the logistic loss. So its decays are that much stronger, and
+# its targets that large, and one set of decays and of temperatures suits both.
+SQUARES_SCALE = 10
 
 Labelled = tuple[Tensor, Tensor]  # features [N, D], labels [N]
+Folds = Sequence[tuple[Labelled, Labelled]]  # to fit on, and held out
 
 
 def scaling(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,13 +38,27 @@ class LinearProbe:
         return F.linear((features - self.mean) / self.std, self.weight, self.bias).cpu()
 
 
-def fit_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
-    """A probe for each decay, strongest first; each starts from the one before."""
+def fit_path(data: Labelled, classes: int, decays: Sequence[float], loss: str = "logistic") -> Iterator[LinearProbe]:
+    """A probe for each decay, strongest first."""
+    return (_squares_path if loss == "squares" else _logistic_path)(data, classes, sorted(decays, reverse=True))
+
+
+def _squares_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
+    features, labels = data
+    targets = SQUARES_SCALE * F.one_hot(labels, classes).to(features)
+    # A decay below the rounding errors of the Gram matrix would leave it singular.
+    own = [max(SQUARES_SCALE * decay, 1e-6 * features.shape[1]) * len(features) / features.shape[1] for decay in decays]
+    for decay, ridge in zip(decays, ridge_path(features, targets, own, standardize=True), strict=False):
+        yield LinearProbe(ridge.mean, torch.ones_like(ridge.mean), ridge.weight.T, ridge.bias, decay)
+
+
+def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
+    """Each starts from the one before."""
     mean, std = scaling(data[0])
     features, labels = (data[0] - mean) / std, data[1].to(data[0].device)
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
     bias = features.new_zeros(classes, requires_grad=True)
-    for decay in sorted(decays, reverse=True):
+    for decay in decays:
         optimizer = torch.optim.LBFGS(
             [weight, bias],
             max_iter=ITERATIONS,
@@ -58,13 +78,19 @@ def fit_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[
         yield LinearProbe(mean, std, weight.detach().clone(), bias.detach().clone(), decay)
 
 
+def right_answers(folds: Folds, classes: int, decays: Sequence[float], loss: str) -> dict[float, int]:
+    """For each decay, strongest first, how many of the held-out samples it gets right."""
+    right = dict.fromkeys(sorted(decays, reverse=True), 0)
+    for fit, (features, labels) in folds:
+        for probe in fit_path(fit, classes, decays, loss):
+            right[probe.decay] += int((probe(features).argmax(dim=1) == labels).sum())
+    return right
+
+
 def fit_tuned(
-    data: Labelled, folds: Sequence[tuple[Labelled, Labelled]], classes: int, decays: Sequence[float] = DECAYS
+    data: Labelled, folds: Folds, classes: int, decays: Sequence[float] = DECAYS, loss: str = "logistic"
 ) -> LinearProbe:
     """Fit on `data` with the decay that gets most right in `folds`; a tie goes to the stronger."""
-    right = dict.fromkeys(sorted(decays, reverse=True), 0)
-    for fit, (features, labels) in folds if len(right) > 1 else ():
-        for probe in fit_path(fit, classes, decays):
-            right[probe.decay] += int((probe(features).argmax(dim=1) == labels).sum())
+    right = right_answers(folds if len(set(decays)) > 1 else (), classes, decays, loss)
     best = max(right, key=lambda decay: right[decay])
-    return list(fit_path(data, classes, [decay for decay in right if decay >= best]))[-1]
+    return list(fit_path(data, classes, [decay for decay in right if decay >= best], loss))[-1]

@@ -1,20 +1,21 @@
 """The contract of an evaluation protocol, and what it is given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.config.models import Config
+from augenc.config.models import Config, EncoderOptions
 from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import features_key
-from augenc.evaluation.features import encode_pooled, mean_of_windows
+from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.probes import DECAYS, Labelled, LinearProbe
+from augenc.evaluation.readout import ReadOut, right_with, to_extract
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import Component
@@ -49,9 +50,12 @@ def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -
     if not is_grouped and not 0 < len(val) < STEADY_VAL:
         pairs = [(train, val)] if len(val) else held_out_folds(train)
         return [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in pairs]
+    return cross_validation(torch.cat([of(part) for part in parts]), labels, groups)
+
+
+def cross_validation(features: Tensor, labels: Tensor, groups: np.ndarray) -> list[tuple[Labelled, Labelled]]:
     numbers = torch.from_numpy(fold_numbers(groups, labels.numpy(), FOLDS))
     is_used = torch.randperm(len(labels), generator=generator("decay")) < MOST_TO_TUNE_ON
-    features = torch.cat([of(part) for part in parts])
     masks = [(is_used & (numbers != fold), is_used & (numbers == fold)) for fold in numbers.unique()]
     return [((features[fit], labels[fit]), (features[held], labels[held])) for fit, held in masks if fit.any()]
 
@@ -83,6 +87,7 @@ class Task:
         config: The run's config.
         weights: Which they are: `trained`, `start` or `random_init`.
         with_rivals: False if the user asked for no baselines.
+        may_choose: False if `auto` must not pick the read-out by the labels of `train` and `val`.
     """
 
     encoder: Encoder
@@ -98,6 +103,8 @@ class Task:
     weights: str = "trained"
     with_rivals: bool = True
     cache: Cache = field(default_factory=Cache, repr=False)
+    may_choose: bool = True
+    readouts: dict[tuple[int, int], ReadOut] = field(default_factory=dict, repr=False)
 
     @property
     def device(self) -> torch.device:
@@ -109,10 +116,26 @@ class Task:
 
     def extract(self, samples: Samples) -> Tensor:
         """Frozen features [N, D] of the encoder as it is now, pooled over the windows of each sample."""
-        return encode_pooled(self.encoder, samples, self.config.evaluate).to(self.device)
+        return self.readout()(encode_pooled(self.encoder, samples, to_extract(self.config.evaluate))).to(self.device)
 
     def features(self, samples: Samples) -> Tensor:
         """As `extract`, but each sample is extracted once for all protocols, and cached for later evaluations."""
+        return self.readout()(self._stored(samples))
+
+    def readout(self) -> ReadOut:
+        """The stages and the pooling of the features. With `auto`, they are chosen as a probe's decay is."""
+        settings = self.config.evaluate
+        candidates = ReadOut.candidates(self.encoder, settings)
+        if len(candidates) == 1:
+            return candidates[0]
+        if not (self.may_choose and self.corpus.has_labels and len(self.train.labelled()) > 1):
+            return ReadOut(self.encoder, settings, settings.without_labels())
+        if (key := (hash(tuple(self.train.ids)), hash(tuple(self.val.ids)))) not in self.readouts:
+            folds = decay_folds(self._stored, self.train.labelled(), self.val.labelled())
+            self.readouts[key] = max(candidates, key=lambda each: right_with(each, folds, self.class_count))
+        return self.readouts[key]
+
+    def _stored(self, samples: Samples) -> Tensor:
         names = samples.ids
         missing = set(names) - self.extracted.keys()
         for split in self.corpus.splits.values() if missing else ():
@@ -125,16 +148,26 @@ class Task:
         return torch.stack([self.extracted[name] for name in names]).to(self.device)
 
     def _add_features(self, samples: Samples) -> None:
-        found = self.cache.tensors(lambda: features_key(self, samples), lambda: {"features": self.extract(samples)})
-        self.extracted.update(zip(samples.ids, found["features"], strict=True))
+        """Backbone by backbone, so that a frozen one's are found in the cache, whichever run it is part of."""
+        terms = []
+        for part, choice in zip(self.encoder.parts(), self.config.backbones, strict=True):
+            config = self.config.model_copy(update={"backbone": choice, "encoder": EncoderOptions()})
+            terms.append(replace(self, encoder=part, config=config)._cached(samples).unflatten(1, (-1, part.features)))
+        self.extracted.update(zip(samples.ids, torch.cat(terms, dim=2).flatten(1), strict=True))
+
+    def _cached(self, samples: Samples) -> Tensor:
+        def encode() -> dict[str, Tensor]:
+            return {"features": encode_pooled(self.encoder, samples, to_extract(self.config.evaluate))}
+
+        return self.cache.tensors(lambda: features_key(self, samples), encode)["features"]
 
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
     ) -> LinearProbe:
         """A map from features to logits, fitted on the train samples, with its decay chosen by cross-validation."""
         of = features or self.features
-        folds = decay_folds(of, self.train, self.val)
-        return self.cache.probe((of(self.train), self.train.labels), folds, self.class_count, decays)
+        folds, loss = decay_folds(of, self.train, self.val), self.config.evaluate.probe_loss
+        return self.cache.probe((of(self.train), self.train.labels), folds, self.class_count, decays, loss)
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
         """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
@@ -142,12 +175,19 @@ class Task:
             return None
         if (classifier := trained_classifier(self.run, self.encoder)) is None:
             return None
-        return lambda features: classifier(mean_of_windows(features.cpu(), self.encoder))
+        return lambda features: classifier(self.readout().plain(features.cpu()))
 
     def random_encoder(self) -> Encoder:
         """A new encoder of the run's architecture and seed, with random weights."""
         config, normalization = self.config, (self.encoder.mean, self.encoder.std)
-        return make_encoder(self.registry, config.backbone, self.encoder.spec, config.train.seed, normalization).eval()
+        encoder = make_encoder(self.registry, config, self.encoder.spec, config.train.seed, normalization)
+        return encoder.eval().with_stages(config.evaluate.stages)
+
+    def baseline(self, weights: str, encoder: Encoder) -> Self:
+        """The same task for the weights of that name, which `encoder` holds."""
+        encoder = encoder.with_stages(self.config.evaluate.stages).to(self.device)
+        encoder.spec = self.encoder.spec
+        return replace(self, encoder=encoder, is_baseline=True, weights=weights, extracted={}, readouts={})
 
     def folds(self) -> list[tuple[Samples, Samples]]:
         """Pairs of (fit, held out) for choosing hyperparameters. The test samples are in none of them."""

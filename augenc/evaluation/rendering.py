@@ -22,7 +22,10 @@ class Rendering:
         for choice in config.augmentations:
             task.run.require_trusted("augmentations", choice.name)
         self.task = task
-        self.views = Views.from_choices(config.augmentations, task.corpus.spec, task.registry, derive_seed("diagnosis"))
+        self.encoder = task.encoder.learner()
+        self.views = Views.from_choices(
+            config.augmentations, self.encoder.spec, task.registry, derive_seed("diagnosis")
+        )
         self.samples = samples.with_context().subset(torch.randperm(len(samples), generator=generator("shown"))[:count])
 
     def draw(self, count: int = 2, repeat: int = 0) -> list[Draw]:
@@ -40,7 +43,7 @@ class Rendering:
         for rows in torch.arange(len(self.samples)).split(self.task.config.evaluate.batch_size):
             part = draw.subset(rows)
             picked = self.samples.read(rows, part.times[None])[0].to(self.task.device)
-            parts.append(self.task.encoder(self.views.render(picked, part).data))
+            parts.append(self.encoder(self.views.render(picked, part).data))
         return torch.cat(parts)
 
     def objective(self) -> Objective:
@@ -54,7 +57,7 @@ class Rendering:
         return objective.to(task.device).eval()
 
     def head_of(self, objective: Objective) -> Head:
-        head = head_on_features(objective, self.task.encoder.features)
+        head = head_on_features(objective, self.encoder.features)
         if head is None:
             raise AugencError(
                 f"This protocol reads an augenc.Head on the encoder's features, and the run's objective "

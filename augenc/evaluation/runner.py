@@ -98,7 +98,7 @@ def score_with_answers(
         component, options = choose_protocol(run.registry, config.evaluate, name)
         require_modality(run.registry, "protocols", name, run.record.spec.modality, "--protocol")
         chosen[name] = component(options)
-    encoder = run.encoder().to(where)
+    encoder = run.encoder(config.evaluate.stages).to(where)
     keep_freed_memory()
 
     with ranks.joined(where):

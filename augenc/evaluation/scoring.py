@@ -62,9 +62,7 @@ def _baselines(task: Task) -> list[Task]:
         except AugencError as error:
             log.warning(f"The starting weights are not scored. {error}")
     encoders["random_init"] = task.random_encoder()
-    for encoder in encoders.values():
-        encoder.to(task.device).spec = task.encoder.spec
-    return [replace(task, encoder=e, is_baseline=True, weights=name, extracted={}) for name, e in encoders.items()]
+    return [task.baseline(weights, encoder) for weights, encoder in encoders.items()]
 
 
 def _score(protocol: Protocol, tasks: Sequence[Task], divisions: Sequence[Division]) -> Result:

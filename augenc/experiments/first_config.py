@@ -1,8 +1,10 @@
 """From a folder or a CSV to a commented config that suits the data and the machine."""
 
+import logging
 import os
 import time
 import tomllib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from augenc.config.tables import Overrides, apply_overrides
 from augenc.config.validation import validate
 from augenc.data.recognition import recognise
 from augenc.errors import AugencError
+from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
 from augenc.files import PathLike, replacing
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.registry import Registry, find_modality
@@ -22,11 +25,15 @@ from augenc.training.batches import Batch
 from augenc.training.hardware import choose_device, keep_freed_memory
 from augenc.training.loop import Trainer
 
+log = logging.getLogger("augenc")
+
 MOST_EPOCHS = 500
 WARM_STEPS, TIMED_STEPS = 3, 5
 
 
-def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: float = 2) -> Path:
+def init(
+    data: PathLike, out: PathLike, overrides: Overrides = (), minutes: float = 2, *, offline: bool = False
+) -> Path:
     """Look at the data, time a few steps on this machine, and write a commented config.
 
     Args:
@@ -34,6 +41,7 @@ def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: floa
         out: The TOML file to create. An existing one is never overwritten.
         overrides: As with `--set`, for keys under `data` that cannot be told from the files.
         minutes: How long pre-training should take.
+        offline: Download nothing, now or later. Otherwise it tries a pretrained model on images and video.
     """
     target, registry = Path(out), Registry()
     if target.exists():
@@ -47,14 +55,28 @@ def init(data: PathLike, out: PathLike, overrides: Overrides = (), minutes: floa
     table = {"path": str(path)} | given if "kind" in given else recognise(path, registry) | given
     path = Path(table["path"])
     dataset, device = make_dataset(registry, validate(DataChoice, table, "data")), choose_device("auto").type
-    recipe = find_modality(dataset.modality).first_recipe(dataset, table, device)
+    modality = find_modality(dataset.modality)
+    recipe = modality.first_recipe(dataset, table, device)
     batch, folder = max(2, min(recipe.batch_size, recipe.samples // 2)), target.resolve().parent
     if path.is_relative_to(folder):  # the two can then move together
         table["path"] = Path(os.path.relpath(path, folder)).as_posix()
     keys = {"kind": table["kind"], "path": table["path"], **recipe.data, **table}
-    text = partial(render_toml, __package__, "first_config", recipe=recipe, data=keys, batch=batch, minutes=minutes)
-    trial, _ = resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)
-    steps = min(60 * minutes / _seconds_per_step(trial, registry), MOST_EPOCHS * recipe.samples / batch)
+    facts = {"has_pixels": modality.has_pixels, "has_time": modality.has_time, "offline": offline, "minutes": minutes}
+    text = partial(render_toml, __package__, "first_config", recipe=recipe, data=keys, batch=batch, **facts)
+    text = partial(text, pretrained=Decision(), backbone_size=None)
+
+    def config() -> Config:
+        return resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)[0]
+
+    if beside := recipe.beside_pretrained:
+        spec, side = make_dataset(registry, config().data).spec(), given.get("size", SIDE)
+        decision = decide_on_pretrained(beside, config(), registry, spec, side, offline)
+        log.info(" ".join(decision.reasons))
+        text = partial(text, pretrained=decision)
+        if decision.table:
+            changed = {"recipe": replace(recipe, tables=beside.tables), "data": keys | {"size": side}}
+            text = partial(text, **changed, backbone_size=spec.size if spec.size != side else None)
+    steps = min(60 * minutes / _seconds_per_step(config(), registry), MOST_EPOCHS * recipe.samples / batch)
     with replacing(target) as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
     return target

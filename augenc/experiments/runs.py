@@ -14,9 +14,11 @@ from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
+from augenc.data.corpus import Samples
 from augenc.data.measurements import warn_of_measurements
 from augenc.data.memory import Data
 from augenc.errors import AugencError
+from augenc.evaluation.features import measure_data
 from augenc.evaluation.monitor import knn_monitor
 from augenc.experiments.objects import resolve_with
 from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed, with_same_module
@@ -104,9 +106,12 @@ def _with_backbone_of(parent: Run, config: Config) -> Config:
     theirs = parent.record.config
     config = with_same_module(parent, config)
     backbone = keeping_earlier_defaults(config, theirs).backbone
-    if changes := changed_keys(theirs, theirs.model_copy(update={"backbone": backbone}), parent.registry):
+    same_but_for_training = backbone.model_copy(update={"unfreeze": theirs.backbone.unfreeze})
+    ours = theirs.model_copy(update={"backbone": same_but_for_training, "encoder": config.encoder})
+    if changes := changed_keys(theirs, ours, parent.registry):
         raise AugencError(
-            f"The config differs from {parent.path} in {'; '.join(changes)}. Give the config the same [backbone]."
+            f"The config differs from {parent.path} in {'; '.join(changes)}. Give the config the same [backbone] "
+            "and [encoder]."
         )
     parent.warn_if_unfinished()
     return config.model_copy(update={"backbone": backbone})
@@ -141,7 +146,7 @@ def advance(
             record, samples, unrecorded = resumed(run, record, samples, listed, accept_changes)
             prepare = partial(run.carry_on, record, unrecorded)
         else:
-            prepare = partial(run.begin, _start(parts.encoder, record, parent), listed, parts.encoder, parent)
+            prepare = partial(run.begin, _start(parts.encoder, record, parent, samples), listed, parts.encoder, parent)
         require_a_batch(samples, config.train)
         monitor = knn_monitor(corpus, config, parts.objective.needs_labels) if config.train.knn_every else None
         trainer = Trainer(parts.encoder, parts.objective, parts.views, config.train)
@@ -179,13 +184,15 @@ def _assemble(run: Run, config: Config) -> Assembly:
     return parts
 
 
-def _start(encoder: Encoder, record: Record, parent: Run | None) -> Record:
+def _start(encoder: Encoder, record: Record, parent: Run | None, samples: Samples) -> Record:
     """Give the encoder its starting weights, and note where they come from."""
     if parent:
         require_same_input(record.spec, parent.record.spec)
         parent.load_encoder(encoder)
         return replace(record, start="run", started_from=str(parent.path.resolve()))
     seeded = [weight.clone() for weight in encoder.state_dict().values()]
-    encoder.backbone.load_pretrained()
+    for part in encoder.parts():
+        part.backbone.load_pretrained()
     is_random = all(map(torch.equal, seeded, encoder.state_dict().values()))
-    return replace(record, start="random" if is_random else "pretrained")
+    is_measured = measure_data(encoder, samples)
+    return replace(record, start="pretrained" if not is_random else "measured" if is_measured else "random")

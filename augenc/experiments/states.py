@@ -82,6 +82,6 @@ def _apply_to_noise(choice: AugmentationChoice, config: Config, registry: Regist
     shape = (2 * spec.span, *spec.sample_shape[1:]) if spec.handler.has_time else spec.sample_shape
     view, _ = views(torch.rand(2, *shape, generator=generator("left out")))
     if views.stage("feature"):
-        encoder = make_encoder(registry, config.backbone, spec, 0, None)
+        encoder = make_encoder(registry, config, spec, 0, None)
         with torch.no_grad(), views.perturbing(encoder, view):
             encoder(view.data)

@@ -8,7 +8,12 @@ from augenc.inference.model_folder import Description
 
 FEW_SAMPLES = 20  # of a class
 LISTED_CLASSES = 100
-STARTS = {"random": "random weights", "pretrained": "pretrained weights", "run": "another run's encoder"}
+STARTS = {
+    "random": "random weights",
+    "measured": "random weights",
+    "pretrained": "pretrained weights",
+    "run": "another run's encoder",
+}
 
 
 def model_card(description: Description) -> str:
@@ -17,6 +22,8 @@ def model_card(description: Description) -> str:
     classifier = "was then tuned with the labels" if facts["finetuned"] else "is frozen under a linear classifier"
     channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
     subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
+    frozen = ", ".join(_as_text(choice.name) for choice in description.encoder.frozen)
+    beside = f" Beside it, and never trained: {frozen}." if frozen else ""
     lines = [
         f"# A classifier of {spec.modality} data, with {len(counts)} classes",
         "",
@@ -25,7 +32,8 @@ def model_card(description: Description) -> str:
         "```",
         "",
         f"The encoder, {_as_text(description.backbone.name)}, trained for {facts['steps']:,} steps from "
-        f"{STARTS[facts['start']]}, and {classifier}. It takes inputs of the shape {list(spec.sample_shape)}"
+        f"{STARTS[facts['start']]}, and {classifier}.{beside} It takes inputs of the shape "
+        f"{list(spec.sample_shape)}"
         f"{f' at {spec.rate:g} Hz' if spec.rate else ''}.{channels} `model.json` says how files are prepared for it.",
         "",
         "## Data",

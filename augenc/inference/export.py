@@ -135,9 +135,11 @@ def _as_timm(encoder: Encoder) -> bytes:
     backbone = encoder.backbone
     if not isinstance(backbone, Timm):
         raise AugencError(f"The backbone is {backbone.name}, which is not from timm. Export it to .onnx.")
+    if encoder.frozen:
+        raise AugencError("A .safetensors file for timm would leave out the frozen backbones. Export to .onnx.")
     normalization = {name: json.dumps(encoder.get_buffer(name).flatten().tolist()) for name in ("mean", "std")}
     preparation = {key: json.dumps(value) for key, value in preparation_of(encoder.spec).items() if value}
     if preparation:
         log.warning(f"timm does not apply the run's {' and '.join(preparation)}. The file's metadata holds the values.")
-    metadata = {"model": backbone.model_name, "size": str(encoder.spec.size), **normalization, **preparation}
+    metadata = {"model": backbone.model_name, "size": str(backbone.spec.size), **normalization, **preparation}
     return save({key: value.contiguous() for key, value in backbone.model.state_dict().items()}, metadata)

@@ -16,8 +16,11 @@ from augenc.models.predictor import Predictor
 
 
 def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any]:
-    needed = {"backbones": task.config.backbone.name, "modalities": task.corpus.spec.modality}
-    packages = {Path(task.registry.entry(kind, name).package).name for kind, name in needed.items()}
+    needed = [
+        ("modalities", task.corpus.spec.modality),
+        *(("backbones", choice.name) for choice in task.config.backbones),
+    ]
+    packages = {Path(task.registry.entry(kind, name).package).name for kind, name in needed}
     return {
         "start": task.run.record.start,
         "steps": task.run.saved_step(),
@@ -42,7 +45,7 @@ def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
 
 
 def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, Any]:
-    is_frozen = predictor.encoder is task.encoder
+    is_frozen = predictor.encoder.backbone is task.encoder.backbone
     features = task.features(samples) if is_frozen else encode_pooled(predictor.encoder, samples, predictor.settings)
     probabilities = predictor.probabilities(features).cpu()
     scores = classification_scores(probabilities, samples.labels)

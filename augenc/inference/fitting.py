@@ -25,7 +25,7 @@ from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of
 from augenc.inference.inputs import require_writable
-from augenc.inference.model import describe, with_inputs
+from augenc.inference.model import PLAIN, describe, with_inputs
 from augenc.inference.model_folder import WEIGHTS, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
@@ -69,8 +69,9 @@ def fit(
     task = _task(opened, evaluation_config(opened, data, overrides, device))
     encoder, head, logits, labels = _tuned_network(task) if finetune else _probe(task)
     temperature = best_temperature(logits, labels) if len(labels) else 1.0
-    pooling = "mean" if finetune else task.config.evaluate.pooling
-    description = describe(task.config, task.corpus.spec, task.corpus.classes, pooling)
+    description = describe(
+        task.config, task.corpus.spec, task.corpus.classes, PLAIN if finetune else task.readout().chosen
+    )
     head = linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
     predictor = Predictor(encoder, head, description.classes, description.evaluate)
     if not len(labels):
@@ -90,7 +91,7 @@ def _task(run: Run, config: Config) -> Task:
     _, corpus = next(open_editions(run, config, test=True))
     require_labels(corpus)
     warn_of_measurements(corpus)
-    encoder = run.encoder().to(choose_device(config.train.device))
+    encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
     encoder.spec = corpus.spec
     train, val, test = (corpus.splits[name].labelled() for name in ("train", "val", "test"))
     return Task(encoder, False, corpus, train, val, test, config, run.registry, run, cache=Cache.of(config.data))
@@ -101,7 +102,7 @@ def _probe(task: Task) -> Fitted:
     weight = probe.weight / probe.std
     if len(unseen(task.run, task.train)) == len(task.train):
         held_out = [
-            (next(fit_path(part, task.class_count, [probe.decay]))(features), labels)
+            (next(fit_path(part, task.class_count, [probe.decay], task.config.evaluate.probe_loss))(features), labels)
             for part, (features, labels) in decay_folds(task.features, task.train, task.val)
             if len(part[1])
         ]
@@ -109,7 +110,8 @@ def _probe(task: Task) -> Fitted:
         held_out = [(probe(task.features(val)), val.labels)] if len(val := unseen(task.run, task.val)) else []
     nothing = torch.empty(0, task.class_count), task.val.labels[:0]
     logits, labels = map(torch.cat, zip(nothing, *held_out, strict=True))
-    return task.encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
+    encoder = task.encoder.with_stages(task.readout().chosen.stages)
+    return encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
 
 
 def _tuned_network(task: Task) -> Fitted:

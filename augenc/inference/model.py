@@ -33,6 +33,8 @@ from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device
 
+PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a classifier that was trained with its encoder reads
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -123,12 +125,19 @@ def load_model(
     return Model(predictor.to(choose_device(device)), description)
 
 
-def describe(config: Config, spec: InputSpec, classes: list[str], pooling: str) -> Description:
-    settings = EvaluateOptions.model_validate(
-        {"windows": config.evaluate.windows, "batch_size": config.evaluate.batch_size, "pooling": pooling}
-    )
+def describe(config: Config, spec: InputSpec, classes: list[str], readout: EvaluateOptions = PLAIN) -> Description:
+    """The classifier reads the features with the `pooling` and the `stages` of `readout`."""
+    keys = config.evaluate.model_dump(include={"windows", "batch_size"})
+    settings = EvaluateOptions.model_validate(keys | readout.model_dump(include={"pooling", "stages"}))
     reading = {key: value for key, value in config.data.options.items() if key in spec.handler.reading_keys}
-    return Description(classes=classes, input=spec, backbone=config.backbone, evaluate=settings, reading=reading)
+    return Description(
+        classes=classes,
+        input=spec,
+        backbone=config.backbone,
+        encoder=config.encoder,
+        evaluate=settings,
+        reading=reading,
+    )
 
 
 def with_inputs(description: Description, predictor: Predictor, train: Samples, data: object) -> Description:
@@ -139,13 +148,13 @@ def with_inputs(description: Description, predictor: Predictor, train: Samples, 
 
 
 def _of_run(run: Run) -> tuple[Predictor, Description]:
-    record, encoder = run.record, run.encoder()
+    record, encoder = run.record, run.encoder("last")
     if (classifier := trained_classifier(run, encoder)) is None:
         raise AugencError(
             f"{run.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
         )
     run.warn_if_unfinished()
-    description = describe(record.config, record.spec, record.classes, "mean")
+    description = describe(record.config, record.spec, record.classes)
     description = description.model_copy(update={"window": record.window})
     # A run keeps its labels only as text.
     numbered = record.config.data.kind == Memory.name and all(

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 from torch import nn
 
-from augenc.config.models import Choice, EvaluateOptions
+from augenc.config.models import BackboneChoice, EncoderOptions, EvaluateOptions
 from augenc.config.tables import is_path
 from augenc.config.validation import validate
 from augenc.errors import AugencError
@@ -30,7 +30,8 @@ class Description(Options):
 
     classes: list[str] = Field(min_length=2)
     input: InputSpec
-    backbone: Choice
+    backbone: BackboneChoice
+    encoder: EncoderOptions = EncoderOptions()
     evaluate: EvaluateOptions  # how a sample's windows are pooled
     reading: dict[str, Any] = {}  # the keys of [data] that say how to read a file
     window: Window | None = None  # for timelines: how long a training sample typically lasted
@@ -46,7 +47,10 @@ def is_model(folder: Path) -> bool:
 def write_model(folder: Path, predictor: Predictor, description: Description, card: str) -> None:
     table = description.model_dump(mode="json")
     # Such a path led to the starting weights, which are no longer needed.
-    table["backbone"] |= {k: Path(v).name for k, v in table["backbone"].items() if is_path(k) and isinstance(v, str)}
+    for backbone in (table["backbone"], *table["encoder"]["frozen"]):
+        backbone |= {
+            key: Path(value).name for key, value in backbone.items() if is_path(key) and isinstance(value, str)
+        }
     write_tensors(folder / WEIGHTS, predictor.state_dict())
     with replacing(folder / CARD) as scratch:
         scratch.write_text(card, encoding="utf-8")
@@ -60,14 +64,15 @@ def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> 
         raise AugencError(f"{folder} lacks its {WEIGHTS}. Copy the whole folder.")
     try:
         registry.entry("modalities", description.input.modality)
-        registry.entry("backbones", description.backbone.name)
+        for choice in (description.backbone, *description.encoder.frozen):
+            registry.entry("backbones", choice.name)
     except AugencError as error:
         needed = ", ".join(description.facts.get("plugins", ())) or "a plugin"
         raise AugencError(f"{folder} needs {needed}. Install it, or name its file with --plugin. {error}") from None
     if backbone is not None:
         registry.provide(backbone_from_module(backbone)[0])
     tensors = read_tensors(file)
-    encoder = make_encoder(registry, description.backbone, description.input, seed=0)
+    encoder = make_encoder(registry, description, description.input, seed=0).with_stages(description.evaluate.stages)
     load_weights(encoder, below(tensors, "encoder."), file)
     head = linear_head(tensors["head.weight"], tensors["head.bias"])
     if head.out_features != len(description.classes):

@@ -27,4 +27,5 @@ def open_encoder(
     run = Run.open(folder, registry, backbone)
     encoder, config = run.encoder(), run.record.config
     run.warn_if_unfinished()
-    return encoder, config.evaluate, config.data.options, window_of_run(run) if needs_window else run.record.window
+    window = window_of_run(run) if needs_window else run.record.window
+    return encoder, config.evaluate.without_labels(), config.data.options, window

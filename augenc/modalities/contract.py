@@ -1,6 +1,6 @@
 """The contract of a modality: a kind of data, such as video or sound."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,9 +22,27 @@ from augenc.modalities.inputs import Inputs as Inputs
 from augenc.modalities.inputs import JoinedReader, joined, open_in_batches
 from augenc.modalities.sweep import Excerpts, Sweep, sweep_items, sweep_whole
 from augenc.plugin.component import Component, InputSpec
+from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+COSINE_TERMS = 3  # five did no better on actions or on lips
+
+
+@dataclass(frozen=True)
+class BesidePretrained:
+    """How a recipe for pictures changes if a frozen, pretrained model joins its backbone.
+
+    Attributes:
+        tables: In place of the recipe's.
+        is_likely: Whether to use one where there are no labels to try it on.
+        trial_samples: Gives a few labelled training samples, read for a spec. It may give none.
+    """
+
+    tables: str
+    is_likely: bool
+    trial_samples: Callable[[InputSpec], Samples | None]
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Recipe:
         batch_size: The largest that suits.
         lr: The learning rate.
         evaluate_batch_size: Samples per forward pass in evaluation.
+        beside_pretrained: Set it to have `init` consider a model that was pretrained on photos.
     """
 
     found: str
@@ -52,6 +71,7 @@ class Recipe:
     batch_size: int = 64
     lr: float = 2e-3
     evaluate_batch_size: int = 64
+    beside_pretrained: BesidePretrained | None = None
 
 
 class Modality(Component):
@@ -165,10 +185,13 @@ class Modality(Component):
         return np.full(len(samples), np.nan)
 
     def pool(self, features: Tensor, pooling: str, windows: int) -> Tensor:
-        """The features of each sample's windows, [N, V, D] -> their mean [N, D], or all in order [N, windows * D]."""
+        """The features of each sample's windows, [N, V, D] -> [N, terms * D], as `evaluate.pooling` says."""
         if pooling == "mean" or not self.has_time:
             return features.mean(dim=1)
-        return features.expand(-1, windows, -1).flatten(1)
+        features = features.expand(-1, windows, -1)
+        if pooling == "concat":
+            return features.flatten(1)
+        return cosine_terms(features, COSINE_TERMS) if pooling == "cosine" else mean_and_deviation(features)
 
     def draw(self, axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
         """Show one view, for `augenc preview`."""

@@ -45,6 +45,12 @@ class Backbone(Component, nn.Module):
     def load_pretrained(self) -> None:
         """Fetch published weights if the options ask for them. Called when a run starts, never when it is opened."""
 
+    def measure_data(self, inputs: Tensor, mean: Tensor, std: Tensor) -> None:
+        """Optionally, set buffers from some of the training inputs when a run starts, after `load_pretrained`.
+
+        They are as `forward` gets them: `inputs * std + mean` is the data in its own units.
+        """
+
     def feature_points(self) -> list[FeaturePoint]:
         """Where feature-stage augmentations may act."""
         return []

@@ -1,15 +1,22 @@
-"""A backbone with the normalisation of its input."""
+"""A backbone with the normalisation of its input, and with any frozen ones beside it."""
 
-from typing import Self
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Self, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, checked_normalization
+from augenc.models.stages import with_earlier_stages
+from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import FeaturePoint
 from augenc.plugin.preparation import toned
+from augenc.plugin.tensors import per_frame
 
 PIXEL_MEAN, PIXEL_STD = 0.45, 0.225
 
@@ -20,14 +27,19 @@ class Encoder(nn.Module):
     Attributes:
         features: D.
         spec: What it was trained on: the size, the number of frames and so on.
+        frozen: The encoders of `encoder.frozen`. Their features follow the backbone's.
     """
 
     mean: Tensor
     std: Tensor
+    frozen: Sequence["Encoder"]
 
     def __init__(self, backbone: Backbone, normalization: tuple[Tensor, Tensor] | None = None) -> None:
         super().__init__()
         self.backbone, self.spec, self.features = backbone, backbone.spec, backbone.features
+        self.frozen = cast(Sequence[Encoder], nn.ModuleList())
+        self._shrinks = False
+        self._reads_all_stages = False
         self._changes_tone = False  # inside augenc, rendered views already have it
         self._batch_dims = len(self.spec.sample_shape) + 1
         default = torch.full((self.spec.channels,), PIXEL_MEAN), torch.full((self.spec.channels,), PIXEL_STD)
@@ -39,7 +51,8 @@ class Encoder(nn.Module):
 
     def standalone(self) -> Self:
         """From now on it applies its `levels` and `gamma` itself, for pixels that augenc did not render."""
-        self._changes_tone = True
+        for part in self._members:
+            part._changes_tone = True
         return self
 
     def normalize(self, x: Tensor) -> Tensor:
@@ -55,10 +68,79 @@ class Encoder(nn.Module):
         x = x / 255 if x.dtype == torch.uint8 else x
         if self._changes_tone:
             x = toned(x, self.spec.levels, self.spec.gamma)
+        if self._shrinks:
+            size = self.backbone.spec.sample_shape[-2:]
+            x = per_frame(partial(F.interpolate, size=size, mode="bilinear", antialias=True), x)
         return (x - self.mean).div_(self.std)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.backbone(self.normalize(x))
+        normalized = self.normalize(x)
+        own = with_earlier_stages(self.backbone, normalized) if self._reads_all_stages else self.backbone(normalized)
+        return torch.cat([own, *(part(x) for part in self.frozen)], dim=1) if self.frozen else own
 
     def feature_points(self) -> list[FeaturePoint]:
         return self.backbone.feature_points()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.frozen:
+            part.eval()
+        return self
+
+    # Each of these returns another view of the same weights.
+
+    def joined(self, frozen: Sequence["Encoder"], spec: InputSpec) -> Self:
+        """With `frozen` encoders beside it, for inputs of `spec`, whose pictures may be larger than its backbone's."""
+        view = self._beside([part.requires_grad_(False).eval() for part in frozen], self._own_features)
+        view.spec, view._shrinks = spec, spec.size != self.backbone.spec.size
+        return view
+
+    def parts(self) -> list["Encoder"]:
+        """Encoders of one backbone each, whose features side by side are this one's."""
+        views = [part._beside([], part._own_features) for part in self._members]
+        for view in views:
+            view.spec = self.spec
+        return views
+
+    def learner(self) -> "Encoder":
+        """What pre-training trains: the backbone alone, at its own size, with the features of its last stage."""
+        if not (self.frozen or self._shrinks or self._reads_all_stages):
+            return self
+        view = self.parts()[0].with_stages("last")
+        if self._shrinks:
+            view.spec, view._shrinks = self.spec.model_copy(update={"size": self.backbone.spec.size}), False
+        return view
+
+    def with_stages(self, stages: str) -> Self:
+        """With the features of each backbone's `last` stage, or else of all."""
+        if all(part._reads_all_stages == (stages != "last") for part in self._members):
+            return self
+        width = self.backbone.features if stages == "last" else self._width_of_all_stages()
+        view = self._beside([part.with_stages(stages) for part in self.frozen], width)
+        view._reads_all_stages = stages != "last"
+        return view
+
+    def last_stage_columns(self) -> Tensor:
+        """Which of its features, [D], `with_stages("last")` gives."""
+        return torch.cat([torch.arange(part.features) < part.backbone.features for part in self.parts()])
+
+    @property
+    def _members(self) -> list["Encoder"]:
+        return [self, *self.frozen]
+
+    @property
+    def _own_features(self) -> int:
+        return self.features - sum(part.features for part in self.frozen)
+
+    def _beside(self, frozen: Sequence["Encoder"], own_features: int) -> Self:
+        view = copy.copy(self)  # it shares the table of buffers, and so follows a move to another device
+        view._modules = self._modules | {"frozen": nn.ModuleList(frozen)}
+        view.features = own_features + sum(part.features for part in frozen)
+        return view
+
+    @torch.no_grad()
+    def _width_of_all_stages(self) -> int:
+        was_training, blank = self.backbone.training, self.mean.new_zeros(1, *self.backbone.spec.sample_shape)
+        width = with_earlier_stages(self.backbone.eval(), blank).shape[1]
+        self.backbone.train(was_training)
+        return width

@@ -17,7 +17,7 @@ class Predictor(nn.Module):
         self.to(encoder.mean.device).requires_grad_(False).eval()
 
     def pooled(self, features: Tensor) -> Tensor:
-        """The features of each sample's windows, [N, V, D] -> [N, D], or all in order [N, V * D]."""
+        """The features of each sample's windows, [N, V, D] -> [N, terms * D]."""
         return self.encoder.spec.handler.pool(features, self.settings.pooling, self.settings.windows)
 
     def probabilities(self, pooled: Tensor) -> Tensor:

@@ -2,32 +2,29 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.errors import AugencError, suggest
 from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
-from augenc.plugin.component import InputSpec, Options
+from augenc.models.published import FrameOptions, Published
+from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
 
-class TimmOptions(Options):
+class TimmOptions(FrameOptions):
     pretrained: bool = Field(False, description="Start from timm's published weights, downloaded from Hugging Face.")
 
 
-class Timm(Backbone):
-    """Any timm model, as `timm/NAME`: on images, or on each frame with the mean over time."""
+class Timm(Published):
+    """Any timm model, as `timm/NAME`: on images, or on each frame of a clip."""
 
     name = "timm"
-    family = True
     example = ("resnet10t", {})
-    modalities = {"video", "image"}
     Options = TimmOptions
-    model_name: ClassVar[str]
 
     @classmethod
     def member(cls, name: str) -> type[Self]:
@@ -38,29 +35,13 @@ class Timm(Backbone):
             raise AugencError(f"timm has no model '{name}'. {suggest(name, timm.list_models())[:200]}")
         if "." in name and name not in timm.list_pretrained():
             raise AugencError(f"timm has no weights '{name}'. {suggest(name, timm.list_pretrained())[:200]}")
-        return type(cls.__name__, (cls,), {"model_name": name, "__doc__": cls.__doc__})
+        return super().member(name)
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options, spec)
         self.model = self._create(pretrained=False)
         config = self.model.pretrained_cfg
-        mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
-        if len(mean) != spec.channels:
-            mean, std = mean.mean().repeat(spec.channels), std.mean().repeat(spec.channels)
-        self.normalization = mean, std
-        try:
-            with torch.no_grad():  # `num_features` is not the output's width in every model
-                self.features = self.model.eval()(torch.zeros(1, *spec.sample_shape[-3:])).shape[1]
-        except (RuntimeError, AssertionError) as error:
-            raise AugencError(
-                f"timm/{self.model_name} does not work at {spec.size} pixels ({error}). "
-                f"Set data.size nearer to its own {config['input_size'][-1]}."
-            ) from None
-        self.model.train()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A member's class is made on the fly, so pickle cannot find it by name.
-        return object.__new__, (Timm,), vars(self) | {"model_name": self.model_name}
+        self.finish(config["mean"], config["std"], f"Set data.size nearer to its own {config['input_size'][-1]}.")
 
     def _create(self, pretrained: bool) -> Any:
         import timm
@@ -80,10 +61,8 @@ class Timm(Backbone):
                     "Check the network, or set backbone.pretrained = false."
                 ) from None
 
-    def forward(self, x: Tensor) -> Tensor:
-        frames = x.flatten(0, 1) if x.dim() == 5 else x
-        features = self.model(frames.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
-        return features.unflatten(0, x.shape[:2]).mean(dim=1) if x.dim() == 5 else features
+    def encode_images(self, images: Tensor) -> Tensor:
+        return self.model(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 
     def ordered_blocks(self) -> list[nn.Module]:
         return super().ordered_blocks() or main_sequence(self.model)

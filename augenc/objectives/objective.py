@@ -51,6 +51,11 @@ class Objective(Component, nn.Module):
         """Parameters with a rate of their own, or without decay, as for a backbone."""
         return []
 
+    @classmethod
+    def part_to_train(cls, encoder: Encoder) -> Encoder:
+        """What it is given as its encoder. A classifier reads the frozen backbones too; pre-training skips them."""
+        return encoder.with_stages("last") if cls.needs_labels else encoder.learner()
+
     def find_heads(self) -> list[Head]:
         """Every `augenc.Head` that it trains. A teacher's copy is none of them."""
         copies = {copy for module in self.modules() if isinstance(module, Teacher) for copy in module.modules()}

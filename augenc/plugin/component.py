@@ -140,3 +140,8 @@ class Component:
     def member(cls, name: str) -> type[Self]:
         """The class of one member of a family."""
         raise NotImplementedError
+
+    @classmethod
+    def completed_options(cls, options: Any) -> Any:
+        """The checked options, with any that must be looked up filled in. A run stores what this returns."""
+        return options

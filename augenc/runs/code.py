@@ -29,7 +29,8 @@ _hashed: WeakKeyDictionary[Registry, dict[str, str]] = WeakKeyDictionary()
 
 def components_of(config: Config) -> list[tuple[str, str]]:
     """The kind and name of each plugin that a training uses."""
-    used = [("datasets", config.data.kind), ("backbones", config.backbone.name), ("objectives", config.objective.name)]
+    used = [("datasets", config.data.kind), *(("backbones", choice.name) for choice in config.backbones)]
+    used.append(("objectives", config.objective.name))
     return used + [("augmentations", choice.name) for choice in config.augmentations]
 
 

@@ -14,7 +14,7 @@ from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
 from augenc.runs.migration import FORMAT_VERSION, migrated
 
-Start = Literal["random", "pretrained", "run"]
+Start = Literal["random", "pretrained", "measured", "run"]
 _FACTS = ("samples", "classes", "started_from", "start", "plugin_code", "accepted_changes")
 
 

@@ -56,6 +56,7 @@ class Run:
         self.objective_file = self.path / "objective.safetensors"
         self.checkpoint_file = self.path / "checkpoint.safetensors"
         self.start_file = self.path / "start.safetensors"
+        self.best_file = self.path / "best.safetensors"
         self.sources_file = self.path / "sources.safetensors"
 
     @classmethod
@@ -80,7 +81,7 @@ class Run:
     @property
     def files(self) -> tuple[Path, ...]:
         """All that a run may consist of."""
-        weights = self.start_file, self.checkpoint_file, self.objective_file, self.encoder_file
+        weights = self.start_file, self.best_file, self.checkpoint_file, self.objective_file, self.encoder_file
         return *weights, self.sources_file, self.metrics_file, self.config_file
 
     def require_trusted(self, kind: str, name: str) -> None:
@@ -114,11 +115,11 @@ class Run:
 
     # Weights
 
-    def encoder(self) -> Encoder:
-        """As last saved, in eval mode on the CPU."""
+    def encoder(self, stages: str | None = None) -> Encoder:
+        """As last saved, in eval mode on the CPU. Default: with the config's `evaluate.stages`."""
         encoder = self._new_encoder()
         self.load_encoder(encoder)
-        return encoder
+        return encoder.with_stages(stages or self.record.config.evaluate.stages)
 
     def starting_encoder(self) -> Encoder:
         """As before the first step, in eval mode on the CPU."""
@@ -140,8 +141,9 @@ class Run:
 
     def _new_encoder(self, normalization: tuple[Tensor, Tensor] | None = None) -> Encoder:
         config = self.record.config
-        self.require_trusted("backbones", config.backbone.name)
-        return make_encoder(self.registry, config.backbone, self.record.spec, config.train.seed, normalization).eval()
+        for choice in config.backbones:
+            self.require_trusted("backbones", choice.name)
+        return make_encoder(self.registry, config, self.record.spec, config.train.seed, normalization).eval()
 
     def load_encoder(self, encoder: Encoder) -> None:
         load_weights(encoder, read_tensors(self.encoder_file), self.encoder_file)
@@ -253,6 +255,7 @@ class Run:
         """Set up a run that has no weights yet. It inherits what `parent` has seen."""
         self._write_record(record)
         self._write_sources(samples, parent)
+        self.best_file.unlink(missing_ok=True)
         if record.start == "random":
             self.start_file.unlink(missing_ok=True)
         else:
@@ -294,8 +297,21 @@ class Run:
         self._publish(Checkpoint.write(self.checkpoint_file, step, model, optimizer))
 
     def _publish(self, checkpoint: Checkpoint) -> None:
-        write_tensors(self.objective_file, checkpoint.weights("objective"))
-        write_tensors(self.encoder_file, checkpoint.weights("encoder"), {"step": str(checkpoint.step)})
+        weights = read_tensors(self.best_file) if self.best_file.exists() else below(checkpoint.tensors, "model.")
+        write_tensors(self.objective_file, below(weights, "objective."))
+        write_tensors(self.encoder_file, below(weights, "encoder."), {"step": str(checkpoint.step)})
+
+    def best(self) -> tuple[int, float] | None:
+        """With `train.keep_best`: the step whose weights it gives out, and their score."""
+        if not self.best_file.exists():
+            return None
+        with opened(self.best_file) as file:
+            return int(file.metadata()["step"]), float(file.metadata()["score"])
+
+    def keep_if_best(self, step: int, score: float, model: nn.Module) -> None:
+        """A tie goes to the later step."""
+        if (best := self.best()) is None or (score, step) > best[::-1]:
+            write_tensors(self.best_file, model.state_dict(), {"step": str(step), "score": repr(score)})
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
         """Load the checkpoint, if there is one, and return its step."""

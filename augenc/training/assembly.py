@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from augenc.config.models import Config, DataChoice
-from augenc.config.resolve import check_modality, choose
+from augenc.config.resolve import blocks_to_train, check_modality, choose
 from augenc.data.corpus import Corpus, Dataset, Samples
 from augenc.errors import AugencError
 from augenc.models.building import make_encoder
@@ -18,6 +18,7 @@ from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals
 from augenc.training.gradients import require_supported
+from augenc.training.unfreezing import block_rates, freeze_below
 from augenc.views.features import points_for
 from augenc.views.views import Views
 
@@ -57,19 +58,22 @@ def make_models(
     config: Config, registry: Registry, spec: InputSpec, classes: int, normalization: tuple[Tensor, Tensor] | None
 ) -> tuple[Views, Encoder, Objective]:
     seed = config.train.seed
-    views = Views.from_choices(config.augmentations, spec, registry, seed, config.train.fused)
-    encoder = make_encoder(registry, config.backbone, spec, seed, normalization)
+    encoder = make_encoder(registry, config, spec, seed, normalization)
+    freeze_below(encoder.backbone, blocks_to_train(registry, config.backbone))
+    trained = choose(registry, "objectives", config.objective, "objective")[0].part_to_train(encoder)
+    views = Views.from_choices(config.augmentations, trained.spec, registry, seed, config.train.fused)
     for step in views.stage("feature"):
         points_for(step, encoder)
     objective = make_objective(registry, config, encoder, views, classes)
     require_supported(encoder, objective, views, config.train)
+    block_rates(encoder.backbone, config.train)
     return views, encoder, objective
 
 
 def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, classes: int) -> Objective:
     component, options = choose(registry, "objectives", config.objective, "objective")
     with seeded_globals(config.train.seed, "objective"):
-        return component(options, encoder, views, classes)
+        return component(options, component.part_to_train(encoder), views, classes)
 
 
 def require_same_input(spec: InputSpec, trained: InputSpec) -> None:

@@ -23,6 +23,7 @@ from augenc.training.gradients import Gradients
 from augenc.training.hardware import choose_device, keep_freed_memory
 from augenc.training.metrics_log import metrics_log
 from augenc.training.optimizers import learning_rate, make_optimizer
+from augenc.training.unfreezing import block_rates
 from augenc.views.views import Views
 
 Monitor = Callable[[Encoder], float]
@@ -49,8 +50,8 @@ class Trainer:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
         self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device).train()
-        self.optimizer = make_optimizer(self.model, options)
-        self.gradients = Gradients(encoder, objective, views, options)
+        self.optimizer = make_optimizer(self.model, options, block_rates(encoder.backbone, options))
+        self.gradients = Gradients(objective.part_to_train(encoder), objective, views, options)
 
     def fit(
         self,
@@ -75,6 +76,8 @@ class Trainer:
             batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, last)
         )
         keep_freed_memory()
+        if monitor and options.keep_best and not start:
+            self._monitored(monitor, 0, folder)
         self.model.train()
         with (
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
@@ -94,7 +97,7 @@ class Trainer:
                 if logged:
                     speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
                     if monitor and monitored:
-                        scalars["knn_top1"] = monitor(self.encoder)
+                        scalars["knn_top1"] = self._monitored(monitor, step, folder)
                         knn_status = f"  kNN {scalars['knn_top1']:.3f}"
                         self.model.train()
                     update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
@@ -109,16 +112,22 @@ class Trainer:
             ranks.on_first(partial(folder.save, 0, self.model, self.optimizer))
         self.model.eval()
 
+    def _monitored(self, monitor: Monitor, step: int, folder: Run | None) -> float:
+        score = monitor(self.encoder.learner())
+        if folder and self.options.keep_best:
+            ranks.on_first(partial(folder.keep_if_best, step, score, self.model))
+        return score
+
     def step(self, batch: Batch, step: int, rate: float, progress: float = 0.0) -> dict[str, float]:
         self.optimizer.zero_grad()
         scalars = self.gradients(batch, step)
         with self.gradients.stopwatch.timing("optimizer"):
-            self._update(scalars["loss"], step, rate)
+            self._update(scalars["loss"], step, rate, only_head=progress <= self.options.head_warmup)
             with torch.no_grad():
                 self.objective.after_step(progress)
         return {name: value.item() for name, value in scalars.items()}
 
-    def _update(self, loss: Tensor, step: int, rate: float) -> None:
+    def _update(self, loss: Tensor, step: int, rate: float, only_head: bool) -> None:
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         if not (loss + norm).isfinite():
@@ -129,7 +138,7 @@ class Trainer:
         if self.options.clip_norm:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_scale"]
+            group["lr"] = 0.0 if only_head and group["waits"] else rate * group["lr_scale"]
         self.optimizer.step()
 
 

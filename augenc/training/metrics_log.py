@@ -29,6 +29,11 @@ def metrics_log(folder: Run | None, start: int, total: int) -> Iterator[Log]:
                     logging.getLogger("augenc").warning(f"{folder.path}, step {step}: {message}")
             for message in idle_encodings(folder.metrics(), folder.record.config) if step == total else ():
                 logging.getLogger("augenc").warning(f"{folder.path}: {message}")
+            if step == total and (best := folder.best()) and best[0] < total:
+                logging.getLogger("augenc").warning(
+                    f"{folder.path} keeps the weights of step {best[0]} of {total}: their kNN score, {best[1]:.3f}, "
+                    "was the best. If that is early, lower train.backbone_lr or backbone.unfreeze."
+                )
             for logger in loggers:
                 logger(step, scalars)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from augenc.models.backbone import Backbone
 from augenc.objectives.objective import Objective
 
 
-def _parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
-    """The trained parameters, by whether they decay and by their share of the rate."""
-    scales: dict[nn.Parameter, float] = defaultdict(lambda: 1.0)
+def _parameter_groups(
+    model: nn.Module, options: TrainOptions, rates: Mapping[nn.Parameter, float]
+) -> list[dict[str, Any]]:
+    """The trained parameters, by their decay, their share of the rate, and whether they wait for the head."""
+    scales: dict[nn.Parameter, float] = defaultdict(lambda: 1.0, rates)
     exempt = set()
     for owner in (module for module in model.modules() if isinstance(module, Backbone | Objective)):
         for group in owner.parameter_groups():
@@ -26,21 +29,26 @@ def _parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, A
     members = defaultdict(list)
     for parameter in model.parameters():
         if parameter.requires_grad:
-            members[parameter.dim() > 1 and parameter not in exempt, scales[parameter]].append(parameter)
+            waits = options.head_warmup > 0 and parameter in rates
+            members[parameter.dim() > 1 and parameter not in exempt, scales[parameter], waits].append(parameter)
     # timm's LARS skips the trust ratio where the decay is 0. That is right for biases, but not for other weights.
     return [
         {
-            "params": members[decays, scale],
-            "weight_decay": weight_decay * decays,
+            "params": members[decays, scale, waits],
+            "weight_decay": options.weight_decay * decays,
             "lr_scale": scale,
             "always_adapt": decays,
+            "waits": waits,
         }
-        for decays, scale in sorted(members, reverse=True)
+        for decays, scale, waits in sorted(members, reverse=True)
     ]
 
 
-def make_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
-    groups = _parameter_groups(model, options.weight_decay)
+def make_optimizer(
+    model: nn.Module, options: TrainOptions, rates: Mapping[nn.Parameter, float]
+) -> torch.optim.Optimizer:
+    """`rates` are those of the backbone's weights, from `block_rates`."""
+    groups = _parameter_groups(model, options, rates)
     if not groups:
         raise AugencError("There is nothing to train: the backbone is frozen, and the objective has no weights.")
     if options.optimizer == "adamw":

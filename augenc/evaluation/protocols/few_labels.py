@@ -1,4 +1,5 @@
 import statistics
+from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
@@ -41,6 +42,7 @@ class FewShot(Protocol):
     Options = FewShotOptions
 
     def run(self, task: Task) -> dict[str, Any]:
+        task = replace(task, may_choose=False)  # that would take all the labels
         by_shots = {str(shots): self._score(task, shots) for shots in self.options.shots}
         return {**next(iter(by_shots.values())), "shots": by_shots}
 
@@ -50,7 +52,8 @@ class FewShot(Protocol):
             few = take_per_class(task.train, torch.full((task.class_count,), shots), draw)
             # The decay is chosen within the first draw, so no further labels are used.
             folds = [((task.features(a), a.labels), (task.features(b), b.labels)) for a, b in held_out_folds(few)]
-            probe = fit_tuned((task.features(few), few.labels), folds, task.class_count, decays)
+            data, loss = (task.features(few), few.labels), task.config.evaluate.probe_loss
+            probe = fit_tuned(data, folds, task.class_count, decays, loss)
             decays = [probe.decay]
             scores.append(classification_scores(probe(task.features(task.test)), task.test.labels))
         return mean_of(scores) | {"top1_std": statistics.pstdev(score["top1"] for score in scores)}
@@ -76,7 +79,7 @@ class LabelFractions(Protocol):
     Options = LabelFractionsOptions
 
     def run(self, task: Task) -> dict[str, Any]:
-        options, seed = self.options, task.config.train.seed
+        options, seed, task = self.options, task.config.train.seed, replace(task, may_choose=False)
         frozen, scratch = {}, {}
         left_out: dict[str, str] = {}
         rivals: dict[str, dict[str, Any]] = {}

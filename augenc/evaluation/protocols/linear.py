@@ -17,7 +17,7 @@ class LinearOptions(Options):
 
 
 class Linear(Protocol):
-    """Logistic regression on frozen features."""
+    """A linear classifier on frozen features: logistic regression, unless `evaluate.probe_loss` says otherwise."""
 
     name = "linear"
     cached_by = ()
@@ -26,7 +26,8 @@ class Linear(Protocol):
 
     def run(self, task: Task) -> dict[str, Any]:
         probe = task.linear_probe(decays=self.options.weight_decay)
-        return {**classification_scores(probe(task.features(task.test)), task.test.labels), "weight_decay": probe.decay}
+        scores = classification_scores(probe(task.features(task.test)), task.test.labels)
+        return {**scores, "weight_decay": probe.decay, **task.readout().choices()}
 
 
 class Classifier(Protocol):

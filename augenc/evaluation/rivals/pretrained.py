@@ -6,53 +6,32 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from augenc.errors import AugencError
 from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
 from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
+from augenc.models.hub import WEIGHTS, hub_file
 from augenc.models.timm_backbone import Timm
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.hooks import hookimpl
-
-PATIENCE = 10  # seconds to wait for the hub's first answer
-
-
-def cosine_terms(frames: Tensor, count: int) -> Tensor:
-    """Features [N, T, D] -> the first terms of their cosine transform over time, [N, count * D]."""
-    steps = frames.shape[1]
-    angles = torch.pi * torch.arange(min(count, steps))[:, None] * (torch.arange(steps) + 0.5) / steps
-    return (angles.cos() @ frames).flatten(1) / steps
-
+from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 
 POOLINGS: dict[str, Pooling] = {
     "mean": lambda frames: frames.mean(dim=1),
-    "mean and deviation": lambda frames: torch.cat(torch.std_mean(frames, dim=1, correction=0), dim=1),
+    "mean and deviation": mean_and_deviation,
     "3 cosine terms": partial(cosine_terms, count=3),
     "6 cosine terms": partial(cosine_terms, count=6),
 }
 
 
 def weights_file(model: str) -> str:
-    """From Hugging Face's cache, or else downloaded. timm itself would keep trying for minutes without a network."""
-    import huggingface_hub as hub
     import timm
 
     Timm.member(model)  # refuses all but timm's own names
     config = timm.models.get_pretrained_cfg(model)
     if config is None or not config.hf_hub_id:
         raise AugencError(f"timm/{model} has no published weights. Name another as evaluate.rivals.pretrained.model.")
-    place = config.hf_hub_id, "model.safetensors"
-    if isinstance(file := hub.try_to_load_from_cache(*place), str):
-        return file
-    try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(*place), timeout=PATIENCE)
-        return hub.hf_hub_download(*place)
-    except Exception as error:  # which ones depends on the hub's HTTP library
-        raise AugencError(
-            f"Cannot fetch the weights of {config.hf_hub_id} from Hugging Face ({type(error).__name__}). Check the "
-            "network and HF_HUB_OFFLINE, or list the other rivals in evaluate.rivals.names."
-        ) from None
+    return hub_file(config.hf_hub_id, WEIGHTS, "list the other rivals in evaluate.rivals.names")
 
 
 class PretrainedOptions(Options):

@@ -1,7 +1,6 @@
 """The linear classifier of the built-in rivals."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.evaluation.ridge import ridge_path
 from augenc.evaluation.rivals.contract import Folds, Rival
 
 DECAYS = (10.0, 1.0, 0.1, 0.01, 0.001)  # as multiples of a sample's mean squared length; strongest first
@@ -17,36 +17,6 @@ UNTUNED_DECAY = 0.1
 LARGEST_GRAM = 2000  # in tuning; all folds on fewer samples choose more steadily than one fold on all
 
 Pooling = Callable[[Tensor], Tensor]  # features [N, ...] -> [N, D]
-
-
-@dataclass(frozen=True)
-class Ridge:
-    decay: float
-    mean: Tensor
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, features: Tensor) -> Tensor:
-        """[N, D] -> scores [N, K]."""
-        return (features - self.mean) @ self.weight + self.bias
-
-
-def ridge_path(features: Tensor, targets: Tensor, decays: Sequence[float], standardize: bool) -> Iterator[Ridge]:
-    """Least squares from [N, D] to [N, K] for each decay. All share one Gram matrix, over samples or features."""
-    std, mean = torch.std_mean(features, dim=0, correction=0)
-    typical = std.square().mean().sqrt().clamp(min=1e-12)
-    scale = std.clamp(min=0.01 * typical) if standardize else typical.expand_as(std)
-    x, bias = (features - mean).div_(scale), targets.mean(dim=0)
-    is_wide = len(x) < x.shape[1]
-    rows = (x if is_wide else x.T).numpy()
-    gram = torch.from_numpy(rows @ rows.T)  # NumPy sees the symmetry, and does half the work
-    diagonal, right = gram.diagonal().clone(), targets - bias if is_wide else x.T @ (targets - bias)
-    for decay in decays:
-        gram.diagonal().copy_(diagonal + decay * x.shape[1])
-        factor, failed = torch.linalg.cholesky_ex(gram)
-        if not failed:  # too weak a decay drowns in rounding errors
-            solution = torch.cholesky_solve(right, factor)
-            yield Ridge(decay, mean, (x.T @ solution if is_wide else solution) / scale[:, None], bias)
 
 
 class RidgeRival(Rival):

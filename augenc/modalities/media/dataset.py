@@ -121,13 +121,8 @@ class MediaDataset(Dataset):
         items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
         source_size = options.source_size or self._source_size(known or items)
         spec = self.spec().model_copy(update={"source_size": source_size})
-        has_segments = any(item.segment != WHOLE for item in items)
-        paths = [item.path for item in items]
-        cached = spec.model_copy(update={"resample": None, "rate": None}) if has_segments else spec
-        cache = FrameCache(options.cache_dir, int(options.cache_gb * 1e9), cached)
         warn_of(unread := self.unread())
-        files = MediaReader(list(dict.fromkeys(paths)) if has_segments else paths, cache)
-        reader = SegmentReader(files, items, spec) if has_segments else files
+        files, reader = self.readers(items, spec, options.cache_gb)
         samples, skipped = samples_of(reader, items, classes), files.skipped + unread
         accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" else {}
         if isinstance(reader, SegmentReader):
@@ -145,6 +140,16 @@ class MediaDataset(Dataset):
         return Corpus(
             spec, classes, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
         )
+
+    def readers(
+        self, items: Sequence[Item], spec: InputSpec, cache_gb: float
+    ) -> tuple[MediaReader, MediaReader | SegmentReader]:
+        """That of the items' files, and that of the items, which is the same unless they are segments."""
+        has_segments, paths = any(item.segment != WHOLE for item in items), [item.path for item in items]
+        cached = spec.model_copy(update={"resample": None, "rate": None}) if has_segments else spec
+        cache = FrameCache(self.options.cache_dir, int(cache_gb * 1e9), cached)
+        files = MediaReader(list(dict.fromkeys(paths)) if has_segments else paths, cache)
+        return files, SegmentReader(files, items, spec) if has_segments else files
 
     def split_rows(self) -> Rows:
         return item_rows(self.listed, self.path, getattr(self.options, "root", None))

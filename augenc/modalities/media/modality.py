@@ -3,25 +3,26 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from augenc.data.corpus import Dataset
 from augenc.data.listing import Item
 from augenc.errors import AugencError
-from augenc.modalities.contract import Inputs, Modality, Recipe
+from augenc.modalities.contract import BesidePretrained, Inputs, Modality, Recipe
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
 from augenc.modalities.media.folder import SUFFIXES
 from augenc.modalities.media.loose import index_file, open_media
 from augenc.modalities.media.reader import duration_of
-from augenc.modalities.media.survey import MediaFacts, survey_media
+from augenc.modalities.media.survey import MediaFacts, survey_media, trial_samples
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import InputSpec
 
 SIDE = {"cpu": 32, "cuda": 112}
 COMMENTS = {
-    "size": "the side of a view, in pixels; the time per step grows with its square",
+    "size": "the side of the encoder's input, in pixels; the time grows with its square",
     "frames": "per clip",
     "resample": "frames per video, however long it is; for untrimmed videos, give `fps` instead",
     "fps": "the videos are long, so clips are taken at this rate",
@@ -55,11 +56,12 @@ class Media(Modality):
         if keys:
             dataset = type(dataset)(dataset.options.model_copy(update=keys), dataset.registry)
         facts = survey_media(dataset)
-        tables = render_toml(__package__, "recipe", modality=self.name, device=device, **asdict(facts))
-        recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables, given, device)
+        tables = partial(render_toml, __package__, "recipe", modality=self.name, device=device, **asdict(facts))
+        recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables(alone=True), given, device)
+        beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, partial(trial_samples, dataset))
         comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
         comments |= {key: REASONS[key] for key in facts.tone}
-        return replace(recipe, data={**keys, **recipe.data, **facts.tone}, comments=comments)
+        return replace(recipe, data={**keys, **recipe.data, **facts.tone}, comments=comments, beside_pretrained=beside)
 
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         """`size` is the side of a view, and `tables` the text of the recipe's tables."""

@@ -1,24 +1,29 @@
 """A quick look at videos or images, for the facts that a first config depends on."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from augenc.data.corpus import Samples
+from augenc.data.listing import Item
 from augenc.data.segments import WHOLE
 from augenc.errors import AugencError
-from augenc.modalities.media.cache import FrameCache
-from augenc.modalities.media.dataset import MediaDataset
+from augenc.modalities.media.dataset import MediaDataset, samples_of
 from augenc.modalities.media.exposure import suggested_tone
-from augenc.modalities.media.reader import MediaReader
-from augenc.modalities.media.segments import SegmentReader
+from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import region_size, toned
 
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
 UNCHANGED = 12  # of 255
 STILL_SHARE = 0.75  # of the pixels
+TRIAL_SAMPLES, TRIAL_CLASSES, FEWEST_PER_CLASS = 160, 10, 4
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -33,20 +38,38 @@ class MediaFacts:
     tone: dict[str, Any]  # the `gamma` or `levels` that the footage needs, if any
 
 
+def _train_items(dataset: MediaDataset) -> list[Item]:
+    return [item for item, split in zip(dataset.listed, dataset.listed_splits(), strict=True) if split == "train"]
+
+
+def _spread(values: Sequence[Value], count: int) -> list[Value]:
+    return [values[row] for row in np.unique(np.linspace(0, len(values) - 1, count).astype(int))]
+
+
+def trial_samples(dataset: MediaDataset, spec: InputSpec) -> Samples | None:
+    """Some samples of each of a few classes, so that a trial takes no longer on a large data set."""
+    by_class = defaultdict(list)
+    for item in _train_items(dataset):
+        by_class[item.label].append(item)
+    classes = [name for name in dataset.classes() if len(by_class[name]) >= FEWEST_PER_CLASS]
+    if len(classes) < 2:
+        return None
+    classes = _spread(classes, TRIAL_CLASSES)
+    picked = [item for name in classes for item in _spread(by_class[name], TRIAL_SAMPLES // len(classes))]
+    spec = spec.model_copy(update={"source_size": round(spec.sample_shape[-1] / spec.center_crop)})
+    return samples_of(dataset.readers(picked, spec, dataset.options.cache_gb)[1], picked, classes)
+
+
 def survey_media(dataset: MediaDataset) -> MediaFacts:
-    train = [item for item, split in zip(dataset.listed, dataset.listed_splits(), strict=True) if split == "train"]
+    train = _train_items(dataset)
     if len(train) < 2:
         raise AugencError(
             f"{dataset.path} has {len(train)} files to train on. Pre-training needs at least a few dozen."
         )
-    picked = [train[row] for row in np.unique(np.linspace(0, len(train) - 1, LOOKED_AT).astype(int))]
+    picked = _spread(train, LOOKED_AT)
     spec = dataset.spec().model_copy(update={"source_size": THUMBNAIL, "resample": None, "rate": None})
     has_segments = any(item.segment != WHOLE for item in train)
-    paths = [item.path for item in picked]
-    files = MediaReader(
-        list(dict.fromkeys(paths)) if has_segments else paths, FrameCache(dataset.options.cache_dir, 0, spec)
-    )
-    reader = SegmentReader(files, picked, spec) if has_segments else files
+    files, reader = dataset.readers(picked, spec, cache_gb=0)
     lengths = torch.tensor([reader.length(key) for key in reader.usable])
     times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
     pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()

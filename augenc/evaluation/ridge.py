@@ -1,0 +1,38 @@
+"""Ridge regression, for the probes and the rivals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ridge:
+    decay: float
+    mean: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """[N, D] -> scores [N, K]."""
+        return (features - self.mean) @ self.weight + self.bias
+
+
+def ridge_path(features: Tensor, targets: Tensor, decays: Sequence[float], standardize: bool) -> Iterator[Ridge]:
+    """Least squares from [N, D] to [N, K] for each decay. All share one Gram matrix, over samples or features."""
+    std, mean = torch.std_mean(features, dim=0, correction=0)
+    typical = std.square().mean().sqrt().clamp(min=1e-12)
+    scale = std.clamp(min=0.01 * typical) if standardize else typical.expand_as(std)
+    x, bias = (features - mean).div_(scale), targets.mean(dim=0)
+    is_wide = len(x) < x.shape[1]
+    rows = x if is_wide else x.T
+    # NumPy sees the symmetry, and does half the work.
+    gram = torch.from_numpy((array := rows.numpy()) @ array.T) if rows.is_cpu else rows @ rows.T
+    diagonal, right = gram.diagonal().clone(), targets - bias if is_wide else x.T @ (targets - bias)
+    for decay in decays:
+        gram.diagonal().copy_(diagonal + decay * x.shape[1])
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        if not failed:  # too weak a decay drowns in rounding errors
+            solution = torch.cholesky_solve(right, factor)
+            yield Ridge(decay, mean, (x.T @ solution if is_wide else solution) / scale[:, None], bias)
