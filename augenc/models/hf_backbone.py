@@ -147,7 +147,11 @@ class HuggingFace(Published):
         try:
             with _quietly():
                 published, report = type(self.model).from_pretrained(
-                    source, config=self.model.config, use_safetensors=True, output_loading_info=True
+                    source,
+                    config=self.model.config,
+                    use_safetensors=True,
+                    output_loading_info=True,
+                    ignore_mismatched_sizes=True,
                 )
         except Exception as error:  # of safetensors, of the hub or of transformers
             raise AugencError(
@@ -155,7 +159,10 @@ class HuggingFace(Published):
                 f"It needs a whole {WEIGHTS}."
             ) from None
         used = {name for name, weight in self.model.named_parameters() if "mask_token" not in name}
-        if missing := sorted(name for name in used & set(report["missing_keys"]) if not name.startswith("pooler.")):
+        misfits = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}  # by its version
+        if missing := sorted(
+            name for name in used & {*report["missing_keys"], *misfits} if not name.startswith("pooler.")
+        ):
             raise AugencError(
                 f"The weights in {source} lack {missing[0]} and {len(missing) - 1} more, so they are not those of "
                 f"hf/{self.model_name}. Check `path`, and remove `architecture` if you changed the name."

@@ -1,0 +1,86 @@
+"""Carrying on from good weights: `unfreeze`, rates by block, the head's warm-up and `keep_best`."""
+
+import pytest
+import torch
+
+import augenc
+from augenc.experiments import runs
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
+from helpers import trainer_for
+
+
+def changed_blocks(folder):
+    run = Run.open(folder, Registry())
+    before, after = (encoder.backbone.ordered_blocks() for encoder in (run.starting_encoder(), run.encoder()))
+    return [not same(first, last) for first, last in zip(before, after, strict=True)]
+
+
+def same(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_only_the_last_blocks_change_and_their_batch_norms_too(count, config, tmp_path):
+    changed = changed_blocks(augenc.pretrain(config, tmp_path, {"backbone.unfreeze": count}))
+    assert changed == [False] * (len(changed) - count) + [True] * count
+    assert all(weight.requires_grad for weight in Run.open(tmp_path, Registry()).encoder().parameters())
+
+
+def test_a_run_is_fine_tuned_with_fewer_blocks_than_it_trained(config, run, tmp_path):
+    changed = changed_blocks(augenc.train(config, tmp_path, {"backbone.unfreeze": 1}, start_from=run))
+    assert changed == [False] * (len(changed) - 1) + [True]
+
+
+@pytest.mark.parametrize(("value", "message"), [(40, "blocks. Lower it"), (-1, "0 or more"), ("all", "0 or more")])
+def test_an_impossible_count_is_refused(value, message, config, tmp_path):
+    with pytest.raises(augenc.AugencError, match=f"backbone.unfreeze: .*{message}"):
+        augenc.pretrain(config, tmp_path, {"backbone.unfreeze": value})
+
+
+def test_a_plugins_own_key_of_that_name_stays_its_own(config):
+    class Own(augenc.Backbone):
+        name, features = "own", 3
+
+        class Options(augenc.Options):
+            unfreeze: list[str] = []
+
+        def __init__(self, options, spec):
+            super().__init__(options, spec)
+            self.layer = torch.nn.Linear(3, 3)
+
+    augenc.register(Own)
+    backbone = trainer_for(config | {"backbone": {"name": "own", "unfreeze": ["layer"]}})[0].encoder.backbone
+    assert backbone.options.unfreeze == ["layer"] and backbone.layer.weight.requires_grad
+
+
+def test_each_block_learns_at_a_share_of_the_next_ones_rate(config):
+    trainer, _ = trainer_for(config, {"train.lr": 0.01, "train.backbone_lr": 0.001, "train.block_decay": 0.5})
+    scales = {weight: group["lr_scale"] for group in trainer.optimizer.param_groups for weight in group["params"]}
+    last_first = [{scales[w] for w in block.parameters()} for block in trainer.encoder.backbone.ordered_blocks()[::-1]]
+    assert last_first[:3] == [{0.1}, {0.05}, {0.025}]
+    assert {scales[weight] for weight in trainer.objective.parameters()} == {1}
+
+
+def test_the_backbone_waits_for_the_head(config, tmp_path):
+    config, moved = augenc.load_config(config, {"train.head_warmup": 0.5, "train.checkpoint_every": 1}), []
+    for until in (2, 3):
+        runs.advance(Run(tmp_path), config, "", until)
+        run = Run.open(tmp_path, Registry())
+        moved.append(not all(map(torch.equal, run.starting_encoder().parameters(), run.encoder().parameters())))
+    assert moved == [False, True]
+
+
+@pytest.mark.parametrize(("scores", "best"), [([0.5, 0.7, 0.6], 2), ([0.9, 0.7, 0.6], 0), ([0.5, 0.7, 0.7], 4)])
+def test_the_best_weights_are_kept_across_a_pause(scores, best, config, tmp_path, monkeypatch, caplog):
+    left = iter(scores)
+    monkeypatch.setattr(runs, "knn_monitor", lambda *arguments: lambda encoder: next(left))
+    config, at = augenc.load_config(config, {"train.keep_best": True, "train.knn_every": 2}), {}
+    plain = augenc.load_config(config, {"train.keep_best": False, "train.knn_every": None})
+    for until in (2, 4):
+        for name, each in (("kept", config), ("plain", plain)):
+            runs.advance(Run(tmp_path / name), each, "", until)
+        at[until] = Run.open(tmp_path / "plain", Registry()).encoder()
+    at[0] = Run.open(tmp_path / "plain", Registry()).starting_encoder()
+    assert [step for step, encoder in at.items() if same(encoder, augenc.load(tmp_path / "kept"))] == [best]
+    assert (f"keeps the weights of step {best} of 4" in caplog.text) == (best < 4)
