@@ -40,6 +40,7 @@ nav:
   - The method: method.md
   - Video and images: data.md
   - Wearable sensors: sensors.md
+  - Backbones and pretrained models: backbones.md
   - Training: training.md
   - Speed and scale: scaling.md
   - In a Lightning module: lightning.md
