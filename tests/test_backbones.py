@@ -68,6 +68,7 @@ def test_pretrained_weights_are_fetched_to_start_a_run_and_not_to_open_it(config
         return model
 
     monkeypatch.setattr(timm, "create_model", create_offline)
+    monkeypatch.setattr("augenc.models.timm_backbone.weights_file", lambda *_: None)
     config["backbone"] = {"name": "timm/resnet10t", "pretrained": True}
     encoder = augenc.load(augenc.pretrain(config, tmp_path, ["train.steps=1", "train.lr=1e-9"]))
     assert encoder.backbone.model.conv1[0].weight.mean().item() == pytest.approx(0.25)

@@ -98,3 +98,28 @@ def test_dinov2_knows_real_actions_and_its_run_opens_without_the_hub(real_data, 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
     scores = augenc.evaluate(run, ["linear"])["linear"]
     assert scores["top1"] > 0.85 and scores["top1"] > scores["random_init"]["top1"] + 0.15
+
+
+@pytest.mark.parametrize(
+    ("processor", "prepared"),
+    [
+        ({"image_mean": 0.5, "image_std": 0.25}, lambda x: (x - 0.5) / 0.25),
+        ({"image_mean": MEAN, "image_std": STD, "do_normalize": False}, lambda x: x),
+        ({"do_flip_channels": True}, lambda x: x.flip(1)),
+    ],
+)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_pixels_are_prepared_as_the_model_says(processor, prepared, channels, tmp_path):
+    model, table = saved("vit", tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    encoder = encoder_of(table, augenc.InputSpec(modality="image", size=32, channels=channels)).eval()
+    encoder.backbone.load_pretrained()
+    images = torch.rand(2, channels, 32, 32)
+    expected = model(prepared(images).expand(-1, 3, -1, -1)).last_hidden_state[:, 0]
+    torch.testing.assert_close(encoder(images)[:, :24], expected)
+
+
+def test_a_masked_autoencoder_sees_all_its_patches():
+    table = {"name": "hf/a/b", "architecture": ARCHITECTURES["vit"] | {"model_type": "vit_mae"}}
+    encoder, images = encoder_of(table, augenc.InputSpec(modality="image", size=32)).eval(), torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(encoder(images), encoder(images))

@@ -23,7 +23,7 @@ def changed_keys(before: Config, after: Config, registry: Registry) -> list[str]
     differing = [key for key in PLUGIN_TABLES if getattr(before, key) != getattr(after, key)]
     old, new = (dict(flatten(as_of_today(c, registry, differing).model_dump(mode="json"))) for c in (before, after))
     return [
-        f"{key} (was {old.get(key)!r}, now {new.get(key)!r})"
+        f"{key} (was {old.get(key)!r:.200}, now {new.get(key)!r:.200})"
         for key in dict.fromkeys([*old, *new])
         if old.get(key) != new.get(key) and not _is_free(key)
     ]
@@ -46,6 +46,7 @@ def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
     for key, value in table.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             names = [str(entry.get("id") or entry.get("name") or number) for number, entry in enumerate(value)]
+            names = [f"{name}.{number}" if name in names[:number] else name for number, name in enumerate(names)]
             yield prefix + key, names
             value = dict(zip(names, value, strict=True))
         if isinstance(value, dict):

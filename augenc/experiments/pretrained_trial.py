@@ -12,10 +12,10 @@ from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import cross_validation
 from augenc.evaluation.readout import ReadOut, right_with, to_extract
-from augenc.evaluation.rivals.pretrained import weights_file
 from augenc.modalities.contract import BesidePretrained
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
+from augenc.models.hub import WEIGHTS, cached_file
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.training.hardware import choose_device
@@ -23,18 +23,19 @@ from augenc.training.hardware import choose_device
 log = logging.getLogger("augenc")
 
 SIDE = 112  # pixels; at half their own size, these models lose a little and take a quarter of the time
+MARGIN = 0.05  # about what training adds to the small backbone
 SETTINGS = EvaluateOptions(windows=4, pooling="auto", stages="auto")
 
 
 @dataclass(frozen=True)
-class Published:
+class Offer:
     name: str
     megabytes: int
     frames: int  # of each clip; the clips overlap, so a few show all of a video
 
 
-RESNET = Published("timm/resnet18.a1_in1k", 47, 2)
-DINO = Published("hf/facebook/dinov2-small", 88, 1)
+RESNET = Offer("timm/resnet18.a1_in1k", 47, 2)
+DINO = Offer("hf/facebook/dinov2-small", 88, 1)
 
 
 @dataclass(frozen=True)
@@ -56,24 +57,23 @@ def decide_on_pretrained(
     samples = beside.trial_samples(large)
     if samples is None and not beside.is_likely:
         return Decision(("No pretrained model is used: with a fixed camera, motion usually matters more than looks.",))
-    log.info(f"Trying {model.name}. Unless it is cached, {model.megabytes} MB are downloaded from Hugging Face.")
+    if not cached_file(model.name.removeprefix("hf/"), WEIGHTS):
+        log.warning(f"To try {model.name}, init downloads {model.megabytes} MB from Hugging Face. --offline does not.")
     options = EncoderOptions(frozen=(Choice(name=model.name, **keys),), backbone_size=min(side, spec.sample_shape[-1]))
     try:
-        if model is RESNET:
-            weights_file(model.name.removeprefix("timm/"))  # gives up quickly without a network
         plan = alone.model_copy(update={"encoder": with_defaults(registry, "encoder", options)})
         own, frozen = make_encoder(registry, plan, large, seed=0).to(choose_device("auto")).parts()
         frozen.backbone.load_pretrained()
     except AugencError as error:
         log.warning(f"The config does without a pretrained model. {str(error).partition(', or ')[0]}.")
-        return Decision((f"No pretrained model is used, since {model.name} could not be downloaded.",))
+        return Decision((f"No pretrained model is used, since {model.name} could not be loaded.",))
     what = f"A frozen model that was pretrained on photos ({model.megabytes} MB from Hugging Face, once)."
     better = ("With `pip install transformers`, init offers DINOv2, which is better and slower.",) * (model is RESNET)
     if samples is None:
         return Decision((what, "There are too few labels to try it on.", *better), table)
     with_it, without = (_top1(encoder, samples) for encoder in (frozen, own))
     trial = f"On {len(samples)} training samples it scored {with_it:.2f}, and the untrained backbone {without:.2f}."
-    if with_it < without:
+    if with_it < without + MARGIN:
         return Decision((f"A frozen {model.name} is left out, since it would add little.", trial))
     return Decision((what, trial, *better), table)
 

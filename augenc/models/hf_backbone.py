@@ -19,7 +19,7 @@ from augenc.models.published import FrameOptions, Published
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
-IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 # These work out their position codes from the size and the frames, so their weights fit any.
 SIZED_BY = {"videomae": ("image_size", "num_frames"), "vjepa2": ("crop_size", "frames_per_clip")}
 # A run's config may be a stranger's, and these keys could have code or further models fetched.
@@ -36,6 +36,12 @@ class HuggingFaceOptions(FrameOptions):
     )
     mean: tuple[float, ...] | None = Field(None, description="Of each channel. Default: the model's own.")
     std: tuple[PositiveFloat, ...] | None = Field(None, description="Likewise.")
+    bgr: bool | None = Field(None, description="Whether it reads blue first. Default: the model's own order.")
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_for_all_channels(cls, given: Any) -> Any:
+        return (given,) if isinstance(given, int | float) else given
 
     @field_validator("architecture", mode="before")
     @classmethod
@@ -44,6 +50,14 @@ class HuggingFaceOptions(FrameOptions):
         if not (table is None or (isinstance(table, dict) and "model_type" in table)):
             raise ValueError("expected the content of a config.json, with its `model_type`")
         return table and json.dumps(table, sort_keys=True)
+
+
+def _preparation(processor: dict[str, Any]) -> dict[str, Any]:
+    """A model's `preprocessor_config.json` as options."""
+    bgr = bool(processor.get("do_flip_channel_order", processor.get("do_flip_channels")))
+    if not processor.get("do_normalize", not bgr):  # MobileViT, which reads blue first, has no such key
+        return {"mean": 0, "std": 1, "bgr": bgr}
+    return {key: processor.get(f"image_{key}") or IMAGENET[key] for key in IMAGENET} | {"bgr": bgr}
 
 
 class HuggingFace(Published):
@@ -65,10 +79,10 @@ class HuggingFace(Published):
                 f"hf/{cls.model_name} has no config.json of transformers in {options.path or 'its repository'}. "
                 "Check the name and `path`; a timm model is named as timm/NAME."
             )
-        processor = IMAGENET | (cls._read_json(options, "preprocessor_config.json", "video_preprocessor_config.json"))
+        processor = cls._read_json(options, "preprocessor_config.json", "video_preprocessor_config.json")
         architecture = {key: value for key, value in architecture.items() if key not in ("id2label", "label2id")}
-        found = {"mean": options.mean or processor["image_mean"], "std": options.std or processor["image_std"]}
-        return cls.Options.model_validate(dict(options) | found | {"architecture": architecture})
+        given = {key: value for key, value in options if value is not None}
+        return cls.Options.model_validate(_preparation(processor) | given | {"architecture": architecture})
 
     @classmethod
     def _read_json(cls, options: Any, *names: str) -> dict[str, Any]:
@@ -111,7 +125,7 @@ class HuggingFace(Published):
         self._drop_unused()
         self.has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
         advice = "Make data.size a multiple of its patch size, and data.frames even, or use those that it was made for."
-        self.finish(options.mean or IMAGENET["image_mean"], options.std or IMAGENET["image_std"], advice)
+        self.finish(options.mean or IMAGENET["mean"], options.std or IMAGENET["std"], advice)
 
     def _config(self) -> Any:
         from transformers import CONFIG_MAPPING
@@ -127,6 +141,8 @@ class HuggingFace(Published):
             )
         if kind in SIZED_BY:
             keys |= dict(zip(SIZED_BY[kind], (self.spec.size, self.spec.frames or 2), strict=True))
+        if kind == "vit_mae":
+            keys["mask_ratio"] = 0.0  # it would drop three patches in four, also in evaluation
         try:
             return CONFIG_MAPPING[kind](**keys)
         except Exception as error:  # its checks raise classes of their own
@@ -174,7 +190,13 @@ class HuggingFace(Published):
         with suppress(NoSuchFile):
             if not cached_file(self.model_name, f"{WEIGHTS}.index.json"):
                 return Path(hub_file(self.model_name, WEIGHTS, ELSEWHERE)).parent
-        index = Path(hub_file(self.model_name, f"{WEIGHTS}.index.json", ELSEWHERE))
+        try:
+            index = Path(hub_file(self.model_name, f"{WEIGHTS}.index.json", ELSEWHERE))
+        except NoSuchFile:
+            raise AugencError(
+                f"hf/{self.model_name} has no {WEIGHTS}, and augenc unpickles nothing. If you trust the model, load it "
+                f"with transformers, call `save_pretrained`, and {ELSEWHERE}."
+            ) from None
         for shard in set(json.loads(read_text(index))["weight_map"].values()):
             hub_file(self.model_name, shard, ELSEWHERE)
         return index.parent
@@ -184,7 +206,9 @@ class HuggingFace(Published):
 
     def encode_images(self, images: Tensor) -> Tensor:
         """Or clips, for a video model. The mean over its tokens or its map, after the class token if it has one."""
-        states = self.model(images, **self.keywords).last_hidden_state
+        if images.shape[-3] == 1:
+            images = images.repeat_interleave(getattr(self.model.config, "num_channels", 3), dim=-3)
+        states = self.model(images.flip(-3) if self.options.bgr else images, **self.keywords).last_hidden_state
         if states.dim() == 4:
             return states.mean(dim=(2, 3))
         return torch.cat([states[:, 0], states[:, 1:].mean(dim=1)], dim=1) if self.has_class_token else states.mean(1)

@@ -9,10 +9,35 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError, suggest
 from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
+from augenc.models.hub import WEIGHTS, NoSuchFile, hub_file
 from augenc.models.published import FrameOptions, Published
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
+
+
+def weights_file(name: str, otherwise: str) -> str | None:
+    """Cached or downloaded. None if Hugging Face does not hold them in the usual place."""
+    import timm
+
+    config = timm.models.get_pretrained_cfg(name)
+    with suppress(NoSuchFile):
+        if config and config.hf_hub_id and not config.hf_hub_filename:
+            return hub_file(config.hf_hub_id, WEIGHTS, otherwise)
+    return None
+
+
+def create_model(name: str, channels: int, size: int | None, pretrained: bool, file: str | None = None) -> Any:
+    """Without its classifier. If `pretrained`, with the weights in `file`, or else those that timm finds."""
+    import timm
+
+    overlay = {"file": file, "custom_load": False} if file else None
+    create = partial(
+        timm.create_model, name, pretrained, pretrained_cfg_overlay=overlay, num_classes=0, in_chans=channels
+    )
+    with suppress(TypeError):  # only models with a fixed input size take `img_size`
+        return create(img_size=size)
+    return create()
 
 
 class TimmOptions(FrameOptions):
@@ -39,27 +64,20 @@ class Timm(Published):
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options, spec)
-        self.model = self._create(pretrained=False)
+        self.model = create_model(self.model_name, spec.channels, spec.size, pretrained=False)
         config = self.model.pretrained_cfg
         self.finish(config["mean"], config["std"], f"Set data.size nearer to its own {config['input_size'][-1]}.")
 
-    def _create(self, pretrained: bool) -> Any:
-        import timm
-
-        create = partial(timm.create_model, self.model_name, pretrained, num_classes=0, in_chans=self.spec.channels)
-        with suppress(TypeError):  # only models with a fixed input size take `img_size`
-            return create(img_size=self.spec.size)
-        return create()
-
     def load_pretrained(self) -> None:
         if self.options.pretrained:
+            name, otherwise = self.model_name, "set its `pretrained` to false"
             try:
-                self.model.load_state_dict(self._create(pretrained=True).state_dict())
+                published = create_model(name, self.spec.channels, self.spec.size, True, weights_file(name, otherwise))
             except (OSError, RuntimeError) as error:
                 raise AugencError(
-                    f"Cannot fetch the weights of timm/{self.model_name}: {error}. "
-                    "Check the network, or set backbone.pretrained = false."
+                    f"Cannot fetch the weights of timm/{name}: {error}. Check the network, or {otherwise}."
                 ) from None
+            self.model.load_state_dict(published.state_dict())
 
     def encode_images(self, images: Tensor) -> Tensor:
         return self.model(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))

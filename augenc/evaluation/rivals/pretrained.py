@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,7 @@ from pydantic import Field
 from augenc.errors import AugencError
 from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
 from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
-from augenc.models.hub import WEIGHTS, hub_file
-from augenc.models.timm_backbone import Timm
+from augenc.models.timm_backbone import Timm, create_model, weights_file
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.plugin.pooling import cosine_terms, mean_and_deviation
@@ -22,16 +20,6 @@ POOLINGS: dict[str, Pooling] = {
     "3 cosine terms": partial(cosine_terms, count=3),
     "6 cosine terms": partial(cosine_terms, count=6),
 }
-
-
-def weights_file(model: str) -> str:
-    import timm
-
-    Timm.member(model)  # refuses all but timm's own names
-    config = timm.models.get_pretrained_cfg(model)
-    if config is None or not config.hf_hub_id:
-        raise AugencError(f"timm/{model} has no published weights. Name another as evaluate.rivals.pretrained.model.")
-    return hub_file(config.hf_hub_id, WEIGHTS, "list the other rivals in evaluate.rivals.names")
 
 
 class PretrainedOptions(Options):
@@ -50,16 +38,15 @@ class Pretrained(RidgeRival):
     standardize = (False, True)
 
     def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
-        import timm
-
         super().__init__(options, spec, device)
         self.size, self.frames, name = options.size, options.frames, options.model.removeprefix("timm/")
-        keys: dict[str, Any] = {"num_classes": 0, "in_chans": 3 if spec.channels == 1 else spec.channels}
-        create = partial(timm.create_model, name, True, pretrained_cfg_overlay={"file": weights_file(name)}, **keys)
-        model: Any = None
-        with suppress(TypeError):  # only models with a fixed input size take `img_size`
-            model = create(img_size=options.size)
-        self.model: Any = (model or create()).eval().to(device).to(memory_format=torch.channels_last)
+        Timm.member(name)  # refuses all but timm's own names
+        if not (file := weights_file(name, "list the other rivals in evaluate.rivals.names")):
+            raise AugencError(
+                f"timm/{name} has no published weights. Name another as evaluate.rivals.pretrained.model."
+            )
+        model = create_model(name, 3 if spec.channels == 1 else spec.channels, options.size, True, file)
+        self.model: Any = model.eval().to(device).to(memory_format=torch.channels_last)
         config: Any = self.model.pretrained_cfg
         statistics = torch.tensor([config[key] for key in ("mean", "std")], device=device)
         self.mean, self.std = (statistics if spec.channels in (1, 3) else statistics.mean(1, True))[..., None, None]
