@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
-from augenc.views import kernels
+from augenc.views import fused_torch, kernels
+from augenc.views.lanes import LANES
 from augenc.views.passes import Pass
 
 VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread costs more than it saves
@@ -15,6 +16,8 @@ VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread c
 
 def run_pass(clips: Tensor, job: Pass) -> Tensor:
     """uint8 or float32 [B, T, C, H, W] -> float32 [B, T, C, height, width]"""
+    if min(clips.shape[-1], job.height, job.width) < LANES:
+        return fused_torch.run_pass(clips, job)
     source = clips.contiguous().numpy()
     batch, frames, channels = source.shape[:3]
     # NumPy asks for huge pages, which spares most of the page faults of a large fresh tensor.

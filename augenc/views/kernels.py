@@ -1,17 +1,30 @@
 """The fused renderer's inner loops for the CPU. Numba compiles them on first use and keeps the result on disk.
 
-Clips are contiguous [T, C, H, W]. Inner loops run over one-dimensional slices from 0, which LLVM vectorises.
+Clips are contiguous [T, C, H, W]. LLVM vectorises the colours' loops, which run over one-dimensional slices from 0.
 """
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import njit
+
+from augenc.views.lanes import LANES, add_product, load, spread, store, zeros
 
 Array = np.ndarray
 MATRIX, CONTRAST, HUE = 0, 1, 2
 NEGLIGIBLE_WEIGHT = 1e-6
 
-kernel = njit(nogil=True, fastmath=True, cache=True, error_model="numpy")
 f32 = np.float32
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    compiled = partial(njit, function, nogil=True, fastmath=True, error_model="numpy")
+    try:
+        return compiled(cache=True)
+    except RuntimeError:  # there is nowhere to write, as in a read-only install without a home
+        return compiled(cache=False)
 
 
 @kernel
@@ -20,7 +33,7 @@ def _taps(extent: int, size: int, mirrored: bool) -> tuple[Array, Array]:
     scale = extent / size
     support = max(scale, 1.0)
     count = 1 if extent == size else int(np.ceil(2 * support))
-    indices = np.empty((count, size), np.uint32)
+    indices = np.empty((count, size), np.int64)
     weights = np.empty((count, size), f32)
     for i in range(size):
         center = ((size - 1 - i if mirrored else i) + 0.5) * scale - 0.5
@@ -37,31 +50,77 @@ def _taps(extent: int, size: int, mirrored: bool) -> tuple[Array, Array]:
 
 
 @kernel
+def _bands(columns: Array, weights: Array) -> tuple[Array, Array]:
+    """Taps [K, size] -> for each block of LANES outputs, its first source, and dense weights [block, source, LANES]."""
+    size = columns.shape[1]
+    firsts, span = np.empty(-(-size // LANES), np.int64), 1
+    for block in range(len(firsts)):
+        x = min(block * LANES, size - LANES)  # the last block overlaps the one before
+        firsts[block] = min(columns[0, x], columns[0, x + LANES - 1])
+        span = max(span, max(columns[-1, x], columns[-1, x + LANES - 1]) + 1 - firsts[block])
+    bands = np.zeros((len(firsts), span, LANES), f32)
+    for block in range(len(firsts)):
+        x = min(block * LANES, size - LANES)
+        for k in range(len(columns)):
+            for lane in range(LANES):
+                bands[block, columns[k, x + lane] - firsts[block], lane] += weights[k, x + lane]
+    return firsts, bands
+
+
+@kernel
 def resample(clips: Array, boxes: Array, mirrored: Array, gain: float, out: Array) -> None:
-    """Cut, resize, mirror and scale in one pass: [B, T, C, H, W], [B, 4], [B] -> out [B, T, C, h, w]."""
-    height, width = out.shape[3:]
+    """Cut, resize, mirror and scale in one pass: [B, T, C, H, W], [B, 4], [B] -> out [B, T, C, h, w].
+
+    It works on four rows at a time. W and w must be at least LANES, and h at least four.
+    """
+    planes, (source_height, source_width), (height, width) = out.shape[1] * out.shape[2], clips.shape[3:], out.shape[3:]
     for b in range(len(clips)):
         left, top, box_width, box_height = boxes[b]
         rows, row_weights = _taps(box_height, height, False)
-        columns, column_weights = _taps(box_width, width, mirrored[b])
-        line = np.empty(box_width, f32)
-        for t in range(clips.shape[1]):
-            for c in range(clips.shape[2]):
-                for y in range(height):
-                    for x in range(box_width):
-                        line[x] = 0
+        rows, row_weights = (top + rows) * source_width, row_weights * f32(gain)
+        firsts, bands = _bands(*_taps(box_width, width, mirrored[b]))
+        start, span = min(left, source_width - LANES), bands.shape[1]
+        extent = max(box_width, LANES)
+        pitch = extent + span
+        lines = np.zeros(4 * pitch, f32)
+        for plane in range(b * planes, (b + 1) * planes):
+            for four in range(-(-height // 4)):
+                y = min(4 * four, height - 4)
+                for block in range(-(-extent // LANES)):
+                    x = min(block * LANES, extent - LANES)
+                    at, p, q, r, s = (
+                        plane * source_height * source_width + start + x,
+                        zeros(),
+                        zeros(),
+                        zeros(),
+                        zeros(),
+                    )
                     for k in range(len(rows)):
-                        weight = f32(row_weights[k, y] * gain)
-                        if weight != 0:
-                            source = clips[b, t, c, top + rows[k, y], left : left + box_width]
-                            for x in range(box_width):
-                                line[x] += weight * f32(source[x])
-                    target = out[b, t, c, y]
-                    for x in range(width):
-                        target[x] = column_weights[0, x] * line[columns[0, x]]
-                    for k in range(1, len(columns)):
-                        for x in range(width):
-                            target[x] += column_weights[k, x] * line[columns[k, x]]
+                        tap = k * height + y
+                        p = add_product(p, spread(row_weights, tap), load(clips, at + rows[k, np.uint64(y)]))
+                        q = add_product(q, spread(row_weights, tap + 1), load(clips, at + rows[k, np.uint64(y + 1)]))
+                        r = add_product(r, spread(row_weights, tap + 2), load(clips, at + rows[k, np.uint64(y + 2)]))
+                        s = add_product(s, spread(row_weights, tap + 3), load(clips, at + rows[k, np.uint64(y + 3)]))
+                    _store_four(lines, x, pitch, p, q, r, s)
+                for block in range(len(firsts)):
+                    at, p, q, r, s = firsts[block] + left - start, zeros(), zeros(), zeros(), zeros()
+                    for k in range(span):
+                        weights = load(bands, (block * span + k) * LANES)
+                        p = add_product(p, weights, spread(lines, at + k))
+                        q = add_product(q, weights, spread(lines, at + k + pitch))
+                        r = add_product(r, weights, spread(lines, at + k + 2 * pitch))
+                        s = add_product(s, weights, spread(lines, at + k + 3 * pitch))
+                    _store_four(
+                        out, (plane * height + y) * width + min(block * LANES, width - LANES), width, p, q, r, s
+                    )
+
+
+@kernel
+def _store_four(array: Array, at: int, pitch: int, p: Any, q: Any, r: Any, s: Any) -> None:
+    store(array, at, p)
+    store(array, at + pitch, q)
+    store(array, at + 2 * pitch, r)
+    store(array, at + 3 * pitch, s)
 
 
 @kernel
@@ -104,7 +163,7 @@ def _mean_luma(clip: Array, luma: Array) -> float:
     total = 0.0
     for t in range(len(clip)):
         for c in range(3):
-            plane, subtotal = clip[t, c], 0.0
+            plane, subtotal = clip[t, c], f32(0)
             for i in range(len(plane)):
                 subtotal += plane[i]
             total += luma[c] * subtotal
@@ -135,16 +194,21 @@ def color(clips: Array, kinds: Array, values: Array, active: Array, luma: Array)
 
 
 @kernel
-def _correlate(source: Array, weights: Array, step: int, out: Array) -> None:
-    """out[i] = sum over k of weights[k] * source[i + k * step], for an odd number of weights."""
-    size = len(out)
-    weight = weights[0]
-    for i in range(size):
-        out[i] = weight * source[i]
-    for k in range(1, len(weights), 2):
-        near, far, near_weight, far_weight = source[k * step :], source[(k + 1) * step :], weights[k], weights[k + 1]
-        for i in range(size):
-            out[i] += near_weight * near[i] + far_weight * far[i]
+def _correlate(source: Array, pitch: int, step: int, weights: Array, out: Array) -> None:
+    """out[y, x] = the sum over k of weights[k] * source[y * pitch + x + k * step], with `source` counted flat."""
+    height, width = out.shape
+    for four in range(-(-height // 4)):
+        y = min(4 * four, height - 4)
+        for block in range(-(-width // LANES)):
+            x = min(block * LANES, width - LANES)
+            p, q, r, s = zeros(), zeros(), zeros(), zeros()
+            for k in range(len(weights)):
+                at, weight = y * pitch + x + k * step, spread(weights, k)
+                p = add_product(p, weight, load(source, at))
+                q = add_product(q, weight, load(source, at + pitch))
+                r = add_product(r, weight, load(source, at + 2 * pitch))
+                s = add_product(s, weight, load(source, at + 3 * pitch))
+            _store_four(out, y * width + x, width, p, q, r, s)
 
 
 @kernel
@@ -158,17 +222,20 @@ def separable(clips: Array, kernels: Array) -> None:
         if len(weights) == 1 and weights[0] == 1:
             continue
         radius = len(weights) // 2
-        line = np.empty(width + 2 * radius, f32)
-        inner = line[radius:]
-        tall = np.empty((height + 2 * radius) * width, f32)
-        for p in range(clips.shape[1]):
-            for padded_y in range(height + 2 * radius):
-                row = clips[b, p, height - 1 - abs(height - 1 - abs(padded_y - radius))]
-                for x in range(width):
-                    inner[x] = row[x]
-                for x in range(radius):
-                    line[x] = row[radius - x]
-                    inner[width + x] = row[width - 2 - x]
-                _correlate(line, weights, 1, tall[padded_y * width : (padded_y + 1) * width])
+        pitch = width + 2 * radius
+        wide, tall = np.empty((height, pitch), f32), np.empty((height + 2 * radius, width), f32)
+        for number in range(clips.shape[1]):
+            plane = clips[b, number]
             for y in range(height):
-                _correlate(tall[y * width :], weights, width, clips[b, p, y])
+                for block in range(-(-width // LANES)):
+                    x = min(block * LANES, width - LANES)
+                    store(wide, y * pitch + radius + x, load(plane, y * width + x))
+                for x in range(radius):
+                    wide[y, x], wide[y, radius + width + x] = plane[y, radius - x], plane[y, width - 2 - x]
+            _correlate(wide, pitch, 1, weights, tall[radius : radius + height])
+            for y in range(radius):
+                for block in range(-(-width // LANES)):
+                    x = min(block * LANES, width - LANES)
+                    store(tall, y * width + x, load(tall, (2 * radius - y) * width + x))
+                    store(tall, (radius + height + y) * width + x, load(tall, (radius + height - 2 - y) * width + x))
+            _correlate(tall, width, width, weights, plane)
