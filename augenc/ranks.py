@@ -1,8 +1,11 @@
 """Several processes on one job, as torchrun starts them. Outside `joined`, each function acts as for one process."""
 
 import atexit
+import faulthandler
 import gc
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
@@ -15,12 +18,14 @@ from torch import Tensor
 
 from augenc.errors import AugencError
 
+LAST_WAIT = 2  # seconds that a failed rank gives its group to close
 PATIENCE = timedelta(hours=1)  # one node may fill its cache more slowly than another; a dead rank is noticed at once
 
 Result = TypeVar("Result")
 
 _device: ContextVar[torch.device | None] = ContextVar("device")  # unset outside `joined` and `alone`
 _started: list[Any] = []  # the process group, if augenc started it
+_failed = threading.Event()  # whether the last `joined` block ended in an exception
 
 
 @contextmanager
@@ -36,15 +41,26 @@ def joined(device: torch.device) -> Iterator[None]:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         _started.append(dist.group.WORLD)
         atexit.register(_leave)
-    with _working_on(device):
-        yield
+    _failed.clear()
+    try:
+        with _working_on(device):
+            yield
+    except BaseException:
+        _failed.set()
+        raise
 
 
 def _leave() -> None:
+    # NCCL closes only once the other ranks do, and they are waiting for this one until PATIENCE runs out.
+    if _failed.is_set() or hasattr(sys, "last_value"):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        faulthandler.dump_traceback_later(LAST_WAIT, exit=True)
     # The group's threads end with its last reference. One that outlives the interpreter aborts the process.
     _started.clear()
     if dist.is_initialized():
         dist.destroy_process_group()
+    faulthandler.cancel_dump_traceback_later()
     gc.collect()
 
 

@@ -3,10 +3,12 @@
 import hashlib
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
+
+CPU = torch.device("cpu")
 
 
 def derive_seed(*key: int | str) -> int:
@@ -18,17 +20,33 @@ def generator(*key: int | str) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(*key))
 
 
-@contextmanager
-def seeded_globals(*key: int | str) -> Iterator[None]:
-    """Seed the global generators of torch (CPU), NumPy and Python for a block, then restore them."""
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    seed = derive_seed("globals", *key)
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Torch's global generators, of the CPU and of this device alone."""
     torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def forked(device: torch.device) -> AbstractContextManager[None]:
+    """After the block, the generators that `seed_torch` seeds are as they were."""
+    is_gpu = device.type in ("cuda", "mps")
+    return torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cuda")
+
+
+@contextmanager
+def seeded_globals(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
+    """Seed the global generators of torch, NumPy and Python for a block, then restore them."""
+    states = np.random.get_state(), random.getstate()
+    seed = derive_seed("globals", *key)
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
-        yield
+        with forked(device):
+            seed_torch(seed, device)
+            yield
     finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
+        np.random.set_state(states[0])
+        random.setstate(states[1])

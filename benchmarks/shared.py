@@ -3,8 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +12,10 @@ import torch
 import torch.nn.functional as F
 
 import augenc
+from augenc.cli.allocator import keep_freed_memory
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble
-from augenc.training.batches import batch_job, read_ahead
-from augenc.training.hardware import keep_freed_memory
+from augenc.training.batches import Feed
 from augenc.training.loop import Trainer
 
 FRAMES, STRIDE, SIZE = 8, 2, 112
@@ -57,8 +55,8 @@ def augenc_step(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Step
     resolved = augenc.load_config(config, overrides)
     parts, options = assemble(resolved, Registry()), resolved.train
     trainer = Trainer(parts.encoder, parts.objective, parts.views, options)
-    job = partial(batch_job, parts.samples, parts.views, batch_size=options.batch_size, view_count=2)
-    batches = enumerate(read_ahead(map(job, count()), 0))  # no threads: they would run during a rival's turn
+    feed = Feed(parts.samples, parts.views, options.batch_size, view_count=2)
+    batches = enumerate(feed.batches(range(10**9), 0))  # no threads: they would run during a rival's turn
     keep_freed_memory()
 
     def step() -> object:

@@ -7,6 +7,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 import augenc
+from augenc.cli.allocator import keep_freed_memory
 from augenc.modalities.generated import write_sample_data
 from augenc.modalities.sensor.guessing import survey
 from augenc.plugin import sources
@@ -14,6 +15,7 @@ from helpers import small_config, small_sensor_config, write_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+keep_freed_memory()  # as the command line does; training is a quarter slower without
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -41,7 +41,7 @@ def scan(path, side=32):
     """Also checks that reading single frames from the file gives what the cache would hold."""
     found = video.scan(path, side, 1 << 30)
     for number in {0, len(found.frames) // 2, len(found.frames) * 3 // 4, len(found.frames) - 1}:
-        again = video.read(path, side, [number], found.stamps, (found.width, found.height))
+        again = video.read(path, side, [number], found.landmarks, (found.width, found.height))
         assert np.array_equal(again[number], found.frames[number])
     return found
 

@@ -7,7 +7,7 @@ import torch
 import augenc
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble
-from augenc.training.batches import batch_job
+from augenc.training.batches import Feed
 from augenc.training.gradients import Gradients
 from helpers import built_ins, cli, losses, random_clips, small_sensor_config, write_toml
 
@@ -19,7 +19,7 @@ def after_one_step(config, overrides, fixed_statistics=False):
     for module in parts.encoder.modules():
         if fixed_statistics and isinstance(module, torch.nn.BatchNorm3d):
             module.eval()
-    batch, held = batch_job(parts.samples, parts.views, 0, config.train.batch_size, 2)(), [0]
+    batch, held = next(Feed(parts.samples, parts.views, config.train.batch_size, 2).batches(range(1), 0)), [0]
 
     def pack(tensor):
         held[-1] += tensor.nbytes

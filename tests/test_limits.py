@@ -190,10 +190,10 @@ def test_a_manifest_and_a_playlist_reach_no_server(config, videos, tmp_path):
 @pytest.mark.slow
 def test_reading_a_clip_a_thousand_times_leaks_no_file_and_no_memory(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered_frames(60), keyframes=5)
-    stamps, readings = video.scan(path, 64, 0).stamps, []
+    landmarks, readings = video.scan(path, 64, 0).landmarks, []
     for _ in range(2):
         for _ in range(500):
-            video.read(path, 64, [21, 22], stamps, (64, 64))
+            video.read(path, 64, [21, 22], landmarks, (64, 64))
         gc.collect()
         with open("/proc/self/statm") as status:
             readings.append((len(os.listdir("/proc/self/fd")), int(status.read().split()[1]) * 4096))

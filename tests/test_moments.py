@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import augenc
-from augenc.modalities.media.cache import decoder_for
+from augenc.modalities.media.files import decoder_for
 from augenc.modalities.sweep import Sweep
 from augenc.modalities.video.clock import frame_seconds, timed
 from augenc.modalities.video.picture import Pictures

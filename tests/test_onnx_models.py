@@ -70,7 +70,11 @@ def test_a_video_model(tmp_path, pooling):
     settings = {"pooling": pooling, "windows": 3}
     model = model_of("video", tmp_path, {"name": "tiny3d", "width": 4}, settings, source_size=18, resample=8)
     run, spec = exported(model, onnx := tmp_path / "model.onnx")
-    assert (spec["clips"], spec["pooling"], spec["region"]) == (3, pooling.replace("cosine", "concat"), PREPARATION["region"])
+    assert (spec["clips"], spec["pooling"], spec["region"]) == (
+        3,
+        pooling.replace("cosine", "concat"),
+        PREPARATION["region"],
+    )
     assert "gamma" not in spec and spec["built_in"]["gamma"] == 2
     videos = real_samples(model, files := sorted(tmp_path.glob("data/*/0.mp4"))[:5])
     clips = np.stack([square(videos)[:, start : start + 4] for start in (0, 2, 4)], axis=1)

@@ -39,7 +39,7 @@ def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path,
 
 def test_frozen_protocols_share_one_extraction(run, monkeypatch):
     extracted, encode = [], protocol.encode_pooled
-    monkeypatch.setattr(protocol, "encode_pooled", lambda e, s, o: (extracted.extend(s.paths), encode(e, s, o))[1])
+    monkeypatch.setattr(protocol, "encode_pooled", lambda e, s, *o: (extracted.extend(s.paths), encode(e, s, *o))[1])
     augenc.evaluate(
         run, ["linear", "knn", "retrieval", "few_shot", "average_precision"], QUICK_PROTOCOLS, baseline=False
     )

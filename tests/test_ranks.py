@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from itertools import product
@@ -155,3 +156,43 @@ def test_a_dead_rank_ends_the_job_and_the_run_resumes(config, tmp_path):
 def test_commands_for_one_process_refuse_ranks(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert "without torchrun" in cli("demo").stderr
+
+
+def on_two_nodes(arguments, folder):
+    """Two torchruns, each with a cache of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ["--nnodes", "2", "--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    nodes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "torch.distributed.run", *meeting, "--node-rank", str(node), *arguments],
+            env=os.environ | ENVIRONMENT | {"AUGENC_CACHE": str(folder / f"cache{node}")},
+        )
+        for node in range(2)
+    ]
+    try:
+        return [node.wait(timeout=120) for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+
+
+def test_two_nodes_share_the_indexing_and_decode_only_their_own_samples(config, run, tmp_path):
+    file = write_toml(tmp_path / "config.toml", apply_overrides(config, {"train.steps": 3}))
+    assert on_two_nodes(["-m", "augenc", "pretrain", file, "--out", tmp_path / "run"], tmp_path) == [0, 0]
+    assert losses(tmp_path / "run")[:2] == pytest.approx(losses(run)[:2], rel=1e-3)
+    caches = [tmp_path / f"cache{node}" / "frames" for node in range(2)]
+    first, second = ({file.name for file in cache.glob("*.u8")} for cache in caches)
+    assert len(first) == len(second) == 9 and not first & second
+    assert len({next(cache.glob("headers-*")).read_bytes() for cache in caches}) == 1
+
+
+def test_a_failed_rank_exits_although_its_group_does_not_close(tmp_path):
+    (script := tmp_path / "failing.py").write_text(
+        "import time, torch\n"
+        "from augenc import ranks\n"
+        "torch.distributed.destroy_process_group = lambda: time.sleep(600)  # as NCCL does while the others wait\n"
+        "with ranks.joined(torch.device('cpu')):\n"
+        "    if ranks.rank(): raise SystemExit('a mistake')\n"
+        "    ranks.summed(torch.ones(1))\n"
+    )
+    assert all(on_two_nodes([script], tmp_path))

@@ -197,8 +197,8 @@ def test_optimiser_state_follows_names_into_other_groups(tmp_path):
     first, second = torch.optim.Adam(model.parameters()), torch.optim.Adam(reversed(list(model.parameters())))
     model(torch.rand(3, 2)).square().sum().backward()
     first.step()
-    Checkpoint.write(tmp_path / "checkpoint", 1, model, first)
-    Checkpoint.read(tmp_path / "checkpoint").restore(model, second)
+    Checkpoint.write(tmp_path / "checkpoint", 1, model, first, unscaled := torch.GradScaler("cpu", enabled=False))
+    Checkpoint.read(tmp_path / "checkpoint").restore(model, second, unscaled)
     assert all(torch.equal(first.state[p]["exp_avg"], second.state[p]["exp_avg"]) for p in model.parameters())
 
 

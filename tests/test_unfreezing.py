@@ -84,3 +84,10 @@ def test_the_best_weights_are_kept_across_a_pause(scores, best, config, tmp_path
     at[0] = Run.open(tmp_path / "plain", Registry()).starting_encoder()
     assert [step for step, encoder in at.items() if same(encoder, augenc.load(tmp_path / "kept"))] == [best]
     assert (f"keeps the weights of step {best} of 4" in caplog.text) == (best < 4)
+
+
+def test_a_classifier_is_never_kept_from_before_its_first_step(config, tmp_path, monkeypatch):
+    left = iter([0.9, 0.7, 0.6])
+    monkeypatch.setattr(runs, "knn_monitor", lambda *arguments: lambda encoder: next(left))
+    augenc.train(config, tmp_path, {"train.keep_best": True, "train.knn_every": 2})
+    assert Run(tmp_path).best() == (2, 0.9)

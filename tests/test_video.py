@@ -38,13 +38,6 @@ def test_exact_frames_between_key_frames(tmp_path, name, codec, cache_gb):
         assert frame_numbers(read(samples, wanted)).tolist() == wanted
 
 
-def test_streaming_seeks_instead_of_decoding_from_the_start(tmp_path):
-    path = write_video(tmp_path / "a.mp4", numbered_frames(120), keyframes=50)
-    assert list(video._read_after_seek(path, video.Pictures((64, 64), 64), {110}, video.scan(path, 64, 0).stamps)) == [
-        110
-    ]
-
-
 @cached_or_not
 def test_uneven_frame_times(tmp_path, cache_gb):
     write_video(tmp_path / "a.mkv", numbered_frames(60), keyframes=10, milliseconds=UNEVEN)

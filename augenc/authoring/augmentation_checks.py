@@ -14,7 +14,8 @@ from augenc.errors import PluginError
 from augenc.plugin.contract import Augmentation, kind_of
 from augenc.plugin.faults import blaming
 from augenc.seeds import generator, seeded_globals
-from augenc.views.render import run_operations
+from augenc.views.passes import plan_passes
+from augenc.views.render import follow
 
 FUSION_TOLERANCE = 2e-3
 TOKEN_WIDTH = 20
@@ -322,7 +323,8 @@ def fusion(case: Specimen) -> None:
     operations = case.step.describe(params, case.shape()) if case.changes_pixels else None
     if operations is None:
         raise NotApplicable("it does not describe itself")
-    fused, reference = run_operations(x, operations, case.spec.size), case.apply(x, params)
+    passes = plan_passes(operations, len(x), x.shape[-2], x.shape[-1], case.spec.size) if operations else []
+    fused, reference = follow([*passes], x), case.apply(x, params)
     require(fused.shape == reference.shape, "`describe` and `apply` give different shapes. A Box needs resizes = True.")
     gap = float((fused - reference).abs().max())
     require(

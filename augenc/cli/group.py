@@ -1,18 +1,26 @@
 """The `augenc` command, and how it ends."""
 
+import io
 import os
+import sys
 from typing import Any
 
 import click
 
 import augenc
 from augenc.cli import terminal
+from augenc.cli.allocator import keep_freed_memory
 from augenc.errors import AugencError
 
 ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate")
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has cp1252, which lacks α and →
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **keywords)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with terminal.reporting() if os.environ.get("RANK", "0") == "0" else terminal.silenced():
@@ -37,3 +45,4 @@ def main(ctx: click.Context) -> None:
         raise AugencError(
             f"Only {', '.join(ON_SEVERAL_RANKS)} run on several ranks. Start {ctx.invoked_subcommand} without torchrun."
         )
+    keep_freed_memory()

@@ -13,7 +13,7 @@ overrides = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 plugins = click.option("--plugin", "plugins", multiple=True, type=PATH, help="A plugin file to execute. Repeatable.")
-device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda, cuda:N or mps.")
 resume = click.option("--resume", is_flag=True, help="Continue the run in --out, if there is one.")
 accept_changes = click.option(
     "--accept-changes", is_flag=True, help="Resume although files have changed, gone or been added."

@@ -1,13 +1,14 @@
 """The shape of a config. A plugin's own keys are checked by that plugin's `Options`, in `resolve`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from augenc.plugin.component import Options
 
 DEFAULT_OBJECTIVE = "cate"
+DEVICES = r"^(auto|cpu|mps|cuda(:\d+)?)$"
 OBJECTIVE_WITH_LABELS = "supervised"  # what `train` uses in place of a self-supervised one
 
 
@@ -23,6 +24,14 @@ class OpenTable(Options):
 
 class Choice(OpenTable):
     name: str = Field(description="A name from `augenc list-plugins`.")
+
+
+def _names_as_tables(given: Any) -> Any:
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [{"name": entry} if isinstance(entry, str) else entry for entry in listed]
+
+
+Choices = Annotated[tuple[Choice, ...], BeforeValidator(_names_as_tables)]
 
 
 class BackboneChoice(Choice):
@@ -53,10 +62,10 @@ def default_id(name: str) -> str:
 class EncoderOptions(Options):
     """What the encoder holds beside the backbone that is trained."""
 
-    frozen: tuple[Choice, ...] = Field(
+    frozen: Choices = Field(
         (),
         max_length=8,
-        description="Backbones that are never trained, as tables. Their features follow the backbone's.",
+        description="Backbones that are never trained, as names or tables. Their features follow the backbone's.",
     )
     backbone_size: int | None = Field(
         None, ge=4, le=4096, description="Shrink pictures to this side for the trained backbone. Default: `data.size`."
@@ -87,9 +96,9 @@ class TrainOptions(Options):
     block_decay: float = Field(1.0, gt=0, le=1, description="A block's rate, as a share of the next block's.")
     head_warmup: float = Field(0.0, ge=0, lt=1, description="The share of the steps in which only the head learns.")
     clip_norm: float | None = Field(None, gt=0, description="The largest norm of the gradient.")
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
-    precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="`fp32`, `bf16`, or `auto`: bf16 on hardware that has it."
+    device: str = Field("auto", pattern=DEVICES, description="`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="`fp32`, `bf16`, `fp16`, or `auto`: bf16 on hardware that has it, and fp16 on older GPUs."
     )
     fused: bool = Field(True, description="Render views on the fused path; false selects the reference path.")
     workers: int = Field(2, ge=0, le=256, description="Threads that read batches ahead. They change no result.")
@@ -99,14 +108,8 @@ class TrainOptions(Options):
     keep_best: bool = Field(
         False, description="End with the weights of the best kNN score, the starting ones included. Needs `knn_every`."
     )
-    loggers: tuple[Choice, ...] = Field((), description="Where else the metrics go: names, or tables with a `name`.")
+    loggers: Choices = Field((), description="Where else the metrics go: names, or tables with a `name`.")
     tensorboard: bool = Field(False, description='The same as "tensorboard" in `loggers`.')
-
-    @field_validator("loggers", mode="before")
-    @classmethod
-    def _names_as_tables(cls, given: Any) -> Any:
-        listed = given if isinstance(given, list | tuple) else [given]
-        return [{"name": entry} if isinstance(entry, str) else entry for entry in listed]
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -56,7 +56,8 @@ class CacheSpace:
                 with suppress(FileNotFoundError):
                     (self.folder / name).unlink()
                     used -= freed
-                    (self.folder / name).with_suffix(".json").unlink()
+                    for suffix in (".json", ".index"):
+                        (self.folder / name).with_suffix(suffix).unlink(missing_ok=True)
             fits = used + size <= self.limit
             self._store(used + size * fits)
             return fits

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -85,6 +86,14 @@ class CachingReader(Protocol):
         """As `read`, but from the files."""
 
 
+@runtime_checkable
+class LazyReader(Protocol):
+    """Its samples have the lengths that their headers state, and may prove unreadable."""
+
+    def true_lengths(self, keys: Tensor) -> Tensor:
+        """Keys [B] -> lengths [B], 0 if unreadable. A sample is read only after this."""
+
+
 @dataclass(frozen=True)
 class Samples:
     """N videos, images or sensor windows.
@@ -140,6 +149,15 @@ class Samples:
     def with_context(self) -> Self:
         """The same samples, with the room that pre-training has to move them in time."""
         return self if self.reach is None else replace(self, lengths=self.reach)
+
+    def true_lengths(self, rows: Tensor) -> Tensor:
+        """Of the samples at `rows`, [B]; 0 for one that proves unreadable."""
+        return self.reader.true_lengths(self.keys[rows]) if isinstance(self.reader, LazyReader) else self.lengths[rows]
+
+    def opened(self) -> Self:
+        """Those that can be read, with their true lengths. It changes only samples from `open_to_train`."""
+        lengths = self.true_lengths(torch.arange(len(self)))
+        return replace(self, lengths=lengths).subset(lengths > 0)
 
     def read(self, rows: Tensor, times: Tensor) -> Tensor:
         """The samples at `rows` [B], at positions [V, B, T] -> [V, B, ...]."""
@@ -208,6 +226,10 @@ class Dataset(Component):
     def open(self, test: bool = True) -> Corpus:
         """Read the data. Without `test`, the test split stays empty, and its videos and images are not opened."""
         raise NotImplementedError
+
+    def open_to_train(self) -> Corpus:
+        """As `open` without the test split, but it may leave decoding until a sample is drawn."""
+        return self.open(False)
 
     def require_enough(self, corpus: Corpus) -> None:
         """Stop if so many files are unusable that the cause is more likely a wrong path or option than bad luck."""

@@ -1,7 +1,8 @@
 """Batches from samples that need no decoding."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,28 @@ from torch import Tensor
 from augenc.plugin.timeline import interpolate, nearest_frames
 
 CHUNK = 1 << 18  # rows
+
+Frames = TypeVar("Frames", np.ndarray, Tensor)
+
+
+def common_size(sizes: Iterable[Sequence[int]]) -> tuple[int, int]:
+    """Of heights and widths with one short side, those of the median aspect."""
+    ordered = sorted(sizes, key=lambda size: size[1] - size[0])
+    height, width = ordered[len(ordered) // 2]
+    return height, width
+
+
+def fitted(frames: Frames, size: Sequence[int]) -> Frames:
+    """[..., H, W] -> [..., *size], about the centre: what is too much is cut off, and what lacks is mirrored."""
+
+    def places(have: int, wanted: int) -> Any:
+        first = (have - wanted) // 2
+        if have >= wanted:
+            return slice(first, first + wanted)
+        return np.pad(np.arange(have), (-first, wanted - have + first), "symmetric")
+
+    rows, columns = map(places, frames.shape[-2:], size)
+    return frames[..., rows, :][..., columns]
 
 
 def channel_statistics(*parts: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +62,7 @@ class SeriesReader:
 
 
 class PixelReader:
-    """Clips [T, C, H, W] that `fetch` gives by number, scaled to a short side and cut to the part that all have.
+    """Clips [T, C, H, W] that `fetch` gives by number, scaled to a short side and fitted to the usual aspect.
 
     `chosen[key]` holds the clip's frame behind each position.
     """
@@ -55,8 +78,7 @@ class PixelReader:
     ) -> None:
         self.seconds = (np.array([shape[0] for shape in shapes]) - 1) / np.array(rates, float)  # first frame to last
         self.fetch, self.chosen, self.short_side, self.has_time = fetch, chosen, short_side, has_time
-        heights, widths = zip(*(self._scaled(shape) for shape in shapes), strict=True)
-        self.frame_shape: tuple[int, ...] = (shapes[0][-3], min(heights), min(widths))
+        self.frame_shape: tuple[int, ...] = (shapes[0][-3], *common_size(map(self._scaled, shapes)))
         self._lock = threading.Lock()  # batches are read in threads, and a user's data set need not allow that
 
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
@@ -77,6 +99,4 @@ class PixelReader:
         frames, size = clip[self.chosen[key][positions.flatten()]], self._scaled(clip.shape)
         if size != frames.shape[-2:]:
             frames = F.interpolate(frames, size, mode="bilinear", antialias=True)
-        _, height, width = self.frame_shape
-        top, left = (size[0] - height) // 2, (size[1] - width) // 2
-        return frames[..., top : top + height, left : left + width].unflatten(0, positions.shape)
+        return fitted(frames, self.frame_shape[1:]).unflatten(0, positions.shape)

@@ -10,6 +10,7 @@ from torch import Tensor
 from augenc.data.corpus import Samples
 from augenc.evaluation.cache_keys import features_key
 from augenc.evaluation.fingerprints import of_samples
+from augenc.evaluation.neighbours import best_matches
 from augenc.evaluation.probes import scaling
 from augenc.evaluation.protocol import Task
 from augenc.evaluation.results import Result
@@ -22,7 +23,6 @@ NEAR, COPY = 1 / 3, 1 / 20  # shares of that distance
 BY_CHANCE = 0.02  # the share of distinct samples that may be near one another
 ROUNDING = 0.01  # deviations; neighbours that are all this close, such as blank frames, tell nothing
 MOST_CHECKED = 5000
-DISTANCES_AT_ONCE = 1 << 24
 
 
 def warn_of_duplicates(tasks: Sequence[Task], scored: str) -> bool:
@@ -82,11 +82,10 @@ def _name(samples: Samples, row: int) -> str:
 def distance_ratios(queries: Tensor, gallery: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The distance to the nearest row of `gallery` over that to a further one, and the nearest row, [N] each."""
     mean, std = scaling(gallery)
-    queries, gallery = (queries - mean) / std, (gallery - mean) / std
-    chunks = queries.split(max(1, DISTANCES_AT_ONCE // len(gallery)))
-    found = [torch.cdist(chunk, gallery).topk(min(NEIGHBOUR, len(gallery)), largest=False) for chunk in chunks]
-    distances = torch.cat([part.values for part in found]).cpu()
-    nearest = torch.cat([part.indices[:, 0] for part in found]).cpu()
+    scores, rows = best_matches(
+        queries, gallery, NEIGHBOUR, lambda x: (x - mean) / std, lambda a, b: -torch.cdist(a, b)
+    )
+    distances, nearest = -scores, rows[:, 0]
     # Beyond the end of a small class, any member of it would seem near.
     _, classes, sizes = labels.unique(return_inverse=True, return_counts=True)
     further = distances.gather(1, sizes[classes[nearest], None].clamp(max=NEIGHBOUR) - 1)[:, 0]

@@ -40,7 +40,7 @@ def train_and_predict(
 ) -> Tensor:
     """As `train_end_to_end`, and then the logits for `test`, [N, K]."""
     predictor = train_end_to_end(task, start, train, options, lr, epochs)
-    return predictor.head.cpu()(encode_pooled(predictor.encoder, test, predictor.settings))
+    return predictor.head.cpu()(encode_pooled(predictor.encoder, test, predictor.settings, task.config.train.workers))
 
 
 def train_end_to_end(
@@ -67,6 +67,8 @@ def train_end_to_end(
         device=run.device,
         precision=run.precision,
         micro_batch=run.micro_batch,
+        recompute=run.recompute,
+        workers=run.workers,
     )
     with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
         Trainer(encoder, objective, views, training).fit(train, "Training with labels")

@@ -38,7 +38,7 @@ def fit_mlp(
     def predict(queries: Tensor) -> Tensor:
         return model.eval()((queries - mean) / std).cpu()
 
-    with seeded_globals(seed, "mlp"):
+    with seeded_globals(seed, "mlp", device=mean.device):
         model = nn.Sequential()
         for inputs, width in zip((features.shape[1], *WIDTHS), WIDTHS, strict=False):
             model.extend([nn.Linear(inputs, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(DROPOUT)])

@@ -28,19 +28,22 @@ def knn_monitor(corpus: Corpus, config: Config, trains_on_labels: bool) -> Monit
         raise AugencError("train.knn_every needs labels of at least two classes. Add labels, or remove the key.")
     if trains_on_labels and not len(val):
         log.warning(
-            "train.knn_every is ignored: there is no validation split, and the run trains on all other labels. "
-            "Set data.val_share = 0.2 to hold one out."
+            f"train.knn_every{', and so keep_best,' * config.train.keep_best} is ignored: there is no validation "
+            "split, and the run trains on all other labels. Set data.val_share = 0.2 to hold one out."
         )
         return None
     batch_size = config.evaluate.batch_size
-    gallery, queries = (
+    parts = [
         samples.subset(torch.randperm(len(samples), generator=generator("monitor"))[:MOST_SAMPLES])
         for samples in ((train, val) if len(val) else held_out_folds(train)[0])
-    )
+    ]
 
     def score(encoder: Encoder) -> float:
+        gallery, queries = (part.opened() for part in parts)
         with progress.hidden():
-            known, unknown = (encode_windows(encoder, part, 1, batch_size)[:, 0] for part in (gallery, queries))
+            known, unknown = (
+                encode_windows(encoder, part, 1, batch_size, config.train.workers)[:, 0] for part in (gallery, queries)
+            )
         votes = vote(unknown, known, gallery.labels, len(corpus.classes))
         return float(classification_scores(votes, queries.labels)["top1"])
 

@@ -1,10 +1,30 @@
 """Nearest neighbours among features."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-QUERIES_AT_ONCE = 512
+QUERIES_AT_ONCE, GALLERY_AT_ONCE = 2048, 16384
+
+
+def best_matches(
+    queries: Tensor,
+    gallery: Tensor,
+    count: int,
+    prepare: Callable[[Tensor], Tensor],
+    score: Callable[[Tensor, Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """The highest scores between prepared rows, and their rows of `gallery`, each [N, count]. In blocks."""
+    scores, rows = queries.new_empty(len(queries), 0), queries.new_empty(len(queries), 0, dtype=torch.long)
+    for number, part in enumerate(map(prepare, gallery.split(GALLERY_AT_ONCE))):
+        found = (score(prepare(some), part).topk(min(count, len(part))) for some in queries.split(QUERIES_AT_ONCE))
+        values, places = map(torch.cat, zip(*found, strict=True))
+        values, places = torch.cat([scores, values], 1), torch.cat([rows, places + number * GALLERY_AT_ONCE], 1)
+        scores, best = values.topk(min(count, values.shape[1]))
+        rows = places.gather(1, best)
+    return scores.cpu(), rows.cpu()
 
 
 def neighbours(queries: Tensor, gallery: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -13,9 +33,7 @@ def neighbours(queries: Tensor, gallery: Tensor, count: int) -> tuple[Tensor, Te
     Both are centred on the gallery: the offset that all ReLU features share would otherwise dominate.
     """
     mean = gallery.mean(dim=0)
-    queries, gallery = F.normalize(queries - mean, dim=1), F.normalize(gallery - mean, dim=1)
-    found = [(chunk @ gallery.T).topk(min(count, len(gallery))) for chunk in queries.split(QUERIES_AT_ONCE)]
-    return torch.cat([part.values for part in found]).cpu(), torch.cat([part.indices for part in found]).cpu()
+    return best_matches(queries, gallery, count, lambda rows: F.normalize(rows - mean, dim=1), lambda a, b: a @ b.T)
 
 
 def vote(

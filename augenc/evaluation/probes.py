@@ -1,16 +1,20 @@
 """A linear classifier on frozen features, with its weight decay chosen on held-out data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from augenc.evaluation.ridge import ridge_path
+from augenc.errors import AugencError
+from augenc.evaluation.ridge import ROWS_AT_ONCE, ridge_path
 
 DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
-ITERATIONS = 100
+# Beyond this many samples, a decay is chosen on some of them, and features are standardised a chunk at a time.
+MANY = 40_000
+ITERATIONS, TOLERANCE = 100, 1e-6
+ITERATIONS_ON_MANY, TOLERANCE_ON_MANY = 60, 1e-4  # their accuracy settles long before their loss does
 # The squared error is about this many times as curved as the logistic loss. So its decays are that much stronger, and
 # its targets that large, and one set of decays and of temperatures suits both.
 SQUARES_SCALE = 10
@@ -35,44 +39,56 @@ class LinearProbe:
 
     def __call__(self, features: Tensor) -> Tensor:
         """[N, D] -> logits [N, K] on the CPU."""
-        return F.linear((features - self.mean) / self.std, self.weight, self.bias).cpu()
+        parts = ((part - self.mean) / self.std for part in features.split(ROWS_AT_ONCE))
+        return torch.cat([F.linear(part, self.weight, self.bias).cpu() for part in parts])
 
 
 def fit_path(data: Labelled, classes: int, decays: Sequence[float], loss: str = "logistic") -> Iterator[LinearProbe]:
     """A probe for each decay, strongest first."""
+    if not data[0].sum(dim=0).isfinite().all():
+        raise AugencError("Some features are not finite. Check the data for huge values, and the run's loss.")
     return (_squares_path if loss == "squares" else _logistic_path)(data, classes, sorted(decays, reverse=True))
 
 
 def _squares_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
     features, labels = data
-    targets = SQUARES_SCALE * F.one_hot(labels, classes).to(features)
+    targets = features.new_zeros(len(labels), classes).scatter_(1, labels[:, None].to(features.device), SQUARES_SCALE)
     # A decay below the rounding errors of the Gram matrix would leave it singular.
     own = [max(SQUARES_SCALE * decay, 1e-6 * features.shape[1]) * len(features) / features.shape[1] for decay in decays]
-    for decay, ridge in zip(decays, ridge_path(features, targets, own, standardize=True), strict=False):
+    for ridge in ridge_path(features, targets, own, standardize=True):
+        decay = decays[own.index(ridge.decay)]
         yield LinearProbe(ridge.mean, torch.ones_like(ridge.mean), ridge.weight.T, ridge.bias, decay)
 
 
 def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
     """Each starts from the one before."""
-    mean, std = scaling(data[0])
-    features, labels = (data[0] - mean) / std, data[1].to(data[0].device)
+    features, labels = data[0], data[1].to(data[0].device)
+    (mean, std), are_many = scaling(features), len(labels) > MANY
+    whole = [] if are_many else [((features - mean) / std, labels)]
+
+    def chunks() -> Iterable[Labelled]:
+        parts = ((part - mean).div_(std) for part in features.split(ROWS_AT_ONCE))
+        return whole or zip(parts, labels.split(ROWS_AT_ONCE), strict=True)
+
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
     bias = features.new_zeros(classes, requires_grad=True)
     for decay in decays:
         optimizer = torch.optim.LBFGS(
             [weight, bias],
-            max_iter=ITERATIONS,
+            max_iter=ITERATIONS_ON_MANY if are_many else ITERATIONS,
             tolerance_grad=2e-4,
-            tolerance_change=1e-6,
+            tolerance_change=TOLERANCE_ON_MANY if are_many else TOLERANCE,
             history_size=8,
             line_search_fn="strong_wolfe",
         )
 
         def loss(decay: float = decay) -> Tensor:
             weight.grad = bias.grad = None
-            value = F.cross_entropy(F.linear(features, weight, bias), labels) + decay / 2 * weight.square().sum()
-            value.backward()
-            return value.detach()
+            (total := decay / 2 * weight.square().sum()).backward()
+            for x, y in chunks():
+                (share := F.cross_entropy(F.linear(x, weight, bias), y) * (len(y) / len(labels))).backward()
+                total = total + share
+            return total.detach()
 
         optimizer.step(loss)
         yield LinearProbe(mean, std, weight.detach().clone(), bias.detach().clone(), decay)
@@ -91,6 +107,11 @@ def fit_tuned(
     data: Labelled, folds: Folds, classes: int, decays: Sequence[float] = DECAYS, loss: str = "logistic"
 ) -> LinearProbe:
     """Fit on `data` with the decay that gets most right in `folds`; a tie goes to the stronger."""
-    right = right_answers(folds if len(set(decays)) > 1 else (), classes, decays, loss)
-    best = max(right, key=lambda decay: right[decay])
-    return list(fit_path(data, classes, [decay for decay in right if decay >= best], loss))[-1]
+    are_many = len(data[1]) > MANY
+    # The best decay falls as the samples grow, so on a part of them each is tried that much stronger.
+    boost = len(data[1]) / len(folds[0][0][1]) if are_many and folds else 1
+    tried = {boost * decay: decay for decay in decays}
+    right = right_answers(folds if len(tried) > 1 else (), classes, list(tried), loss)
+    best = tried[max(right, key=lambda decay: right[decay])]
+    path = [best] if are_many else [decay for decay in tried.values() if decay >= best]
+    return list(fit_path(data, classes, path, loss))[-1]

@@ -14,7 +14,7 @@ from augenc.data.splits import fold_numbers
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import features_key
 from augenc.evaluation.features import encode_pooled
-from augenc.evaluation.probes import DECAYS, Labelled, LinearProbe
+from augenc.evaluation.probes import DECAYS, MANY, Labelled, LinearProbe
 from augenc.evaluation.readout import ReadOut, right_with, to_extract
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
@@ -33,6 +33,7 @@ FOLDS = 4
 ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady enough
 STEADY_VAL = 200  # samples without subjects that are enough to choose on
 MOST_TO_TUNE_ON = 8000
+SAMPLES_PER_ENTRY = 16384  # of the cache, which holds an entry in memory several times over
 
 
 def held_out_folds(samples: Samples, every: bool = False) -> list[tuple[Samples, Samples]]:
@@ -44,6 +45,8 @@ def held_out_folds(samples: Samples, every: bool = False) -> list[tuple[Samples,
 
 def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -> list[tuple[Labelled, Labelled]]:
     """Features to (fit, score) on. Two or three subjects choose a decay badly, so all take turns."""
+    if len(train) > MANY:
+        train, val = _some(train), _some(val)
     parts = [part for part in (train, val) if len(part)]
     groups, labels = np.concatenate([part.groups for part in parts]), torch.cat([part.labels for part in parts])
     is_grouped = len(set(groups)) > 1 and all(groups)
@@ -51,6 +54,10 @@ def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -
         pairs = [(train, val)] if len(val) else held_out_folds(train)
         return [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in pairs]
     return cross_validation(torch.cat([of(part) for part in parts]), labels, groups)
+
+
+def _some(samples: Samples) -> Samples:
+    return samples.subset(torch.randperm(len(samples), generator=generator("decay")) < 2 * MOST_TO_TUNE_ON)
 
 
 def cross_validation(features: Tensor, labels: Tensor, groups: np.ndarray) -> list[tuple[Labelled, Labelled]]:
@@ -116,7 +123,7 @@ class Task:
 
     def extract(self, samples: Samples) -> Tensor:
         """Frozen features [N, D] of the encoder as it is now, pooled over the windows of each sample."""
-        return self.readout()(encode_pooled(self.encoder, samples, to_extract(self.config.evaluate))).to(self.device)
+        return self.readout()(self._encoded(samples)).to(self.device)
 
     def features(self, samples: Samples) -> Tensor:
         """As `extract`, but each sample is extracted once for all protocols, and cached for later evaluations."""
@@ -149,6 +156,10 @@ class Task:
 
     def _add_features(self, samples: Samples) -> None:
         """Backbone by backbone, so that a frozen one's are found in the cache, whichever run it is part of."""
+        if len(samples) > SAMPLES_PER_ENTRY:
+            for rows in torch.arange(len(samples)).split(SAMPLES_PER_ENTRY):
+                self._add_features(samples.subset(rows))
+            return
         terms = []
         for part, choice in zip(self.encoder.parts(), self.config.backbones, strict=True):
             config = self.config.model_copy(update={"backbone": choice, "encoder": EncoderOptions()})
@@ -156,10 +167,11 @@ class Task:
         self.extracted.update(zip(samples.ids, torch.cat(terms, dim=2).flatten(1), strict=True))
 
     def _cached(self, samples: Samples) -> Tensor:
-        def encode() -> dict[str, Tensor]:
-            return {"features": encode_pooled(self.encoder, samples, to_extract(self.config.evaluate))}
+        found = self.cache.tensors(lambda: features_key(self, samples), lambda: {"features": self._encoded(samples)})
+        return found["features"]
 
-        return self.cache.tensors(lambda: features_key(self, samples), encode)["features"]
+    def _encoded(self, samples: Samples) -> Tensor:
+        return encode_pooled(self.encoder, samples, to_extract(self.config.evaluate), self.config.train.workers)
 
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
@@ -175,7 +187,8 @@ class Task:
             return None
         if (classifier := trained_classifier(self.run, self.encoder)) is None:
             return None
-        return lambda features: classifier(self.readout().plain(features.cpu()))
+        readout = self.readout()  # now, since a protocol may go on to perturb the encoder
+        return lambda features: classifier(readout.plain(features.cpu()))
 
     def random_encoder(self) -> Encoder:
         """A new encoder of the run's architecture and seed, with random weights."""

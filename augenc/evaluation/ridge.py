@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+ROWS_AT_ONCE = 4096
+
 
 @dataclass(frozen=True)
 class Ridge:
@@ -19,19 +21,29 @@ class Ridge:
         return (features - self.mean) @ self.weight + self.bias
 
 
+def _gram(rows: Tensor) -> Tensor:
+    # NumPy sees the symmetry, and does half the work.
+    return torch.from_numpy((array := rows.numpy()) @ array.T) if rows.is_cpu else rows @ rows.T
+
+
 def ridge_path(features: Tensor, targets: Tensor, decays: Sequence[float], standardize: bool) -> Iterator[Ridge]:
     """Least squares from [N, D] to [N, K] for each decay. All share one Gram matrix, over samples or features."""
     std, mean = torch.std_mean(features, dim=0, correction=0)
     typical = std.square().mean().sqrt().clamp(min=1e-12)
     scale = std.clamp(min=0.01 * typical) if standardize else typical.expand_as(std)
-    x, bias = (features - mean).div_(scale), targets.mean(dim=0)
-    is_wide = len(x) < x.shape[1]
-    rows = x if is_wide else x.T
-    # NumPy sees the symmetry, and does half the work.
-    gram = torch.from_numpy((array := rows.numpy()) @ array.T) if rows.is_cpu else rows @ rows.T
-    diagonal, right = gram.diagonal().clone(), targets - bias if is_wide else x.T @ (targets - bias)
+    bias, (count, width) = targets.mean(dim=0), features.shape
+    if is_wide := count < width:
+        x = (features - mean).div_(scale)
+        gram, right = _gram(x), targets - bias
+    else:
+        gram, right = features.new_zeros(width, width), features.new_zeros(width, len(bias))
+        for part, wanted in zip(features.split(ROWS_AT_ONCE), targets.split(ROWS_AT_ONCE), strict=True):
+            x = (part - mean).div_(scale)
+            gram += _gram(x.T)
+            right += x.T @ (wanted - bias)
+    diagonal = gram.diagonal().clone()
     for decay in decays:
-        gram.diagonal().copy_(diagonal + decay * x.shape[1])
+        gram.diagonal().copy_(diagonal + decay * width)
         factor, failed = torch.linalg.cholesky_ex(gram)
         if not failed:  # too weak a decay drowns in rounding errors
             solution = torch.cholesky_solve(right, factor)

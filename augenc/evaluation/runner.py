@@ -21,7 +21,7 @@ from augenc.evaluation.target import evaluation_config
 from augenc.files import PathLike
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.hardware import choose_device, keep_freed_memory
+from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 
@@ -54,7 +54,7 @@ def evaluate(
         against: Another run. Its results are added as `against`, and this run's lead over it as `difference`.
         baseline: False leaves out the random and the starting weights, the rivals unless you name them, and pictures.
         figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that the run lists are not.
         paused: True if the run is meant to be unfinished; there is then no warning of that.
         backbone: A module like the one that the run was trained with, if that was your own.
@@ -99,7 +99,6 @@ def score_with_answers(
         require_modality(run.registry, "protocols", name, run.record.spec.modality, "--protocol")
         chosen[name] = component(options)
     encoder = run.encoder(config.evaluate.stages).to(where)
-    keep_freed_memory()
 
     with ranks.joined(where):
         results = score_protocols(encoder, run, config, chosen, split, baseline)

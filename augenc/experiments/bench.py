@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +15,7 @@ from augenc.data.corpus import CachingReader
 from augenc.errors import AugencError
 from augenc.plugin.contract import Augmentation
 from augenc.training.assembly import Assembly, assemble
-from augenc.training.batches import batch_job, read_ahead
-from augenc.training.hardware import choose_device, keep_freed_memory, uses_bf16
+from augenc.training.hardware import choose_device, choose_precision, device_name, tuned_convolutions
 from augenc.training.loop import Trainer, require_a_batch
 
 WARM_STEPS = 2
@@ -40,24 +38,23 @@ def bench(config: ConfigLike, overrides: Overrides = (), steps: int = 10) -> dic
     if steps < 1:
         raise AugencError(f"--steps is {steps}. Give 1 or more.")
     options, device = resolved.train, choose_device(resolved.train.device)
-    parts = assemble(resolved, registry, test=False)
+    parts = assemble(resolved, registry, to_train=True)
     require_a_batch(parts.samples, options)
     seconds = _time_steps(parts, resolved, steps)
     step, reader = sum(seconds.values()), parts.samples.reader
     report: dict[str, Any] = {
-        "device": torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"cpu, {torch.get_num_threads()} threads",
-        "precision": "bf16" if uses_bf16(options.precision, device) else "fp32",
+        "device": device_name(device),
+        "precision": choose_precision(options.precision, device),
         "seconds": seconds,
         "step_seconds": step,
         "samples_per_second": options.batch_size / step,
         "run_seconds": step * options.total_steps(len(parts.samples)),
     }
     if isinstance(reader, CachingReader):
-        keys, lengths = parts.samples.keys[: options.batch_size], parts.samples.lengths[: options.batch_size]
-        draws, began = parts.views.draw(lengths, reader.frame_shape, 0, parts.objective.view_count), time.perf_counter()
-        reader.read_uncached(keys, torch.stack([draw.times for draw in draws]))
+        some = parts.samples.subset(torch.arange(options.batch_size)).opened()
+        draws = parts.views.draw(some.lengths, reader.frame_shape, 0, parts.objective.view_count)
+        began = time.perf_counter()
+        reader.read_uncached(some.keys, torch.stack([draw.times for draw in draws]))
         report |= {"decode_seconds": time.perf_counter() - began, "cached": reader.cached_share()}
     return report | {"advice": list(advice(report, resolved, parts))}
 
@@ -67,11 +64,16 @@ def _time_steps(parts: Assembly, config: Config, steps: int) -> dict[str, float]
     trainer = Trainer(parts.encoder, parts.objective, parts.views, options)
     stopwatch = trainer.gradients.stopwatch
     stopwatch.synchronize = trainer.device if trainer.device.type == "cuda" else None
-    job = partial(batch_job, parts.samples, parts.views, batch_size=options.batch_size)
-    # More jobs than steps, so that the readers are as busy in the last step as in a real run.
-    jobs = (job(n, view_count=parts.objective.view_count) for n in range(WARM_STEPS + steps + options.workers))
-    keep_freed_memory()
-    with closing(read_ahead(jobs, options.workers)) as batches, progress.task("Timing", WARM_STEPS + steps) as update:
+    # More batches than steps, so that the readers are as busy in the last step as in a real run.
+    wanted = range(WARM_STEPS + steps + options.workers)
+    with progress.task("Filling the cache", len(wanted)) as update:
+        for done, _ in enumerate(trainer.batches(parts.samples, wanted), 1):
+            update(done, "")
+    with (
+        tuned_convolutions(),
+        closing(trainer.batches(parts.samples, wanted)) as batches,
+        progress.task("Timing", WARM_STEPS + steps) as update,
+    ):
         for step in range(WARM_STEPS + steps):
             if step == WARM_STEPS:
                 stopwatch.seconds.clear()
@@ -102,8 +104,8 @@ def advice(report: Mapping[str, Any], config: Config, parts: Assembly) -> Iterat
             yield f"The views take a large share. Lower data.source_size (now {spec.source_size})."
     if "optimizer" in high:
         yield "The optimiser takes a large share. Raise train.batch_size, so that it runs less often per sample."
-    if report["precision"] == "fp32" and uses_bf16("auto", choose_device(options.device)):
-        yield 'This hardware has bf16. Try train.precision = "auto".'
+    if report["precision"] == "fp32" != (best := choose_precision("auto", choose_device(options.device))):
+        yield f'This hardware has {best}. Try train.precision = "auto".'
     for key in (key for key in ("micro_batch", "recompute") if getattr(options, key)):
         yield f"train.{key} costs a second forward pass. Remove it if the batch fits in memory."
     if not high:

@@ -22,7 +22,7 @@ from augenc.modalities.recipes import render_toml
 from augenc.plugin.registry import Registry, find_modality
 from augenc.training.assembly import make_dataset, make_models
 from augenc.training.batches import Batch
-from augenc.training.hardware import choose_device, keep_freed_memory
+from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer
 
 log = logging.getLogger("augenc")
@@ -92,7 +92,6 @@ def _seconds_per_step(config: Config, registry: Registry) -> float:
     else:
         frame_shape = (spec.channels, *[shape[-1] * 3 // 2] * 2)
         sources = torch.randint(256, (2, batch, *shape[:-3], *frame_shape), dtype=torch.uint8)
-    keep_freed_memory()
     seconds = []
     with torch.random.fork_rng([]):
         for step in range(WARM_STEPS + TIMED_STEPS):

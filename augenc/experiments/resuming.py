@@ -48,6 +48,15 @@ def has_steps_left(run: Run, until: int | None) -> bool:
     return True
 
 
+def without_unreadable_additions(run: Run, samples: Samples) -> Samples:
+    """A file with a sound header that does not decode is no new sample. Earlier releases never listed it."""
+    if (known := run.trained_on(samples)) is None or known.all() or not known.any():
+        return samples
+    usable = known.clone()
+    usable[~known] = samples.true_lengths((~known).nonzero()[:, 0]) > 0
+    return samples.subset(usable)
+
+
 def resumed(
     run: Run, today: Record, samples: Samples, listed: SampleList, accept_changes: bool
 ) -> tuple[Record, Samples, SampleList | None]:

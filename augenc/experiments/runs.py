@@ -21,7 +21,13 @@ from augenc.errors import AugencError
 from augenc.evaluation.features import measure_data
 from augenc.evaluation.monitor import knn_monitor
 from augenc.experiments.objects import resolve_with
-from augenc.experiments.resuming import config_to_resume, has_steps_left, resumed, with_same_module
+from augenc.experiments.resuming import (
+    config_to_resume,
+    has_steps_left,
+    resumed,
+    with_same_module,
+    without_unreadable_additions,
+)
 from augenc.files import PathLike
 from augenc.models.encoder import Encoder
 from augenc.models.window import typical_window
@@ -136,6 +142,8 @@ def advance(
         is_done = run.has_weights and not has_steps_left(run, until)
         parts = _assemble(run, config)
         samples, corpus = parts.samples, parts.corpus
+        if run.has_weights:
+            samples = without_unreadable_additions(run, samples)
         if parts.objective.needs_labels:
             warn_of_measurements(corpus)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
@@ -171,7 +179,7 @@ def branch(trunk: Run, path: Path, config: Config) -> Run:
 
 
 def _assemble(run: Run, config: Config) -> Assembly:
-    parts = assemble(config, run.registry, test=False)
+    parts = assemble(config, run.registry, to_train=True)
     if run.has_weights:
         require_same_input(parts.corpus.spec, run.record.spec)
         # A value that the data set works out from a few of its files depends on their order.
@@ -179,7 +187,7 @@ def _assemble(run: Run, config: Config) -> Assembly:
         kept = {k: v for k, v in run.record.spec if v != found.get(k) and k in options and options[k] is None}
         if kept:
             data = config.data.model_copy(update=kept)
-            parts = assemble(config.model_copy(update={"data": data}), run.registry, test=False)
+            parts = assemble(config.model_copy(update={"data": data}), run.registry, to_train=True)
     parts.dataset.require_enough(parts.corpus)
     return parts
 

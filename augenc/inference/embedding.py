@@ -62,7 +62,7 @@ def embed(
         source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
             Also the steps per second of bare arrays, which are otherwise taken to be at the encoder's rate.
         time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute, if the backbone comes from one.
         backbone: Your own module, if the run was trained with one in another process.
     """

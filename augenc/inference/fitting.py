@@ -58,7 +58,7 @@ def fit(
         overrides: As with `--set`, for the keys under `data` and `evaluate`.
         finetune: Train the whole network, as the protocol `finetune` does, in place of the linear probe.
         data: A config whose `[data]` table changes the run's; or what `from_arrays` or `from_dataset` returns.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that the run lists are not.
         backbone: A module like the one that the run was trained with, if that was your own.
     """
@@ -122,6 +122,8 @@ def _tuned_network(task: Task) -> Fitted:
     if len(held):
         if len(part) < len(task.train):  # without a validation split, it takes a second network to hold samples out
             trial = train_end_to_end(task, task.encoder, part, options, rate, options.epochs)
-        logits = trial.head(encode_pooled(trial.encoder, held, trial.settings).to(task.device)).cpu()
+        logits = trial.head(
+            encode_pooled(trial.encoder, held, trial.settings, task.config.train.workers).to(task.device)
+        ).cpu()
     assert isinstance(predictor.head, nn.Linear)
     return predictor.encoder, predictor.head, logits, held.labels

@@ -111,7 +111,7 @@ def load_model(
 
     Args:
         model: A folder from `augenc.fit`, or a run of `augenc.train`.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute, if the backbone or the modality comes from one.
         backbone: A module like the one that was trained, if that was your own.
     """

@@ -26,7 +26,6 @@ from augenc.models.window import Window, typical_window
 from augenc.plugin.component import InputSpec
 from augenc.runs.run import Run
 from augenc.training.batches import read_ahead
-from augenc.training.hardware import keep_freed_memory
 from augenc.views.render import render
 from augenc.views.windows import covering_windows
 
@@ -108,7 +107,6 @@ def stream_moments(
         batches = spec.handler.sweep(opened, spec, reading, sweep)
     else:
         batches = sweep_whole(opened, spec, sweep)
-    keep_freed_memory()
     ahead = read_ahead(repeat(partial(next, batches, None)), workers=1)  # decodes while the encoder works
     with closing(ahead), progress.task("Percent done", 100) as update:
         for batch in ahead:

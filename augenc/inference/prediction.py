@@ -51,7 +51,7 @@ def predict(
         hop: Seconds between the windows of a timeline. Default: about a quarter of a window.
         source_rate: As for `embed`.
         time_unit: As for `embed`.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute, if the backbone or the modality comes from one.
         backbone: A module like the one that was trained, if that was your own.
     """

@@ -3,6 +3,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc.devices import without_autocast
 from augenc.models.backbone import Backbone
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.contract import FeaturePoint, stage_points
@@ -40,7 +41,8 @@ class ConvGru(Backbone):
 
     def summarize(self, steps: Tensor) -> Tensor:
         """[B, T, step_features] -> [B, features]"""
-        return self.gru(steps)[0][:, -1]
+        with without_autocast(steps.device):  # cuDNN would run it in fp16 even where bf16 is asked for
+            return self.gru(steps.to(next(self.gru.parameters()).dtype))[0][:, -1]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.summarize(self.encode_steps(x))

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from augenc.config.validation import validate
+from augenc.devices import sent
 from augenc.errors import PluginError
 from augenc.plugin.component import Options
 from augenc.plugin.contract import Augmentation, Params
@@ -142,10 +143,11 @@ class Head(nn.Module):
 
     def tokens(self, relative: Mapping[str, Params]) -> dict[str, Tensor]:
         """Relative parameters by id -> tokens [B, width] by id."""
-        device, width = next(self.parameters()).device, self.width
+        on_device = sent({name: dict(relative[name]) for name in self.encoded}, next(self.parameters()).device)
+        width = self.width
         tokens = {}
         for name, embedder in zip(self.encoded, self.embedders.values(), strict=True):
-            params = {key: value.to(device) for key, value in relative[name].items()}
+            params = on_device[name]
             with blaming(name, "embedder"):
                 token = embedder(params)
             expected = (len(next(iter(params.values()), token)), width)

@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from augenc.devices import without_autocast
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone
 from augenc.plugin.component import InputSpec, Options
@@ -57,7 +58,7 @@ class Statistics(Backbone):
             edges.copy_(values.quantile(torch.linspace(0, 1, len(edges), device=values.device), dim=0))
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):  # bf16 is too coarse for the ramps
+        with without_autocast(x.device):  # bf16 is too coarse for the ramps
             levels, shapes = self._statistics(x.to(self.mean.dtype))
             return torch.cat([_ramps(levels, self.level_edges), _ramps(shapes, self.shape_edges)], dim=1)
 

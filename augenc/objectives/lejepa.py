@@ -12,7 +12,7 @@ DIRECTIONS, KNOTS, LAST_KNOT = 256, 17, 3.0
 def sigreg(embeddings: Tensor) -> Tensor:
     """How far embeddings [B, D] are from a standard Gaussian, by their characteristic function along random lines."""
     directions = embeddings.new_empty(embeddings.shape[1], DIRECTIONS).normal_()
-    knots = torch.linspace(0, LAST_KNOT, KNOTS).to(embeddings)
+    knots = torch.linspace(0, LAST_KNOT, KNOTS, device=embeddings.device).to(embeddings)
     phases = (embeddings @ (directions / directions.norm(dim=0)))[:, :, None] * knots  # [B, direction, knot]
     gaussian = (-knots.square() / 2).exp()
     error = (phases.cos().mean(dim=0) - gaussian).square() + phases.sin().mean(dim=0).square()

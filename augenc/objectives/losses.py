@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.devices import without_autocast
 from augenc.models.head import Head
 from augenc.objectives.guards import Guards
 from augenc.plugin.contract import Params
@@ -23,7 +24,7 @@ class Pair(NamedTuple):
 
 def similarities(first: Tensor, second: Tensor) -> Tensor:
     """[N, D] and [M, D] -> cosine similarities [N, M], in float32."""
-    with torch.autocast("cuda" if first.is_cuda else "cpu", enabled=False):
+    with without_autocast(first.device):
         first, second = (F.normalize(side.float(), dim=1, eps=1e-3) for side in (first, second))
         return first @ second.T
 

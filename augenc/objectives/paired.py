@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from augenc.devices import without_autocast
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
@@ -69,7 +70,7 @@ class PairedObjective(FeatureObjective):
                 self.side.blank_harmful(self.head, features, *(draw.params for draw in draws))
             features = self.side.restrained(torch.cat(list(features))).chunk(2)
         pairs = self.pairs(features, draws, targets)
-        with torch.autocast("cuda" if features[0].is_cuda else "cpu", enabled=False):
+        with without_autocast(features[0].device):
             loss = torch.stack([p.weight * self.compare(p.plain.float(), p.told.float()) for p in pairs]).sum()
         if not self.side:
             return {"loss": loss}

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from augenc.devices import keep_on_host
 from augenc.models.head import Head, key_of
 from augenc.objectives.guards import NOISY_KINDS, Guards
 from augenc.objectives.losses import cate_loss
@@ -44,7 +45,7 @@ def is_verdict(key: str) -> bool:
 
 
 class SideHead(Head):
-    """A contrastive head that gets the exact parameters, and reads only the first `share` of the features.
+    """A contrastive head that gets the exact parameters, and reads only the first `count` of the features.
 
     Where an augmentation changes something that matters, these features keep it. Where its parameters are a shortcut,
     that shows here first, and the token is blanked before the other features suffer.
@@ -61,7 +62,7 @@ class SideHead(Head):
         super().__init__(features, encoded, **options)
         self.serves, self.count = serves, count
         self.read_only(slice(count))
-        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+        keep_on_host(self, "steps", torch.zeros((), dtype=torch.long))
         self.readings = nn.Module()  # for each encoding, running means of its shortcut score and of the accuracy
         for name in serves:
             self.readings.register_buffer(key_of(name), torch.zeros(2))

@@ -57,7 +57,9 @@ def symptoms(objective: Objective, features: Sequence[Tensor], draws: Sequence[D
 
 def effective_rank(features: Tensor) -> Tensor:
     """How many directions the features [N, D] spread over: the exponential of their singular values' entropy."""
-    features = features.detach().double().nan_to_num(0, 0, 0)  # the loop refuses such a step, with a better message
+    features = (
+        features.detach().cpu().double().nan_to_num(0, 0, 0)
+    )  # the loop refuses such a step, with a better message
     values = torch.linalg.svdvals(features - features.mean(dim=0))
     if values.sum() <= 1e-3 * features.norm():  # what is left of a constant is rounding, which has full rank
         return values.new_zeros(())

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc.devices import keep_on_host
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head
 from augenc.objectives.losses import Pair
@@ -36,7 +37,7 @@ class TaughtObjective(PairedObjective):
             nn.Linear(output, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, output)
         )
         self.teacher, self.teacher_head = Teacher(encoder), Teacher(self.head)
-        self.register_buffer("progress", torch.zeros((), dtype=torch.float64))
+        keep_on_host(self, "progress", torch.zeros((), dtype=torch.float64))
 
     def teacher_targets(self, inputs: Tensor) -> Tensor:
         return self.teacher(inputs)

@@ -43,7 +43,7 @@ def write_report(
         out: The .html file.
         split: `test` or `val`, for the runs.
         baseline: False leaves out the runs' starting weights, random weights and rivals, and what is drawn from them.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that the runs list are not.
     """
     paths = list(dict.fromkeys(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders)))

@@ -31,10 +31,12 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
 
 
 def views_figure(config: Config, registry: Registry, count: int = 4) -> Figure:
-    parts = assemble(config, registry)
+    parts = assemble(config, registry, to_train=True)
     views = parts.views
     samples = next(part for part in (parts.corpus.pretraining, *parts.corpus.splits.values()) if len(part))
-    rows = torch.randperm(len(samples), generator=generator(views.seed, "preview"))[:count]
+    order = torch.randperm(len(samples), generator=generator(views.seed, "preview"))
+    samples = next(some for rows in order.split(2 * count) if len(some := samples.subset(rows).opened()))
+    rows = torch.arange(min(count, len(samples)))
     draws = views.draw(samples.lengths[rows], samples.reader.frame_shape, step=0)
     sources = samples.read(rows, torch.stack([draw.times for draw in draws]))
     pair = [views.render(source, draw) for source, draw in zip(sources, draws, strict=True)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -22,12 +23,15 @@ class Checkpoint:
         return cls(file, read_tensors(file))
 
     @classmethod
-    def write(cls, file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> Self:
+    def write(
+        cls, file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler
+    ) -> Self:
         tensors = {"format": torch.tensor(FORMAT_VERSION), "step": torch.tensor(step)}
         tensors |= {f"model.{key}": value for key, value in model.state_dict().items()}
         for name, parameter in model.named_parameters():
             state = optimizer.state.get(parameter, {})
             tensors |= {f"optimizer.{name}.{key}": value for key, value in state.items() if value is not None}
+        tensors |= {f"scaler.{key}": torch.from_numpy(np.array(value)) for key, value in scaler.state_dict().items()}
         write_tensors(file, tensors)
         return cls(file, tensors)
 
@@ -56,7 +60,9 @@ class Checkpoint:
         history = below(self.tensors, "optimizer.objective.")
         return tensors | {f"optimizer.objective.{k}": v for k, v in history.items() if k.rpartition(".")[0] in shared}
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None:
+        if scaling := below(self.tensors, "scaler."):  # only in fp16
+            scaler.load_state_dict({key: value.item() for key, value in scaling.items()})
         load_weights(model, below(self.tensors, "model."), self.file)
         # The file states its own format, since a kill may leave an older one beside a newer `config.json`.
         stored = dict(model.named_parameters()) if "format" in self.tensors else parameters_by_position(model)

@@ -64,10 +64,11 @@ def fingerprint(*values: Any) -> str:
     return _hash(_parts(values, set()))
 
 
-def _hash(parts: Iterable[bytes | str]) -> str:
+def _hash(parts: Iterable[bytes | memoryview | str]) -> str:
     total = hashlib.blake2b(digest_size=8)
     for part in parts:
-        total.update((part if isinstance(part, bytes) else ascii(part).encode()) + b"\0")
+        total.update(ascii(part).encode() if isinstance(part, str) else part)
+        total.update(b"\0")
     return total.hexdigest()
 
 
@@ -103,14 +104,14 @@ def _is_users(value: Any) -> bool:
     return package != HOST and package not in sys.stdlib_module_names and LIBRARY_FOLDERS.isdisjoint(Path(file).parts)
 
 
-def _parts(value: Any, seen: set[int]) -> Iterator[bytes | str]:
+def _parts(value: Any, seen: set[int]) -> Iterator[bytes | memoryview | str]:
     """What an object in memory does: its code, and the values and the user's functions that the code names."""
     value = inspect.unwrap(value) if callable(value) or isinstance(value, classmethod) else value
     inner: Iterable[Any] = ()
     if isinstance(value, str | bytes | int | float | complex | Path | np.generic | BaseModel | None):
         yield repr(value)
     elif isinstance(value, Tensor):
-        yield value.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+        yield value.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy().data
     elif isinstance(value, np.ndarray):
         yield repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
     elif isinstance(value, Set):

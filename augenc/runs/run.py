@@ -274,7 +274,7 @@ class Run:
     def fork(self, path: PathLike, config: Config, objective: nn.Module) -> "Run":
         """A new run at this one's step, which trains on under `config`, with a new `objective` of that config.
 
-        Its metrics begin at that step, so that no warning of this run's is held against it.
+        Its metrics and its best weights begin at that step, so that it is judged by what it does itself.
         """
         other = Run(path, self.registry)
         other.require_unused(resume=not other.has_weights)
@@ -292,9 +292,9 @@ class Run:
         record.write(self.config_file)
         self.record = record
 
-    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None:
         # The checkpoint goes first, so that an encoder without one proves that the checkpoint was deleted.
-        self._publish(Checkpoint.write(self.checkpoint_file, step, model, optimizer))
+        self._publish(Checkpoint.write(self.checkpoint_file, step, model, optimizer, scaler))
 
     def _publish(self, checkpoint: Checkpoint) -> None:
         weights = read_tensors(self.best_file) if self.best_file.exists() else below(checkpoint.tensors, "model.")
@@ -313,10 +313,10 @@ class Run:
         if (best := self.best()) is None or (score, step) > best[::-1]:
             write_tensors(self.best_file, model.state_dict(), {"step": str(step), "score": repr(score)})
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> int:
         """Load the checkpoint, if there is one, and return its step."""
         if not self.checkpoint_file.exists():
             return 0
         checkpoint = Checkpoint.read(self.checkpoint_file)
-        checkpoint.restore(model, optimizer)
+        checkpoint.restore(model, optimizer, scaler)
         return checkpoint.step

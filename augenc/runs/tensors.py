@@ -38,8 +38,8 @@ def opened(path: Path) -> Iterator[Any]:
 
 
 def read_tensors(path: Path) -> Tensors:
-    with opened(path) as file:
-        return {key: file.get_tensor(key) for key in file.offset_keys()}
+    with opened(path) as file:  # copies, since Windows cannot replace a file that is still mapped
+        return {key: file.get_tensor(key).clone() for key in file.offset_keys()}
 
 
 def load_weights(model: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:

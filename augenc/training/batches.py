@@ -1,8 +1,10 @@
 """The batch of each step: which samples, which draws, read ahead in threads."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -11,9 +13,12 @@ import torch
 from torch import Tensor
 
 from augenc import ranks
-from augenc.data.corpus import Samples
-from augenc.seeds import generator
+from augenc.data.corpus import LazyReader, Samples
+from augenc.devices import staging
+from augenc.seeds import CPU, generator
 from augenc.views.views import Draw, Views
+
+BYTES_AHEAD = 1 << 30  # of each rank; one batch is always read ahead, however large
 
 Result = TypeVar("Result")
 
@@ -32,11 +37,22 @@ def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[
         return
     with ThreadPoolExecutor(workers) as pool:
         waiting: deque[Future[Result]] = deque()
-        for job in jobs:
+        for number, job in enumerate(jobs):
             waiting.append(pool.submit(job))
-            if len(waiting) > workers:
+            if len(waiting) > workers or not number:  # the first result does not wait for later jobs to be made
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
+
+
+def within_bytes(workers: int, nbytes: int) -> int:
+    """How many of the workers may each hold a result of this size."""
+    return min(workers, max(1, BYTES_AHEAD // max(1, nbytes)))
+
+
+def source_bytes(samples: Samples, frames: int) -> int:
+    """About what so many frames take: pixels a byte each, and readings four."""
+    shape = samples.reader.frame_shape
+    return frames * math.prod(shape) * (1 if len(shape) == 3 else 4)
 
 
 @lru_cache(maxsize=1)
@@ -44,13 +60,57 @@ def _order(seed: int, epoch: int, count: int) -> Tensor:
     return torch.randperm(count, generator=generator(seed, epoch, "order"))
 
 
-def batch_job(samples: Samples, views: Views, step: int, batch_size: int, view_count: int) -> Callable[[], Batch]:
-    """Draw now, in the calling thread, and return the reading for later. An epoch drops its incomplete batch."""
-    epoch, position = divmod(step, len(samples) // batch_size)
-    rows = _order(views.seed, epoch, len(samples))[position * batch_size : (position + 1) * batch_size]
-    draws = views.draw(samples.lengths[rows], samples.reader.frame_shape, step, view_count)
-    return partial(_read, samples, rows, draws, ranks.own(batch_size))
+@dataclass(frozen=True)
+class Feed:
+    """A batch depends on its step alone: not on the workers, the ranks, the cache or the steps before."""
 
+    samples: Samples
+    views: Views
+    batch_size: int
+    view_count: int
+    device: torch.device = CPU
 
-def _read(samples: Samples, rows: Tensor, draws: list[Draw], own: slice) -> Batch:
-    return Batch(samples.read(rows[own], torch.stack([draw.times[own] for draw in draws])), draws, samples.labels[rows])
+    def batches(self, steps: range, workers: int) -> Generator[Batch, None, None]:
+        own, is_lazy = ranks.own(self.batch_size), isinstance(self.samples.reader, LazyReader)
+        workers = int(ranks.gather(torch.tensor([workers]))[0].min())  # the ranks exchange lengths in step
+        frames = self.view_count * math.ceil(self.batch_size / ranks.count()) * (self.views.spec.frames or 1)
+        ahead = within_bytes(workers, source_bytes(self.samples, frames))
+        # A lazy reader's files are opened by the rank that reads them, which then tells the others their lengths.
+        picks = (partial(self._readable, self._rows(step)[own if is_lazy else slice(None)]) for step in steps)
+
+        def job(step: int, picked: Tensor) -> Callable[[], Batch]:
+            rows, lengths = (ranks.gather(picked)[0] if is_lazy else picked).unbind(dim=1)
+            # Drawn here, in the calling thread, since a draw seeds the global generators.
+            draws = self.views.draw(lengths, self.samples.reader.frame_shape, step, self.view_count)
+            return partial(self._read, rows, draws, own, threads=max(1, workers // max(1, ahead)))
+
+        with closing(read_ahead(picks, workers * is_lazy)) as picked:
+            yield from read_ahead(map(job, steps, picked), ahead)
+
+    def _rows(self, step: int) -> Tensor:
+        """An epoch drops its incomplete batch."""
+        epoch, position = divmod(step, len(self.samples) // self.batch_size)
+        return _order(self.views.seed, epoch, len(self.samples))[position * self.batch_size :][: self.batch_size]
+
+    def _readable(self, rows: Tensor) -> Tensor:
+        """Rows [b] -> rows and lengths [b, 2]. A sample that proves unreadable always gets the same stand-in."""
+        rows, lengths = rows.clone(), self.samples.true_lengths(rows)
+        for place in (lengths == 0).nonzero()[:, 0].tolist():
+            for row in torch.randperm(len(self.samples), generator=generator("stand-in", int(rows[place]))):
+                rows[place], lengths[place] = row, self.samples.true_lengths(row[None])[0]
+                if lengths[place]:
+                    break
+        return torch.stack([rows, lengths], dim=1)
+
+    def _read(self, rows: Tensor, draws: list[Draw], own: slice, threads: int) -> Batch:
+        times = torch.stack([draw.times[own] for draw in draws])
+        shares = zip(rows[own].chunk(threads), times.chunk(threads, dim=1), strict=True)
+        jobs = [partial(self.samples.read, *share) for share in shares]
+        if len(jobs) == 1 and self.device.type != "cuda":
+            return Batch(jobs[0](), draws, self.samples.labels[rows])
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            parts = list(pool.map(lambda job: job(), jobs))
+        if len({part.dtype for part in parts}) > 1:  # a user's data set may mix bytes and floats
+            parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
+        sources = staging((*times.shape[:2], *parts[0].shape[2:]), parts[0].dtype, self.device)
+        return Batch(torch.cat(parts, dim=1, out=sources), draws, self.samples.labels[rows])

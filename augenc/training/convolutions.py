@@ -25,4 +25,4 @@ def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
     if fits or not torch.is_autocast_enabled("cpu"):
         return forward(x, weight, bias)
     with torch.autocast("cpu", enabled=False):
-        return forward(x.float(), weight, bias).bfloat16()
+        return forward(x.float(), weight, bias).to(torch.get_autocast_dtype("cpu"))

@@ -12,15 +12,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from augenc import ranks
 from augenc.config.models import TrainOptions
+from augenc.devices import sent, uploaded, without_autocast
 from augenc.errors import AugencError, PluginError
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.objectives.symptoms import symptoms
-from augenc.seeds import derive_seed, generator
+from augenc.seeds import derive_seed, generator, seed_torch
 from augenc.training.batch_norm import frozen_statistics, global_statistics
 from augenc.training.batches import Batch
 from augenc.training.convolutions import cpu_convolutions
-from augenc.training.hardware import uses_bf16
+from augenc.training.hardware import DTYPES, choose_precision
 from augenc.training.recompute import blocks_of, recomputing
 from augenc.training.stopwatch import Stopwatch
 from augenc.views.views import View, Views
@@ -72,7 +73,8 @@ class Gradients:
         require_supported(encoder, objective, views, options)
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = encoder.mean.device
-        self.bf16 = uses_bf16(options.precision, self.device)
+        self.precision = choose_precision(options.precision, self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
         self.blocks = blocks_of(encoder) if options.recompute else []
         self.stopwatch = Stopwatch()
         runner: Any = torch.compile(encoder) if options.compile else encoder
@@ -95,10 +97,10 @@ class Gradients:
             elif self.options.micro_batch:
                 scalars, features = self._in_micro_batches(batch, step, self.options.micro_batch)
             else:
-                views = self._render(batch, [slice(None)] * len(batch.draws))
+                views, labels = self._render(batch)
                 targets = self._targets(views, step, 0)
                 with self._features(views, step, 0) as own:
-                    scalars, features = self._from_features(own, targets, batch, step)
+                    scalars, features = self._from_features(own, targets, batch, labels, step)
         if self.objective.logging and features:
             with self._forward():
                 scalars = scalars | symptoms(self.objective, features, batch.draws) | scalars
@@ -109,27 +111,29 @@ class Gradients:
 
         The features are known only in a logged step, and only if it gave the encoder each view once.
         """
-        views = self._render(batch, [slice(None)] * len(batch.draws))
-        labels = batch.labels[ranks.own(len(batch.labels))].to(self.device)
+        views, labels = self._render(batch)
+        labels = labels[ranks.own(len(labels))]
         share = len(labels) / len(batch.labels)
         self._seed(step, "dropout", offset=ranks.rank())
         with self.views.perturbing(self.encoder, *views):
             with self._forward(), _outputs_of(self.runner, self.objective.logging) as outputs:
                 scalars = self.loss(views, labels)
-            self._backward(scalars["loss"] * (share * ranks.count()))
+            self._backward(self.scaler.scale(scalars["loss"] * (share * ranks.count())))
         known = self.objective.logging and not ranks.summed(
             torch.tensor(int(sum(map(len, outputs)) != len(views) * len(labels)))
         )
         features = _gathered(torch.cat(outputs).chunk(len(views))) if known else ()
         return {name: ranks.summed(value * share) for name, value in scalars.items()}, features
 
-    def _from_features(self, own: PerView, targets: PerView, batch: Batch, step: int) -> tuple[Scalars, PerView]:
+    def _from_features(
+        self, own: PerView, targets: PerView, batch: Batch, labels: Tensor, step: int
+    ) -> tuple[Scalars, PerView]:
         """Every rank gathers all features and computes the same loss, so the number of ranks changes no result."""
         self._seed(step, "dropout")
         with self._forward():
             features, taught = _gathered(own), [_gathered(targets)] if targets else []
-            scalars = self.loss(features, batch.draws, batch.labels.to(self.device), *taught)
-        self._backward(scalars["loss"])
+            scalars = self.loss(features, batch.draws, labels, *taught)
+        self._backward(self.scaler.scale(scalars["loss"]))
         return scalars, features
 
     def _in_micro_batches(self, batch: Batch, step: int, size: int) -> tuple[Scalars, PerView]:
@@ -139,18 +143,18 @@ class Gradients:
         encoded, taught = [], []
         with torch.no_grad():
             for number, part in enumerate(parts):
-                views = self._render(batch, part)
+                views, labels = self._render(batch, part)
                 taught.append(self._targets(views, step, number))
                 with self._features(views, step, number) as features:
                     encoded.append(features)
         cached = torch.stack(_in_order(encoded, parts)).to(self.encoder.mean.dtype).requires_grad_()
-        result = self._from_features(cached.unbind(), _in_order(taught, parts), batch, step)
+        result = self._from_features(cached.unbind(), _in_order(taught, parts), batch, labels, step)
         if not any(parameter.requires_grad for parameter in self.encoder.parameters()):
             return result
         assert cached.grad is not None
         for number, part in enumerate(parts):
             waiting = getattr(self.encode, "no_sync", nullcontext) if number + 1 < len(parts) else nullcontext
-            views = self._render(batch, part)
+            views, _ = self._render(batch, part)
             with waiting(), frozen_statistics(self.encoder), self._features(views, step, number) as features:
                 self._backward(torch.stack([(features[v] * cached.grad[v, r]).sum() for v, r in enumerate(part)]).sum())
         return result
@@ -183,17 +187,26 @@ class Gradients:
             )
         return targets.split(sizes)
 
-    def _render(self, batch: Batch, part: Sequence[Rows]) -> list[View]:
-        own = ranks.own(len(batch.labels))
+    def _render(self, batch: Batch, part: Sequence[Rows] | None = None) -> tuple[list[View], Tensor]:
+        """The views of a micro-batch or of this rank's whole share, and the labels of the whole batch."""
+        draws = [draw.subset(ranks.own(len(batch.labels))) for draw in batch.draws]
         with self.stopwatch.timing("views"):
-            return [
-                self.views.render(source[rows].to(self.device, non_blocking=True), draw.subset(own).subset(rows))
-                for source, draw, rows in zip(batch.sources, batch.draws, part, strict=True)
-            ]
+            if part is None:
+                sources = list(uploaded(batch.sources, self.device))
+            else:
+                sources = [uploaded(each[rows], self.device) for each, rows in zip(batch.sources, part, strict=True)]
+                draws = [draw.subset(rows) for draw, rows in zip(draws, part, strict=True)]
+            plans = [self.views.plan(source.shape, draw) for source, draw in zip(sources, draws, strict=True)]
+            plans, labels = sent((plans, batch.labels), self.device)
+            return list(map(self.views.follow, plans, sources, draws)), labels
 
     @contextmanager
     def _forward(self) -> Iterator[None]:
-        with self.stopwatch.timing("forward"), torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        is_mixed = self.precision != "fp32"
+        casting = (
+            torch.autocast(self.device.type, DTYPES[self.precision]) if is_mixed else without_autocast(self.device)
+        )
+        with self.stopwatch.timing("forward"), casting:
             yield
 
     def _backward(self, loss: Tensor) -> None:
@@ -201,11 +214,7 @@ class Gradients:
             loss.backward()
 
     def _seed(self, *key: int | str, offset: int = 0) -> None:
-        seed = derive_seed(self.options.seed, *key) + offset
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            with torch.cuda.device(self.device):
-                torch.cuda.manual_seed(seed)
+        seed_torch(derive_seed(self.options.seed, *key) + offset, self.device)
 
 
 @contextmanager

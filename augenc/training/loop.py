@@ -1,14 +1,16 @@
 """The one training loop."""
 
+import logging
+import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from augenc import progress, ranks
 from augenc.config.models import TrainOptions
@@ -18,9 +20,10 @@ from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective
 from augenc.objectives.teacher import Teacher
 from augenc.runs.run import Run
-from augenc.training.batches import Batch, batch_job, read_ahead
-from augenc.training.gradients import Gradients
-from augenc.training.hardware import choose_device, keep_freed_memory
+from augenc.seeds import forked
+from augenc.training.batches import Batch, Feed
+from augenc.training.gradients import Gradients, Scalars
+from augenc.training.hardware import choose_device, device_name, tuned_convolutions
 from augenc.training.metrics_log import metrics_log
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.unfreezing import block_rates
@@ -69,19 +72,20 @@ class Trainer:
         for module in self.objective.modules():
             if isinstance(module, Teacher):
                 module.reset()  # the encoder may have been given its starting weights after the teacher copied it
-        start = folder.restore(self.model, self.optimizer) if folder else 0
+        state = self.model, self.optimizer, self.gradients.scaler
+        start = folder.restore(*state) if folder else 0
         if ranks.differ(start):
             raise AugencError("The ranks find different checkpoints. Put --out on a disk that all nodes share.")
-        jobs = (
-            batch_job(samples, self.views, s, options.batch_size, self.objective.view_count) for s in range(start, last)
-        )
-        keep_freed_memory()
-        if monitor and options.keep_best and not start:
+        if folder and start < last:
+            where = device_name(self.device) + (f", {ranks.count()} ranks" if ranks.count() > 1 else "")
+            logging.getLogger("augenc").info(f"Training on {where}, in {self.gradients.precision}.")
+        if monitor and options.keep_best and not (start or self.objective.needs_labels):  # its classifier is random
             self._monitored(monitor, 0, folder)
         self.model.train()
         with (
-            torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),
-            closing(read_ahead(jobs, options.workers)) as batches,
+            forked(self.device),
+            tuned_convolutions(),
+            closing(self.batches(samples, range(start, last))) as batches,
             progress.task(title, last) as update,
             metrics_log(None if ranks.rank() else folder, start, total) as log,
             _stop_requests(enabled=folder is not None) as stop,
@@ -105,12 +109,16 @@ class Trainer:
                     logged_step, logged_at = step, time.perf_counter()
                 stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and step < last
                 if folder and (step % options.checkpoint_every == 0 or step == last or stopping):
-                    ranks.on_first(partial(folder.save, step, self.model, self.optimizer))
+                    ranks.on_first(partial(folder.save, step, *state))
                 if stopping:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
         if folder and not total:
-            ranks.on_first(partial(folder.save, 0, self.model, self.optimizer))
+            ranks.on_first(partial(folder.save, 0, *state))
         self.model.eval()
+
+    def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
+        feed = Feed(samples, self.views, self.options.batch_size, self.objective.view_count, self.device)
+        return feed.batches(steps, self.options.workers)
 
     def _monitored(self, monitor: Monitor, step: int, folder: Run | None) -> float:
         score = monitor(self.encoder.learner())
@@ -122,24 +130,38 @@ class Trainer:
         self.optimizer.zero_grad()
         scalars = self.gradients(batch, step)
         with self.gradients.stopwatch.timing("optimizer"):
-            self._update(scalars["loss"], step, rate, only_head=progress <= self.options.head_warmup)
+            numbers = self._update(scalars, step, rate, only_head=progress <= self.options.head_warmup)
             with torch.no_grad():
                 self.objective.after_step(progress)
-        return {name: value.item() for name, value in scalars.items()}
+        return numbers
 
-    def _update(self, loss: Tensor, step: int, rate: float, only_head: bool) -> None:
+    def _update(self, scalars: Scalars, step: int, rate: float, only_head: bool) -> dict[str, float]:
+        scaler = self.gradients.scaler
+        scaler.unscale_(self.optimizer)
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if not (loss + norm).isfinite():
+        norm = nn.utils.get_total_norm(gradients)
+        on_device = {name: value for name, value in scalars.items() if not value.is_cpu}
+        # The step's one read from the device.
+        size, *read = torch.stack(
+            [value.detach().reshape(()).float() for value in (norm, *on_device.values())]
+        ).tolist()
+        known = dict(zip(on_device, read, strict=True))
+        numbers = {name: known[name] if name in known else value.item() for name, value in scalars.items()}
+        # In fp16, a gradient may overflow: the scaler then skips the step, and lowers its scale.
+        if not (math.isfinite(numbers["loss"]) and (math.isfinite(size) or scaler.get_scale() > 1)):
             raise AugencError(
                 f"The loss or its gradient is not finite at step {step}; the last checkpoint is untouched. "
                 "Lower train.lr, set train.clip_norm, or check that each plugin returns finite values."
+                + ' fp16 has a narrow range, so try train.precision = "fp32" too.'
+                * scaler.is_enabled()
             )
         if self.options.clip_norm:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = 0.0 if only_head and group["waits"] else rate * group["lr_scale"]
-        self.optimizer.step()
+        scaler.step(self.optimizer)
+        scaler.update()
+        return numbers
 
 
 @contextmanager

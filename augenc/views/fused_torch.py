@@ -1,7 +1,6 @@
 """Run a pass with batched torch operators, on any device, with no loop over samples and no read back to the host."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.plugin.fusion import LUMA, ColorMatrix, ColorOperation, Contrast
@@ -11,17 +10,15 @@ from augenc.views.passes import Pass
 
 def run_pass(clips: Tensor, job: Pass) -> Tensor:
     """uint8 or float [B, T, C, H, W] -> float32 [B, T, C, height, width]"""
-    device = clips.device
-    boxes = job.boxes.to(device)
+    boxes = job.boxes
     rows = _resampling(boxes[:, 1], boxes[:, 3], clips.shape[3], job.height)
     columns = _resampling(boxes[:, 0], boxes[:, 2], clips.shape[4], job.width)
-    columns = torch.where(per_sample(job.mirrored.to(device), columns), columns.flip(1), columns)
+    columns = torch.where(per_sample(job.mirrored, columns), columns.flip(1), columns)
     x = _both_axes(clips.float(), rows / 255 if clips.dtype == torch.uint8 else rows, columns)
     for operation in job.colors:
         x = _color(x, operation)
     if job.kernels is not None:
-        weights = job.kernels.to(device)
-        x = _both_axes(x, _filtering(weights, job.height), _filtering(weights, job.width))
+        x = _both_axes(x, _filtering(job.kernels, job.height), _filtering(job.kernels, job.width))
     return x
 
 
@@ -45,7 +42,7 @@ def _filtering(weights: Tensor, size: int) -> Tensor:
     offsets = torch.arange(weights.shape[1], device=weights.device) - weights.shape[1] // 2
     taps = torch.arange(size, device=weights.device)[:, None] + offsets
     taps = size - 1 - (size - 1 - taps.abs()).abs()
-    return torch.einsum("bk,iks->bis", weights, F.one_hot(taps, size).float())
+    return torch.einsum("bk,iks->bis", weights, (taps[:, :, None] == torch.arange(size, device=weights.device)).float())
 
 
 def _color(x: Tensor, operation: ColorOperation) -> Tensor:
@@ -54,12 +51,13 @@ def _color(x: Tensor, operation: ColorOperation) -> Tensor:
         offset = matrix[:, :, 3:].sum(dim=2)[:, None, :, None, None]
         return (torch.einsum("boc,btchw->btohw", matrix[:, :, :3], x) + offset).clamp(0, 1)
     if isinstance(operation, Contrast):
-        mean = x.mean(dim=(1, 3, 4)) @ x.new_tensor(LUMA)
+        red, green, blue = x.mean(dim=(1, 3, 4)).unbind(dim=1)
+        mean = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
         return torch.lerp(per_sample(mean, x), x, per_sample(operation.factor.to(x), x)).clamp(0, 1)
     r, g, b = x.split(1, dim=2)
     top = x.amax(dim=2, keepdim=True)
     chroma = top - x.amin(dim=2, keepdim=True)
     lead = torch.where(r == top, g - b, torch.where(g == top, b - r + 2 * chroma, r - g + 4 * chroma))
     sextant = lead / chroma.clamp(min=1e-12) + 6 * per_sample(operation.turns.to(x), x)
-    k = (sextant + x.new_tensor([5, 3, 1])[:, None, None]) % 6
+    k = (sextant + torch.arange(5, 0, -2, device=x.device)[:, None, None]) % 6
     return top - chroma * torch.minimum(k, 4 - k).clamp(0, 1)

@@ -1,45 +1,92 @@
 """The input stage: step by step through each plugin's `apply`, or fused where plugins describe themselves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.devices import sent, without_autocast
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Params, Shape
 from augenc.plugin.fusion import Box, Operation
 from augenc.plugin.preparation import toned
 from augenc.plugin.tensors import per_frame
 from augenc.views import fused_torch
-from augenc.views.passes import plan_passes
+from augenc.views.passes import Pass, plan_passes
 from augenc.views.step import Step
+
+
+@dataclass(frozen=True)
+class Unfused:
+    """A step that runs through its plugin's `apply`."""
+
+    step: Step
+    params: Params
+
+
+Plan = list[Pass | Unfused | Callable[[Tensor], Tensor]]
 
 
 def render(x: Tensor, steps: Sequence[Step], params: Mapping[str, Params], spec: InputSpec, fused: bool) -> Tensor:
     """Sources (uint8, or floats in [0, 1]; sensor readings) -> float32 views. Without steps, the centre view."""
+    return follow(sent(plan(x.shape, steps, params, spec, fused), x.device), x)
+
+
+def plan(
+    source: Sequence[int], steps: Sequence[Step], params: Mapping[str, Params], spec: InputSpec, fused: bool
+) -> Plan:
+    """All that `render` does to sources of this shape. It is worked out on the host, to go to a GPU in one copy."""
     fused = fused and spec.handler.has_pixels
-    shape = entry_shape(x.shape, steps, spec)
+    shape, planned = entry_shape(source, steps, spec), Plan()
     pending: list[Operation] = []
+
+    def merge_pending() -> None:
+        if pending:
+            planned.extend(plan_passes(pending, source[0], source[-2], source[-1], spec.size))
+            pending.clear()
+
     if _needs_centering(steps, spec):
-        center = _center_box(x.shape, spec.center_crop)
+        center = _center_box(source, spec.center_crop)
         if fused:
             pending.append(center)
         else:
-            left, top, width, height = center.pixels(*x.shape[-2:])[0].tolist()
-            cut = _as_float(x[..., top : top + height, left : left + width])
-            x = per_frame(lambda frames: F.interpolate(frames, shape[-2:], mode="bilinear", antialias=True), cut)
+            planned.append(partial(_cut_out, center.pixels(*source[-2:])[0].tolist(), shape[-2:]))
+            source = shape
     if spec.levels or spec.gamma:  # after centring, which is where an exported model does it
-        x, pending = toned(run_operations(x, pending, spec.size), spec.levels, spec.gamma), []
+        merge_pending()
+        planned.append(partial(toned, levels=spec.levels, gamma=spec.gamma))
+        source = shape
     for step in steps:
         operations = step.describe(params[step.id], shape) if fused else None
+        shape = step.output_shape(shape)
         if operations is None:
-            x = step.apply(run_operations(x, pending, spec.size), params[step.id])
-            pending = []
+            merge_pending()
+            planned.append(Unfused(step, params[step.id]))
+            source = shape
         else:
             pending += operations
-        shape = step.output_shape(shape)
-    return run_operations(x, pending, spec.size)
+    merge_pending()
+    return planned
+
+
+def follow(planned: Plan, x: Tensor) -> Tensor:
+    """The plan's tensors must be on the device of the sources `x`."""
+    with without_autocast(x.device):
+        for each in planned:
+            if isinstance(each, Pass):
+                x = _run_pass(x, each)
+            else:
+                x = each.step.apply(_as_float(x), each.params) if isinstance(each, Unfused) else each(_as_float(x))
+    return _as_float(x)
+
+
+def _cut_out(box: Sequence[int], size: Sequence[int], x: Tensor) -> Tensor:
+    left, top, width, height = box
+    cut = x[..., top : top + height, left : left + width]
+    return per_frame(partial(F.interpolate, size=tuple(size), mode="bilinear", antialias=True), cut)
 
 
 def entry_shape(shape: Sequence[int], steps: Sequence[Step], spec: InputSpec) -> Shape:
@@ -62,16 +109,12 @@ def _as_float(x: Tensor) -> Tensor:
     return x / 255 if x.dtype == torch.uint8 else x.float()
 
 
-def run_operations(x: Tensor, operations: Sequence[Operation], size: int | None) -> Tensor:
-    """Video [B, T, C, H, W] or images [B, C, H, W] through merged passes, to float32."""
-    if not operations:
-        return _as_float(x)
+def _run_pass(x: Tensor, job: Pass) -> Tensor:
+    """Video [B, T, C, H, W] or images [B, C, H, W], to float32."""
     run_pass = fused_torch.run_pass
     if x.is_cpu and not x.requires_grad:
         from augenc.views.fused_cpu import run_pass  # Numba takes half a second to import
 
     clips = x if x.dim() == 5 else x[:, None]
-    clips = clips if clips.dtype == torch.uint8 else clips.float()
-    for job in plan_passes(operations, len(x), x.shape[-2], x.shape[-1], size):
-        clips = run_pass(clips, job)
+    clips = run_pass(clips if clips.dtype == torch.uint8 else clips.float(), job)
     return clips if x.dim() == 5 else clips[:, 0]

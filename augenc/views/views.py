@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from augenc.config.models import AugmentationChoice
 from augenc.config.resolve import resolve_augmentations
 from augenc.config.validation import validate
+from augenc.devices import sent, without_autocast
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Augmentation, Params, Shape
 from augenc.plugin.registry import Registry, find_modality
 from augenc.plugin.timeline import interpolate, nearest_frames
-from augenc.seeds import generator
+from augenc.seeds import CPU, generator
 from augenc.views.features import acting_on
-from augenc.views.render import entry_shape, render
+from augenc.views.render import Plan, entry_shape, follow, plan
 from augenc.views.step import Step
 from augenc.views.windows import inside, room, window_at
 
@@ -160,9 +161,16 @@ class Views:
 
     def render(self, picked: Tensor, draw: Draw, fused: bool | None = None) -> View:
         """Run the input stage on frames that were already picked at `draw.times`."""
-        with torch.autocast("cuda" if picked.is_cuda else "cpu", enabled=False):
-            data = render(picked, self.stage("input"), draw.params, self.spec, self.fused if fused is None else fused)
-        return View(draw.params, draw.window, draw.times, data)
+        return self.follow(sent(self.plan(picked.shape, draw, fused), picked.device), picked, draw)
+
+    def plan(self, shape: Sequence[int], draw: Draw, fused: bool | None = None) -> Plan:
+        """The first half of `render`, on the host."""
+        with without_autocast(CPU):
+            return plan(shape, self.stage("input"), draw.params, self.spec, self.fused if fused is None else fused)
+
+    def follow(self, planned: Plan, picked: Tensor, draw: Draw) -> View:
+        """The second half, once the plan is on the frames' device."""
+        return View(draw.params, draw.window, draw.times, follow(planned, picked))
 
     def perturbing(self, encoder: nn.Module, *views: Draw) -> AbstractContextManager[None]:
         """A block in which the feature stage acts on `encoder`, whose input is these views, concatenated."""
@@ -170,7 +178,8 @@ class Views:
         for step in self.stage("feature"):
             drawn = [view.params[step.id] for view in views]
             steps.append((step, {key: torch.cat([params[key] for params in drawn]) for key in drawn[0]}))
-        return acting_on(encoder, steps)
+        weight = next(encoder.parameters(), None)
+        return acting_on(encoder, steps if weight is None else sent(steps, weight.device))
 
     def _lengths(self, batch: Tensor) -> Tensor:
         modality = self.spec.handler

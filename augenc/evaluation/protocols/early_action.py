@@ -31,7 +31,9 @@ class EarlyAction(Protocol):
         beginnings: dict[int, Tensor] = {}
         for samples in filter(len, (task.train, task.val, task.test)):
             times = window_at(torch.zeros(1, len(samples)), spec).clamp(max=(self.options.seen - 1) * spec.stride)
-            encoded = encode_at(task.encoder, samples, times, task.config.evaluate.batch_size)[:, 0]
+            encoded = encode_at(
+                task.encoder, samples, times, task.config.evaluate.batch_size, task.config.train.workers
+            )[:, 0]
             beginnings.update(zip(samples.keys.tolist(), encoded, strict=True))
 
         def features(samples: Samples) -> Tensor:

@@ -57,7 +57,7 @@ class ShiftProbe(Protocol):
         offset = steps * options.bin
         first = (shares[1] * (latest - offset.abs() + 1)).long() + (-offset).clamp(min=0)
         times = window_at(torch.stack([first, first + offset], dim=1).flatten(0, 1), spec)
-        features = encode_at(task.encoder, samples, times, task.config.evaluate.batch_size)
+        features = encode_at(task.encoder, samples, times, task.config.evaluate.batch_size, task.config.train.workers)
         return features.reshape(len(samples) * options.pairs, -1).to(task.device), steps.T.flatten() + options.bins
 
 

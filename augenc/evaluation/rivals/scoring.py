@@ -56,7 +56,7 @@ class _Contestant:
     def __init__(self, name: str, chosen: Chosen, task: Task) -> None:
         if chosen.error:
             raise PluginError(chosen.error)
-        self.name, self.kept = name, dict[int | str, np.ndarray]()
+        self.name, self.device, self.kept = name, task.device, dict[int | str, np.ndarray]()
         with self._calling("__init__"):
             self.rival: Rival = chosen.component(chosen.options, task.corpus.spec, task.device)
         self.inputs = RivalInputs(task, self.rival.size, self.rival.frames)
@@ -119,7 +119,7 @@ class _Contestant:
 
     @contextmanager
     def _calling(self, method: str) -> Iterator[None]:
-        with blaming(self.name, method), seeded_globals("rival", method):
+        with blaming(self.name, method), seeded_globals("rival", method, device=self.device):
             yield
 
 

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 from augenc.data.corpus import natural_key
 from augenc.modalities.media.frames import (
     MAX_PIXELS,
+    Landmarks,
     Scan,
     Unreadable,
     require_within_limits,
@@ -61,7 +62,8 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _load(file: Path, path: Path) -> Image.Image:
+@contextmanager
+def _opened(file: Path, path: Path) -> Iterator[Image.Image]:
     with naming_frame(file, path), unreadable_on_error("it is damaged, cut off or not an image"):
         try:
             stored = Image.open(file)
@@ -69,18 +71,31 @@ def _load(file: Path, path: Path) -> Image.Image:
             raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
         with stored:
             require_within_limits(*stored.size)
-            image = _upright(stored)
-            if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+            if stored.mode == "F" or (stored.mode == "I" and stored.format == "TIFF"):
                 raise Unreadable("its pixels have 32 bits, and so no known range; save it with 8 or 16")
-            if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
-                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-            if image.has_transparency_data:  # on grey, both black and white drawings stay visible
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-            return image.convert("RGB")
+            yield stored
+
+
+def _load(file: Path, path: Path) -> Image.Image:
+    with _opened(file, path) as stored:
+        image = _upright(stored)
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
+            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        if image.has_transparency_data:  # on grey, both black and white drawings stay visible
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+        return image.convert("RGB")
 
 
 def _pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+
+
+def stated_length(path: Path) -> tuple[int, float]:
+    """Frames and seconds, without decoding."""
+    files = frame_files(path)
+    with _opened(files[0], path) as first:
+        require_within_limits(*first.size, len(files))
+    return len(files), len(files) / FOLDER_RATE
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
@@ -98,11 +113,11 @@ def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
         image = _load(file, path)
         if keep:
             frames.append(_pixels(image, size))
-    return Scan(*first.size, np.arange(len(files)) / FOLDER_RATE, [], frames if keep else None)
+    return Scan(*first.size, np.arange(len(files)) / FOLDER_RATE, Landmarks(), frames if keep else None)
 
 
 def read(
-    path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int], shown: tuple[int, int]
+    path: Path, short_side: int, indices: Sequence[int], landmarks: Landmarks, shown: tuple[int, int]
 ) -> dict[int, np.ndarray]:
     files = frame_files(path)
     if max(indices) >= len(files):

@@ -1,5 +1,6 @@
 """Data sets of video or image files: a list of items becomes a corpus."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,8 +21,10 @@ from augenc.data.splits import SPLITS, Rows
 from augenc.data.whole import SOURCE_MARGIN
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.cache import FrameCache, decoder_for, require_file
+from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.files import decoder_for, require_file
 from augenc.modalities.media.frames import Unreadable
+from augenc.modalities.media.lazy import LazyMediaReader
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
 from augenc.plugin.component import InputSpec
@@ -69,6 +72,7 @@ class MediaDataset(Dataset):
 
     modalities = {"video", "image"}
     Options = MediaOptions
+    _decodes_late = False
 
     def items(self) -> Sequence[Item]:
         """Every file under `self.path`, with what is known of it."""
@@ -124,7 +128,7 @@ class MediaDataset(Dataset):
         warn_of(unread := self.unread())
         files, reader = self.readers(items, spec, options.cache_gb)
         samples, skipped = samples_of(reader, items, classes), files.skipped + unread
-        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" else {}
+        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" and not self._decodes_late else {}
         if isinstance(reader, SegmentReader):
             warn_of(reader.skipped)
             skipped += reader.skipped
@@ -141,6 +145,11 @@ class MediaDataset(Dataset):
             spec, classes, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
         )
 
+    def open_to_train(self) -> Corpus:
+        late = copy.copy(self)  # a subclass may have an `open` of its own
+        late.listed, late._decodes_late = self.listed, True
+        return late.open(False)
+
     def readers(
         self, items: Sequence[Item], spec: InputSpec, cache_gb: float
     ) -> tuple[MediaReader, MediaReader | SegmentReader]:
@@ -148,8 +157,11 @@ class MediaDataset(Dataset):
         has_segments, paths = any(item.segment != WHOLE for item in items), [item.path for item in items]
         cached = spec.model_copy(update={"resample": None, "rate": None}) if has_segments else spec
         cache = FrameCache(self.options.cache_dir, int(cache_gb * 1e9), cached)
-        files = MediaReader(list(dict.fromkeys(paths)) if has_segments else paths, cache)
-        return files, SegmentReader(files, items, spec) if has_segments else files
+        if has_segments:  # which frames a segment has is known only from its file's index
+            return (files := MediaReader(list(dict.fromkeys(paths)), cache)), SegmentReader(files, items, spec)
+        is_late, max_skipped = self._decodes_late, self.options.max_skipped
+        files = LazyMediaReader(paths, cache, self.path, max_skipped) if is_late else MediaReader(paths, cache)
+        return files, files
 
     def split_rows(self) -> Rows:
         return item_rows(self.listed, self.path, getattr(self.options, "root", None))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,12 +27,21 @@ def unreadable_on_error(reason: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Landmarks:
+    """How to find a frame without decoding all before it. Empty if the file can be read only from its start."""
+
+    stamps: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # of each frame
+    key_frames: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # their numbers
+    are_proven: bool = True  # False if they come from the packets, some of which may not decode
+
+
+@dataclass(frozen=True)
 class Scan:
     width: int  # as displayed
     height: int
     seconds: np.ndarray  # when each frame is shown
-    stamps: list[int]  # each frame's presentation stamp; empty if they cannot be used to seek
-    frames: list[np.ndarray] | None  # uint8 [3, h, w] each; None if they were too many to keep
+    landmarks: Landmarks
+    frames: list[np.ndarray] | None  # uint8 [3, h, w] each; None if they were not kept
     warning: str = ""  # what is missing from a partly damaged file
 
 

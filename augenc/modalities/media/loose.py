@@ -10,10 +10,12 @@ from augenc.data.loose import within_file
 from augenc.data.segments import WHOLE
 from augenc.errors import AugencError
 from augenc.modalities.inputs import Inputs
-from augenc.modalities.media.cache import FrameCache, Index, _index_of, decoder_for, require_file
+from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import samples_of
-from augenc.modalities.media.frames import Unreadable, chosen_frames
-from augenc.modalities.media.reader import MediaReader, duration_of
+from augenc.modalities.media.files import decoder_for, require_file
+from augenc.modalities.media.frames import Unreadable
+from augenc.modalities.media.index import Index
+from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
 from augenc.plugin.component import InputSpec
 
@@ -23,8 +25,7 @@ SCANNED_SIDE = 8  # a scan's pixels are not kept
 def index_file(path: Path, resample: int | None = None, rate: float | None = None) -> Index:
     try:
         require_file(path)
-        scan = decoder_for(path).scan(path, SCANNED_SIDE, 0)
-        return _index_of(path, scan, chosen_frames(scan.seconds, resample, rate).tolist())
+        return Index.of(path, decoder_for(path).scan(path, SCANNED_SIDE, 0), resample, rate)
     except Unreadable as error:
         raise AugencError(str(error)) from None
 
@@ -37,7 +38,7 @@ def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
         samples = samples_of(MediaReader([path], _Uncached(index, spec)), items, [])
         return Inputs(samples, lambda positions: np.take(index.chosen, positions))
     index = index_file(path)
-    places, skipped = within_file(items, duration_of(index))
+    places, skipped = within_file(items, index.duration)
     inside = [items[place] for place in places]
     reader = SegmentReader(MediaReader([path], _Uncached(index, spec)), inside, spec)
     if not reader.usable:
@@ -57,19 +58,19 @@ class _Uncached(FrameCache):
 
     def __init__(self, index: Index, spec: InputSpec) -> None:
         assert spec.source_size
-        self.index, self.spec, self.short_side = index, spec, spec.source_size
+        self._index, self.spec, self.short_side = index, spec, spec.source_size
 
-    def key(self, path: Path) -> str:
-        return str(path)
+    def key(self, version: int) -> str:
+        return ""
 
     def protect(self, keys: Iterable[str]) -> None:
         pass
 
     def prepare(self, path: Path, key: str) -> Index:
-        return self.index
+        return self._index
 
     def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
         return self.stream(path, key, shape, positions)
 
     def _stored_index(self, key: str) -> Index:
-        return self.index
+        return self._index

@@ -6,8 +6,8 @@ from augenc.data.listing import Item, ListOptions, list_keys, listed_paths, mani
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset, MediaOptions, modality_of
+from augenc.modalities.media.files import version_of
 from augenc.modalities.media.frames import Unreadable
-from augenc.modalities.media.reader import duration_of
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
@@ -36,7 +36,7 @@ class Manifest(MediaDataset):
     def _duration(self, path: Path) -> float | None:
         cache = FrameCache(self.options.cache_dir, 0, InputSpec(modality="video", source_size=8))
         try:
-            return duration_of(cache.prepare(path, cache.key(path)))
+            return cache.index(path, cache.key(version_of(path))).duration
         except (Unreadable, OSError):
             return None
 

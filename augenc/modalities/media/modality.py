@@ -15,7 +15,6 @@ from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
 from augenc.modalities.media.folder import SUFFIXES
 from augenc.modalities.media.loose import index_file, open_media
-from augenc.modalities.media.reader import duration_of
 from augenc.modalities.media.survey import MediaFacts, survey_media, trial_samples
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import InputSpec
@@ -45,7 +44,7 @@ class Media(Modality):
 
     def duration(self, file: Path) -> float | None:
         with suppress(AugencError):
-            return duration_of(index_file(file))
+            return index_file(file).duration
         return None
 
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
@@ -57,11 +56,16 @@ class Media(Modality):
             dataset = type(dataset)(dataset.options.model_copy(update=keys), dataset.registry)
         facts = survey_media(dataset)
         tables = partial(render_toml, __package__, "recipe", modality=self.name, device=device, **asdict(facts))
+        tables = partial(tables, max_shift=self.max_shift(facts, given))
         recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables(alone=True), given, device)
         beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, partial(trial_samples, dataset))
         comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
         comments |= {key: REASONS[key] for key in facts.tone}
         return replace(recipe, data={**keys, **recipe.data, **facts.tone}, comments=comments, beside_pretrained=beside)
+
+    def max_shift(self, facts: MediaFacts, given: Mapping[str, Any]) -> int | None:
+        """How many frames the recipe's views may move, if there is a limit."""
+        return None
 
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         """`size` is the side of a view, and `tables` the text of the recipe's tables."""

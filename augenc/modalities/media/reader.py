@@ -1,11 +1,10 @@
 """Batches of frames from many files, through the cache."""
 
 import logging
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,35 +12,28 @@ from torch import Tensor
 
 from augenc import progress, ranks
 from augenc.data.corpus import Skipped
+from augenc.data.readers import common_size, fitted
 from augenc.errors import AugencError
-from augenc.modalities.image.decoding import SUFFIXES
-from augenc.modalities.media.cache import FrameCache, Index
+from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.files import version_of
 from augenc.modalities.media.frames import Unreadable
+from augenc.modalities.media.index import Index
 from augenc.plugin.timeline import nearest_frames
 
 log = logging.getLogger("augenc")
 
 NAMED_IN_WARNINGS = 10
 
-
-def duration_of(index: Index) -> float:
-    """In seconds; the last frame is taken to last as long as the average one."""
-    return index.seconds[-1] * index.frames / max(1, index.frames - 1)
+Work = TypeVar("Work")
+Result = TypeVar("Result")
 
 
-def _version(path: Path) -> int | None:
-    """Changes when a file, or a frame in a folder, does. Quick enough to ask at every read."""
+def in_threads(function: Callable[[Work], Result], work: Sequence[Work]) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(torch.get_num_threads())
     try:
-        if not path.is_dir():
-            statuses = [path.stat()]
-        else:
-            with os.scandir(path) as entries:
-                statuses = [
-                    e.stat() for e in entries if os.path.splitext(e.name)[1].lower() in SUFFIXES and e.name[0] != "."
-                ]
-    except OSError:
-        return None
-    return sum(hash((status.st_size, status.st_mtime_ns)) for status in statuses)
+        yield from pool.map(function, work)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 class MediaReader:
@@ -53,12 +45,19 @@ class MediaReader:
         self.digests: dict[int, int] = {}
         self.durations: dict[int, float] = {}
         self.former_digests: dict[int, int] = {}
-        self._versions: dict[int, int | None] = {}
-        self._keys: dict[int, str] = {}
-        self._shapes: dict[int, tuple[int, int, int, int]] = {}
         self.warnings: dict[int, str] = {}  # what is missing from partly damaged files
-        self.skipped = self._prepare()
-        self.usable = sorted(self._shapes)
+        self._failures: dict[int, str] = {}
+        self._versions: dict[int, int] = {}
+        self._shapes: dict[int, tuple[int, int, int, int]] = {}
+        for key, path in enumerate(paths):
+            try:
+                self._versions[key] = version_of(path)
+            except Unreadable as error:
+                self._failures[key] = str(error)
+        cache.protect(map(cache.key, self._versions.values()))
+        sizes = self._survey()
+        self.skipped = [Skipped(str(paths[key]), reason) for key, reason in sorted(self._failures.items())]
+        self.usable = [key for key in self._versions if key not in self._failures]
         if not self.usable:
             raise AugencError(
                 f"None of the {len(paths)} files can be read. The first is {paths[0]}: {self.skipped[0].reason}."
@@ -71,22 +70,44 @@ class MediaReader:
             log.warning(f"Using only part of {paths[number]}: {self.warnings[number]}.")
         if len(self.warnings) > NAMED_IN_WARNINGS:
             log.warning(f"{len(self.warnings)} files are partly damaged in all.")
-        # Frames keep their aspect, so a batch holds the middle part that all of them have.
-        self.frame_shape: tuple[int, ...] = tuple(np.min(list(self._shapes.values()), axis=0)[1:].tolist())
+        self.frame_shape: tuple[int, ...] = (3, *common_size(sizes))
+
+    def _survey(self) -> list[Sequence[int]]:
+        """Learn what each file holds, and return the heights and widths of their frames."""
+        # Each rank starts at its own share, and then finds the others' shares in the cache.
+        order = np.roll(list(self._versions), -ranks.own(len(self._versions)).start).tolist()
+        with progress.task("Reading files", len(order)) as update:
+            for done, (key, index) in enumerate(zip(order, in_threads(self._prepare, order), strict=True), 1):
+                if index:
+                    self.digests[key], self.former_digests[key] = index.digest, index.former_digest
+                    self.durations[key] = index.duration
+                    self.details[key] = {"frames": index.frames, "width": index.width, "height": index.height}
+                update(done, "")
+        return [shape[2:] for shape in self._shapes.values()]
+
+    def _prepare(self, key: int) -> Index | None:
+        try:
+            index = self.cache.prepare(self.paths[key], self._cache_key(key))
+        except Unreadable as error:
+            self._failures[key] = str(error)
+            return None
+        if index.warning:
+            self.warnings[key] = index.warning
+        self._shapes[key] = self.cache.shape(index)
+        return index
+
+    def _cache_key(self, key: int) -> str:
+        return self.cache.key(self._versions[key])
 
     def length(self, key: int) -> int:
         return self._shapes[key][0]
 
-    def source_frames(self, key: int) -> list[int]:
-        """The frame of the file behind each position; they differ if the video is resampled."""
-        return self.cache.prepare(self.paths[key], self._keys[key]).chosen
-
     def seconds(self, key: int) -> np.ndarray:
         """When each frame of the file is shown."""
-        return np.array(self.cache.prepare(self.paths[key], self._keys[key]).seconds)
+        return self.cache.index(self.paths[key], self._cache_key(key)).seconds
 
     def cached_share(self) -> float:
-        return sum(self.cache.holds(self._keys[key]) for key in self.usable) / len(self.usable)
+        return sum(self.cache.holds(self._cache_key(key)) for key in list(self._shapes)) / len(self._shapes)
 
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
         return self._read(keys, times, self.cache.read)
@@ -96,50 +117,23 @@ class MediaReader:
 
     def _read(self, keys: Tensor, times: Tensor, fetch: Callable[..., np.ndarray]) -> Tensor:
         positions = nearest_frames(times).numpy()
-        _, height, width = self.frame_shape
         batch = np.empty((*positions.shape, *self.frame_shape), np.uint8)
         for row, key in enumerate(keys.tolist()):
-            path, shape = self.paths[key], self._shapes[key]
-            top, left = (shape[2] - height) // 2, (shape[3] - width) // 2
+            self._require_unchanged(key)
             try:
-                if (version := _version(path)) != self._versions[key]:
-                    raise Unreadable("it is gone" if version is None else "it was written to")
-                frames = fetch(path, self._keys[key], shape, positions[:, row])
+                frames = fetch(self.paths[key], self._cache_key(key), self._shapes[key], positions[:, row])
             except Unreadable as error:
-                raise AugencError(f"{path} changed while in use: {error}. Restore it, or start again.") from None
-            batch[:, row] = frames[..., top : top + height, left : left + width]
+                raise self._changed(key, str(error)) from None
+            batch[:, row] = fitted(frames, self.frame_shape[1:])
         return torch.from_numpy(batch[:, :, 0] if self.cache.spec.modality == "image" else batch)
 
-    def _prepare(self) -> list[Skipped]:
-        for number, path in enumerate(self.paths):
-            with suppress(Unreadable):
-                self._keys[number] = self.cache.key(path)
-        self.cache.protect(self._keys.values())
-        # Each rank starts at its own share, and then finds the others' shares in the cache.
-        order = np.roll(np.arange(len(self.paths)), -ranks.own(len(self.paths)).start).tolist()
-        skipped = {}
-        pool = ThreadPoolExecutor(torch.get_num_threads())
+    def _require_unchanged(self, key: int) -> None:
         try:
-            with progress.task("Reading files", len(self.paths)) as update:
-                for done, failure in enumerate(pool.map(self._prepare_one, order)):
-                    if failure:
-                        skipped[order[done]] = failure
-                    update(done + 1, "")
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return [skipped[number] for number in sorted(skipped)]
+            if version_of(self.paths[key]) == self._versions[key]:
+                return
+        except Unreadable:
+            pass
+        raise self._changed(key, "it was written to" if self.paths[key].exists() else "it is gone")
 
-    def _prepare_one(self, number: int) -> Skipped | None:
-        path = self.paths[number]
-        try:
-            self._keys[number] = self._keys.get(number) or self.cache.key(path)
-            index = self.cache.prepare(path, self._keys[number])
-        except Unreadable as error:
-            return Skipped(str(path), str(error))
-        if index.warning:
-            self.warnings[number] = index.warning
-        self.digests[number], self.former_digests[number] = index.digest, index.former_digest
-        self.durations[number], self._versions[number] = duration_of(index), _version(path)
-        self._shapes[number] = self.cache.shape(index)
-        self.details[number] = {"frames": index.frames, "width": index.width, "height": index.height}
-        return None
+    def _changed(self, key: int, how: str) -> AugencError:
+        return AugencError(f"{self.paths[key]} changed while in use: {how}. Restore it, or start again.")

@@ -1,26 +1,45 @@
-"""Video files to upright RGB frames, by index. Header counts are never trusted: a file is as long as it decodes."""
+"""Video files to upright RGB frames, by index. A file is as long as it decodes, whatever its header says."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import av
 import numpy as np
 
-from augenc.modalities.media.frames import MAX_PIXELS, Scan, Unreadable, require_within_limits, unreadable_on_error
+from augenc.modalities.media.frames import (
+    MAX_FRAMES,
+    MAX_PIXELS,
+    Landmarks,
+    Scan,
+    Unreadable,
+    require_within_limits,
+    unreadable_on_error,
+)
 from augenc.modalities.video.clock import frame_seconds
 from augenc.modalities.video.picture import Pictures, shown_size
 from augenc.modalities.video.playback import Playback
+from augenc.modalities.video.seeking import landmarks_of, sought
+
+log = logging.getLogger("augenc")
+
+GLANCE = {"probesize": "32", "skip_frame": "all"}  # opens a file without decoding, if its header tells all
+COUNTED_BYTES = 4 << 20  # in a smaller file, packets are counted if the header has no count
+LONG, CHECKED_FRAMES = 5000, 50  # frames
+
+_warned_of: set[Path] = set()
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[Playback]:
+def open_video(path: Path, more: Mapping[str, str] | None = None) -> Iterator[Playback]:
     # The prefix and the whitelist keep a name, or a playlist inside the file, from being taken for a URL.
     options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}  # opening already decodes a frame
     with (
         unreadable_on_error("it is damaged, cut off or not a video"),
-        av.open(f"file:{path}", options=options, metadata_errors="ignore") as container,
+        av.open(f"file:{path}", options={**options, **(more or {})}, metadata_errors="ignore") as container,
     ):
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
@@ -44,57 +63,81 @@ def displayed_size(path: Path) -> tuple[int, int]:
         return start(video)[0]
 
 
-def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
-    """Decode the whole file, and keep its frames if they fit in `keep_bytes`."""
+def stated_length(path: Path) -> tuple[int, float]:
+    """Frames and seconds, without decoding. Both may prove wrong."""
+    with suppress(Unreadable), open_video(path, GLANCE) as video:
+        if video.stream.frames and video.stream.duration:
+            return video.stated_length()
     with open_video(path) as video:
+        frames, seconds = video.stated_length()
+        if not (frames and (video.stream.frames or path.stat().st_size > COUNTED_BYTES)):
+            frames = sum(1 for _ in video.packets())
+        if not frames:
+            raise Unreadable("it has no frames")
+        return frames, seconds or frames / video.clock[1]
+
+
+def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
+    """Decode the whole file, and keep its frames if they fit in `keep_bytes`. A long one's packets may do instead."""
+    with open_video(path) as video:
+        if video.stated_length()[0] > LONG and (outline := _outline(path)):
+            return outline
         shown, frames = start(video)
         pictures = Pictures(shown, short_side)
         stamps: list[int | None] = []
+        are_keys: list[bool] = []
         kept: list[np.ndarray] | None = []
         for frame in frames:
             stamps.append(frame.pts)
+            are_keys.append(frame.key_frame)
             require_within_limits(frame.width, frame.height, len(stamps))
             if kept is not None:
                 kept.append(pictures.convert(frame))
                 kept = kept if len(kept) * kept[0].nbytes <= keep_bytes else None
-        seconds = frame_seconds(stamps, float(video.stream.time_base or 0), float(video.stream.guessed_rate or 25))
-        warning = video.losses(path, seconds)
-        known = [stamp for stamp in stamps if stamp is not None]
+        seconds = frame_seconds(stamps, *video.clock)
         # A decoder fills in what is lost from the frames before, so after a seek it would give other pixels.
-        seekable = len(known) == len(stamps) and (np.diff(known) > 0).all() and not video.is_damaged
-        return Scan(*shown, seconds, known if seekable else [], kept, warning)
+        landmarks = Landmarks() if video.is_damaged else landmarks_of(stamps, are_keys)
+        return Scan(*shown, seconds, landmarks, kept, video.losses(path, seconds))
+
+
+def _outline(path: Path) -> Scan | None:
+    """From the packets alone, if they are sound and the first frames decode as they say."""
+    with open_video(path) as video:
+        shown, frames = start(video)
+        decoded = [frame.pts for frame in islice(frames, CHECKED_FRAMES)]
+    with open_video(path) as video:
+        packets = [(p.pts, p.is_keyframe) for p in islice(video.packets(), MAX_FRAMES + 1) if not p.is_discard]
+        require_within_limits(*shown, len(packets))
+        known = [(stamp, is_key) for stamp, is_key in packets if stamp is not None]
+        keys = [stamp for stamp, is_key in known if is_key]
+        if len(dict(known)) < len(packets) or video.is_damaged or not keys or keys != sorted(keys):
+            return None
+        stamps, are_keys = zip(*sorted(known), strict=True)
+        landmarks, seconds = landmarks_of(stamps, are_keys), frame_seconds(stamps, *video.clock)
+        if landmarks.stamps[:CHECKED_FRAMES].tolist() != decoded or not are_keys[0] or video.losses(path, seconds):
+            return None
+        return Scan(*shown, seconds, replace(landmarks, are_proven=False), None)
 
 
 def read(
-    path: Path, short_side: int, indices: Sequence[int], stamps: Sequence[int], shown: tuple[int, int]
+    path: Path, short_side: int, indices: Sequence[int], landmarks: Landmarks, shown: tuple[int, int]
 ) -> dict[int, np.ndarray]:
-    """The frames at `indices`. With the file's `stamps`, decoding starts at the key frame before the first."""
+    """The frames at `indices`, each decoded from the key frame before it if `landmarks` tell where that is."""
     wanted, pictures = set(indices), Pictures(shown, short_side)
-    # Seeking is not exact in every container; reading in order always is.
-    found = _read_after_seek(path, pictures, wanted, stamps) if stamps and min(wanted) else {}
-    if len(found) < len(wanted):
+    found: dict[int, np.ndarray] = {}
+    if len(landmarks.key_frames):
+        with suppress(Unreadable), open_video(path) as video:
+            for index, frame, is_exact in sought(video, sorted(wanted), landmarks):
+                if not is_exact and landmarks.are_proven:
+                    break
+                if not is_exact and path not in _warned_of:
+                    _warned_of.add(path)
+                    log.warning(f"Using only part of {path}: frame {index} does not decode, so a neighbour stands in.")
+                found[index] = pictures.convert(frame)
+    if len(found) < len(wanted):  # not every container can seek
         with open_video(path) as video:
             frames = zip(range(max(wanted) + 1), video.frames(), strict=False)
             found = {index: pictures.convert(frame) for index, frame in frames if index in wanted}
     if len(found) < len(wanted):
         raise Unreadable("it has fewer frames than when it was first read")
     return found
-
-
-def _read_after_seek(path: Path, pictures: Pictures, wanted: set[int], stamps: Sequence[int]) -> dict[int, np.ndarray]:
-    index_of = {stamps[index]: index for index in wanted}
-    first, last = min(index_of), max(index_of)
-    found: dict[int, np.ndarray] = {}
-    try:
-        with open_video(path) as video:
-            video.container.seek(first, stream=video.stream)
-            after_key_frame = False
-            for frame in video.frames():
-                after_key_frame |= frame.key_frame
-                if frame.pts is None or frame.pts > last:
-                    break
-                if frame.pts in index_of and after_key_frame:
-                    found[index_of[frame.pts]] = pictures.convert(frame)
-            return {} if video.is_damaged else found
-    except Unreadable:
-        return {}

@@ -21,6 +21,7 @@ from augenc.plugin.hooks import hookimpl
 WHOLE_UP_TO = 400  # frames; a shorter video is taken to show one thing, and is resampled as a whole
 RESAMPLED = 24  # frames
 FEWEST_FRAMES = 4
+LONG_RATE, LONG_SHIFT = 8, 4  # for longer videos: frames a second, and the seconds that a view may move
 
 
 class Video(Media):
@@ -55,6 +56,11 @@ class Video(Media):
     def specimen(self) -> InputSpec:
         return super().specimen().model_copy(update={"stride": 2})
 
+    def max_shift(self, facts: MediaFacts, given: Mapping[str, Any]) -> int | None:
+        if facts.length <= WHOLE_UP_TO or given.get("resample"):
+            return None
+        return max(1, round(LONG_SHIFT * (given.get("fps") or LONG_RATE)))
+
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         data: dict[str, Any] = {"size": size, "frames": 6 if device == "cpu" else 8, "stride": 2}
         is_brief = facts.has_segments and facts.length < RESAMPLED  # more frames would only be repeats
@@ -64,7 +70,7 @@ class Video(Media):
         if not given.keys() & {"resample", "fps"}:
             span = given.get("frames", data["frames"]) * given.get("stride", data["stride"])
             resample = max(facts.length if is_brief else RESAMPLED, span * 3 // 2)
-            data |= {"resample": resample} if facts.length <= WHOLE_UP_TO else {"fps": 8}
+            data |= {"resample": resample} if facts.length <= WHOLE_UP_TO else {"fps": LONG_RATE}
         found = (
             f"{facts.files} {'segments' if facts.has_segments else 'videos'} to train on, "
             f"typically of {facts.length} frames with a short side of "

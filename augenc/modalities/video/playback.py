@@ -1,6 +1,7 @@
 """Decoding that goes on past damage, and can then say what was lost."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -27,8 +28,20 @@ class Playback:
     def is_damaged(self) -> bool:
         return bool(self.bad_packets or self.flawed_frames or self._lost_bytes)
 
-    def frames(self) -> Iterator[av.VideoFrame]:
-        for packet in self._packets():
+    @property
+    def clock(self) -> tuple[float, float]:
+        """The seconds that stamps count in, and the frame rate for where they tell nothing."""
+        return float(self.stream.time_base or 0), float(self.stream.guessed_rate or 25)
+
+    def stated_length(self) -> tuple[int, float]:
+        """Frames and seconds by the header, which may be wrong; 0 if it does not say."""
+        tick, rate = self.clock
+        seconds = (self.stream.duration or 0) * tick or (self.container.duration or 0) / av.time_base
+        return self.stream.frames or round(seconds * rate), seconds
+
+    def frames(self, packets: Iterator[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
+        """From `packets`, or else from all that are left."""
+        for packet in chain(packets or self.packets(), [None]):  # None drains the decoder
             try:
                 frames = self.stream.decode(packet)
             except av.FFmpegError:
@@ -38,8 +51,7 @@ class Playback:
                 self.flawed_frames += frame.is_corrupt
                 yield frame
 
-    def _packets(self) -> Iterator[av.Packet | None]:
-        """Those of the video, and then None, which drains the decoder."""
+    def packets(self) -> Iterator[av.Packet]:
         position, wanted = None, self.stream.index
         for _ in range(MAX_READ_ERRORS):
             try:
@@ -57,7 +69,6 @@ class Playback:
                 break
             except av.FFmpegError:
                 self.bad_packets += 1
-        yield None
 
     def losses(self, path: Path, seconds: np.ndarray) -> str:
         """What is missing, once all frames are decoded and known to be shown at `seconds`; "" if nothing."""

@@ -19,7 +19,7 @@ from augenc.data.corpus import Samples
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
 from augenc.modalities.inputs import in_grey
-from augenc.modalities.media.cache import require_file
+from augenc.modalities.media.files import require_file
 from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
 from augenc.modalities.media.framing import Framing
 from augenc.modalities.media.reader import MediaReader
@@ -96,7 +96,7 @@ def _decoded(video: Playback, path: Path, spec: InputSpec) -> Iterator[Frame]:
         with unreadable_on_error("it is damaged"):
             return framing.cut(pictures.convert(frame))
 
-    for now, frame in timed(frames, float(video.stream.time_base or 0), float(video.stream.guessed_rate or 25)):
+    for now, frame in timed(frames, *video.clock):
         require_within_limits(frame.width, frame.height)
         seconds.append(now)
         yield Frame(now, min(now / stated, 1), partial(picture, frame))

@@ -1,0 +1,17 @@
+"""The command line owns its process, so it may tune the allocator. The library leaves its caller's alone."""
+
+import ctypes
+import os
+import platform
+
+# By name: the option's number in malloc.h, and bytes.
+SETTINGS = {"TRIM_THRESHOLD": (-1, 1 << 30), "TOP_PAD": (-2, 64 << 20), "MMAP_THRESHOLD": (-3, 32 << 20)}
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what one step frees for the next. Faulting the pages in again costs a small model a quarter."""
+    if platform.libc_ver()[0] == "glibc":
+        for name, (option, size) in SETTINGS.items():
+            if f"MALLOC_{name}_" not in os.environ:
+                os.environ[f"MALLOC_{name}_"] = str(size)  # for the processes of --jobs
+                ctypes.CDLL(None).mallopt(option, size)

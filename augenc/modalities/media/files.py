@@ -1,0 +1,59 @@
+"""What is known of a video or image without decoding it. A folder of frames counts as one file."""
+
+import os
+import stat
+from pathlib import Path
+from types import ModuleType
+
+from augenc.data.corpus import digest
+from augenc.modalities.image import decoding as images
+from augenc.modalities.media.frames import Unreadable, unreadable_on_error
+from augenc.modalities.video import decoding as video
+
+DIGESTED_BYTES = 1 << 18
+
+
+def decoder_for(path: Path) -> ModuleType:
+    return images if path.suffix.lower() in images.SUFFIXES or path.is_dir() else video
+
+
+def require_file(path: Path) -> os.stat_result:
+    try:
+        status = os.stat(path)
+    except PermissionError as error:
+        raise Unreadable(f"it cannot be opened ({error.strerror})") from None
+    except (OSError, ValueError):
+        link = "it is a link to a file that" if os.path.islink(path) else "it"
+        raise Unreadable(f"{link} does not exist") from None
+    if not (status.st_size or stat.S_ISDIR(status.st_mode)):
+        raise Unreadable("it is empty")
+    return status
+
+
+def version_of(path: Path) -> int:
+    """Differs for another path, and changes when the file does. Quick enough to ask at every read."""
+    status = require_file(path)
+    facts = [f"{path} {status.st_size} {status.st_mtime_ns}"]
+    if stat.S_ISDIR(status.st_mode):  # its own time does not change when a frame is overwritten
+        facts = [str(path)]
+        with unreadable_on_error("it cannot be opened"):
+            names = sorted(os.listdir(path))
+        for name in names:
+            if name[0] != "." and os.path.splitext(name)[1].lower() in images.SUFFIXES:
+                with images.naming_frame(file := path / name, path):
+                    status = require_file(file)
+                facts.append(f"{name} {status.st_size} {status.st_mtime_ns}")
+    return digest(os.fsencode("\n".join(facts)))
+
+
+def digests_of(path: Path) -> tuple[int, int]:
+    """A hash that survives renaming, and that by which older runs know it: for a folder, its first frame's."""
+    if not path.is_dir():
+        return (whole := _digest_of(path)), whole
+    parts = [_digest_of(file) for file in images.frame_files(path)]
+    return digest(repr(parts).encode()), parts[0]
+
+
+def _digest_of(file: Path) -> int:
+    with unreadable_on_error("it cannot be opened"), file.open("rb") as content:
+        return digest(content.read(DIGESTED_BYTES) + str(os.fstat(content.fileno()).st_size).encode())
