@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint docs
+.PHONY: install demo test test-slow test-oldest lint docs
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
@@ -23,6 +23,13 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(PYTEST) --no-loadscope-reorder -m slow
 
+# The quick tests, with each direct dependency at the lowest version that pyproject.toml allows.
+test-oldest: $(INSTALLED)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[dev]'
+	$(subst $(BIN),.venv-oldest/bin,$(PYTEST)) -m "not slow"
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,4 +37,5 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py --check
 	$(BIN)/mkdocs build --strict

@@ -8,29 +8,15 @@ exclude_docs: |
   *.py
   *.txt
   __pycache__/
-hooks: [docs/generate.py, docs/gallery.py]
 validation:
   omitted_files: warn
   anchors: warn
 markdown_extensions:
   - tables
-  - mkdocs-click
   - toc: {permalink: true, toc_depth: 3}
   - pymdownx.superfences
-  - pymdownx.snippets: {check_paths: true}
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            show_root_heading: true
-            show_source: false
-            separate_signature: true
-            heading_level: 3
-            members_order: source
-            merge_init_into_class: true
-            docstring_section_style: list
 nav:
   - A first run: index.md
   - Arrays and your own model: arrays.md

@@ -1,11 +1,11 @@
-"""An MkDocs hook that draws each built-in augmentation, in place of `<!-- gallery -->`."""
+"""A picture of each built-in augmentation. Delete one to have `generate.py` draw it again."""
 
 import io
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from mkdocs.structure.files import File
+from PIL import Image
 
 import augenc
 from augenc.modalities.generated import paint, sensor_signal
@@ -61,21 +61,19 @@ def picture(plugin, modality):
         views.spec.handler.draw(axes, data[0], views.spec)
         axes.set_title(title, loc="left", fontsize=8, family="monospace")
     figure.savefig(png := io.BytesIO(), dpi=100)
-    return png.getvalue()
+    return Image.open(png).convert("RGB").quantize(128)
 
 
-def on_files(files, config):
+def draw_missing(docs):
     for plugin in built_ins():
         for path, modality in pictures(plugin).items():
-            files.append(File.generated(config, path, content=picture(plugin, modality)))
+            if not (docs / path).exists():
+                picture(plugin, modality).save(docs / path, optimize=True)
 
 
-def on_page_markdown(markdown, **_):
-    if "<!-- gallery -->" not in markdown:
-        return markdown
-    sections = [
+def sections(_):
+    return "\n\n".join(
         f"## `{p['name']}`\n\n{p['summary']}{' Shown here on pixels.' * (p['stage'] == 'feature')}\n\n"
         + "\n\n".join(f"![The input and two draws of {p['name']}]({path})" for path in pictures(p))
         for p in built_ins()
-    ]
-    return markdown.replace("<!-- gallery -->", "\n\n".join(sections))
+    )

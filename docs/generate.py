@@ -1,14 +1,27 @@
-"""An MkDocs hook that writes the option tables from the code, in place of `<!-- options: WHAT -->`."""
+"""Fill each `<!-- from: SOURCE -->` … `<!-- end -->` of the pages from the code, so that they also read unbuilt.
+
+python docs/generate.py           # rewrites them, and draws the gallery's missing pictures
+python docs/generate.py --check   # fails if one is out of date
+"""
 
 import json
 import re
+import sys
+from pathlib import Path
 
-from mkdocs.exceptions import PluginError
+import click
+import gallery
+import signatures
 
 import augenc
 from augenc.authoring.conformance import CHECKS
+from augenc.cli import main
 from augenc.config import models
 from augenc.plugin.listing import option_rows
+
+DOCS = Path(__file__).parent
+REGION = re.compile(r"(<!-- from: (\w+) ?([^\n]*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+LANGUAGES = {".py": "python", ".toml": "toml", ".sh": "sh"}
 
 
 def table(rows):
@@ -46,15 +59,48 @@ def checks(kind):
     return "\n".join([f"### Checks of {title}", "", "| Check | Passes if |", "|---|---|", *rows])
 
 
-def on_page_content(html, page, **_):
-    if re.search(r"--8 ?&lt;", html):
-        raise PluginError(f"{page.file.src_uri} shows an include line in place of its file.")
+def options(what):
+    if what == "checks":
+        return "\n\n".join(map(checks, CHECKS))
+    return plugins(what) if what.islower() else table(option_rows(getattr(models, what)))
 
 
-def on_page_markdown(markdown, **_):
-    def fill(match):
-        if match[1] == "checks":
-            return "\n\n".join(map(checks, CHECKS))
-        return plugins(match[1]) if match[1].islower() else table(option_rows(getattr(models, match[1])))
+def file(place):
+    """`PATH`, or `PATH:FIRST:LAST` for some lines."""
+    path, *span = place.split(":")
+    lines = (DOCS.parent / path).read_text(encoding="utf-8").splitlines()
+    text = "\n".join(lines[int(span[0]) - 1 : int(span[1])] if span else lines)
+    return f"```{language}\n{text}\n```" if (language := LANGUAGES.get(Path(path).suffix)) else text
 
-    return re.sub(r"<!-- options: (\w+) -->", fill, markdown)
+
+def commands(_):
+    sections = []
+    for name, command in main.commands.items():
+        context = click.Context(command, info_name=f"augenc {name}")
+        records = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
+        rows = [
+            "| `{}` | {} |".format(*(" ".join(cell.split()).replace("|", r"\|") for cell in row)) for row in records
+        ]
+        usage = f"`augenc {name} {' '.join(command.collect_usage_pieces(context))}`"
+        listed = ["\n".join(["| Option | Meaning |", "|---|---|", *rows])] if rows else []
+        sections += [f"## {name}", " ".join(command.help.split()), usage, *listed]
+    return "\n\n".join(sections)
+
+
+SOURCES = {"options": options, "file": file, "commands": commands, "python": signatures.sections}
+SOURCES["gallery"] = gallery.sections
+
+
+if __name__ == "__main__":
+    is_check, stale = "--check" in sys.argv, []
+    for page in sorted(DOCS.rglob("*.md")):
+        old = page.read_text(encoding="utf-8")
+        new = REGION.sub(lambda found: f"{found[1]}\n{SOURCES[found[2]](found[3])}\n\n{found[4]}", old)
+        if new != old and is_check:
+            stale.append(page.name)
+        elif new != old:
+            page.write_text(new, encoding="utf-8")
+    if stale:
+        sys.exit(f"Out of date: {', '.join(stale)}. Run `python docs/generate.py`.")
+    if not is_check:
+        gallery.draw_missing(DOCS)
