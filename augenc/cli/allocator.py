@@ -1,11 +1,18 @@
 """The command line owns its process, so it may tune the allocator. The library leaves its caller's alone."""
 
 import ctypes
+import gc
 import os
 import platform
 
 # By name: the option's number in malloc.h, and bytes.
 SETTINGS = {"TRIM_THRESHOLD": (-1, 1 << 30), "TOP_PAD": (-2, 64 << 20), "MMAP_THRESHOLD": (-3, 32 << 20)}
+YOUNG_OBJECTS = 20_000
+
+
+def collect_less_often() -> None:
+    """By default, Python searches all objects for cycles again and again while torch loads and files are listed."""
+    gc.set_threshold(YOUNG_OBJECTS)
 
 
 def keep_freed_memory() -> None:

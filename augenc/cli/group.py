@@ -9,7 +9,7 @@ import click
 
 import augenc
 from augenc.cli import terminal
-from augenc.cli.allocator import keep_freed_memory
+from augenc.cli.allocator import collect_less_often, keep_freed_memory
 from augenc.errors import AugencError
 
 ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate")
@@ -46,3 +46,4 @@ def main(ctx: click.Context) -> None:
             f"Only {', '.join(ON_SEVERAL_RANKS)} run on several ranks. Start {ctx.invoked_subcommand} without torchrun."
         )
     keep_freed_memory()
+    collect_less_often()

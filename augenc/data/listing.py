@@ -93,7 +93,7 @@ def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
             for name in folders
             if not name.startswith(".") and name != "__MACOSX" and not here.is_relative_to((here / name).resolve())
         ]
-        found += [Path(folder, name) for name in names if name[0] != "."]
+        found += map(Path(folder).joinpath, (name for name in names if name[0] != "."))
     return sorted(found, key=lambda file: file.parts), skipped  # paths compare without case on Windows
 
 
@@ -149,7 +149,8 @@ def label_level(root: Path, files: Sequence[Path]) -> Level:
 
 def folder_items(root: Path, files: Sequence[Path], level: int | None = None) -> list[Item]:
     """Files below `root`: in class folders at `level` or not, under `train/`, `val/` and `test/` or not."""
-    folders = [file.relative_to(root).parts[:-1] for file in files]
+    depth = len(root.parts)  # `relative_to` takes many seconds on a large data set
+    folders = [file.parts[depth:-1] for file in files]
     chains = without_splits(root, set(folders), at_any_level=level is not None)
     if beside := check_beside_splits(root, chains.values()):
         log.warning(f"{root}: {', '.join(beside[:5])} lie beside the split folders, so they count as training classes.")
@@ -303,7 +304,7 @@ def item_rows(items: Sequence[Item], source: Path, root: Path | None = None) -> 
     """What decides the split of the items that the folder or manifest `source` lists."""
     root = root or (source if source.is_dir() else source.parent)
     # Relative names with slashes, so that the split is the same wherever the data is.
-    paths = [item.path.relative_to(root) if item.path.is_relative_to(root) else item.path for item in items]
-    names = [posixpath.normpath(path.as_posix()) for path in paths]
+    prefix = f"{root.as_posix().rstrip('/')}/"
+    names = [posixpath.normpath(item.path.as_posix().removeprefix(prefix)) for item in items]
     given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
     return Rows(given, subjects, labels, names, any(item.segment != WHOLE for item in items))

@@ -101,10 +101,13 @@ class MediaDataset(Dataset):
             )
         return items
 
+    @cached_property
+    def _listed_modality(self) -> str:
+        return modality_of([item.path for item in self.listed])
+
     def spec(self) -> InputSpec:
         options = self.options
-        only_video = self.modalities == {"video"}
-        modality = "video" if only_video else options.modality or modality_of([item.path for item in self.listed])
+        modality = "video" if self.modalities == {"video"} else options.modality or self._listed_modality
         spec = InputSpec(
             modality=modality, size=options.size, center_crop=options.center_crop, **preparation_of(options)
         )

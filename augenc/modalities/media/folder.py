@@ -7,7 +7,7 @@ from augenc.data.corpus import Dataset, Skipped
 from augenc.data.listing import Item, LayoutOptions, folder_items, label_level, passed_over, walk
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions, modality_of
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions
 from augenc.modalities.media.frame_folders import Verdict, by_folder, judge
 from augenc.plugin.hooks import hookimpl
 
@@ -35,12 +35,21 @@ class Folder(MediaDataset):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        return {name: [f for f in self._walked[0] if f.suffix.lower() in SUFFIXES[name]] for name in SUFFIXES}
+        modalities = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
+        files: dict[str, list[Path]] = {name: [] for name in SUFFIXES}
+        for file in self._walked[0]:
+            if modality := modalities.get(file.suffix.lower()):
+                files[modality].append(file)
+        return files
+
+    @property
+    def _more_numerous(self) -> str:
+        return "image" if len(self._files["image"]) > len(self._files["video"]) else "video"
 
     @cached_property
     def _verdict(self) -> Verdict | None:
         """On the pictures, if they are the data and `modality` does not say what they are."""
-        if self.options.modality or modality_of(self._files["video"] + self._files["image"]) == "video":
+        if self.options.modality or self._more_numerous == "video":
             return None
         return judge(self.path, self._files["image"])
 
@@ -50,12 +59,12 @@ class Folder(MediaDataset):
         videos, pictures = self._files["video"], self._files["image"]
         if self._verdict == "frames" or (self.options.modality == "video" and not videos):
             return "image", [folder for folder in by_folder(pictures) if folder != self.path]
-        modality = self.options.modality or modality_of(videos + pictures)
+        modality = self.options.modality or self._more_numerous
         return modality, self._files[modality]
 
     def items(self) -> list[Item]:
         modality, paths = self._samples
-        others = sum(map(len, self._files.values())) - len(self._files[modality])
+        others = sum(len(self._files[name]) for name in SUFFIXES if name != modality)
         if others and not self.options.modality:
             log.warning(
                 f"{self.path} holds both videos and images. Using its {len(self._files[modality])} {modality} files "
