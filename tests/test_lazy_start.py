@@ -12,6 +12,7 @@ from augenc.data.corpus import Dataset
 from augenc.experiments import runs
 from augenc.modalities.media import headers
 from augenc.modalities.media.dataset import MediaDataset
+from augenc.modalities.media.folder import Folder
 from augenc.modalities.video import decoding as video
 from augenc.runs.run import Run
 from helpers import losses, numbered_frames, open_data, small_config, write_video
@@ -82,3 +83,16 @@ def test_one_portrait_video_is_mirrored_to_the_others_width(tmp_path):
     frame = samples.read(torch.tensor([3]), torch.zeros(1, 1, 1))[0, 0, 0, 0]
     assert frame.shape == (32, 64)
     assert (frame[16, 4::8] > 128).int().tolist() == [1, 0, 0, 1, 0, 0, 0, 0]  # its own columns are the middle four
+
+
+def test_a_data_set_with_an_open_of_its_own_gets_decoded_files(config, run, tmp_path):
+    class Measured(Folder):
+        name = "measured"
+
+        def open(self, test=True):
+            corpus = super().open(test)
+            assert corpus.pretraining.read(torch.tensor([0]), torch.zeros(1, 1, 1)).any()
+            return corpus
+
+    augenc.register(Measured)
+    assert losses(augenc.pretrain(config, tmp_path, {"data.kind": "measured"})) == losses(run)

@@ -50,3 +50,9 @@ def test_features_that_are_not_finite_are_refused():
     features[3, 4] = torch.nan
     with pytest.raises(augenc.AugencError, match="not finite"):
         probes.fit_tuned((features, labels), [], 5, loss="squares")
+
+
+def test_decays_that_are_too_weak_for_wide_features_count_once():
+    features, labels = classes_in_noise(40)
+    wide = features.repeat(1, 1024), labels
+    assert max(probes.right_answers([(wide, wide)], 5, probes.DECAYS, "squares").values()) <= 40

@@ -57,7 +57,20 @@ def test_a_frame_of_a_long_video_that_does_not_decode_gets_a_neighbour(tmp_path,
     path.write_bytes(content)
     samples = open_data(kind="folder", path=tmp_path, size=64, cache_gb=0).pretraining
     assert read(samples, [149, 155, 170, 235]) == [149, 160, 170, 229]
-    assert "a.mp4: frame 155 does not decode" in caplog.text
+    assert "a.mp4: it is damaged near frame 1" in caplog.text
+
+
+def test_a_damaged_long_video_is_not_cached_since_its_pixels_would_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "LONG", 100)
+    noise = np.random.default_rng(0).integers(0, 256, (240, 64, 64, 3), np.uint8)
+    with video.open_video(path := write_video(tmp_path / "data" / "a.mp4", noise, keyframes=10)) as file:
+        first, size = [(packet.pos, packet.size) for packet in file.packets() if packet.is_keyframe][15]
+    content = bytearray(path.read_bytes())
+    content[first + size // 2 : first + size] = bytes(size - size // 2)
+    path.write_bytes(content)
+    samples = open_data(kind="folder", path=path.parent, size=64, cache_dir=tmp_path / "cache").pretraining
+    reads = [samples.read(torch.tensor([0]), torch.tensor([[[150.0, 153]]])) for _ in range(4)]
+    assert samples.reader.cached_share() == 0 and reads[0].equal(reads[-1])
 
 
 def test_init_bounds_the_shift_only_on_long_videos(videos, tmp_path):

@@ -183,3 +183,20 @@ def test_a_wrong_layout_is_explained(shape, message):
 def test_pixels_in_another_form_are_refused(convert):
     with pytest.raises(augenc.AugencError, match="Expected"):
         augenc.Views(tables("flip"))(convert(random_clips(2, 2, 3, 8, 8)))
+
+
+def test_a_description_that_would_read_outside_the_frames_is_refused():
+    class Unannounced(augenc.Augmentation):
+        name = "unannounced"
+
+        def sample(self, shape, rng):
+            return {}
+
+        def describe(self, params, shape):
+            return [augenc.fusion.Box(torch.tensor([0, 0, 1.0, 1]).repeat(shape[0], 1))]
+
+    augenc.register(Unannounced)
+    with pytest.raises(augenc.PluginError, match="needs `resizes = True`"):
+        augenc.Views([{"name": name} for name in ("unannounced", "gamma", "crop")], size=16)(
+            random_clips(2, 2, 3, 64, 64)
+        )

@@ -15,6 +15,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from augenc import ranks
 from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.split_options import SPLIT_KEYS, SplitOptions, split_options
@@ -156,7 +157,9 @@ class Samples:
 
     def opened(self) -> Self:
         """Those that can be read, with their true lengths. It changes only samples from `open_to_train`."""
-        lengths = self.true_lengths(torch.arange(len(self)))
+        rows = torch.arange(len(self))
+        self.true_lengths(rows[ranks.own(len(self))])  # each rank then finds the others' shares in the cache
+        lengths = self.true_lengths(rows)
         return replace(self, lengths=lengths).subset(lengths > 0)
 
     def read(self, rows: Tensor, times: Tensor) -> Tensor:

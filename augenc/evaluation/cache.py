@@ -62,8 +62,8 @@ class Cache:
             return vars(probe) | {"decay": torch.tensor(probe.decay, dtype=torch.float64)}
 
         if (key := fingerprint(of_device(device), data, arguments)) not in self._probes:
-            tensors = {name: tensor.to(device) for name, tensor in self.tensors(lambda: key, fit).items()}
-            self._probes[key] = LinearProbe(decay=float(tensors.pop("decay")), **tensors)
+            decay = float((tensors := self.tensors(lambda: key, fit)).pop("decay"))
+            self._probes[key] = LinearProbe(decay=decay, **{name: each.to(device) for name, each in tensors.items()})
         return self._probes[key]
 
     def result(self, key: Callable[[], Any], compute: Callable[[], Result]) -> Result:

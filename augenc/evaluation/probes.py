@@ -55,7 +55,7 @@ def _squares_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iter
     targets = features.new_zeros(len(labels), classes).scatter_(1, labels[:, None].to(features.device), SQUARES_SCALE)
     # A decay below the rounding errors of the Gram matrix would leave it singular.
     own = [max(SQUARES_SCALE * decay, 1e-6 * features.shape[1]) * len(features) / features.shape[1] for decay in decays]
-    for ridge in ridge_path(features, targets, own, standardize=True):
+    for ridge in ridge_path(features, targets, list(dict.fromkeys(own)), standardize=True):
         decay = decays[own.index(ridge.decay)]
         yield LinearProbe(ridge.mean, torch.ones_like(ridge.mean), ridge.weight.T, ridge.bias, decay)
 

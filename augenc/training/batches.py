@@ -80,6 +80,8 @@ class Feed:
 
         def job(step: int, picked: Tensor) -> Callable[[], Batch]:
             rows, lengths = (ranks.gather(picked)[0] if is_lazy else picked).unbind(dim=1)
+            if is_lazy and (is_replaced := rows != self._rows(step)).any():
+                self.samples.true_lengths(self._rows(step)[is_replaced])  # so that every rank names and counts them
             # Drawn here, in the calling thread, since a draw seeds the global generators.
             draws = self.views.draw(lengths, self.samples.reader.frame_shape, step, self.view_count)
             return partial(self._read, rows, draws, own, threads=max(1, workers // max(1, ahead)))

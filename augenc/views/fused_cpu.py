@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from augenc.errors import PluginError
 from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
 from augenc.views import fused_torch, kernels
 from augenc.views.lanes import LANES
@@ -26,6 +27,13 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
     boxes, mirrored = job.boxes.numpy(), job.mirrored.numpy()
     kinds, values, active = _color_program(job, batch)
     weights = None if job.kernels is None else job.kernels.contiguous().numpy()
+    # The kernels check no index.
+    is_inside = (boxes[:, :2] >= 0).all() and (boxes[:, :2] + boxes[:, 2:] <= source.shape[:2:-1]).all()
+    if not is_inside or (weights is not None and weights.shape[1] // 2 >= min(job.height, job.width)):
+        raise PluginError(
+            f"A plugin's `describe` does not fit frames of {source.shape[3]} × {source.shape[4]} pixels. One that "
+            "returns a Box needs `resizes = True`, and a kernel must be narrower than twice the view."
+        )
     chunk = max(1, VALUES_PER_TASK // out[0].size)
 
     def render(start: int) -> None:

@@ -17,6 +17,7 @@ from augenc.files import replacing
 from augenc.modalities.media.files import decoder_for
 from augenc.modalities.media.framing import Framing
 from augenc.modalities.media.index import Index
+from augenc.modalities.video.decoding import proved_damaged
 from augenc.plugin.component import InputSpec
 
 LAYOUT_VERSION = 5
@@ -74,7 +75,9 @@ class FrameCache:
             fits = size <= MAX_BYTES_PER_FILE and self._space.reserve(size)
         if fits:
             frames = self._decode(path, index, np.arange(len(index.chosen))) if frames is None else frames
-            self.write(f"{key}.u8", frames.tobytes())
+            # Damage is filled in from whatever was decoded before, so a stored copy would differ from the reads so far.
+            if index.landmarks.are_proven or path not in proved_damaged:
+                self.write(f"{key}.u8", frames.tobytes())
 
     def shape(self, index: Index) -> tuple[int, int, int, int]:
         width, height = self.framing(index.width, index.height).size

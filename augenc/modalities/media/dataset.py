@@ -1,6 +1,5 @@
 """Data sets of video or image files: a list of items becomes a corpus."""
 
-import copy
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -72,7 +71,6 @@ class MediaDataset(Dataset):
 
     modalities = {"video", "image"}
     Options = MediaOptions
-    _decodes_late = False
 
     def items(self) -> Sequence[Item]:
         """Every file under `self.path`, with what is known of it."""
@@ -123,15 +121,18 @@ class MediaDataset(Dataset):
         return spec
 
     def open(self, test: bool = True) -> Corpus:
+        return self._open(test, is_lazy=False)
+
+    def _open(self, test: bool, is_lazy: bool) -> Corpus:
         options, classes, splits = self.options, self.classes(), np.array(self.listed_splits())
         known = [item for item, split in zip(self.listed, splits, strict=True) if split != "test"]
         items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
         source_size = options.source_size or self._source_size(known or items)
         spec = self.spec().model_copy(update={"source_size": source_size})
         warn_of(unread := self.unread())
-        files, reader = self.readers(items, spec, options.cache_gb)
+        files, reader = self.readers(items, spec, options.cache_gb, is_lazy)
         samples, skipped = samples_of(reader, items, classes), files.skipped + unread
-        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" and not self._decodes_late else {}
+        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" and not is_lazy else {}
         if isinstance(reader, SegmentReader):
             warn_of(reader.skipped)
             skipped += reader.skipped
@@ -149,12 +150,12 @@ class MediaDataset(Dataset):
         )
 
     def open_to_train(self) -> Corpus:
-        late = copy.copy(self)  # a subclass may have an `open` of its own
-        late.listed, late._decodes_late = self.listed, True
-        return late.open(False)
+        if type(self).open is not MediaDataset.open:  # it may count on decoded files
+            return self.open(False)
+        return self._open(test=False, is_lazy=True)
 
     def readers(
-        self, items: Sequence[Item], spec: InputSpec, cache_gb: float
+        self, items: Sequence[Item], spec: InputSpec, cache_gb: float, is_lazy: bool = False
     ) -> tuple[MediaReader, MediaReader | SegmentReader]:
         """That of the items' files, and that of the items, which is the same unless they are segments."""
         has_segments, paths = any(item.segment != WHOLE for item in items), [item.path for item in items]
@@ -162,8 +163,9 @@ class MediaDataset(Dataset):
         cache = FrameCache(self.options.cache_dir, int(cache_gb * 1e9), cached)
         if has_segments:  # which frames a segment has is known only from its file's index
             return (files := MediaReader(list(dict.fromkeys(paths)), cache)), SegmentReader(files, items, spec)
-        is_late, max_skipped = self._decodes_late, self.options.max_skipped
-        files = LazyMediaReader(paths, cache, self.path, max_skipped) if is_late else MediaReader(paths, cache)
+        files = (
+            LazyMediaReader(paths, cache, self.path, self.options.max_skipped) if is_lazy else MediaReader(paths, cache)
+        )
         return files, files
 
     def split_rows(self) -> Rows:

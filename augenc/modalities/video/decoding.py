@@ -30,7 +30,7 @@ GLANCE = {"probesize": "32", "skip_frame": "all"}  # opens a file without decodi
 COUNTED_BYTES = 4 << 20  # in a smaller file, packets are counted if the header has no count
 LONG, CHECKED_FRAMES = 5000, 50  # frames
 
-_warned_of: set[Path] = set()
+proved_damaged: set[Path] = set()  # long videos, whose packets had seemed sound
 
 
 @contextmanager
@@ -130,9 +130,9 @@ def read(
             for index, frame, is_exact in sought(video, sorted(wanted), landmarks):
                 if not is_exact and landmarks.are_proven:
                     break
-                if not is_exact and path not in _warned_of:
-                    _warned_of.add(path)
-                    log.warning(f"Using only part of {path}: frame {index} does not decode, so a neighbour stands in.")
+                if not landmarks.are_proven and (video.is_damaged or not is_exact) and path not in proved_damaged:
+                    proved_damaged.add(path)
+                    log.warning(f"Using only part of {path}: it is damaged near frame {index}.")
                 found[index] = pictures.convert(frame)
     if len(found) < len(wanted):  # not every container can seek
         with open_video(path) as video:
