@@ -23,12 +23,13 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(PYTEST) --no-loadscope-reorder -m slow
 
-# The quick tests, with each direct dependency at the lowest version that pyproject.toml allows.
+# The quick tests and those of ONNX, with each direct dependency at the lowest version that pyproject.toml allows.
 test-oldest: $(INSTALLED)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[dev]'
 	$(subst $(BIN),.venv-oldest/bin,$(PYTEST)) -m "not slow"
+	$(subst $(BIN),.venv-oldest/bin,$(PYTEST)) -m slow -k onnx
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -58,14 +58,14 @@ class Readability(Protocol):
             if not varying.any():
                 continue
             targets, truth = targets[:, varying], wanted[name][:, varying]
-            ridge = RidgeCV(RIDGE_PENALTIES, alpha_per_target=True).fit((fit - mean) / std, targets)
-            guess = torch.from_numpy(ridge.predict((test - mean) / std)).reshape(truth.shape)
+            ridge = RidgeCV(RIDGE_PENALTIES, alpha_per_target=True).fit(((fit - mean) / std).numpy(), targets.numpy())
+            guess = torch.from_numpy(ridge.predict(((test - mean) / std).numpy())).reshape(truth.shape)
             if ((targets == 0) | (targets == 1)).all():
                 share = truth.mean(dim=0)
                 right, chance = ((guess > 0.5) == truth).double().mean(), share.maximum(1 - share).mean()
                 scores[name] = {"accuracy": float(right), "chance": float(chance)}
             else:
-                scores[name] = {"r2": float(r2_score(truth, guess))}
+                scores[name] = {"r2": float(r2_score(truth.numpy(), guess.numpy()))}
         return {"augmentations": scores}
 
     def _pairs(self, task: Task, samples: Samples, count: int) -> tuple[Tensor, dict[str, Tensor]]:
