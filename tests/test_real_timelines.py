@@ -26,7 +26,7 @@ def test_the_timelines_of_unseen_uci_hapt_subjects(real_data, tmp_path):
 
 def test_the_timeline_of_unseen_utd_mhad_clips(real_data, tmp_path):
     index = real_data / "utd_mhad_depth" / "index.csv"
-    run = augenc.pretrain(EXAMPLES / "utd_mhad_best.toml", tmp_path / "run", {"data.path": index, "train.steps": 250})
+    run = augenc.pretrain(EXAMPLES / "utd_mhad_best.toml", tmp_path / "run", {"data.path": index, "train.steps": 550})
     model, clips = augenc.fit(run, tmp_path / "model"), pd.read_csv(index).query("split == 'test'")
     clips = clips.sample(frac=1, random_state=0)
     files = [index.parent / path for path in clips.path]
