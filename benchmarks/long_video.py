@@ -6,6 +6,7 @@ python benchmarks/long_video.py [--pairs 40]
 import argparse
 import tempfile
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -26,7 +27,9 @@ def repeated(source: Path, target: Path, times: int) -> None:
         stream = None
         for turn in range(times):
             with av.open(source) as file:
-                stream = stream or out.add_stream_from_template(file.streams.video[0])
+                if stream is None:
+                    stream = out.add_stream_from_template(file.streams.video[0])
+                    stream.time_base = Fraction(1, RATE)  # AVI stores an entry for every tick
                 for packet in (packet for packet in file.demux() if packet.size):
                     shift = round(turn * FRAMES / RATE / packet.time_base)
                     packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream

@@ -81,7 +81,7 @@ class ListOptions(Options):
 
 def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
     """The files below `root` in a fixed order, through links, without hidden ones; and what could not be entered."""
-    found, skipped = [], []
+    found, skipped = list[Path](), list[Skipped]()
 
     def note(error: OSError) -> None:
         skipped.append(Skipped(str(error.filename), f"it is a folder that cannot be read ({error.strerror})"))

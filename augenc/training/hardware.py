@@ -55,7 +55,7 @@ def _why_not(device: torch.device) -> str:
 
 def device_name(device: torch.device) -> str:
     if device.type == "cpu":
-        return f"cpu, {torch.get_num_threads()} threads"
+        return f"cpu, {(threads := torch.get_num_threads())} thread{'s' * (threads > 1)}"
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
