@@ -1,4 +1,4 @@
-"""Tensors and generators on any device, without making a GPU wait."""
+"""Tensors on any device, without making a GPU wait."""
 
 import copy
 from collections.abc import Callable

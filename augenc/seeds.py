@@ -36,17 +36,28 @@ def forked(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cuda")
 
 
-@contextmanager
-def seeded_globals(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python for a block, then restore them."""
-    states = np.random.get_state(), random.getstate()
+def seed_globals(*key: int | str, device: torch.device = CPU) -> None:
+    """The global generators of torch, NumPy and Python. Call it within `kept_globals`."""
     seed = derive_seed("globals", *key)
     np.random.seed(seed % 2**32)
     random.seed(seed)
+    seed_torch(seed, device)
+
+
+@contextmanager
+def kept_globals(device: torch.device = CPU) -> Iterator[None]:
+    """After the block, the global generators are as they were. This costs far more than to seed them."""
+    states = np.random.get_state(), random.getstate()
     try:
         with forked(device):
-            seed_torch(seed, device)
             yield
     finally:
         np.random.set_state(states[0])
         random.setstate(states[1])
+
+
+@contextmanager
+def seeded_globals(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
+    with kept_globals(device):
+        seed_globals(*key, device=device)
+        yield

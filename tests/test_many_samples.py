@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import augenc
 from augenc.evaluation import neighbours, probes, protocol, ridge
+from augenc.inference import fitting
 
 
 def classes_in_noise(count):
@@ -24,11 +25,31 @@ def test_a_probe_that_is_fitted_in_chunks_is_the_same(loss, monkeypatch):
     torch.testing.assert_close(in_chunks, whole, atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("decays", [[0.01], [0.1, 0.001], [0]])
+def test_a_whitened_probe_finds_the_same_minimum(decays, monkeypatch):
+    features, labels = classes_in_noise(2000)
+    features = torch.cat([features.cumsum(dim=1), features[:, :1], torch.ones(2000, 1)], dim=1)  # singular, too
+    monkeypatch.setattr(probes, "ITERATIONS", 1000)
+    plain = list(probes.fit_path((features, labels), 5, decays))[-1](features).softmax(dim=1)
+    monkeypatch.setattr(probes, "ITERATIONS", 15)
+    monkeypatch.setattr(probes, "COSTLY", 0)
+    whitened = list(probes.fit_path((features, labels), 5, decays))[-1](features).softmax(dim=1)
+    assert (whitened - plain).abs().mean() < 0.003
+
+
 def test_decays_are_tried_stronger_on_a_part_of_the_samples(monkeypatch):
     monkeypatch.setattr(probes, "MANY", 300)
     monkeypatch.setattr(probes, "right_answers", lambda *given: {decay: decay == 0.04 for decay in given[2]})
     folds = [(classes_in_noise(100), classes_in_noise(50))]
     assert probes.fit_tuned(classes_in_noise(400), folds, 5).decay == 0.01
+
+
+@pytest.mark.parametrize(("changes", "count"), [({}, 18), ({"data.val_share": 0.3}, 6)])
+def test_a_model_is_not_calibrated_on_the_few_that_choose_its_decay(run, changes, count, tmp_path, monkeypatch):
+    for module in (fitting, protocol):
+        monkeypatch.setattr(module, "MANY", 2)
+    monkeypatch.setattr(protocol, "MOST_TO_TUNE_ON", 5)
+    assert f"calibrated on {count} held-out" in (augenc.fit(run, tmp_path / "model", changes) / "README.md").read_text()
 
 
 def test_neighbours_are_found_across_blocks(monkeypatch):

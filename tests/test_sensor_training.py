@@ -54,6 +54,13 @@ def test_noise_and_scaling_have_the_reported_strength():
     torch.testing.assert_close(view.data.std(dim=1).mean(dim=1), view.params["noise"]["sigma"], atol=0, rtol=0.05)
 
 
+def test_data_that_is_all_for_testing_has_a_preview(sensor_files, tmp_path):
+    shutil.copytree(sorted(sensor_files.iterdir())[0], tmp_path / "data" / "test" / "one")
+    assert (
+        augenc.preview(small_sensor_config(tmp_path / "data"), tmp_path / "views.png", count=1).stat().st_size > 10_000
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_every_sensor_plugin_trains_encoded(sensor_files, tmp_path, precision):

@@ -1,3 +1,4 @@
+import colorsys
 import random
 
 import numpy as np
@@ -8,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import augenc
+from augenc.plugin.fusion import HueShift
 from augenc.views import fused_cpu, fused_torch
+from augenc.views.passes import Pass
 from helpers import built_ins, random_clips
 
 TOLERANCE = 2e-4  # stated in docs/encodings.md
@@ -44,6 +47,16 @@ def test_fused_matches_the_reference_at_full_size():
     views = augenc.Views(tables("crop", "flip", "color_jitter", "grayscale", "blur"), size=224)
     batch = random_clips(6, 4, 3, 256, 340)
     torch.testing.assert_close(views(batch, 0)[0].data, views(batch, 0, fused=False)[0].data, atol=TOLERANCE, rtol=0)
+
+
+@pytest.mark.parametrize("turns", [-2.25, -0.5, -1 / 6, 1e-7, 1 / 6, 1 / 3, 0.5, 1, 1.75])
+def test_the_hue_turns_as_colorsys_turns_it(turns):
+    pixels = torch.cartesian_prod(*[torch.tensor([0, 0.3, 0.8, 1])] * 3)
+    job = Pass(torch.tensor([[0, 0, 8, 8]]), torch.tensor([False]), 8, 8, colors=[HueShift(torch.tensor([turns]))])
+    found = fused_cpu.run_pass(pixels.T.reshape(1, 1, 3, 8, 8), job).reshape(3, 64).T
+    in_hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels.tolist()]
+    expected = torch.tensor([colorsys.hsv_to_rgb((hue + turns) % 1, *rest) for hue, *rest in in_hsv])
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
 
 
 def test_fused_views_stay_on_the_device_without_reading_it():

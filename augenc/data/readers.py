@@ -36,6 +36,13 @@ def fitted(frames: Frames, size: Sequence[int]) -> Frames:
     return frames[..., rows, :][..., columns]
 
 
+def of_one_dtype(parts: list[Tensor]) -> list[Tensor]:
+    """A user's data set may mix bytes and floats."""
+    if len({part.dtype for part in parts}) == 1:
+        return parts
+    return [part / 255 if part.dtype == torch.uint8 else part for part in parts]
+
+
 def channel_statistics(*parts: Tensor) -> tuple[Tensor, Tensor]:
     """Readings [N, C], in one or more parts -> each channel's mean and deviation, which is 1 for a constant one."""
     chunks, count = [chunk for part in parts for chunk in part.split(CHUNK)], sum(map(len, parts))
@@ -83,9 +90,7 @@ class PixelReader:
 
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
         clips = [self._frames(key, nearest_frames(times[:, row])) for row, key in enumerate(keys.tolist())]
-        if len({clip.dtype for clip in clips}) > 1:
-            clips = [clip / 255 if clip.dtype == torch.uint8 else clip for clip in clips]
-        batch = torch.stack(clips, dim=1)
+        batch = torch.stack(of_one_dtype(clips), dim=1)
         return batch if self.has_time else batch[:, :, 0]
 
     def _scaled(self, shape: Sequence[int]) -> tuple[int, int]:

@@ -13,7 +13,8 @@ from augenc.models.backbone import Backbone
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
 from augenc.seeds import generator
-from augenc.training.batches import read_ahead, source_bytes, within_bytes
+from augenc.threads import read_ahead
+from augenc.training.batches import source_bytes, within_bytes
 from augenc.views.render import render
 from augenc.views.windows import covering_windows, inside, room
 

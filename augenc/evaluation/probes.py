@@ -1,7 +1,9 @@
 """A linear classifier on frozen features, with its weight decay chosen on held-out data."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +15,9 @@ from augenc.evaluation.ridge import ROWS_AT_ONCE, ridge_path
 DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
 # Beyond this many samples, a decay is chosen on some of them, and features are standardised a chunk at a time.
 MANY = 40_000
-ITERATIONS, TOLERANCE = 100, 1e-6
-ITERATIONS_ON_MANY, TOLERANCE_ON_MANY = 60, 1e-4  # their accuracy settles long before their loss does
+ITERATIONS, TOLERANCE, TOLERANCE_WHITENED = 100, 1e-6, 1e-4  # whitened, a small gain means that little is left
+COSTLY = 1e9  # samples × features × classes, beyond which it pays to whiten
+WIDEST_TO_WHITEN, ROWS_TO_WHITEN_BY = 4096, 8192
 # The squared error is about this many times as curved as the logistic loss. So its decays are that much stronger, and
 # its targets that large, and one set of decays and of temperatures suits both.
 SQUARES_SCALE = 10
@@ -63,35 +66,72 @@ def _squares_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iter
 def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Iterator[LinearProbe]:
     """Each starts from the one before."""
     features, labels = data[0], data[1].to(data[0].device)
-    (mean, std), are_many = scaling(features), len(labels) > MANY
-    whole = [] if are_many else [((features - mean) / std, labels)]
+    mean, std = scaling(features)
+    whole = [] if len(labels) > MANY else [((features - mean) / std, labels)]
+
+    def standardized(rows: Tensor) -> Iterator[Tensor]:
+        return ((part - mean).div_(std) for part in rows.split(ROWS_AT_ONCE))
 
     def chunks() -> Iterable[Labelled]:
-        parts = ((part - mean).div_(std) for part in features.split(ROWS_AT_ONCE))
-        return whole or zip(parts, labels.split(ROWS_AT_ONCE), strict=True)
+        return whole or zip(standardized(features), labels.split(ROWS_AT_ONCE), strict=True)
 
-    weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
-    bias = features.new_zeros(classes, requires_grad=True)
+    covariance = None
+    if features.numel() * classes > COSTLY and features.shape[1] <= WIDEST_TO_WHITEN:
+        some = features[:: max(1, len(features) // ROWS_TO_WHITEN_BY)]
+        covariance = reduce(Tensor.add_, (part.T @ part for part in standardized(some))) / len(some)
+    weight, bias = features.new_zeros(classes, features.shape[1]), features.new_zeros(classes)
     for decay in decays:
-        optimizer = torch.optim.LBFGS(
-            [weight, bias],
-            max_iter=ITERATIONS_ON_MANY if are_many else ITERATIONS,
-            tolerance_grad=2e-4,
-            tolerance_change=TOLERANCE_ON_MANY if are_many else TOLERANCE,
-            history_size=8,
-            line_search_fn="strong_wolfe",
-        )
+        weight, bias = _minimized(chunks, len(labels), decay, weight, bias, covariance)
+        yield LinearProbe(mean, std, weight, bias, decay)
 
-        def loss(decay: float = decay) -> Tensor:
-            weight.grad = bias.grad = None
-            (total := decay / 2 * weight.square().sum()).backward()
-            for x, y in chunks():
-                (share := F.cross_entropy(F.linear(x, weight, bias), y) * (len(y) / len(labels))).backward()
-                total = total + share
-            return total.detach()
 
-        optimizer.step(loss)
-        yield LinearProbe(mean, std, weight.detach().clone(), bias.detach().clone(), decay)
+def _minimized(
+    chunks: Callable[[], Iterable[Labelled]],
+    count: int,
+    decay: float,
+    weight: Tensor,
+    bias: Tensor,
+    covariance: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """The weight [K, D] and bias [K] of the least loss, found from those given.
+
+    With the features' covariance [D, D], L-BFGS moves in coordinates in which the loss is about as curved in every
+    direction. The minimum is the same, and is reached in far fewer passes over the features.
+    """
+    root, bias_scale = None, 1.0
+    if covariance is not None:
+        curvature = 0.5 / len(bias)  # about the mean of p (1 - p) over the classes
+        floor = decay + 0.01 * curvature  # also without a decay, it is above the covariance's rounding errors
+        root = torch.linalg.cholesky(curvature * covariance + floor * torch.eye(len(covariance), device=bias.device))
+        weight, bias_scale = weight @ root, len(bias) ** 0.5
+    moved = [weight.clone().requires_grad_(), (bias / bias_scale).requires_grad_()]
+
+    def actual() -> tuple[Tensor, Tensor]:
+        own = moved[0] if root is None else torch.linalg.solve_triangular(root, moved[0], upper=False, left=False)
+        return own, bias_scale * moved[1]
+
+    def loss() -> Tensor:
+        moved[0].grad = moved[1].grad = None
+        tracked = actual()
+        weight, bias = (each.detach().requires_grad_() for each in tracked)
+        (total := decay / 2 * weight.square().sum()).backward()
+        for x, y in chunks():
+            (share := F.cross_entropy(F.linear(x, weight, bias), y) * (len(y) / count)).backward()
+            total = total + share
+        torch.autograd.backward(tracked, [cast(Tensor, each.grad) for each in (weight, bias)])
+        return total.detach()
+
+    tolerance = TOLERANCE if root is None else TOLERANCE_WHITENED
+    torch.optim.LBFGS(
+        moved,
+        max_iter=ITERATIONS,
+        tolerance_grad=2e-4,
+        tolerance_change=tolerance,
+        history_size=8,
+        line_search_fn="strong_wolfe",
+    ).step(loss)
+    weight, bias = actual()
+    return weight.detach().contiguous(), bias.detach()
 
 
 def right_answers(folds: Folds, classes: int, decays: Sequence[float], loss: str) -> dict[float, int]:

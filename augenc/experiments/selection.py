@@ -141,7 +141,7 @@ def select(
     grid = _grid(base, registry, encode)
     with experiment(folder, "select"):
         tried, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
-        parts = assemble(tried, registry, test=False)
+        parts = assemble(tried, registry, to_train=True)
         total, has_labels = base.train.total_steps(len(parts.samples)), parts.corpus.has_labels
         if total < FEWEST_STEPS:
             raise AugencError(f"train.steps: a run of {total} cannot branch. Give the steps that you mean to train.")

@@ -1,6 +1,7 @@
 """What a model's card says of its data and its scores. It holds counts, and no sample, subject or path."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
 
 def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, Any]:
     is_frozen = predictor.encoder.backbone is task.encoder.backbone
-    features = task.features(samples) if is_frozen else encode_pooled(predictor.encoder, samples, predictor.settings)
+    encoded = partial(encode_pooled, predictor.encoder, settings=predictor.settings, workers=task.config.train.workers)
+    features = task.features(samples) if is_frozen else encoded(samples)
     probabilities = predictor.probabilities(features).cpu()
     scores = classification_scores(probabilities, samples.labels)
     scores = with_uncertainty(about(scores, samples))

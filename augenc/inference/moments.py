@@ -25,7 +25,7 @@ from augenc.models.encoder import Encoder
 from augenc.models.window import Window, typical_window
 from augenc.plugin.component import InputSpec
 from augenc.runs.run import Run
-from augenc.training.batches import read_ahead
+from augenc.threads import read_ahead
 from augenc.views.render import render
 from augenc.views.windows import covering_windows
 

@@ -33,7 +33,8 @@ def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count:
 def views_figure(config: Config, registry: Registry, count: int = 4) -> Figure:
     parts = assemble(config, registry, to_train=True)
     views = parts.views
-    samples = next(part for part in (parts.corpus.pretraining, *parts.corpus.splits.values()) if len(part))
+    found = (part for part in (parts.corpus.pretraining, *parts.corpus.splits.values()) if len(part))
+    samples = next(found, None) or parts.dataset.open().splits["test"]
     order = torch.randperm(len(samples), generator=generator(views.seed, "preview"))
     samples = next(some for rows in order.split(2 * count) if len(some := samples.subset(rows).opened()))
     rows = torch.arange(min(count, len(samples)))

@@ -45,12 +45,12 @@ def make_dataset(registry: Registry, data: DataChoice) -> Dataset:
     return component(options, registry)
 
 
-def assemble(config: Config, registry: Registry, test: bool = True, to_train: bool = False) -> Assembly:
+def assemble(config: Config, registry: Registry, to_train: bool = False) -> Assembly:
     """With `to_train` there is no test split, and files may be decoded only when they are drawn."""
     dataset = make_dataset(registry, config.data)
     check_modality(registry, config, dataset.modality)
     make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
-    corpus = dataset.open_to_train() if to_train else dataset.open(test)
+    corpus = dataset.open_to_train() if to_train else dataset.open()
     models = make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization)
     return Assembly(dataset, corpus, *models)
 

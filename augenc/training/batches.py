@@ -1,26 +1,23 @@
 """The batch of each step: which samples, which draws, read ahead in threads."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from augenc import ranks
 from augenc.data.corpus import LazyReader, Samples
+from augenc.data.readers import of_one_dtype
 from augenc.devices import staging
 from augenc.seeds import CPU, generator
+from augenc.threads import in_threads, read_ahead
 from augenc.views.views import Draw, Views
 
 BYTES_AHEAD = 1 << 30  # of each rank; one batch is always read ahead, however large
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -28,20 +25,6 @@ class Batch:
     sources: Tensor  # [views, b, ...]: this rank's share, picked in time but not yet rendered
     draws: list[Draw]  # of the whole batch
     labels: Tensor  # [B]
-
-
-def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
-    """The results of `jobs` in order. Threads suffice: decoding and copying release the interpreter's lock."""
-    if not workers:
-        yield from (job() for job in jobs)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        waiting: deque[Future[Result]] = deque()
-        for number, job in enumerate(jobs):
-            waiting.append(pool.submit(job))
-            if len(waiting) > workers or not number:  # the first result does not wait for later jobs to be made
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
 
 
 def within_bytes(workers: int, nbytes: int) -> int:
@@ -106,13 +89,9 @@ class Feed:
 
     def _read(self, rows: Tensor, draws: list[Draw], own: slice, threads: int) -> Batch:
         times = torch.stack([draw.times[own] for draw in draws])
+        if threads == 1 and self.device.type != "cuda":
+            return Batch(self.samples.read(rows[own], times), draws, self.samples.labels[rows])
         shares = zip(rows[own].chunk(threads), times.chunk(threads, dim=1), strict=True)
-        jobs = [partial(self.samples.read, *share) for share in shares]
-        if len(jobs) == 1 and self.device.type != "cuda":
-            return Batch(jobs[0](), draws, self.samples.labels[rows])
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            parts = list(pool.map(lambda job: job(), jobs))
-        if len({part.dtype for part in parts}) > 1:  # a user's data set may mix bytes and floats
-            parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
+        parts = of_one_dtype(list(in_threads(lambda share: self.samples.read(*share), shares, threads)))
         sources = staging((*times.shape[:2], *parts[0].shape[2:]), parts[0].dtype, self.device)
         return Batch(torch.cat(parts, dim=1, out=sources), draws, self.samples.labels[rows])

@@ -149,11 +149,10 @@ class Trainer:
         numbers = {name: known[name] if name in known else value.item() for name, value in scalars.items()}
         # In fp16, a gradient may overflow: the scaler then skips the step, and lowers its scale.
         if not (math.isfinite(numbers["loss"]) and (math.isfinite(size) or scaler.get_scale() > 1)):
+            of_fp16 = ' fp16 has a narrow range, so try train.precision = "fp32" too.' * scaler.is_enabled()
             raise AugencError(
                 f"The loss or its gradient is not finite at step {step}; the last checkpoint is untouched. "
-                "Lower train.lr, set train.clip_norm, or check that each plugin returns finite values."
-                + ' fp16 has a narrow range, so try train.precision = "fp32" too.'
-                * scaler.is_enabled()
+                f"Lower train.lr, set train.clip_norm, or check that each plugin returns finite values.{of_fp16}"
             )
         if self.options.clip_norm:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)

@@ -1,35 +1,34 @@
 """Run a pass with the compiled kernels."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from augenc.errors import PluginError
 from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
+from augenc.threads import in_threads
 from augenc.views import fused_torch, kernels
-from augenc.views.lanes import LANES
 from augenc.views.passes import Pass
+from augenc.views.tiles import LANES, ROWS
 
 VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread costs more than it saves
 
 
 def run_pass(clips: Tensor, job: Pass) -> Tensor:
     """uint8 or float32 [B, T, C, H, W] -> float32 [B, T, C, height, width]"""
-    if min(clips.shape[-1], job.height, job.width) < LANES:
+    if min(clips.shape[-1], job.height, job.width) < max(ROWS, LANES):
         return fused_torch.run_pass(clips, job)
     source = clips.contiguous().numpy()
     batch, frames, channels = source.shape[:3]
     # NumPy asks for huge pages, which spares most of the page faults of a large fresh tensor.
     out = np.empty((batch, frames, channels, job.height, job.width), np.float32)
     gain = 1 / 255 if clips.dtype == torch.uint8 else 1.0
-    boxes, mirrored = job.boxes.numpy(), job.mirrored.numpy()
+    boxes, mirrored = job.boxes.contiguous().numpy(), job.mirrored.contiguous().numpy()
     kinds, values, active = _color_program(job, batch)
-    weights = None if job.kernels is None else job.kernels.contiguous().numpy()
+    filters = np.ones((batch, 1), np.float32) if job.kernels is None else job.kernels.contiguous().numpy()
     # The kernels check no index.
     is_inside = (boxes[:, :2] >= 0).all() and (boxes[:, :2] + boxes[:, 2:] <= source.shape[:2:-1]).all()
-    if not is_inside or (weights is not None and weights.shape[1] // 2 >= min(job.height, job.width)):
+    if not is_inside or filters.shape[1] // 2 >= min(job.height, job.width):
         raise PluginError(
             f"A plugin's `describe` does not fit frames of {source.shape[3]} × {source.shape[4]} pixels. One that "
             "returns a Box needs `resizes = True`, and a kernel must be narrower than twice the view."
@@ -38,20 +37,15 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
 
     def render(start: int) -> None:
         rows = slice(start, start + chunk)
-        part = out[rows]
-        kernels.resample(source[rows], boxes[rows], mirrored[rows], gain, part)
-        if job.colors:
-            kernels.color(part.reshape(*part.shape[:3], -1), kinds, values[rows], active[rows], np.array(LUMA))
-        if weights is not None:
-            kernels.separable(part.reshape(len(part), -1, job.height, job.width), weights[rows])
+        colors = kinds, values[rows], active[rows], np.array(LUMA, np.float32)
+        kernels.render(source[rows], boxes[rows], mirrored[rows], gain, colors, filters[rows], out[rows])
 
     starts = range(0, batch, chunk)
     if len(starts) < 4 or torch.get_num_threads() == 1:
         for start in starts:
             render(start)
     else:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(render, starts))
+        list(in_threads(render, starts))
     return torch.from_numpy(out)
 
 
@@ -63,7 +57,8 @@ def _color_program(job: Pass, batch: int) -> tuple[np.ndarray, np.ndarray, np.nd
     active = np.empty((batch, len(kinds)), np.bool_)
     for k, operation in enumerate(job.colors):
         if isinstance(operation, ColorMatrix):
-            kinds[k], values[:, k, :, : operation.matrix.shape[2]] = kernels.MATRIX, operation.matrix.numpy()
+            values[:, k, :, : operation.matrix.shape[2]] = operation.matrix.numpy()
+            kinds[k] = kernels.MATRIX if values[:, k, :, :3][:, ~np.eye(3, dtype=bool)].any() else kernels.GAIN
         elif isinstance(operation, Contrast):
             kinds[k], values[:, k] = kernels.CONTRAST, operation.factor.numpy()[:, None, None] * identity
         else:

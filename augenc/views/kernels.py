@@ -1,6 +1,7 @@
 """The fused renderer's inner loops for the CPU. Numba compiles them on first use and keeps the result on disk.
 
-Clips are contiguous [T, C, H, W]. LLVM vectorises the colours' loops, which run over one-dimensional slices from 0.
+Frames are contiguous [C, H, W], with sides of at least a tile. Where a side is no whole number of tiles, the last one
+overlaps the one before. LLVM vectorises the colours' loops, which run over one-dimensional slices from 0.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from augenc.views.lanes import LANES, add_product, load, spread, store, zeros
+from augenc.views.tiles import LANES, ROWS, add_product, gather, load, spread, store, zeros
 
 Array = np.ndarray
-MATRIX, CONTRAST, HUE = 0, 1, 2
-NEGLIGIBLE_WEIGHT = 1e-6
+MATRIX, GAIN, CONTRAST, HUE = range(4)
+NEGLIGIBLE_WEIGHT = 1e-5
+PIXELS_AT_ONCE = 2048  # their three channels fit in an L1 cache
 
 f32 = np.float32
 
@@ -55,7 +57,7 @@ def _bands(columns: Array, weights: Array) -> tuple[Array, Array]:
     size = columns.shape[1]
     firsts, span = np.empty(-(-size // LANES), np.int64), 1
     for block in range(len(firsts)):
-        x = min(block * LANES, size - LANES)  # the last block overlaps the one before
+        x = min(block * LANES, size - LANES)
         firsts[block] = min(columns[0, x], columns[0, x + LANES - 1])
         span = max(span, max(columns[-1, x], columns[-1, x + LANES - 1]) + 1 - firsts[block])
     bands = np.zeros((len(firsts), span, LANES), f32)
@@ -68,64 +70,48 @@ def _bands(columns: Array, weights: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def resample(clips: Array, boxes: Array, mirrored: Array, gain: float, out: Array) -> None:
-    """Cut, resize, mirror and scale in one pass: [B, T, C, H, W], [B, 4], [B] -> out [B, T, C, h, w].
-
-    It works on four rows at a time. W and w must be at least LANES, and h at least four.
-    """
-    planes, (source_height, source_width), (height, width) = out.shape[1] * out.shape[2], clips.shape[3:], out.shape[3:]
-    for b in range(len(clips)):
-        left, top, box_width, box_height = boxes[b]
-        rows, row_weights = _taps(box_height, height, False)
-        rows, row_weights = (top + rows) * source_width, row_weights * f32(gain)
-        firsts, bands = _bands(*_taps(box_width, width, mirrored[b]))
-        start, span = min(left, source_width - LANES), bands.shape[1]
-        extent = max(box_width, LANES)
-        pitch = extent + span
-        lines = np.zeros(4 * pitch, f32)
-        for plane in range(b * planes, (b + 1) * planes):
-            for four in range(-(-height // 4)):
-                y = min(4 * four, height - 4)
-                for block in range(-(-extent // LANES)):
-                    x = min(block * LANES, extent - LANES)
-                    at, p, q, r, s = (
-                        plane * source_height * source_width + start + x,
-                        zeros(),
-                        zeros(),
-                        zeros(),
-                        zeros(),
-                    )
-                    for k in range(len(rows)):
-                        tap = k * height + y
-                        p = add_product(p, spread(row_weights, tap), load(clips, at + rows[k, np.uint64(y)]))
-                        q = add_product(q, spread(row_weights, tap + 1), load(clips, at + rows[k, np.uint64(y + 1)]))
-                        r = add_product(r, spread(row_weights, tap + 2), load(clips, at + rows[k, np.uint64(y + 2)]))
-                        s = add_product(s, spread(row_weights, tap + 3), load(clips, at + rows[k, np.uint64(y + 3)]))
-                    _store_four(lines, x, pitch, p, q, r, s)
-                for block in range(len(firsts)):
-                    at, p, q, r, s = firsts[block] + left - start, zeros(), zeros(), zeros(), zeros()
-                    for k in range(span):
-                        weights = load(bands, (block * span + k) * LANES)
-                        p = add_product(p, weights, spread(lines, at + k))
-                        q = add_product(q, weights, spread(lines, at + k + pitch))
-                        r = add_product(r, weights, spread(lines, at + k + 2 * pitch))
-                        s = add_product(s, weights, spread(lines, at + k + 3 * pitch))
-                    _store_four(
-                        out, (plane * height + y) * width + min(block * LANES, width - LANES), width, p, q, r, s
-                    )
+def _resampling(box: Array, mirrored: bool, gain: float, source_width: int, height: int, width: int) -> Any:
+    """What `_resample` needs for every frame of a clip."""
+    left, top, box_width, box_height = box
+    rows, row_weights = _taps(box_height, height, False)
+    firsts, bands = _bands(*_taps(box_width, width, mirrored))
+    start, extent = min(left, source_width - LANES), max(box_width, LANES)
+    lines = np.zeros((ROWS, extent + bands.shape[1]), f32)
+    return (top + rows) * source_width + start, row_weights * f32(gain), firsts + left - start, bands, lines
 
 
 @kernel
-def _store_four(array: Array, at: int, pitch: int, p: Any, q: Any, r: Any, s: Any) -> None:
-    store(array, at, p)
-    store(array, at + pitch, q)
-    store(array, at + 2 * pitch, r)
-    store(array, at + 3 * pitch, s)
+def _resample(frame: Array, plan: Any, out: Array) -> None:
+    """Cut, resize, mirror and scale, a few lines at a time: [C, H, W] -> out [C, h, w]."""
+    rows, row_weights, firsts, bands, lines = plan
+    (channels, height, width), span, pitch = out.shape, bands.shape[1], lines.shape[1]
+    extent = pitch - span
+    for channel in range(channels):
+        for top in range(0, height, ROWS):
+            y = min(top, height - ROWS)
+            for left in range(0, extent, LANES):
+                x, total = min(left, extent - LANES), zeros()
+                at = channel * frame.shape[1] * frame.shape[2] + x
+                for k in range(len(rows)):
+                    tap = k * height + y
+                    total = add_product(total, spread(row_weights, tap, 1), gather(frame, at, rows, tap))
+                store(lines, x, pitch, total)
+            for block in range(len(firsts)):
+                at, total = firsts[block], zeros()
+                for k in range(span):
+                    total = add_product(total, load(bands, (block * span + k) * LANES, 0), spread(lines, at + k, pitch))
+                store(out, (channel * height + y) * width + min(block * LANES, width - LANES), width, total)
 
 
 @kernel
 def _unit(value: np.float32) -> np.float32:
     return min(max(value, f32(0)), f32(1))
+
+
+@kernel
+def _gain(channel: Array, factor: np.float32, offset: np.float32) -> None:
+    for i in range(len(channel)):
+        channel[i] = _unit(factor * channel[i] + offset)
 
 
 @kernel
@@ -139,103 +125,115 @@ def _matrix(red: Array, green: Array, blue: Array, m: Array) -> None:
 
 
 @kernel
-def _hue_share(sextant: np.float32) -> np.float32:
-    """How far below the brightest channel a channel lies, as a share of the chroma."""
-    k = sextant - f32(6) * np.floor(sextant * f32(1 / 6))
-    return _unit(min(k, f32(4) - k))
-
-
-@kernel
 def _hue(red: Array, green: Array, blue: Array, turns: np.float32) -> None:
+    """Angles are in sextants times the chroma, which spares a division."""
+    sextants = f32(1 + (6 * turns - 1) % 6)  # from 1 to 7, so that an angle is never negative
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
-        top = max(r, max(g, b))
-        chroma = top - min(r, min(g, b))
-        lead = g - b if r == top else b - r + f32(2) * chroma if g == top else r - g + f32(4) * chroma
-        sextant = lead / max(chroma, f32(1e-12)) + f32(6) * turns
-        red[i] = top - chroma * _hue_share(sextant + f32(5))
-        green[i] = top - chroma * _hue_share(sextant + f32(3))
-        blue[i] = top - chroma * _hue_share(sextant + f32(1))
+        top, low = max(r, max(g, b)), min(r, min(g, b))
+        chroma = top - low
+        angle = g - b if r == top else b - r + f32(2) * chroma if g == top else r - g + f32(4) * chroma
+        angle += sextants * chroma
+        angle -= f32(6) * chroma if angle >= f32(6) * chroma else f32(0)
+        red[i] = min(max(low - chroma + abs(angle - f32(3) * chroma), low), top)
+        green[i] = min(max(top + chroma - abs(angle - f32(2) * chroma), low), top)
+        blue[i] = min(max(top + chroma - abs(angle - f32(4) * chroma), low), top)
 
 
 @kernel
-def _mean_luma(clip: Array, luma: Array) -> float:
+def _luma(red: Array, green: Array, blue: Array, weights: Array) -> np.float32:
+    (r, g, b), total = weights, f32(0)
+    for i in range(len(red)):
+        total += r * red[i] + g * green[i] + b * blue[i]
+    return total
+
+
+@kernel
+def _color(pixels: Array, kinds: Array, values: Array, luma: Array, is_summed: bool) -> float:
+    """Run K operations in place: pixels [3, N], kinds [K], values [K, 12]. If asked, return the sum of the luma."""
     total = 0.0
-    for t in range(len(clip)):
-        for c in range(3):
-            plane, subtotal = clip[t, c], f32(0)
-            for i in range(len(plane)):
-                subtotal += plane[i]
-            total += luma[c] * subtotal
-    return total / (clip.shape[0] * clip.shape[2])
-
-
-@kernel
-def color(clips: Array, kinds: Array, values: Array, active: Array, luma: Array) -> None:
-    """Run K colour operations in place: clips [B, T, 3, H * W], kinds [K], values [B, K, 12], active [B, K]."""
-    for b in range(len(clips)):
-        start = 0
-        while start < len(kinds):
-            # A contrast needs the mean of the whole clip, so it opens a pass; the rest run while a frame is in cache.
-            if kinds[start] == CONTRAST and active[b, start]:
-                offset = (1 - values[b, start, 0]) * _mean_luma(clips[b], luma)
-                for channel in range(3):
-                    values[b, start, 4 * channel + 3] = offset
-            stop = start + 1
-            while stop < len(kinds) and kinds[stop] != CONTRAST:
-                stop += 1
-            for t in range(clips.shape[1]):
-                for k in range(start, stop):
-                    if active[b, k] and kinds[k] == HUE:
-                        _hue(clips[b, t, 0], clips[b, t, 1], clips[b, t, 2], values[b, k, 0])
-                    elif active[b, k]:
-                        _matrix(clips[b, t, 0], clips[b, t, 1], clips[b, t, 2], values[b, k])
-            start = stop
+    for first in range(0, pixels.shape[1], PIXELS_AT_ONCE):
+        last = first + PIXELS_AT_ONCE
+        red, green, blue = pixels[0][first:last], pixels[1][first:last], pixels[2][first:last]
+        for k in range(len(kinds)):
+            if kinds[k] == HUE:
+                _hue(red, green, blue, values[k, 0])
+            elif kinds[k] == MATRIX:
+                _matrix(red, green, blue, values[k])
+            else:
+                _gain(red, values[k, 0], values[k, 3])
+                _gain(green, values[k, 5], values[k, 7])
+                _gain(blue, values[k, 10], values[k, 11])
+        if is_summed:
+            total += _luma(red, green, blue, luma)
+    return total
 
 
 @kernel
 def _correlate(source: Array, pitch: int, step: int, weights: Array, out: Array) -> None:
     """out[y, x] = the sum over k of weights[k] * source[y * pitch + x + k * step], with `source` counted flat."""
     height, width = out.shape
-    for four in range(-(-height // 4)):
-        y = min(4 * four, height - 4)
-        for block in range(-(-width // LANES)):
-            x = min(block * LANES, width - LANES)
-            p, q, r, s = zeros(), zeros(), zeros(), zeros()
+    for top in range(0, height, ROWS):
+        y = min(top, height - ROWS)
+        for left in range(0, width, LANES):
+            x, total = min(left, width - LANES), zeros()
             for k in range(len(weights)):
-                at, weight = y * pitch + x + k * step, spread(weights, k)
-                p = add_product(p, weight, load(source, at))
-                q = add_product(q, weight, load(source, at + pitch))
-                r = add_product(r, weight, load(source, at + 2 * pitch))
-                s = add_product(s, weight, load(source, at + 3 * pitch))
-            _store_four(out, y * width + x, width, p, q, r, s)
+                total = add_product(total, spread(weights, k, 0), load(source, y * pitch + x + k * step, pitch))
+            store(out, y * width + x, width, total)
 
 
 @kernel
-def separable(clips: Array, kernels: Array) -> None:
-    """Filter rows and columns in place, reflecting at the border: clips [B, planes, H, W], kernels [B, K]."""
-    height, width = clips.shape[2:]
+def _copy(source: Array, out: Array) -> None:
+    for i in range(len(source)):
+        out[i] = source[i]
+
+
+@kernel
+def _filter(plane: Array, weights: Array, wide: Array, tall: Array) -> None:
+    """Filter the rows and columns of [H, W] in place. `wide` and `tall` have room for its reflected borders."""
+    (height, width), radius, pitch = plane.shape, len(weights) // 2, wide.shape[1]
+    for top in range(0, height, ROWS):
+        y = min(top, height - ROWS)
+        for left in range(0, width, LANES):
+            x = min(left, width - LANES)
+            store(wide, radius + x, pitch, load(plane, y * width + x, width))
+        for row in range(ROWS):
+            for x in range(radius):
+                wide[row, x], wide[row, radius + width + x] = plane[y + row, radius - x], plane[y + row, width - 2 - x]
+        _correlate(wide, pitch, 1, weights, tall[radius + y : radius + y + ROWS])
+    for y in range(radius):
+        _copy(tall[2 * radius - y], tall[y])
+        _copy(tall[radius + height - 2 - y], tall[radius + height + y])
+    _correlate(tall, width, width, weights, plane)
+
+
+@kernel
+def render(clips: Array, boxes: Array, mirrored: Array, gain: float, colors: Any, filters: Array, out: Array) -> None:
+    """Clips [B, T, C, H, W], boxes [B, 4], mirrored [B], filters [B, F] -> out [B, T, C, h, w].
+
+    `colors` holds kinds [K], values [B, K, 12], active [B, K] and the luma's weights. All is done to a frame while it
+    is in the cache, except that a contrast needs the mean of the whole clip, and so starts another sweep over it.
+    """
+    (all_kinds, all_values, active, luma), (frames, channels, height, width) = colors, out.shape[1:]
     for b in range(len(clips)):
-        weights = kernels[b]
+        plan = _resampling(boxes[b], mirrored[b], gain, clips.shape[4], height, width)
+        kinds, values, weights = all_kinds[active[b]], all_values[b][active[b]], filters[b]
         while len(weights) > 1 and max(abs(weights[0]), abs(weights[-1])) < NEGLIGIBLE_WEIGHT:
             weights = weights[1:-1]
-        if len(weights) == 1 and weights[0] == 1:
-            continue
-        radius = len(weights) // 2
-        pitch = width + 2 * radius
-        wide, tall = np.empty((height, pitch), f32), np.empty((height + 2 * radius, width), f32)
-        for number in range(clips.shape[1]):
-            plane = clips[b, number]
-            for y in range(height):
-                for block in range(-(-width // LANES)):
-                    x = min(block * LANES, width - LANES)
-                    store(wide, y * pitch + radius + x, load(plane, y * width + x))
-                for x in range(radius):
-                    wide[y, x], wide[y, radius + width + x] = plane[y, radius - x], plane[y, width - 2 - x]
-            _correlate(wide, pitch, 1, weights, tall[radius : radius + height])
-            for y in range(radius):
-                for block in range(-(-width // LANES)):
-                    x = min(block * LANES, width - LANES)
-                    store(tall, y * width + x, load(tall, (2 * radius - y) * width + x))
-                    store(tall, (radius + height + y) * width + x, load(tall, (radius + height - 2 - y) * width + x))
-            _correlate(tall, width, width, weights, plane)
+        is_filtered = len(weights) > 1 or weights[0] != 1
+        wide, tall = np.empty((ROWS, width + len(weights)), f32), np.empty((height + len(weights), width), f32)
+        start, is_resampled = 0, False
+        for stop in range(len(kinds) + 1):
+            is_last, total = stop == len(kinds), 0.0
+            if not is_last and kinds[stop] != CONTRAST:
+                continue
+            for t in range(frames):
+                if not is_resampled:
+                    _resample(clips[b, t], plan, out[b, t])
+                if len(kinds):
+                    total += _color(out[b, t].reshape(3, -1), kinds[start:stop], values[start:stop], luma, not is_last)
+                for channel in range(channels if is_last and is_filtered else 0):
+                    _filter(out[b, t, channel], weights, wide, tall)
+            if not is_last:
+                values[stop, 3::4] = (1 - values[stop, 0]) * total / (frames * height * width)
+            start, is_resampled = stop, True

@@ -16,7 +16,7 @@ from augenc.plugin.faults import blaming
 from augenc.plugin.fusion import Operation
 from augenc.plugin.registry import Registry
 from augenc.plugin.tensors import per_sample
-from augenc.seeds import generator, seeded_globals
+from augenc.seeds import generator, kept_globals, seed_globals
 
 
 class Step:
@@ -46,8 +46,13 @@ class Step:
 
     def draw(self, shape: Shape, *key: int | str) -> Params:
         """Parameters [B, ...] that depend only on `key` and the id."""
-        # Seeding the global generators keeps a run repeatable even if the plugin ignores `rng`.
-        with blaming(self.id, "sample"), seeded_globals(*key, self.id):
+        with kept_globals():
+            return self.sample(shape, *key)
+
+    def sample(self, shape: Shape, *key: int | str) -> Params:
+        """As `draw`, for a caller that keeps the global generators itself, once for many steps."""
+        seed_globals(*key, self.id)  # so that a run is repeatable even if the plugin ignores `rng`
+        with blaming(self.id, "sample"):
             params = self.plugin.sample(shape, generator(*key, self.id))
         if not isinstance(params, dict) or not all(
             isinstance(value, Tensor) and value.shape[:1] == (shape.batch,) for value in params.values()

@@ -17,7 +17,7 @@ from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import Augmentation, Params, Shape
 from augenc.plugin.registry import Registry, find_modality
 from augenc.plugin.timeline import interpolate, nearest_frames
-from augenc.seeds import CPU, generator
+from augenc.seeds import CPU, generator, kept_globals
 from augenc.views.features import acting_on
 from augenc.views.render import Plan, entry_shape, follow, plan
 from augenc.views.step import Step
@@ -136,6 +136,7 @@ class Views:
             window = step.apply(window, params[step.id])
         return inside(window, lengths)
 
+    @kept_globals()
     def draw(self, lengths: Tensor, frame_shape: Sequence[int], step: int, count: int = 2) -> list[Draw]:
         """Draw `count` views of sources with `lengths` [B] frames, each of `frame_shape`, before reading any."""
         spec = self.spec
@@ -148,14 +149,14 @@ class Views:
         for view in range(count):
             params, times = {}, window
             for each in self.stage("time"):
-                params[each.id] = each.draw(Shape.of_times(times, lengths), self.seed, step, view)
+                params[each.id] = each.sample(Shape.of_times(times, lengths), self.seed, step, view)
                 times = each.apply(times, params[each.id])
             shape = entry_shape(source_shape, self.stage("input"), spec)
             for each in self.stage("input"):
-                params[each.id] = each.draw(shape, self.seed, step, view)
+                params[each.id] = each.sample(shape, self.seed, step, view)
                 shape = each.output_shape(shape)
             for each in self.stage("feature"):
-                params[each.id] = each.draw(Shape((len(lengths),)), self.seed, step, view)
+                params[each.id] = each.sample(Shape((len(lengths),)), self.seed, step, view)
             draws.append(Draw(params, window, inside(times, lengths)))
         return draws
 

@@ -1,6 +1,6 @@
-"""Decoded frames on disk, one memory-mapped file per video, so that training does not decode each epoch."""
+"""Decoded frames on disk, one file per video, so that training does not decode each epoch."""
 
-import mmap
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,14 +55,12 @@ class FrameCache:
             decoder = decoder_for(path)
             side = self.framing(*decoder.displayed_size(path)).decoded_side if self.spec.region else self.short_side
             scan = decoder.scan(path, side, min(self.limit, MAX_BYTES_PER_FILE))
-            index, framing = (
-                Index.of(path, scan, self.spec.resample, self.spec.rate),
-                self.framing(scan.width, scan.height),
-            )
+            index = Index.of(path, scan, self.spec.resample, self.spec.rate)
+            framing = self.framing(scan.width, scan.height)
             frames = scan.frames and np.stack([framing.cut(scan.frames[number]) for number in index.chosen])
             self.write(f"{key}.index", index.to_bytes())
         with suppress(FileNotFoundError):  # also if another process evicts it just now
-            if (stored := self.folder / f"{key}.u8").stat().st_size == np.prod(self.shape(index)):
+            if (stored := self.folder / f"{key}.u8").stat().st_size == math.prod(self.shape(index)):
                 os.utime(stored)
                 return index
         if index.landmarks.are_proven:
@@ -70,7 +68,7 @@ class FrameCache:
         return index
 
     def _store(self, path: Path, key: str, index: Index, frames: np.ndarray | None = None) -> None:
-        size = int(np.prod(self.shape(index)))
+        size = math.prod(self.shape(index))
         with self._writing():
             fits = size <= MAX_BYTES_PER_FILE and self._space.reserve(size)
         if fits:
@@ -85,10 +83,14 @@ class FrameCache:
 
     def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
         """Positions [...] -> uint8 [..., 3, H, W]."""
-        with suppress(FileNotFoundError, ValueError):
-            with open(f"{self.folder}/{key}.u8", "rb", buffering=0) as file:
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return np.frombuffer(mapped, np.uint8).reshape(shape)[positions]
+        # Not mapped: to unmap a file interrupts every core on which the process runs.
+        with suppress(FileNotFoundError), open(f"{self.folder}/{key}.u8", "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size == math.prod(shape):
+                frames = np.empty((positions.size, *shape[1:]), np.uint8)
+                for frame, position in zip(frames, positions.ravel().tolist(), strict=True):
+                    file.seek(range(shape[0])[position] * frame.nbytes)  # the range checks it
+                    file.readinto(frame.data)
+                return frames.reshape(*positions.shape, *shape[1:])
         self._reads[key] += 1
         has_paid = self._reads[key] == shape[0] // FRAMES_PER_READ + 1  # they have cost as much as decoding it whole
         if has_paid and not (index := self.index(path, key)).landmarks.are_proven:

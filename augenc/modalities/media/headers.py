@@ -15,7 +15,7 @@ from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.files import decoder_for, digests_of
 from augenc.modalities.media.frames import Unreadable
-from augenc.modalities.media.reader import in_threads
+from augenc.threads import in_threads
 
 VERSION, FRAMES, MICROSECONDS, DIGEST, FORMER_DIGEST = range(COLUMNS := 5)
 FILES_PER_TASK = 16

@@ -13,7 +13,8 @@ from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.files import decoder_for
 from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.headers import DIGEST, FORMER_DIGEST, FRAMES, MICROSECONDS, read_header, read_headers
-from augenc.modalities.media.reader import NAMED_IN_WARNINGS, MediaReader, in_threads
+from augenc.modalities.media.reader import NAMED_IN_WARNINGS, MediaReader
+from augenc.threads import in_threads
 
 log = logging.getLogger("augenc")
 

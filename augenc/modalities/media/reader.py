@@ -1,10 +1,8 @@
 """Batches of frames from many files, through the cache."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,21 +17,11 @@ from augenc.modalities.media.files import version_of
 from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.index import Index
 from augenc.plugin.timeline import nearest_frames
+from augenc.threads import in_threads
 
 log = logging.getLogger("augenc")
 
 NAMED_IN_WARNINGS = 10
-
-Work = TypeVar("Work")
-Result = TypeVar("Result")
-
-
-def in_threads(function: Callable[[Work], Result], work: Sequence[Work]) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(torch.get_num_threads())
-    try:
-        yield from pool.map(function, work)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class MediaReader:
