@@ -71,6 +71,12 @@ def lightly_steps(config: Any, encoder: torch.nn.Module, workers: int) -> Iterat
         yield optimizer.step()
 
 
+def backbone_steps(encoder: torch.nn.Module) -> Iterator[object]:
+    """What both must do, whatever else they save."""
+    views = torch.rand(2 * BATCH, 3, 32, 32)
+    return (encoder.train()(views).square().mean().backward() for _ in repeat(None))
+
+
 def seconds_per_step(steps: Iterator[object], count: int) -> float:
     """After enough steps to use up what a loader has read ahead."""
     sum(1 for _ in islice(steps, 6))
@@ -90,7 +96,10 @@ def compare_speed(folder: Path, count: int) -> None:
         torch.set_num_threads(threads)
         ours = seconds_per_step(augenc_steps(config), count)
         print(f"{backbone}: lightly by threads and workers", {key: round(value, 4) for key, value in theirs.items()})
-        print(f"{backbone}: augenc {ours:.4f} s, {min(theirs.values()) / ours:.2f}x lightly's best", flush=True)
+        for name, seconds in (("augenc", ours), ("alone", seconds_per_step(backbone_steps(encoder), count))):
+            print(
+                f"{backbone}: {name} {seconds:.4f} s, {min(theirs.values()) / seconds:.2f}x lightly's best", flush=True
+            )
 
 
 def compare_scores(folder: Path, steps: int) -> None:

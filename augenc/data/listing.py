@@ -94,7 +94,8 @@ def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
             if not name.startswith(".") and name != "__MACOSX" and not here.is_relative_to((here / name).resolve())
         ]
         found += map(Path(folder).joinpath, (name for name in names if name[0] != "."))
-    return sorted(found, key=lambda file: file.parts), skipped  # paths compare without case on Windows
+    # By their parts. Paths themselves compare slowly, and without case on Windows.
+    return sorted(found, key=lambda file: str(file).replace(os.sep, "\0")), skipped
 
 
 def passed_over(files: Sequence[Path], suffixes: Collection[str]) -> list[Skipped]:
