@@ -1,7 +1,8 @@
-"""Work in threads, which suffice where it decodes or copies: both release the interpreter's lock."""
+"""Work in threads, which suffice where it decodes, copies or runs a kernel: each releases the interpreter's lock."""
 
+import ctypes
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ import torch
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
+
+_TORCH = ctypes.CDLL(torch._C.__file__)  # a name is also looked up in the libraries that it links to
+_Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads: int = 0) -> Iterator[Result]:
@@ -18,6 +22,26 @@ def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads
         yield from pool.map(function, work)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work], threads: int) -> None:
+    """For short work between torch's operations. After each, its OpenMP threads spin, and would hold up others."""
+    run_team = getattr(_TORCH, "GOMP_parallel", None)
+    if threads == 1 or run_team is None:
+        list(map(function, work) if threads == 1 else in_threads(function, work, threads))
+        return
+    waiting, errors = iter(work), list[BaseException]()
+
+    def member(_: object) -> None:
+        try:
+            for each in waiting:
+                function(each)
+        except BaseException as error:  # also Ctrl-C: nothing is raised through C
+            errors.append(error)
+
+    run_team(_Member(member), None, torch.get_num_threads(), 0)  # a team of another size would be rebuilt
+    if errors:
+        raise errors[0]
 
 
 def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:

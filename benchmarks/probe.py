@@ -46,7 +46,7 @@ def measure(count: int, width: int, classes: int, what: str) -> None:
     else:
         folds = decay_folds(lambda part: stored[part.keys], train, samples.subset(keys < 0))
         scores = Cache().probe((stored[train.keys], train.labels), folds, classes, DECAYS, what)(stored[count:])
-    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
         f"{what}: {seconds:.0f} s, top-1 {(scores.argmax(dim=1) == labels[count:]).float().mean():.4f}, {peak:.2f} GB"
     )

@@ -67,7 +67,7 @@ def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Ite
     """Each starts from the one before."""
     features, labels = data[0], data[1].to(data[0].device)
     mean, std = scaling(features)
-    whole = [] if len(labels) > MANY else [((features - mean) / std, labels)]
+    whole = [] if len(labels) > MANY else [((features - mean).div_(std), labels)]
 
     def standardized(rows: Tensor) -> Iterator[Tensor]:
         return ((part - mean).div_(std) for part in rows.split(ROWS_AT_ONCE))

@@ -1,12 +1,14 @@
 """Run a pass with the compiled kernels."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from augenc.errors import PluginError
 from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
-from augenc.threads import in_threads
+from augenc.threads import on_torch_threads
 from augenc.views import fused_torch, kernels
 from augenc.views.passes import Pass
 from augenc.views.tiles import LANES, ROWS
@@ -41,11 +43,11 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
         kernels.render(source[rows], boxes[rows], mirrored[rows], gain, colors, filters[rows], out[rows])
 
     starts = range(0, batch, chunk)
-    if len(starts) < 4 or torch.get_num_threads() == 1:
-        for start in starts:
-            render(start)
-    else:
-        list(in_threads(render, starts))
+    threads = max(1, min(torch.get_num_threads(), len(starts) // 2))
+    # Tasks that run together lie far apart, or two threads would have the same fresh page cleared.
+    on_torch_threads(
+        render, sorted(starts, key=lambda start: start // chunk % math.ceil(len(starts) / threads)), threads
+    )
     return torch.from_numpy(out)
 
 

@@ -1,0 +1,32 @@
+import threading
+
+import pytest
+import torch
+
+from augenc import threads
+
+
+@pytest.fixture(params=["OpenMP", "none"], autouse=True)
+def two_threads(request, monkeypatch):
+    if request.param == "none":
+        monkeypatch.setattr(threads, "_TORCH", None)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_all_work_is_done_once_and_side_by_side():
+    done, both = [], threading.Barrier(2, timeout=20)
+    threads.on_torch_threads(lambda number: (both.wait(), done.append(number)), range(10), 2)
+    assert sorted(done) == list(range(10))
+
+
+@pytest.mark.parametrize("kind", [MemoryError, KeyboardInterrupt])
+def test_an_error_in_a_thread_reaches_the_caller(kind):
+    def fail(number):
+        if number == 3:
+            raise kind
+
+    with pytest.raises(kind):
+        threads.on_torch_threads(fail, range(10), 2)
