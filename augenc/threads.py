@@ -1,9 +1,11 @@
 """Work in threads, which suffice where it decodes, copies or runs a kernel: each releases the interpreter's lock."""
 
 import ctypes
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import takewhile
 from typing import TypeVar
 
 import torch
@@ -12,6 +14,7 @@ Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 _TORCH = ctypes.CDLL(torch._C.__file__)  # a name is also looked up in the libraries that it links to
+_FIRST_PROCESS = os.getpid()
 _Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -24,22 +27,22 @@ def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads
         pool.shutdown(cancel_futures=True)
 
 
-def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work], threads: int) -> None:
+def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work]) -> None:
     """For short work between torch's operations. After each, its OpenMP threads spin, and would hold up others."""
     run_team = getattr(_TORCH, "GOMP_parallel", None)
-    if threads == 1 or run_team is None:
-        list(map(function, work) if threads == 1 else in_threads(function, work, threads))
+    if run_team is None or os.getpid() != _FIRST_PROCESS:  # a fork would wait for its parent's team
+        list(in_threads(function, work))
         return
     waiting, errors = iter(work), list[BaseException]()
 
     def member(_: object) -> None:
         try:
-            for each in waiting:
+            for each in takewhile(lambda _: not errors, waiting):
                 function(each)
         except BaseException as error:  # also Ctrl-C: nothing is raised through C
             errors.append(error)
 
-    run_team(_Member(member), None, torch.get_num_threads(), 0)  # a team of another size would be rebuilt
+    run_team(_Member(member), None, torch.get_num_threads(), 0)
     if errors:
         raise errors[0]
 

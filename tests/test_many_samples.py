@@ -37,6 +37,20 @@ def test_a_whitened_probe_finds_the_same_minimum(decays, monkeypatch):
     assert (whitened - plain).abs().mean() < 0.003
 
 
+def test_a_whitened_probe_goes_on_where_the_loss_is_small(monkeypatch):
+    rng = torch.Generator().manual_seed(0)
+    labels = (torch.arange(4000) < 12).long()
+    features = 5 * labels[:, None] * torch.eye(16)[0] + torch.randn(4000, 16, generator=rng)
+
+    def objective():
+        (probe,) = probes.fit_path((features, labels), 2, [1e-4])
+        return F.cross_entropy(probe(features), labels) + 1e-4 / 2 * probe.weight.square().sum()
+
+    plain = objective()
+    monkeypatch.setattr(probes, "COSTLY", 0)
+    assert objective() < 1.05 * plain
+
+
 def test_decays_are_tried_stronger_on_a_part_of_the_samples(monkeypatch):
     monkeypatch.setattr(probes, "MANY", 300)
     monkeypatch.setattr(probes, "right_answers", lambda *given: {decay: decay == 0.04 for decay in given[2]})
@@ -44,12 +58,14 @@ def test_decays_are_tried_stronger_on_a_part_of_the_samples(monkeypatch):
     assert probes.fit_tuned(classes_in_noise(400), folds, 5).decay == 0.01
 
 
-@pytest.mark.parametrize(("changes", "count"), [({}, 18), ({"data.val_share": 0.3}, 6)])
-def test_a_model_is_not_calibrated_on_the_few_that_choose_its_decay(run, changes, count, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("steady", "count"), [(7, 12), (6, 6)])
+def test_a_model_is_not_calibrated_on_the_few_that_choose_its_decay(run, steady, count, tmp_path, monkeypatch):
     for module in (fitting, protocol):
         monkeypatch.setattr(module, "MANY", 2)
     monkeypatch.setattr(protocol, "MOST_TO_TUNE_ON", 5)
-    assert f"calibrated on {count} held-out" in (augenc.fit(run, tmp_path / "model", changes) / "README.md").read_text()
+    monkeypatch.setattr(fitting, "STEADY_VAL", steady)
+    model = augenc.fit(run, tmp_path / "model", {"data.val_share": 0.3})  # 12 train, and 6 validate
+    assert f"calibrated on {count} held-out" in (model / "README.md").read_text()
 
 
 def test_neighbours_are_found_across_blocks(monkeypatch):

@@ -1,3 +1,4 @@
+import multiprocessing
 import threading
 
 import pytest
@@ -18,7 +19,7 @@ def two_threads(request, monkeypatch):
 
 def test_all_work_is_done_once_and_side_by_side():
     done, both = [], threading.Barrier(2, timeout=20)
-    threads.on_torch_threads(lambda number: (both.wait(), done.append(number)), range(10), 2)
+    threads.on_torch_threads(lambda number: (both.wait(), done.append(number)), range(10))
     assert sorted(done) == list(range(10))
 
 
@@ -29,4 +30,16 @@ def test_an_error_in_a_thread_reaches_the_caller(kind):
             raise kind
 
     with pytest.raises(kind):
-        threads.on_torch_threads(fail, range(10), 2)
+        threads.on_torch_threads(fail, range(10))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+def test_a_forked_process_does_not_wait_for_its_parents_threads():
+    threads.on_torch_threads(abs, range(10))
+    child = multiprocessing.get_context("fork").Process(
+        target=threads.on_torch_threads, args=(abs, range(10)), daemon=True
+    )
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0

@@ -15,7 +15,8 @@ from augenc.evaluation.ridge import ROWS_AT_ONCE, ridge_path
 DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
 # Beyond this many samples, a decay is chosen on some of them, and features are standardised a chunk at a time.
 MANY = 40_000
-ITERATIONS, TOLERANCE, TOLERANCE_WHITENED = 100, 1e-6, 1e-4  # whitened, a small gain means that little is left
+ITERATIONS, TOLERANCE = 100, 1e-6
+TOLERANCE_WHITENED, SMALL_LOSS = 1e-4, 0.1  # whitened, such a gain means that little is left, unless the loss is small
 COSTLY = 1e9  # samples × features × classes, beyond which it pays to whiten
 WIDEST_TO_WHITEN, ROWS_TO_WHITEN_BY = 4096, 8192
 # The squared error is about this many times as curved as the logistic loss. So its decays are that much stronger, and
@@ -23,6 +24,7 @@ WIDEST_TO_WHITEN, ROWS_TO_WHITEN_BY = 4096, 8192
 SQUARES_SCALE = 10
 
 Labelled = tuple[Tensor, Tensor]  # features [N, D], labels [N]
+Affine = tuple[Tensor, Tensor]  # weight [K, D], bias [K]
 Folds = Sequence[tuple[Labelled, Labelled]]  # to fit on, and held out
 
 
@@ -76,61 +78,63 @@ def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Ite
         return whole or zip(standardized(features), labels.split(ROWS_AT_ONCE), strict=True)
 
     covariance = None
-    if features.numel() * classes > COSTLY and features.shape[1] <= WIDEST_TO_WHITEN:
+    if features.numel() * classes > COSTLY and features.shape[1] <= WIDEST_TO_WHITEN and features.itemsize >= 4:
         some = features[:: max(1, len(features) // ROWS_TO_WHITEN_BY)]
         covariance = reduce(Tensor.add_, (part.T @ part for part in standardized(some))) / len(some)
     weight, bias = features.new_zeros(classes, features.shape[1]), features.new_zeros(classes)
     for decay in decays:
-        weight, bias = _minimized(chunks, len(labels), decay, weight, bias, covariance)
+        weight, bias = _minimized(chunks, len(labels), decay, (weight, bias), covariance)
         yield LinearProbe(mean, std, weight, bias, decay)
 
 
 def _minimized(
-    chunks: Callable[[], Iterable[Labelled]],
-    count: int,
-    decay: float,
-    weight: Tensor,
-    bias: Tensor,
-    covariance: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """The weight [K, D] and bias [K] of the least loss, found from those given.
+    chunks: Callable[[], Iterable[Labelled]], count: int, decay: float, start: Affine, covariance: Tensor | None
+) -> Affine:
+    """The weight and bias of the least loss on `count` samples.
 
     With the features' covariance [D, D], L-BFGS moves in coordinates in which the loss is about as curved in every
     direction. The minimum is the same, and is reached in far fewer passes over the features.
     """
-    root, bias_scale = None, 1.0
+    classes, root, bias_scale = len(start[1]), None, 1.0
     if covariance is not None:
-        curvature = 0.5 / len(bias)  # about the mean of p (1 - p) over the classes
-        floor = decay + 0.01 * curvature  # also without a decay, it is above the covariance's rounding errors
-        root = torch.linalg.cholesky(curvature * covariance + floor * torch.eye(len(covariance), device=bias.device))
-        weight, bias_scale = weight @ root, len(bias) ** 0.5
-    moved = [weight.clone().requires_grad_(), (bias / bias_scale).requires_grad_()]
+        share = 0.5 / classes  # about the mean of p (1 - p) over the classes
+        curvature = share * covariance
+        curvature.diagonal().add_(decay + 0.01 * share)  # also without a decay, this is above the rounding errors
+        root, bias_scale = torch.linalg.cholesky(curvature), classes**0.5
+    moved = [start[0].clone() if root is None else start[0] @ root, start[1] / bias_scale]
+    totals: list[Tensor] = []
 
-    def actual() -> tuple[Tensor, Tensor]:
-        own = moved[0] if root is None else torch.linalg.solve_triangular(root, moved[0], upper=False, left=False)
-        return own, bias_scale * moved[1]
+    def from_moved() -> Affine:
+        weight = moved[0] if root is None else torch.linalg.solve_triangular(root, moved[0], upper=False, left=False)
+        return weight, bias_scale * moved[1]
 
     def loss() -> Tensor:
         moved[0].grad = moved[1].grad = None
-        tracked = actual()
+        tracked = from_moved()
         weight, bias = (each.detach().requires_grad_() for each in tracked)
         (total := decay / 2 * weight.square().sum()).backward()
         for x, y in chunks():
-            (share := F.cross_entropy(F.linear(x, weight, bias), y) * (len(y) / count)).backward()
-            total = total + share
+            (part := F.cross_entropy(F.linear(x, weight, bias), y) * (len(y) / count)).backward()
+            total = total + part
         torch.autograd.backward(tracked, [cast(Tensor, each.grad) for each in (weight, bias)])
-        return total.detach()
+        totals.append(total.detach())
+        return totals[-1]
 
-    tolerance = TOLERANCE if root is None else TOLERANCE_WHITENED
-    torch.optim.LBFGS(
-        moved,
-        max_iter=ITERATIONS,
-        tolerance_grad=2e-4,
-        tolerance_change=tolerance,
-        history_size=8,
-        line_search_fn="strong_wolfe",
-    ).step(loss)
-    weight, bias = actual()
+    def descend(tolerance: float) -> None:
+        torch.optim.LBFGS(
+            [each.requires_grad_() for each in moved],
+            max_iter=ITERATIONS,
+            tolerance_grad=2e-4,
+            tolerance_change=tolerance,
+            history_size=8,
+            line_search_fn="strong_wolfe",
+        ).step(loss)
+
+    if root is not None:
+        descend(TOLERANCE_WHITENED)
+    if root is None or totals[-1] < SMALL_LOSS:
+        descend(TOLERANCE)
+    weight, bias = from_moved()
     return weight.detach().contiguous(), bias.detach()
 
 

@@ -16,8 +16,8 @@ from augenc.evaluation.cache import Cache
 from augenc.evaluation.divisions import require_labels, unseen
 from augenc.evaluation.end_to_end import train_end_to_end
 from augenc.evaluation.features import encode_pooled
-from augenc.evaluation.probes import MANY, Folds, fit_path
-from augenc.evaluation.protocol import Task, decay_folds
+from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
+from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, require_empty_folder
@@ -100,26 +100,27 @@ def _task(run: Run, config: Config) -> Task:
 def _probe(task: Task) -> Fitted:
     probe = task.linear_probe(decays=choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay)
     weight = probe.weight / probe.std
-    remembers_labels = len(unseen(task.run, task.train)) < len(task.train)
-    if remembers_labels or (len(task.train) > MANY and len(task.val)):
-        held_out = [(probe(task.features(val)), val.labels)] if len(val := unseen(task.run, task.val)) else []
-    else:
-        held_out = [
-            (next(fit_path(part, task.class_count, [probe.decay], task.config.evaluate.probe_loss))(features), labels)
-            for part, (features, labels) in _calibration_folds(task)
-            if len(part[1])
-        ]
     nothing = torch.empty(0, task.class_count), task.val.labels[:0]
-    logits, labels = map(torch.cat, zip(nothing, *held_out, strict=True))
+    logits, labels = map(torch.cat, zip(nothing, *_held_out(task, probe), strict=True))
     encoder = task.encoder.with_stages(task.readout().chosen.stages)
     return encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
 
 
-def _calibration_folds(task: Task) -> Folds:
-    """Of many samples, the decay's folds hold only some, and a probe on those is not as sure as one on all."""
-    if len(task.train) <= MANY:
-        return decay_folds(task.features, task.train, task.val)
-    return [((task.features(fit), fit.labels), (task.features(held), held.labels)) for fit, held in task.folds()]
+def _held_out(task: Task, probe: LinearProbe) -> list[Labelled]:
+    """Logits and labels to calibrate on."""
+    remembers_labels, are_many = len(unseen(task.run, task.train)) < len(task.train), len(task.train) > MANY
+    if remembers_labels or (are_many and len(task.val) >= STEADY_VAL):
+        return [(probe(task.features(val)), val.labels)] if len(val := unseen(task.run, task.val)) else []
+    if are_many:  # the decay's folds hold only some, and a probe on those is not as sure as one on all
+        pairs = held_out_folds(task.train)
+        folds = [((task.features(fit), fit.labels), (task.features(held), held.labels)) for fit, held in pairs]
+    else:
+        folds = decay_folds(task.features, task.train, task.val)
+    return [
+        (next(fit_path(part, task.class_count, [probe.decay], task.config.evaluate.probe_loss))(features), labels)
+        for part, (features, labels) in folds
+        if len(part[1])
+    ]
 
 
 def _tuned_network(task: Task) -> Fitted:

@@ -42,12 +42,14 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
         colors = kinds, values[rows], active[rows], np.array(LUMA, np.float32)
         kernels.render(source[rows], boxes[rows], mirrored[rows], gain, colors, filters[rows], out[rows])
 
-    starts = range(0, batch, chunk)
-    threads = max(1, min(torch.get_num_threads(), len(starts) // 2))
-    # Tasks that run together lie far apart, or two threads would have the same fresh page cleared.
-    on_torch_threads(
-        render, sorted(starts, key=lambda start: start // chunk % math.ceil(len(starts) / threads)), threads
-    )
+    starts, threads = range(0, batch, chunk), torch.get_num_threads()
+    if len(starts) < 4 or threads == 1:
+        for start in starts:
+            render(start)
+    else:
+        # Tasks that run together lie far apart, or two threads would have the same fresh page cleared.
+        gap = math.ceil(len(starts) / threads)
+        on_torch_threads(render, [start for first in range(gap) for start in starts[first::gap]])
     return torch.from_numpy(out)
 
 

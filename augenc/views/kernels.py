@@ -208,32 +208,39 @@ def _filter(plane: Array, weights: Array, wide: Array, tall: Array) -> None:
 
 
 @kernel
+def _render_clip(clip: Array, plan: Any, kinds: Array, values: Array, luma: Array, weights: Array, out: Array) -> None:
+    """All is done to a frame while it is in the cache.
+
+    Only a contrast needs the mean of the whole clip, so each ends one sweep over the frames and opens the next.
+    """
+    frames, channels, height, width = out.shape
+    is_filtered = len(weights) > 1 or weights[0] != 1
+    wide, tall = np.empty((ROWS, width + len(weights)), f32), np.empty((height + len(weights), width), f32)
+    stops = np.append(np.flatnonzero(kinds == CONTRAST), len(kinds))
+    for sweep, stop in enumerate(stops):
+        start, is_last, total = stops[sweep - 1] if sweep else 0, stop == len(kinds), 0.0
+        for t in range(frames):
+            if sweep == 0:
+                _resample(clip[t], plan, out[t])
+            if len(kinds):
+                total += _color(out[t].reshape(3, -1), kinds[start:stop], values[start:stop], luma, not is_last)
+            if is_last and is_filtered:
+                for channel in range(channels):
+                    _filter(out[t, channel], weights, wide, tall)
+        if not is_last:  # the contrast's offsets
+            values[stop, 3::4] = (1 - values[stop, 0]) * total / (frames * height * width)
+
+
+@kernel
 def render(clips: Array, boxes: Array, mirrored: Array, gain: float, colors: Any, filters: Array, out: Array) -> None:
     """Clips [B, T, C, H, W], boxes [B, 4], mirrored [B], filters [B, F] -> out [B, T, C, h, w].
 
-    `colors` holds kinds [K], values [B, K, 12], active [B, K] and the luma's weights. All is done to a frame while it
-    is in the cache, except that a contrast needs the mean of the whole clip, and so starts another sweep over it.
+    `colors` holds kinds [K], values [B, K, 12], active [B, K] and the luma's weights. Twelve values are the rows of a
+    3 × 4 matrix whose last column is the offsets. A gain or a contrast has no more than its diagonal and offsets.
     """
-    (all_kinds, all_values, active, luma), (frames, channels, height, width) = colors, out.shape[1:]
+    kinds, values, active, luma = colors
     for b in range(len(clips)):
-        plan = _resampling(boxes[b], mirrored[b], gain, clips.shape[4], height, width)
-        kinds, values, weights = all_kinds[active[b]], all_values[b][active[b]], filters[b]
+        plan, weights = _resampling(boxes[b], mirrored[b], gain, clips.shape[4], out.shape[3], out.shape[4]), filters[b]
         while len(weights) > 1 and max(abs(weights[0]), abs(weights[-1])) < NEGLIGIBLE_WEIGHT:
             weights = weights[1:-1]
-        is_filtered = len(weights) > 1 or weights[0] != 1
-        wide, tall = np.empty((ROWS, width + len(weights)), f32), np.empty((height + len(weights), width), f32)
-        start, is_resampled = 0, False
-        for stop in range(len(kinds) + 1):
-            is_last, total = stop == len(kinds), 0.0
-            if not is_last and kinds[stop] != CONTRAST:
-                continue
-            for t in range(frames):
-                if not is_resampled:
-                    _resample(clips[b, t], plan, out[b, t])
-                if len(kinds):
-                    total += _color(out[b, t].reshape(3, -1), kinds[start:stop], values[start:stop], luma, not is_last)
-                for channel in range(channels if is_last and is_filtered else 0):
-                    _filter(out[b, t, channel], weights, wide, tall)
-            if not is_last:
-                values[stop, 3::4] = (1 - values[stop, 0]) * total / (frames * height * width)
-            start, is_resampled = stop, True
+        _render_clip(clips[b], plan, kinds[active[b]], values[b][active[b]], luma, weights, out[b])

@@ -47,9 +47,9 @@ class Step:
     def draw(self, shape: Shape, *key: int | str) -> Params:
         """Parameters [B, ...] that depend only on `key` and the id."""
         with kept_globals():
-            return self.sample(shape, *key)
+            return self.reseed_and_draw(shape, *key)
 
-    def sample(self, shape: Shape, *key: int | str) -> Params:
+    def reseed_and_draw(self, shape: Shape, *key: int | str) -> Params:
         """As `draw`, for a caller that keeps the global generators itself, once for many steps."""
         seed_globals(*key, self.id)  # so that a run is repeatable even if the plugin ignores `rng`
         with blaming(self.id, "sample"):

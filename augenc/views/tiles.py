@@ -64,7 +64,7 @@ def gather(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> Any
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
-        places = _starts(context, builder, offsets, *arguments[2:], arguments[3].type(1))
+        places = _starts(context, builder, offsets, arguments[2], arguments[3], arguments[3].type(1))
         return _joined(builder, (_row(builder, array, builder.gep(origin, [builder.load(each)])) for each in places))
 
     return tile(array, types.intp, offsets, types.intp), emit

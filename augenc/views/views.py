@@ -149,14 +149,14 @@ class Views:
         for view in range(count):
             params, times = {}, window
             for each in self.stage("time"):
-                params[each.id] = each.sample(Shape.of_times(times, lengths), self.seed, step, view)
+                params[each.id] = each.reseed_and_draw(Shape.of_times(times, lengths), self.seed, step, view)
                 times = each.apply(times, params[each.id])
             shape = entry_shape(source_shape, self.stage("input"), spec)
             for each in self.stage("input"):
-                params[each.id] = each.sample(shape, self.seed, step, view)
+                params[each.id] = each.reseed_and_draw(shape, self.seed, step, view)
                 shape = each.output_shape(shape)
             for each in self.stage("feature"):
-                params[each.id] = each.sample(Shape((len(lengths),)), self.seed, step, view)
+                params[each.id] = each.reseed_and_draw(Shape((len(lengths),)), self.seed, step, view)
             draws.append(Draw(params, window, inside(times, lengths)))
         return draws
 
