@@ -1,4 +1,4 @@
-"""SimCLR in augenc and in lightly, with the same backbone, head, batch, augmentations and optimiser, in fp32.
+"""SimCLR in augenc and in lightly, with the same backbone, batch, augmentations and optimiser, and MLP heads, in fp32.
 
 pip install "lightly>=1.6"
 python benchmarks/against_lightly.py CIFAR_FOLDER                # seconds from files to the optimiser's step
@@ -30,7 +30,7 @@ from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate
 
-BATCH, WIDTH, TEMPERATURE, SMALLEST_CROP, JITTER = 96, 128, 0.2, 0.3, 0.5
+BATCH, WIDTH, TEMPERATURE, SMALLEST_CROP, JITTER = 96, 128, 0.1, 0.3, 0.5
 
 
 def config_for(folder: Path, backbone: str, **train: Any) -> Any:

@@ -47,7 +47,11 @@ def embed_pairs(
 
     The weights add up to 1.
     """
-    first, second = head.project(torch.cat([first, second])).chunk(2)
+    both = head.project(torch.cat([first, second]))
+    if not head.encoded:  # a view's embedding is then the same in both directions
+        one, other = head.read(both, {}).chunk(2)
+        return [Pair(one, other, 0.5, 0), Pair(other, one, 0.5, 1)] if symmetric else [Pair(one, other, 1, 0)]
+    first, second = both.chunk(2)
     guards = guards if head.training else Guards(noise=False)
     directions = [(first, second, first_params, second_params), (second, first, second_params, first_params)]
     features, relative = [], []
@@ -60,10 +64,9 @@ def embed_pairs(
     }
     tokens = {name: guards.thin(token) for name, token in head.tokens(joined).items()}
     embedded = head.read(torch.cat(features), tokens).unflatten(0, (-1, 2, len(first)))
-    blank_share = guards.invariant / (1 + guards.invariant) if tokens else 0
+    blank_share = guards.invariant / (1 + guards.invariant)
     pairs = [Pair(plain, told, (1 - blank_share) / len(embedded), view) for view, (plain, told) in enumerate(embedded)]
     if blank_share:
-        both = torch.cat([first, second])
         one, other = head.read(both, dict.fromkeys(tokens, torch.zeros_like(both))).chunk(2)
         pairs += [Pair(one, other, blank_share / 2, 0), Pair(other, one, blank_share / 2, 1)]
     return pairs
