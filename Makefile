@@ -26,7 +26,7 @@ test-slow: $(INSTALLED)
 # The quick tests and those of ONNX, with each direct dependency at the lowest version that pyproject.toml allows.
 test-oldest: $(INSTALLED)
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[dev]'
 	$(subst $(BIN),.venv-oldest/bin,$(PYTEST)) -m "not slow"
 	$(subst $(BIN),.venv-oldest/bin,$(PYTEST)) -m slow -k onnx

@@ -40,7 +40,8 @@ def test_features_are_those_of_transformers_with_the_models_own_normalisation(ki
     if kind in ("videomae", "vjepa2"):
         expected = model(pixels).last_hidden_state.mean(dim=1)
     else:
-        tokens = model(pixels.flatten(0, 1), interpolate_pos_encoding=True).last_hidden_state
+        any_size = {} if kind == "dinov2" else {"interpolate_pos_encoding": True}  # DINOv2 always does
+        tokens = model(pixels.flatten(0, 1), **any_size).last_hidden_state
         expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).unflatten(0, (2, 4)).mean(dim=1)
     torch.testing.assert_close(encoder(clips), expected)
     torch.testing.assert_close(pickle.loads(pickle.dumps(encoder))(clips), expected)

@@ -69,7 +69,8 @@ def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Ite
     """Each starts from the one before."""
     features, labels = data[0], data[1].to(data[0].device)
     mean, std = scaling(features)
-    whole = [] if len(labels) > MANY else [((features - mean).div_(std), labels)]
+    is_whitened = features.numel() * classes > COSTLY and len(mean) <= WIDEST_TO_WHITEN and features.itemsize >= 4
+    whole = [] if len(labels) > MANY or is_whitened else [((features - mean).div_(std), labels)]
 
     def standardized(rows: Tensor) -> Iterator[Tensor]:
         return ((part - mean).div_(std) for part in rows.split(ROWS_AT_ONCE))
@@ -78,7 +79,7 @@ def _logistic_path(data: Labelled, classes: int, decays: Sequence[float]) -> Ite
         return whole or zip(standardized(features), labels.split(ROWS_AT_ONCE), strict=True)
 
     covariance = None
-    if features.numel() * classes > COSTLY and features.shape[1] <= WIDEST_TO_WHITEN and features.itemsize >= 4:
+    if is_whitened:
         some = features[:: max(1, len(features) // ROWS_TO_WHITEN_BY)]
         covariance = reduce(Tensor.add_, (part.T @ part for part in standardized(some))) / len(some)
     weight, bias = features.new_zeros(classes, features.shape[1]), features.new_zeros(classes)

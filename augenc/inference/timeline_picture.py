@@ -38,6 +38,8 @@ def draw_timelines(rows: Rows, classes: Sequence[str], out: Path) -> None:
 
 
 def _draw_file(axes: "Axes", rows: Rows, classes: Sequence[str]) -> None:
+    from matplotlib.colors import to_rgba
+
     seconds: dict[str, float] = defaultdict(float)
     for row in rows:
         seconds[row["label"]] += row["end"] - row["start"]
@@ -46,7 +48,7 @@ def _draw_file(axes: "Axes", rows: Rows, classes: Sequence[str]) -> None:
         is_rest = lane == MOST_LANES
         own = [row for row in rows if (row["label"] not in shown if is_rest else row["label"] == shown[lane])]
         colour = "0.3" if is_rest else f"C{classes.index(shown[lane]) % 10}"
-        shades = [(colour, 0.25 + 0.75 * row["confidence"]) for row in own]
+        shades = [to_rgba(colour, 0.25 + 0.75 * row["confidence"]) for row in own]
         bars = [(row["start"], row["end"] - row["start"]) for row in own]
         axes.broken_barh(bars, (lane - 0.4, 0.8), facecolors=shades, edgecolors=shades, linewidth=0.3)
     names = [name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…" for name in shown]
