@@ -147,8 +147,9 @@ def select(
             raise AugencError(f"train.steps: a run of {total} cannot branch. Give the steps that you mean to train.")
         protocol, measure = ("linear", parts.corpus.spec.handler.measure) if has_labels else ("effective_rank", "rank")
         split = VAL_AND_SUBJECT_FOLDS if has_labels and not parts.objective.needs_labels else "val"
-        if minutes:
-            parts.dataset.open(test=False)  # or the plan would count the decoding in every step
+        if minutes:  # decode now, or the plan would count that in every step
+            for name in ("train", "val"):
+                parts.corpus.splits[name].opened()
         del parts  # its models are not trained
         brief = _Contest(tried, registry, folder, grid, protocol, measure, split, jobs, Plan(min(TIMED_STEPS, total)))
 

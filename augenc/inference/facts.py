@@ -1,7 +1,6 @@
 """What a model's card says of its data and its scores. It holds counts, and no sample, subject or path."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +46,10 @@ def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
 
 def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, Any]:
     is_frozen = predictor.encoder.backbone is task.encoder.backbone
-    encoded = partial(encode_pooled, predictor.encoder, settings=predictor.settings, workers=task.config.train.workers)
-    features = task.features(samples) if is_frozen else encoded(samples)
+    if is_frozen:
+        features = task.features(samples)
+    else:
+        features = encode_pooled(predictor.encoder, samples, predictor.settings, task.config.train.workers)
     probabilities = predictor.probabilities(features).cpu()
     scores = classification_scores(probabilities, samples.labels)
     scores = with_uncertainty(about(scores, samples))

@@ -1,7 +1,6 @@
 """Files for a trained encoder. Each is opened alone, so that none can change or spoil the answer for another."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -18,6 +17,7 @@ from augenc.data.loose import failure, report_skipped
 from augenc.data.segments import WHOLE
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
+from augenc.threads import in_threads
 
 FILES_AT_ONCE, STEPS_AT_ONCE = 64, 1 << 21
 LUMA = (0.299, 0.587, 0.114)
@@ -80,10 +80,10 @@ def open_in_batches(paths: Sequence[Path], spec: InputSpec, data: Mapping[str, A
         return replace(part, samples=replace(part.samples, segments=segments), places=np.array(places)[part.owners])
 
     files, batch = list(by_file.values()), list[Inputs]()
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress.task("Files", len(files)) as update:
+    with progress.task("Files", len(files)) as update:
         for first in range(0, len(files), FILES_AT_ONCE):
             some = files[first : first + FILES_AT_ONCE]
-            for done, part in enumerate((pool.map if handler.opens_in_threads else map)(open_file, some), first + 1):
+            for done, part in enumerate((in_threads if handler.opens_in_threads else map)(open_file, some), first + 1):
                 skipped += part.skipped if isinstance(part, Inputs) else part
                 if strict and skipped and len(listed) > 1:
                     raise AugencError(
