@@ -41,6 +41,15 @@ def naming(path: Path, stand_in: Path | None = None) -> Iterator[None]:
         raise
 
 
+def file_version(status: os.stat_result) -> tuple[int, ...]:
+    """What every cache compares to tell whether a file has changed.
+
+    Size and modification time are not enough: unzipped files may share both, and then swap places. A move sets the
+    change time, which no program can set back, and brings another inode.
+    """
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

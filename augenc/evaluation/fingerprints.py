@@ -14,6 +14,7 @@ import torch
 
 from augenc.data.corpus import Reader, Samples, digest_of_parts
 from augenc.data.readers import SeriesReader
+from augenc.files import file_version
 from augenc.models.encoder import Encoder
 from augenc.runs.code import fingerprint
 
@@ -63,11 +64,10 @@ def of_inputs(samples: Samples) -> str:
     return fingerprint(content, repr(samples.ids), samples.digests, extent)
 
 
-def _versions(path: str) -> Iterator[tuple[str, int, int]]:
+def _versions(path: str) -> Iterator[tuple[str, tuple[int, ...]]]:
     with suppress(OSError, ValueError):  # samples in memory have names, but no files
         for file in Path(path).iterdir() if os.path.isdir(path) else [Path(path)]:
-            status = file.stat()
-            yield file.name, status.st_size, status.st_mtime_ns
+            yield file.name, file_version(file.stat())
 
 
 def of_samples(samples: Samples) -> str:

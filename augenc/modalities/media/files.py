@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from augenc.data.corpus import digest
+from augenc.files import file_version
 from augenc.modalities.image import decoding as images
 from augenc.modalities.media.frames import Unreadable, unreadable_on_error
 from augenc.modalities.video import decoding as video
@@ -33,7 +34,7 @@ def require_file(path: Path) -> os.stat_result:
 def version_of(path: Path) -> int:
     """Differs for another path, and changes when the file does. Quick enough to ask at every read."""
     status = require_file(path)
-    facts = [f"{path} {status.st_size} {status.st_mtime_ns}"]
+    facts = [f"{path} {file_version(status)}"]
     if stat.S_ISDIR(status.st_mode):  # its own time does not change when a frame is overwritten
         facts = [str(path)]
         with unreadable_on_error("it cannot be opened"):
@@ -42,7 +43,7 @@ def version_of(path: Path) -> int:
             if name[0] != "." and os.path.splitext(name)[1].lower() in images.SUFFIXES:
                 with images.naming_frame(file := path / name, path):
                     status = require_file(file)
-                facts.append(f"{name} {status.st_size} {status.st_mtime_ns}")
+                facts.append(f"{name} {file_version(status)}")
     return digest(os.fsencode("\n".join(facts)))
 
 

@@ -17,7 +17,7 @@ from augenc.data.accounts import Account
 from augenc.data.cache_space import CacheSpace, entries_folder
 from augenc.data.corpus import Skipped
 from augenc.errors import noting_warnings
-from augenc.files import replacing
+from augenc.files import file_version, replacing
 from augenc.modalities.sensor.reading import Reading
 from augenc.modalities.sensor.recording import Segment
 
@@ -105,9 +105,8 @@ def _key(files: Sequence[Path], options: str) -> str:
     return hashlib.blake2b(ascii(identity).encode(), digest_size=16).hexdigest()
 
 
-def _version_of(file: Path) -> tuple[int, int, int] | None:
+def _version_of(file: Path) -> tuple[int, ...] | None:
     try:
-        status = file.stat()
+        return file_version(file.stat())
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,1 @@
+"""Guessing: what the data holds, and the keys of `[data]` that follow from it."""
