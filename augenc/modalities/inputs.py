@@ -33,6 +33,8 @@ class Inputs:
         windowed: True if the samples are windows, whose features are averaged to give their file's.
         places: The number of each sample's input among those that were asked for, [N]. Default: by its path.
         skipped: The inputs that were asked for and have no sample.
+        used: For each sample, the share of its input that all the samples of that input cover, from 0 to 1, [N]; or
+            one share for all. The rest of the input was missing or damaged.
     """
 
     samples: Samples
@@ -40,6 +42,7 @@ class Inputs:
     windowed: bool = False
     places: np.ndarray | None = None
     skipped: Sequence[Skipped] = ()
+    used: np.ndarray | float = 1.0
 
     @property
     def owners(self) -> np.ndarray:
@@ -117,9 +120,9 @@ def joined(parts: Sequence[Inputs], spec: InputSpec) -> Inputs:
     keys, lengths, digests = map(torch.from_numpy, (order, column("lengths"), column("digests")))
     segments = None if parts[0].samples.segments is None else column("segments")
     described = torch.full_like(keys, UNLABELLED), column("paths"), column("subjects"), digests
-    return Inputs(
-        Samples(reader, keys, lengths, *described, segments=segments), starts, parts[0].windowed, places[order]
-    )
+    used = np.concatenate([np.broadcast_to(part.used, len(part.samples)) for part in parts])[order]
+    samples = Samples(reader, keys, lengths, *described, segments=segments)
+    return Inputs(samples, starts, parts[0].windowed, places[order], used=used)
 
 
 class JoinedReader:
