@@ -107,7 +107,7 @@ def test_too_little_data_is_refused(config, tmp_path):
 
 def test_the_run_folder_describes_itself(run):
     stored = json.loads((run / "config.json").read_text())
-    assert stored["format_version"] == 2
+    assert stored["format_version"] == 3
     assert stored["plugin_versions"]["crop"] == {"package": "augenc", "version": augenc.__version__}
     assert len(losses(run)) == 4
     encoder = augenc.load(run)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from augenc.migrations import RUN_FORMAT, parameters_by_position
 from augenc.objectives.side_head import is_verdict
-from augenc.runs.migration import FORMAT_VERSION, parameters_by_position
 from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
 
 
@@ -26,7 +26,7 @@ class Checkpoint:
     def write(
         cls, file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler
     ) -> Self:
-        tensors = {"format": torch.tensor(FORMAT_VERSION), "step": torch.tensor(step)}
+        tensors = {"format": torch.tensor(RUN_FORMAT), "step": torch.tensor(step)}
         tensors |= {f"model.{key}": value for key, value in model.state_dict().items()}
         for name, parameter in model.named_parameters():
             state = optimizer.state.get(parameter, {})

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from augenc.config.defaults import with_earlier_defaults
 from augenc.config.models import Config
 from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, write_json
+from augenc.migrations import RUN_FORMAT, migrated_run
 from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
-from augenc.runs.migration import FORMAT_VERSION, migrated
 
 Start = Literal["random", "pretrained", "measured", "run"]
 _FACTS = ("samples", "classes", "started_from", "start", "plugin_code", "accepted_changes")
@@ -44,21 +43,20 @@ class Record:
         try:
             table = json.loads(read_text(file))
             version = table.pop("format_version")
-            if version > FORMAT_VERSION:
+            if version > RUN_FORMAT:
                 raise AugencError(
-                    f"{file.parent} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
+                    f"{file.parent} has format {version}, and this augenc reads up to {RUN_FORMAT}. Upgrade augenc."
                 )
-            table = migrated(table, version)
+            table = migrated_run(table, version)
             spec, plugins, facts = table.pop("input"), table.pop("plugin_versions"), {k: table.pop(k) for k in _FACTS}
             window = table.pop("window", None)
-            table = with_earlier_defaults(table)
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
             raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
         facts["window"] = window and validate(Window, window, "window")
         return cls(validate(Config, table), validate(InputSpec, spec, "input"), plugins, **facts)
 
     def write(self, file: Path) -> None:
-        table = {"format_version": FORMAT_VERSION, **self.config.model_dump(mode="json")}
+        table = {"format_version": RUN_FORMAT, **self.config.model_dump(mode="json")}
         table |= {"input": self.spec.model_dump(mode="json"), "plugin_versions": self.plugins}
         table |= {"window": self.window.model_dump()} if self.window else {}
         write_json(file, table | {key: getattr(self, key) for key in _FACTS})
