@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Self, cast
 
 import numpy as np
@@ -44,10 +45,12 @@ class Encoder(nn.Module):
         self._batch_dims = len(self.spec.sample_shape) + 1
         default = torch.full((self.spec.channels,), PIXEL_MEAN), torch.full((self.spec.channels,), PIXEL_STD)
         shape = (-1, 1, 1) if self.spec.handler.has_pixels else (-1,)
+        # Beside the backbone's weights, even if the normalisation comes from an encoder on another device.
+        device = next(chain(backbone.parameters(), backbone.buffers(), default)).device
         for name, value in zip(
             ("mean", "std"), normalization or checked_normalization(backbone) or default, strict=True
         ):
-            self.register_buffer(name, value.float().reshape(shape).clone())
+            self.register_buffer(name, value.reshape(shape).to(device, torch.float32, copy=True))
 
     def standalone(self) -> Self:
         """From now on it applies its `levels` and `gamma` itself, for pixels that augenc did not render."""
