@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from augenc.errors import AugencError, suggest
-from augenc.files import PathLike, require_empty_folder
+from augenc.files import PathLike, new_folder
 from augenc.modalities.contract import Modality
 from augenc.plugin.component import CONTRACT_VERSION
 from augenc.plugin.contract import STAGES
@@ -27,7 +27,6 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
     folder, modalities = Path(out), list(dict.fromkeys([modalities] if isinstance(modalities, str) else modalities))
     registry = Registry()
     chosen = _check_request(name, modalities, stage, registry)
-    require_empty_folder(folder)
     words = re.split("[-_]", name)
     module, class_name = "_".join(["augenc", *words]), "".join(word.capitalize() for word in words)
     values = {
@@ -43,12 +42,13 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     files = {"module.py": f"{module}.py", "test.py": f"tests/test_{module}.py"}
-    for template in templates.list_templates(["jinja"]):
-        plain = template.removesuffix(".jinja")
-        target = folder / files.get(plain, plain)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(templates.get_template(template).render(values), encoding="utf-8")
-    chosen[0].write_samples(folder / "sample_data")
+    with new_folder(folder) as staging:
+        for template in templates.list_templates(["jinja"]):
+            plain = template.removesuffix(".jinja")
+            target = staging / files.get(plain, plain)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(templates.get_template(template).render(values), encoding="utf-8")
+        chosen[0].write_samples(staging / "sample_data")
     return folder
 
 

@@ -85,6 +85,7 @@ def study(out: Path, as_json: bool, **arguments: Any) -> None:
 @click.command()
 @click.argument("folders", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="The .html file to write.")
+@options.force
 @click.option("--baseline/--no-baseline", default=True, help="Score starting weights, random weights and rivals too.")
 @options.split
 @options.device

@@ -33,6 +33,7 @@ def fit(**arguments: Any) -> None:
 @click.argument("model", type=options.PATH)
 @options.inputs
 @click.option("--out", type=options.PATH, help="A .csv file to write or, with --timeline, a .png.")
+@options.force
 @click.option("--timeline", is_flag=True, help="Say what happens when in long videos or recordings.")
 @click.option("--hop", type=float, metavar="SECONDS", help="Between a timeline's windows. Default: a quarter of one.")
 @options.source_rate

@@ -14,6 +14,9 @@ overrides = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 plugins = click.option("--plugin", "plugins", multiple=True, type=PATH, help="A plugin file to execute. Repeatable.")
 device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda, cuda:N or mps.")
+force = click.option(
+    "--force", is_flag=True, help="Replace a file that augenc did not write, or that has changed since. Never an input."
+)
 resume = click.option("--resume", is_flag=True, help="Continue the run in --out, if there is one.")
 accept_changes = click.option(
     "--accept-changes", is_flag=True, help="Resume although files have changed, gone or been added."

@@ -46,11 +46,12 @@ def inspect(config: Path, overrides: Texts, items: bool, no_decode: bool, as_jso
 @click.command()
 @options.config
 @click.option("--out", required=True, type=options.PATH, help="The picture to write.")
+@options.force
 @click.option("--count", default=4, show_default=True, help="Pairs to show.")
 @options.overrides
-def preview(config: Path, out: Path, count: int, overrides: Texts) -> None:
+def preview(config: Path, out: Path, force: bool, count: int, overrides: Texts) -> None:
     """Draw pairs of views, with their parameters."""
-    click.echo(f"Wrote {augenc.preview(config, out, overrides, count)}")
+    click.echo(f"Wrote {augenc.preview(config, out, overrides, count, force=force)}")
 
 
 @click.command()
@@ -119,6 +120,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @options.run
 @options.inputs
 @click.option("--out", required=True, type=options.PATH, help="The .npz file to write.")
+@options.force
 @click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
 @click.option("--hop", type=float, metavar="SECONDS", help="For long files: a row this often, with its start and end.")
 @options.source_rate
@@ -147,11 +149,12 @@ def demo(out: Path | None, overrides: Texts) -> None:
 @click.command()
 @options.run
 @click.option("--out", required=True, type=options.PATH, help="An .onnx file, or .safetensors for plain timm.")
+@options.force
 @click.option("--classifier", is_flag=True, help="Keep the classifier of a run of `augenc train`, like a model.")
 @options.plugins
-def export(run: Path, out: Path, classifier: bool, plugins: Paths) -> None:
+def export(run: Path, out: Path, force: bool, classifier: bool, plugins: Paths) -> None:
     """Write a run's encoder, or a model from `fit`, for use without augenc."""
-    click.echo(f"Wrote {augenc.export(run, out, plugins, classifier=classifier)}")
+    click.echo(f"Wrote {augenc.export(run, out, plugins, force=force, classifier=classifier)}")
 
 
 COMMANDS = (demo, init, inspect, preview, bench, pretrain, train, evaluate, embed, export)

@@ -18,6 +18,7 @@ from augenc.cli.terminal import answer, print_table
 @click.option("--end", type=float, help="Use the query up to this second.")
 @click.option("--hop", type=float, help="Seconds between the moments of a long file.")
 @click.option("--sheet", type=options.PATH, help="A picture to write, with the query and the hits.")
+@options.force
 @options.source_rate
 @options.time_unit
 @options.device

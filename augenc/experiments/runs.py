@@ -28,13 +28,13 @@ from augenc.experiments.resuming import (
     with_same_module,
     without_unreadable_additions,
 )
-from augenc.files import PathLike
+from augenc.files import PathLike, locked
 from augenc.models.encoder import Encoder
 from augenc.models.window import typical_window
 from augenc.plugin.registry import Registry
 from augenc.runs.code import code_hashes, components_of, plugin_versions
 from augenc.runs.record import Record
-from augenc.runs.run import Run, locked
+from augenc.runs.run import Run
 from augenc.runs.sources import SampleList
 from augenc.training.assembly import Assembly, assemble, make_models, require_same_input
 from augenc.training.hardware import choose_device

@@ -10,17 +10,16 @@ from torch import nn
 from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.evaluation.features import encode_pooled, encode_windows
-from augenc.files import PathLike, replacing
+from augenc.files import PathLike
 from augenc.inference.inputs import (
     InputsLike,
     clock_keys,
     mean_per_input,
     open_inputs,
-    require_usable_out,
     segment_arrays,
 )
 from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments
-from augenc.inference.opening import open_encoder
+from augenc.inference.opening import claim_beside, open_encoder
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.models.window import Window
@@ -40,6 +39,7 @@ def embed(
     inputs: InputsLike,
     out: PathLike | None = None,
     *,
+    force: bool = False,
     per_window: bool = False,
     hop: float | None = None,
     source_rate: float | None = None,
@@ -55,6 +55,7 @@ def embed(
         inputs: Files, or folders that hold them. Or samples: an array, a list of arrays, a torch `Dataset`, or what
             `from_arrays` returns.
         out: An `.npz` file to write them to.
+        force: Replace `out` even if augenc did not write it, or it has changed since.
         per_window: One row per clip or sensor window, with its `starts`: in frames for video and for arrays,
             and otherwise in seconds.
         hop: For long files: one row every so many seconds, of a window as long as a training sample, with its
@@ -70,8 +71,7 @@ def embed(
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
     encoder, settings, reading, window = open_encoder(run, plugins, backbone, needs_window=hop is not None)
     encoder, reading = encoder.to(choose_device(device)), reading | clock_keys(source_rate, time_unit)
-    if out is not None:
-        require_usable_out(Path(out), inputs, encoder.spec)
+    output = None if out is None else claim_beside(run, out, force, inputs)
     if hop is None:
         opened = open_inputs(inputs, encoder.spec, reading, source_rate)
         arrays = (_per_window if per_window else _per_input)(encoder, opened, settings)
@@ -80,8 +80,8 @@ def embed(
     else:
         sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate)
         arrays = _per_hop(stream_moments(encoder, settings, sweep, inputs, reading, source_rate))
-    if out is not None:
-        with replacing(Path(out)) as scratch, scratch.open("wb") as file:
+    if output:
+        with output.writing() as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError, require_packages
 from augenc.evaluation.protocol import trained_classifier
-from augenc.files import PathLike, replacing
+from augenc.files import PathLike
 from augenc.inference.model import load_model
-from augenc.inference.model_folder import WEIGHTS, is_model
+from augenc.inference.model_folder import is_model
+from augenc.inference.opening import claim_beside
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor
 from augenc.models.timm_backbone import Timm
@@ -32,6 +33,7 @@ def export(
     out: PathLike,
     plugins: Iterable[PathLike] = (),
     *,
+    force: bool = False,
     classifier: bool = False,
     backbone: nn.Module | None = None,
 ) -> Path:
@@ -42,6 +44,7 @@ def export(
         out: An `.onnx` file, with the normalisation inside and a dynamic batch; or, for the timm backbone of a run,
             a `.safetensors` file that plain timm loads. Its path is returned.
         plugins: Plugin files to execute, if the backbone comes from one.
+        force: Replace `out` even if augenc did not write it, or it has changed since.
         classifier: Export a run of `augenc.train` with its classifier, like a model.
         backbone: A module like the one that the run was trained with, if that was your own.
     """
@@ -49,8 +52,7 @@ def export(
     writers = {".onnx": _as_onnx, ".safetensors": _as_timm}
     if (suffix := path.suffix.lower()) not in writers:
         raise AugencError(f"Cannot export to {path}. End its name in .onnx, or in .safetensors for a timm backbone.")
-    if is_model(folder) and path.resolve() == (folder / WEIGHTS).resolve():
-        raise AugencError(f"{path} is part of the model. Choose another --out.")
+    output = claim_beside(folder, path, force)
     if classifier or is_model(folder):
         if suffix != ".onnx":
             raise AugencError(
@@ -59,14 +61,12 @@ def export(
         content = _predictor_as_onnx(load_model(folder, plugins=plugins, backbone=backbone).predictor)
     else:
         opened = Run.open(folder, Registry(plugins), backbone)
-        if path.resolve() in {file.resolve() for file in opened.files}:
-            raise AugencError(f"{path} is part of the run. Choose another --out.")
         opened.warn_if_unfinished()
         content = writers[suffix](encoder := opened.encoder().standalone())
         with suppress(AugencError):  # an encoder exports without its objective's plugin
             if trained_classifier(opened, encoder) is not None:
                 log.warning("The run's trained classifier is left out. Export to .onnx with --classifier to keep it.")
-    with replacing(path) as scratch:
+    with output.writing() as scratch:
         scratch.write_bytes(content)
     return path
 

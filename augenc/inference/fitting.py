@@ -20,13 +20,12 @@ from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
 from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
 from augenc.evaluation.target import evaluation_config, open_editions
-from augenc.files import PathLike, require_empty_folder
+from augenc.files import PathLike, new_folder
 from augenc.inference.calibration import best_temperature
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of
-from augenc.inference.inputs import require_writable
 from augenc.inference.model import PLAIN, describe, with_inputs
-from augenc.inference.model_folder import WEIGHTS, write_model
+from augenc.inference.model_folder import DESCRIPTION, Description, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
 from augenc.models.window import typical_window
@@ -62,11 +61,16 @@ def fit(
         plugins: Plugin files to execute. Those that the run lists are not.
         backbone: A module like the one that the run was trained with, if that was your own.
     """
-    require_empty_folder(folder := Path(out))
-    require_writable(folder / WEIGHTS)
-    opened = Run.open(run, Registry(plugins), backbone)
-    opened.warn_if_unfinished()
-    task = _task(opened, evaluation_config(opened, data, overrides, device))
+    with new_folder(folder := Path(out), last=DESCRIPTION) as staging:
+        opened = Run.open(run, Registry(plugins), backbone)
+        opened.warn_if_unfinished()
+        task = _task(opened, evaluation_config(opened, data, overrides, device))
+        predictor, description = _fitted(task, finetune, data)
+        write_model(staging, predictor, description, model_card(description))
+    return folder
+
+
+def _fitted(task: Task, finetune: bool, data: object) -> tuple[Predictor, Description]:
     encoder, head, logits, labels = _tuned_network(task) if finetune else _probe(task)
     temperature = best_temperature(logits, labels) if len(labels) else 1.0
     description = describe(
@@ -82,9 +86,7 @@ def fit(
     facts = facts_of(predictor, task, finetune) | {"calibrated_on": len(labels)}
     window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
     description = description.model_copy(update={"facts": facts, "window": window})
-    description = with_inputs(description, predictor, task.train, data)
-    write_model(folder, predictor, description, model_card(description))
-    return folder
+    return predictor, with_inputs(description, predictor, task.train, data)
 
 
 def _task(run: Run, config: Config) -> Task:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.data.listing import find_files
 from augenc.data.memory import Data, from_arrays, from_dataset
 from augenc.data.segments import WHOLE
 from augenc.data.whole import WholeSamples
@@ -104,22 +103,6 @@ def segment_keys(inputs: Inputs) -> list[dict[str, float]]:
         return [{} for _ in inputs.firsts]
     times = inputs.samples.segments[inputs.firsts].tolist()
     return [{} if (start, end) == WHOLE else {"start": start, "end": end} for start, end in times]
-
-
-def require_writable(out: Path) -> None:
-    folder = next(parent for parent in out.absolute().parents if os.path.exists(parent))
-    is_kept = os.path.isdir(out) or (os.path.exists(out) and not os.access(out, os.W_OK))
-    if is_kept or not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise AugencError(f"Cannot write {out}: {out if is_kept else folder} is in the way or read-only. Change --out.")
-
-
-def require_usable_out(out: Path, inputs: InputsLike, spec: InputSpec) -> None:
-    """Refuse, before the work, a file that cannot be written or that is one of the inputs."""
-    require_writable(out)
-    for path in (named_paths(inputs) or ()) if out.exists() else ():
-        files = find_files(path, spec.handler.suffixes & {out.suffix.lower()}) if path.is_dir() else [path]
-        if any(file.exists() and file.samefile(out) for file in files):
-            raise AugencError(f"{out} is one of the inputs, and would be overwritten. Choose another --out.")
 
 
 def clock_keys(source_rate: float | None, time_unit: str | None) -> dict[str, Any]:

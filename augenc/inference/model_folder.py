@@ -13,6 +13,7 @@ from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, replacing, write_json
 from augenc.inference.familiarity import TrainingSummary
+from augenc.migrations import migrated_model
 from augenc.models.building import make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.predictor import Predictor, linear_head
@@ -21,7 +22,7 @@ from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
 from augenc.runs.tensors import below, load_weights, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, CARD = "model.json", "model.safetensors", "README.md"
 
 
@@ -54,7 +55,6 @@ def write_model(folder: Path, predictor: Predictor, description: Description, ca
     write_tensors(folder / WEIGHTS, predictor.state_dict())
     with replacing(folder / CARD) as scratch:
         scratch.write_text(card, encoding="utf-8")
-    # Last, so that a folder that has it is whole.
     write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **table})
 
 
@@ -91,6 +91,7 @@ def read_description(folder: Path) -> Description:
             raise AugencError(
                 f"{folder} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
             )
+        table = migrated_model(table, version)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
     return validate(Description, table, DESCRIPTION)

@@ -10,10 +10,11 @@ from torch import nn
 from augenc.errors import AugencError
 from augenc.evaluation.figures import PICTURE_SUFFIXES
 from augenc.files import PathLike, write_csv
-from augenc.inference.inputs import InputsLike, clock_keys, input_batches, require_usable_out
+from augenc.inference.inputs import InputsLike, clock_keys, input_batches
 from augenc.inference.model import Model, load_model
 from augenc.inference.model_folder import is_model
 from augenc.inference.moments import plan_sweep, window_of_run
+from augenc.inference.opening import claim_beside
 from augenc.inference.timeline import timeline_rows
 from augenc.inference.timeline_picture import draw_timelines
 from augenc.plugin.registry import Registry
@@ -31,6 +32,7 @@ def predict(
     inputs: InputsLike,
     out: PathLike | None = None,
     *,
+    force: bool = False,
     timeline: bool = False,
     hop: float | None = None,
     source_rate: float | None = None,
@@ -47,6 +49,7 @@ def predict(
         model: A folder from `augenc.fit`, or a run of `augenc.train`.
         inputs: As for `embed`.
         out: A `.csv` file to write them to or, for a timeline, a picture such as a `.png`.
+        force: Replace `out` even if augenc did not write it, or it has changed since.
         timeline: For long files: a row for each span with one label, with its `start` and `end` in seconds.
         hop: Seconds between the windows of a timeline. Default: about a quarter of a window.
         source_rate: As for `embed`.
@@ -60,13 +63,12 @@ def predict(
     is_picture = out is not None and timeline and Path(out).suffix.lower() in PICTURE_SUFFIXES
     if out is not None and Path(out).suffix.lower() != ".csv" and not is_picture:
         raise AugencError(
-            f"{out} is not a .csv file. Give --out a name such as labels.csv or, with --timeline, timeline.png."
+            f"{out} is not a .csv file. Give --out a name such as predictions.csv or, with --timeline, timeline.png."
         )
     plugins = list(plugins)
     loaded = load_model(model, device=device, plugins=plugins, backbone=backbone)
     spec, reading = loaded.description.input, loaded.description.reading | clock_keys(source_rate, time_unit)
-    if out is not None:
-        require_usable_out(Path(out), inputs, spec)
+    output = None if out is None else claim_beside(model, out, force, inputs)
     if timeline:
         window = loaded.description.window
         if window is None and not is_model(Path(model)):
@@ -75,10 +77,12 @@ def predict(
         rows = timeline_rows(loaded, sweep, inputs, reading, source_rate)
     else:
         rows = _label_rows(loaded, inputs, reading, source_rate)
-    if out is not None and is_picture:
-        draw_timelines(rows, loaded.predictor.classes, Path(out))
-    elif out is not None:
-        write_csv(Path(out), as_table(rows))
+    if output:
+        with output.writing() as scratch:
+            if is_picture:
+                draw_timelines(rows, loaded.predictor.classes, scratch)
+            else:
+                write_csv(scratch, as_table(rows))
     return rows
 
 

@@ -27,7 +27,7 @@ def draw_timelines(rows: Rows, classes: Sequence[str], out: Path) -> None:
     for row in rows:
         by_file[row["path"]].append(row)
     if len(by_file) > MOST_FILES:
-        log.warning(f"{out} shows the first {MOST_FILES} of {len(by_file):,} files. A .csv file holds them all.")
+        log.warning(f"The picture shows the first {MOST_FILES} of {len(by_file):,} files. A .csv file holds them all.")
     files = list(by_file.values())[:MOST_FILES]
     heights = [LANE * min(len({row["label"] for row in own}), MOST_LANES + 1) for own in files]
     figure = new_figure(11, sum(heights) + MARGIN * len(files) + 0.3)

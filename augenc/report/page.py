@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib import resources
@@ -14,7 +13,8 @@ from jinja2 import Environment, StrictUndefined
 from augenc.config.changes import as_of_today
 from augenc.errors import AugencError
 from augenc.evaluation.runner import require_split
-from augenc.files import PathLike, read_text, replacing
+from augenc.files import PathLike, read_text
+from augenc.outputs import claim_output
 from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
 from augenc.report.charts import curves, data_url, seeds_chart
@@ -31,6 +31,7 @@ def write_report(
     folders: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    force: bool = False,
     split: str = "test",
     baseline: bool = True,
     device: str = "auto",
@@ -41,6 +42,7 @@ def write_report(
     Args:
         folders: One or several. Runs are scored now; experiments show the results that they hold.
         out: The .html file.
+        force: Replace `out` even if augenc did not write it, or it has changed since.
         split: `test` or `val`, for the runs.
         baseline: False leaves out the runs' starting weights, random weights and rivals, and what is drawn from them.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
@@ -62,25 +64,17 @@ def write_report(
         if Run(p, registry).config_file.exists()
     }
     experiments = {path: _experiment(path, titles[path], registry) for path in paths if path not in runs}
-    _require_writable(Path(out))
+    results = [path / "results.json" for path in experiments]
+    output = claim_output(out, force, results, [chapter.run for chapter in runs.values()])
     chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
     if len(runs) > 1:
         chapters.insert(0, _comparison(list(runs.values())))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
-    with replacing(Path(out)) as scratch:
+    with output.writing() as scratch:
         page = environment.from_string(template).render(chapters=chapters)
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
     return Path(out)
-
-
-def _require_writable(out: Path) -> None:
-    """Refuse before the scoring, not after it."""
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out.parent).close()
-    except OSError as error:
-        raise AugencError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
 
 
 def _comparison(runs: Sequence[RunChapter]) -> Chapter:

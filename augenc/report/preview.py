@@ -1,5 +1,6 @@
 """A picture of pairs of views, with their parameters."""
 
+import os
 import textwrap
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name, save_figure
 from augenc.files import PathLike
+from augenc.outputs import claim_output
 from augenc.plugin.contract import Params
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
@@ -22,12 +24,22 @@ from augenc.views.views import View, Views
 MAX_PAIRS = 32
 
 
-def preview(config: ConfigLike, out: PathLike, overrides: Overrides = (), count: int = 4) -> Path:
-    """Draw `count` pairs of views as training would see them, and return the picture's path."""
+def preview(
+    config: ConfigLike, out: PathLike, overrides: Overrides = (), count: int = 4, *, force: bool = False
+) -> Path:
+    """Draw `count` pairs of views as training would see them, and return the picture's path.
+
+    With `force`, `out` is replaced even if augenc did not write it, or it has changed since.
+    """
     require_picture_name(Path(out))
     if not 1 <= count <= MAX_PAIRS:
         raise AugencError(f"A preview shows 1 to {MAX_PAIRS} pairs, not {count}.")
-    return save_figure(views_figure(*resolve(config, overrides), count), Path(out))
+    resolved, registry = resolve(config, overrides)
+    output = claim_output(out, force, [config] if isinstance(config, str | os.PathLike) else [], [resolved])
+    figure = views_figure(resolved, registry, count)
+    with output.writing() as scratch:
+        save_figure(figure, scratch)
+    return output.path
 
 
 def views_figure(config: Config, registry: Registry, count: int = 4) -> Figure:

@@ -10,7 +10,7 @@ from augenc.evaluation.figures import require_picture_name
 from augenc.files import PathLike
 from augenc.inference.inputs import InputsLike, clock_keys
 from augenc.inference.moments import plan_sweep
-from augenc.inference.opening import open_encoder
+from augenc.inference.opening import claim_beside, open_encoder
 from augenc.inference.search.query import open_query
 from augenc.inference.search.ranking import Hit, best_hits
 from augenc.inference.search.sheet import MOST_HITS, draw_sheet
@@ -28,6 +28,7 @@ def search(
     end: float | None = None,
     hop: float | None = None,
     sheet: PathLike | None = None,
+    force: bool = False,
     source_rate: float | None = None,
     time_unit: str | None = None,
     device: str = "auto",
@@ -45,6 +46,7 @@ def search(
         end: And only up to this second.
         hop: Seconds between the moments of a long file. Default: a quarter of a training sample.
         sheet: A picture to write, with the query and the hits.
+        force: Replace `sheet` even if augenc did not write it, or it has changed since.
         source_rate: As for `embed`.
         time_unit: As for `embed`.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
@@ -56,12 +58,14 @@ def search(
     if sheet is not None:
         require_picture_name(Path(sheet))
     encoder, settings, reading, window = open_encoder(run, plugins, backbone, needs_window=True)
+    output = None if sheet is None else claim_beside(run, sheet, force, query, data)
     has_time = encoder.spec.handler.has_time
     sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate) if has_time or hop is not None else None
     reading = reading | clock_keys(source_rate, time_unit)
     searcher = Searcher(encoder.to(choose_device(device)), settings, reading, source_rate, window, sweep)
     wanted = open_query(searcher, query, start, end)
     hits = best_hits(wanted, searcher.blocks(data), top)
-    if sheet is not None:
-        draw_sheet(searcher, wanted, data, hits[:MOST_HITS], Path(sheet))
+    if output:
+        with output.writing() as scratch:
+            draw_sheet(searcher, wanted, data, hits[:MOST_HITS], scratch)
     return hits
