@@ -58,13 +58,6 @@ def test_embed_resamples_bare_arrays_from_their_source_rate(array_run):
     assert not np.allclose(bare, augenc.embed(array_run, SERIES)["features"])
 
 
-def test_minus_one_beside_class_numbers_is_warned_of(caplog):
-    series(labels=2 * LABELS - 1)
-    assert "-1" not in caplog.text
-    series(labels=np.arange(40) % 3 - 1)
-    assert "-1 counts as a class" in caplog.text
-
-
 def test_a_run_on_grey_arrays_reads_files_in_grey(tmp_path):
     net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     data = augenc.from_arrays(PICTURES[..., 0], modality="image")

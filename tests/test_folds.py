@@ -86,7 +86,7 @@ def test_impossible_splits_are_refused(keys, message, table):
         open_data(**table, **keys)
 
 
-def test_without_subjects_files_are_dealt_within_each_class_wherever_they_lie(tmp_path, caplog):
+def test_without_subjects_files_are_dealt_within_each_class_wherever_they_lie(tmp_path):
     for number in range(12):
         (folder := tmp_path / "a" / ("train", "test")[number < 2] / "xy"[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), (number, 0, 0)).save(folder / f"{number}.png")
@@ -96,7 +96,7 @@ def test_without_subjects_files_are_dealt_within_each_class_wherever_they_lie(tm
         for root in "ab"
     )
     assert [Counter(test.labels.tolist()) for test in here] == [{0: 2, 1: 2}] * 3
-    assert len({path for test in here for path in test.paths}) == 12 and "folds go by file" in caplog.text
+    assert len({path for test in here for path in test.paths}) == 12
     assert [test.digests.tolist() for test in here] == [test.digests.tolist() for test in there]
 
 

@@ -98,7 +98,7 @@ def test_a_made_split_keeps_subjects_together(tmp_path):
 def test_class_folders_are_split_within_each_class_and_stray_files_ignored(tmp_path):
     for color in COLORS:
         for number in range(10):
-            paint(tmp_path / color / f"{number}.{'PNG' if number else 'jpg'}", color)
+            paint(tmp_path / color / f"{number}.{'PNG' if number else 'jpg'}", color, (16, 16 + number))
     for stray in (".DS_Store", "red/._0.jpg", "notes.txt"):
         (tmp_path / stray).write_text("x")
     corpus = open_data(kind="folder", path=tmp_path)

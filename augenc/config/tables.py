@@ -55,18 +55,22 @@ def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
 
 
 def is_path(key: str) -> bool:
-    is_pattern = key in ("label_from_path", "subject_from_path", "sensor_from_path")
-    return key in ("path", "plugins") or (key.endswith(("_path", "_dir")) and not is_pattern)
+    """Whether a key, bare or with the tables above it as in `data.root`, names a file or a folder."""
+    name = key.rpartition(".")[2]
+    is_pattern = name in ("label_from_path", "subject_from_path", "sensor_from_path")
+    return key == "data.root" or name in ("path", "plugins") or (name.endswith(("_path", "_dir")) and not is_pattern)
 
 
 def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, Mapping):
-        return {name: anchor_paths(item, folder, name) for name, item in value.items()}
+        return {name: anchor_paths(item, folder, f"{key}.{name}" if key else str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [anchor_paths(item, folder, key) for item in value]
     if isinstance(value, str | Path) and is_path(key):
         if value == "":
-            raise AugencError(f"'{key}' is empty. Give a path; the current folder is written as \".\".")
+            raise AugencError(
+                f"'{key.rpartition('.')[2]}' is empty. Give a path; the current folder is written as \".\"."
+            )
         return str((folder / Path(value).expanduser()).resolve())
     return value
 
@@ -129,7 +133,7 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
             kept = {"id", "encode", *_set_below(key.removesuffix("name"), pairs)}
             for stale in set(target) - kept:  # they were options of the plugin that is being replaced
                 del target[stale]
-        value, old = anchor_paths(value, Path.cwd(), last), target.get(last)
+        value, old = anchor_paths(value, Path.cwd(), key), target.get(last)
         target[last] = merge(target[last], value, last) if _same_plugin(old, value) else value
     return table
 
@@ -147,7 +151,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     except tomllib.TOMLDecodeError:
         return key, raw
     # A folder called 2024 is still a path.
-    return key, raw if is_path(key.rpartition(".")[2]) and not isinstance(value, str | list) else value
+    return key, raw if is_path(key) and not isinstance(value, str | list) else value
 
 
 def _descend(table: Table, parents: list[str], key: str) -> Table:

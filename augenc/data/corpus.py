@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from augenc import ranks
 from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.split_options import SPLIT_KEYS, SplitOptions, split_options
-from augenc.data.splits import Rows, assign_splits
+from augenc.data.splits import Rows, assign_splits, joined_by_copies
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
@@ -108,6 +108,7 @@ class Samples:
         reach: For sensor windows: their lengths with the context that follows them, [N].
         segments: For parts of files: the start and end of each in seconds, [N, 2].
         former_digests: For folders of frames: the digests by which older runs know them, [N].
+        copies: A name that a sample shares with its exact copies, or "", [N]. Segments have that of their file.
     """
 
     reader: Reader
@@ -120,6 +121,7 @@ class Samples:
     reach: Tensor | None = None
     segments: np.ndarray | None = None
     former_digests: Tensor | None = None
+    copies: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -133,15 +135,22 @@ class Samples:
 
     @property
     def groups(self) -> np.ndarray:
-        """What must stay on one side of a fold, or "", [N]: the subjects, or without them the files of segments."""
-        return self.paths if self.segments is not None and not all(self.subjects) else self.subjects
+        """What must stay on one side of a fold, or "", [N]: subjects, else the files of segments, else copies."""
+        if self.segments is None and self.copies is None:
+            return self.subjects
+        copies = np.full(len(self), "", dtype=object) if self.copies is None else self.copies
+        files = copies if self.segments is None else self.paths
+        if len(set(self.subjects) - {""}) > 1:
+            files = np.where(self.subjects == "", files, self.subjects)
+        return np.array(joined_by_copies(files.tolist(), copies.tolist()), dtype=object)
 
     def subset(self, rows: Tensor) -> Self:
         """The samples at `rows`: indices or a mask."""
         tensors = {name: getattr(self, name)[rows] for name in ("keys", "lengths", "labels", "digests")}
         for name in ("reach", "former_digests"):
             tensors[name] = None if getattr(self, name) is None else getattr(self, name)[rows]
-        tensors["segments"] = None if self.segments is None else self.segments[rows.numpy()]
+        for name in ("segments", "copies"):
+            tensors[name] = None if getattr(self, name) is None else getattr(self, name)[rows.numpy()]
         return replace(self, **tensors, paths=self.paths[rows.numpy()], subjects=self.subjects[rows.numpy()])
 
     def labelled(self) -> Self:
@@ -187,6 +196,7 @@ class Corpus:
     listed_test: int = 0  # labelled test files, usable or not
     # By unit: "rows", "seconds", "frames" and so on. Without an entry, "files" follows from `items` and `skipped`.
     accounts: dict[str, Account] = field(default_factory=dict)
+    automatic_split: bool = False  # True if neither the data nor the config gave the split
 
     @property
     def has_labels(self) -> bool:
@@ -205,6 +215,9 @@ class DataOptions(SplitOptions):
 
     max_skipped: float = Field(
         0.5, ge=0, le=1, description="The share of unusable files, rows or classes above which a command stops."
+    )
+    target: Literal["classes"] | None = Field(
+        None, description="Says that each label is a class, even if the labels look like counts, measurements or tags."
     )
 
 
@@ -270,9 +283,11 @@ class Dataset(Component):
         return assign_splits(self.split_rows(), split_options(self.options))
 
     def has_automatic_split(self) -> bool:
-        """Whether it is split 70/10/20. Default: it lists its files, and neither they nor the config give a split."""
-        listed = getattr(self, "listed", ())
-        return bool(listed) and not any(item.split for item in listed) and not self.has_chosen_split()
+        """Whether it is split 70/10/20, since neither the data nor the config gives a split."""
+        try:
+            return not self.has_chosen_split() and not any(self.split_rows().given)
+        except AugencError:  # it splits by itself
+            return False
 
     def has_chosen_split(self) -> bool:
         """Whether `folds` or `test_subjects` decide the test split."""

@@ -12,7 +12,9 @@ from augenc.config.tables import INPUT_KEYS
 from augenc.config.validation import validate
 from augenc.data.conversion import are_whole_numbers, as_sample, as_texts
 from augenc.data.corpus import Corpus, Dataset
-from augenc.data.splits import Rows, parse_split
+from augenc.data.split_options import split_options
+from augenc.data.splits import Rows, copy_names, parse_split
+from augenc.data.tables import printable
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -73,7 +75,8 @@ class Memory(Dataset):
 
     def split_rows(self) -> Rows:
         data = self.data
-        return Rows(data.splits, data.subjects, [label or None for label in data.labels], data.samples.names)
+        rows = Rows(data.splits, data.subjects, [label or None for label in data.labels], data.samples.names)
+        return rows.completed(split_options(self.options), lambda: copy_names(data.samples.digests))
 
     def open(self, test: bool = True) -> Corpus:
         data, splits = self.data, self.assigned_splits()
@@ -152,9 +155,7 @@ def _data(
             "pass x.swapaxes(1, 2)."
         )
     given = [parse_split(text, f"Sample {n}") for n, text in enumerate(as_texts(splits, count, "splits"))]
-    texts = as_texts(labels, count, "labels")
-    if {"-1", "0"} <= set(texts):
-        log.warning("The label -1 counts as a class. If it means no label, give None or NaN in its place.")
+    texts = [printable(text) for text in as_texts(labels, count, "labels")]
     return Data(samples, texts, as_texts(subjects, count, "subjects"), given, are_whole_numbers(labels, texts))
 
 

@@ -20,6 +20,10 @@ class SplitOptions(Options):
     val_share: float | None = Field(
         None, gt=0, lt=1, description="Where the data has no validation split, hold this share of train out as one."
     )
+    find_groups: bool = Field(
+        True,
+        description="Keep copies in one split, and look for the column or the part of the names that groups files.",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, compress
 
@@ -52,25 +53,43 @@ def _divide(names: Sequence[str], seed: int) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Rows:
-    """What a split is made of, with an entry per sample or recording. Rows of one name stay together."""
+    """What a split is made of, with an entry per sample or recording. Rows of one name stay together.
+
+    Attributes:
+        copies: A name that a row shares with its exact copies, or "". Empty if they were not looked for.
+        by_class: Whether subjects that each show one class are divided within their classes.
+    """
 
     given: Sequence[str | None]
     subjects: Sequence[str]
     labels: Sequence[str | None]
     names: Sequence[str]
     are_segments: bool = False
+    copies: Sequence[str] = ()
+    by_class: bool = False
+
+    def completed(self, options: SplitOptions, find_copies: Callable[[], Sequence[str]]) -> "Rows":
+        """Rows of whole samples, with their copies. Those are looked for only if a split has to be made."""
+        is_made = options.replaces_split or options.val_share or (any(self.labels) and not any(self.given))
+        return replace(self, copies=find_copies(), by_class=True) if options.find_groups and is_made else self
 
     @cached_property
-    def groups(self) -> list[str]:
-        return linked_groups(self.subjects, self.names)
+    def files(self) -> Sequence[str]:
+        """The names, with one name for a file and its copies."""
+        return joined_by_copies(self.names, self.copies)
+
+    @cached_property
+    def groups(self) -> Sequence[str]:
+        """The subjects, with one name for those that share a file or a copy."""
+        return joined_by_copies(linked_groups(self.subjects, self.names), self.copies)
 
     @cached_property
     def strata(self) -> list[str | None]:
         """The class of each row's file: "" if it holds several, None if it holds none."""
-        held: dict[str, set[str]] = {name: set() for name in self.names}
-        for name, label in zip(self.names, self.labels, strict=True):
+        held: dict[str, set[str]] = {name: set() for name in self.files}
+        for name, label in zip(self.files, self.labels, strict=True):
             held[name] |= {label} if label else set()
-        return ["" if len(held[name]) > 1 else next(iter(held[name]), None) for name in self.names]
+        return ["" if len(held[name]) > 1 else next(iter(held[name]), None) for name in self.files]
 
     def units(self, among: Sequence[bool] | None = None) -> tuple[Sequence[str], list[list[str]]]:
         """What moves as one: each row's subject, or else its file. And those that can be scored, in lists to divide."""
@@ -78,11 +97,22 @@ class Rows:
         scorable = [bool(label) or not has_labels for label in self.labels]
         chosen = scorable if among is None else [a and b for a, b in zip(scorable, among, strict=True)]
         if len(subjects := set(compress(self.groups, chosen)) - {""}) > 1:
-            return self.groups, [sorted(subjects)]
+            return self.groups, self.subject_pools(subjects)
         files: dict[str, set[str]] = {}
-        for name, stratum in compress(zip(self.names, self.strata, strict=True), chosen):
+        for name, stratum in compress(zip(self.files, self.strata, strict=True), chosen):
             files.setdefault(stratum or "", set()).add(name)
-        return self.names, [sorted(files[stratum]) for stratum in sorted(files)]
+        return self.files, [sorted(files[stratum]) for stratum in sorted(files)]
+
+    def subject_pools(self, subjects: Collection[str]) -> list[list[str]]:
+        """A list per class if each subject shows one class and each class has several subjects; else one list."""
+        pools: dict[str, set[str]] = {}
+        for subject, label in zip(self.groups, self.labels, strict=True) if self.by_class else ():
+            if label and subject in subjects:
+                pools.setdefault(label, set()).add(subject)
+        sizes = [len(pool) for pool in pools.values()]
+        if sum(sizes) == len(subjects) and min(sizes, default=0) > 1:
+            return [sorted(pools[label]) for label in sorted(pools)]
+        return [sorted(subjects)]
 
     def subject_count(self) -> int:
         """The folds that leave one subject out at a time."""
@@ -92,7 +122,7 @@ class Rows:
                 f'data.folds: "{EACH_SUBJECT}" needs two or more subjects, and the data has fewer. Name the subjects, '
                 "or give a number of folds."
             )
-        return len(pools[0])
+        return sum(map(len, pools))
 
 
 def assign_splits(rows: Rows, options: SplitOptions) -> list[str]:
@@ -105,12 +135,10 @@ def assign_splits(rows: Rows, options: SplitOptions) -> list[str]:
         splits = _with_validation(rows, splits, derive_seed(seed, options.fold or 0), None)
     elif any(rows.given):
         splits = [split or "train" for split in rows.given]
-        _warn_of_leaks("subjects", rows.subjects, splits)
-        _warn_of_leaks("files", rows.names, splits)
-    elif rows.are_segments:
-        splits = _automatic(rows.groups, rows.strata, rows.names, seed)
+        _warn_of_shared("subjects", rows.subjects, splits)
+        _warn_of_shared("files", rows.names, splits)
     else:
-        splits = _automatic(rows.subjects, rows.labels, rows.names, seed)
+        splits = _automatic(rows, seed)
     if options.val_share and "val" not in compress(splits, rows.labels if any(rows.labels) else splits):
         return _with_validation(rows, splits, seed, options.val_share)
     return splits
@@ -125,12 +153,7 @@ def _in_fold(rows: Rows, options: SplitOptions) -> list[bool]:
         raise AugencError(f"data.folds: {folds} folds need as many {what}, and the data has {len(order)}. Give fewer.")
     if fold >= folds:
         raise AugencError(f"data.fold: it is {fold}, but there are {folds} subjects. Give 0 to {folds - 1}.")
-    if units is not rows.groups:
-        log.warning(
-            "The data has no subjects to tell apart, so the folds go by file, within each class. Scores are too high "
-            "if several files show the same person or scene."
-        )
-    elif nameless := sum(not unit for unit in compress(units, rows.labels)):
+    if nameless := sum(not unit for unit in compress(units, rows.labels)):
         log.warning(f"{nameless} labelled samples have no subject, so they train in every fold. Name their subjects.")
     tested = set(order[fold::folds])
     return [unit in tested for unit in units]
@@ -144,8 +167,9 @@ def _of_subjects(rows: Rows, wanted: Collection[str]) -> list[bool]:
         if not (found := known & {name} or {subject for subject in known if _same_number(subject, name)}):
             raise AugencError(f"data.test_subjects: the data has no subject '{name}'. {suggest(name, known):.300}")
         named |= found
-    groups = {group for group, subject in zip(rows.groups, rows.subjects, strict=True) if subject in named}
-    tested = [group in groups for group in rows.groups]
+    linked = linked_groups(rows.subjects, rows.names)
+    groups = {group for group, subject in zip(linked, rows.subjects, strict=True) if subject in named}
+    tested = [group in groups for group in linked]
     if all(compress(tested, rows.labels) if any(rows.labels) else tested):
         raise AugencError("data.test_subjects: no subject is left to train on. Name fewer.")
     if others := sorted(set(compress(rows.subjects, tested)) - named - {""}):
@@ -178,18 +202,39 @@ def _with_validation(rows: Rows, splits: Sequence[str], seed: int, share: float 
     return ["val" if split == "train" and unit in held else split for unit, split in zip(units, splits, strict=True)]
 
 
-def _automatic(subjects: Sequence[str], labels: Sequence[str | None], names: Sequence[str], seed: int) -> list[str]:
+def _automatic(rows: Rows, seed: int) -> list[str]:
     """Without labels, all is for training."""
-    known = [subject for subject, label in zip(subjects, labels, strict=True) if subject and label is not None]
-    by_subject = _divide(known, seed) if len(set(known)) > 1 else {}
+    subjects = rows.groups if rows.are_segments or rows.by_class else rows.subjects
+    labels = rows.strata if rows.are_segments else rows.labels
+    known = {subject for subject, label in zip(subjects, labels, strict=True) if subject and label is not None}
+    pools = rows.subject_pools(known) if len(known) > 1 else []
+    by_subject = {subject: split for pool in pools for subject, split in _divide(pool, seed).items()}
     members: dict[str, list[str]] = {}
-    for subject, label, name in zip(subjects, labels, names, strict=True):
+    for subject, label, name in zip(subjects, labels, rows.files, strict=True):
         if label is not None and subject not in by_subject:
             members.setdefault(label, []).append(name)
     by_name = {name: split for group in members.values() for name, split in _divide(group, seed).items()}
-    return [
-        by_subject.get(subject) or by_name.get(name, "train") for subject, name in zip(subjects, names, strict=True)
-    ]
+    pairs = zip(subjects, rows.files, strict=True)
+    return [by_subject.get(subject) or by_name.get(name, "train") for subject, name in pairs]
+
+
+def copy_names(contents: Sequence[Hashable]) -> list[str]:
+    """For each of the `contents`, such as digests: a name that it shares with its equals, or "" if it has none."""
+    counts = Counter(contents)
+    return [f"copy {content}" if counts[content] > 1 else "" for content in contents]
+
+
+def joined_by_copies(units: Sequence[str], copies: Sequence[str]) -> Sequence[str]:
+    """For each row, one name for all units, such as subjects or files, that hold copies of one sample.
+
+    A sample that nearly all units hold, such as a blank, would leave nothing to divide. The units then stay apart.
+    """
+    if not any(copies):
+        return units
+    links = [copy or f"row {row}" for row, copy in enumerate(copies)]
+    joined = linked_groups(units, links)
+    sizes = Counter(head for unit, head in dict(zip(units, joined, strict=True)).items() if unit)
+    return joined if len(sizes) > 1 and max(sizes.values()) <= max(2, sizes.total() / 2) else units
 
 
 def linked_groups(subjects: Sequence[str], files: Sequence[str]) -> list[str]:
@@ -209,25 +254,23 @@ def linked_groups(subjects: Sequence[str], files: Sequence[str]) -> list[str]:
     return [head(first.get(file, "")) for file in files]
 
 
-def _warn_of_leaks(what: str, groups: Sequence[str], splits: Sequence[str]) -> None:
+def _warn_of_shared(what: str, groups: Sequence[str], splits: Sequence[str]) -> None:
     sides = {side: {g for g, s in zip(groups, splits, strict=True) if g and s == side} for side in SPLITS}
     for one, other in combinations(SPLITS, 2):
         if shared := sorted(sides[one] & sides[other]):
             log.warning(
-                f"{len(shared)} {what} are in both the {one} and the {other} split ({', '.join(shared[:5])}), "
-                "so scores will be too high. Keep each on one side."
+                f"{len(shared)} {what} are in both the {one} and the {other} split ({', '.join(shared[:5])}). "
+                "The split is kept as given; data.folds makes one that keeps each on one side."
             )
 
 
-def fold_numbers(subjects: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:
-    """A fold for each sample, [N]: whole subjects where they are known, else a part of each class."""
-    order = shuffled(subjects.tolist(), 0)
-    if len(order) > 1 and all(order):
-        rank = {subject: number for number, subject in enumerate(order)}
-        return np.array([rank[subject] % folds for subject in subjects])
+def fold_numbers(groups: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:
+    """A fold for each sample, [N]: whole groups where there are several, and a part of each class for the rest."""
+    order = [group for group in shuffled(groups.tolist(), 0) if group]
+    rank = {group: number for number, group in enumerate(order) if len(order) > 1 or not all(groups)}
+    numbers = np.array([rank[group] % folds if group in rank else -1 for group in groups], int)
     # Neighbours are often near copies, such as overlapping windows, so each class is cut into unbroken blocks.
-    numbers = np.empty(len(labels), int)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
+    for label in np.unique(labels[numbers < 0]):
+        rows = np.flatnonzero((labels == label) & (numbers < 0))
         numbers[rows] = (np.arange(len(rows)) * folds // len(rows) + label) % folds
     return numbers

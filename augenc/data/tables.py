@@ -111,13 +111,24 @@ class Spellings:
     def unify(self, names: Sequence[str], source: Path) -> list[str]:
         usual = {}
         for name, _ in Counter(names).most_common():
-            key = re.sub(r"^0*(\d+)(\.0)?$", r"\1", unicodedata.normalize("NFKC", name).rstrip("."))
-            usual[name] = self._usual.setdefault(key.casefold() if len(key) > 1 else key or name, name)
+            shown = printable(name)
+            visible = "".join(each for each in shown if unicodedata.category(each) != "Cf")
+            key = re.sub(
+                r"^0*(\d+)(\.0)?$", r"\1", " ".join(unicodedata.normalize("NFKC", visible).split()).rstrip(".")
+            )
+            usual[name] = self._usual.setdefault(key.casefold() if len(key) > 1 else key or shown, shown)
             if usual[name] != name:
                 log.warning(
                     f"{source}: reading {name!r:.60} as {usual[name]!r:.60}. Rename it if they are meant to differ."
                 )
         return [usual[name] for name in names]
+
+
+def printable(name: str) -> str:
+    """Without a terminal's colour codes, and with a space for each tab or other control character inside it."""
+    if name.isprintable():
+        return name
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", re.sub(r"(?:\x1b\[|\x9b)[0-?]*[@-~]|\x1b\(B", "", name)).strip()
 
 
 def column_name(cell: str) -> str:

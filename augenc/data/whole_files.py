@@ -32,7 +32,8 @@ from augenc.data.listing import (
 )
 from augenc.data.loose import within_file
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
-from augenc.data.splits import Rows
+from augenc.data.split_options import split_options
+from augenc.data.splits import Rows, copy_names
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -96,7 +97,13 @@ class Files(Dataset):
         return self.options.modality
 
     def split_rows(self) -> Rows:
-        return item_rows(self.listed, self.path, self.options.root)
+        rows = item_rows(self.listed, self.path, self.options.root)
+        return rows.completed(split_options(self.options), self._copies)
+
+    def _copies(self) -> list[str]:
+        samples = self.contents[0]
+        usable, copies = set(samples.names), iter(copy_names(samples.digests))
+        return [next(copies) if str(item.path) in usable else "" for item in self.listed]
 
     def listing(self) -> tuple[list[str], list[str]]:
         return class_names(item.label for item in self.listed), self.assigned_splits()
