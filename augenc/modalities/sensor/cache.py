@@ -23,7 +23,7 @@ from augenc.modalities.sensor.recording import Segment
 
 log = logging.getLogger("augenc")
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 
 
 class SignalCache:

@@ -1,6 +1,7 @@
 """The columns of one table, typed and in chunks. A cell that could be misread is an error with its line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,6 +18,7 @@ CHUNK_ROWS = 100_000
 DOUBLE_PRECISION_BYTES = 20_000_000  # a larger file's readings take half the memory
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
+AFTER_SECONDS = re.compile(r"(\d:\d\d?:\d\d?)([.,:])(\d+)")  # the time of day, a mark, and further digits
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,19 @@ class Layout:
     time_column: str = ""
     time_unit: str = "s"
     time_format: str = ""
-    roles: Mapping[str, str] = field(default_factory=dict)  # label, subject, sensor, recording or split -> column
+    parts_per_second: int = 0  # if the digits after the seconds count parts, as 20 for 20 ms, and are no decimals
+    source_rate: float | None = None  # of a file without a clock
+    roles: Mapping[str, str] = field(default_factory=dict)  # label, subject, recording or split -> column
+    sensor_columns: tuple[str, ...] = ()
+
+    @property
+    def text_columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.roles.values(), *self.sensor_columns]))
+
+    @property
+    def stream_columns(self) -> list[str]:
+        """The columns in which the rows of one sensor in one recording agree."""
+        return [*(name for role, name in self.roles.items() if role != "label"), *self.sensor_columns]
 
     def parse(self, source: Any, **how: Any) -> Any:
         """A last column without a name catches the cells of a row that is too long."""
@@ -58,7 +72,7 @@ class Layout:
 class Columns:
     values: np.ndarray  # [T, C]
     times: np.ndarray | None  # [T], in seconds
-    names: dict[str, pd.Categorical]  # by role
+    names: dict[str, pd.Categorical]  # by role, and the `sensor` of each row
 
 
 def read_columns(layout: Layout, channels: Sequence[str]) -> Columns:
@@ -77,7 +91,8 @@ def _chunks(layout: Layout, numeric: Sequence[str], number: type) -> Iterator[pd
         yield from (frame.set_axis(layout.columns, axis=1) for frame in typed_frames(layout.path, CHUNK_ROWS))
         return
     types: dict[str, Any] = dict.fromkeys(layout.columns, "S1") | {layout.time_column: str}  # S1: unused, so cheap
-    types |= dict.fromkeys([*layout.roles.values(), ""], "category") | dict.fromkeys(numeric, number)
+    # As "category", pandas would read names that look like numbers as numbers: 1.1 and 1.10 would be one.
+    types |= dict.fromkeys([*layout.text_columns, ""], object) | dict.fromkeys(numeric, number)
     spellings = [*MISSING, *(word.upper() for word in MISSING), "NaN", "None"]
     missing = dict.fromkeys(types, ("",)) | dict.fromkeys(numeric, spellings)
     used = [name for name, kind in types.items() if kind != "S1"]
@@ -105,7 +120,7 @@ def _one_ahead(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFrame]) -> Columns:
     precision = np.float64 if layout.path.stat().st_size < DOUBLE_PRECISION_BYTES else np.float32
     values, times = np.empty((0, len(channels)), precision), np.empty(0)
-    names: dict[str, list[pd.Categorical]] = {role: [] for role in layout.roles}
+    names: dict[str, list[pd.Categorical]] = {name: [] for name in layout.text_columns}
     for chunk in _one_ahead(chunks):
         first = len(values)
         values.resize((first + len(chunk), len(channels)), refcheck=False)  # in place, where joining would copy
@@ -114,19 +129,36 @@ def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFr
         if layout.time_column:
             times.resize(len(values), refcheck=False)
             times[first:] = _seconds(layout, chunk[layout.time_column])
-        for role, name in layout.roles.items():
-            cells = chunk[name].astype("category")
-            is_used = np.bincount(cells.array.codes.astype(int) + 1, minlength=len(cells.cat.categories) + 1)[1:] > 0
-            cells = cells if is_used.all() else cells.cat.remove_unused_categories()  # which sorts, and so is slow
-            text = renamed(cells.array, [str(word).strip() for word in cells.cat.categories])
-            layout.refuse(cells, np.array(["\n" in word for word in text.categories])[text.codes], "has an open quote")
-            if role == "subject":
-                layout.refuse(cells, text == "", "is empty. Give every row its subject")
-            names[role].append(text)
+        for name, parts in names.items():
+            parts.append(_as_text(layout, chunk[name]))
     if layout.time_format.startswith(("%H", "%I")):  # a time of day starts again at midnight
         times[1:] += SECONDS_PER["days"] * np.cumsum(np.diff(times) < -23 * 3600)
-    joined = {role: pd.api.types.union_categoricals(parts) for role, parts in names.items() if parts}
-    return Columns(values, times if layout.time_column else None, joined)
+    texts = {name: pd.api.types.union_categoricals(parts) for name, parts in names.items() if parts}
+    by_role = {role: texts[name] for role, name in layout.roles.items() if texts}
+    if texts and layout.sensor_columns:
+        by_role["sensor"] = _sensors([texts[name] for name in layout.sensor_columns])
+    return Columns(values, times if layout.time_column else None, by_role)
+
+
+def _as_text(layout: Layout, cells: pd.Series) -> pd.Categorical:
+    codes, distinct = pd.factorize(cells)
+    text = renamed(pd.Categorical.from_codes(codes, range(len(distinct))), [str(word).strip() for word in distinct])
+    layout.refuse(cells, np.array(["\n" in word for word in text.categories])[text.codes], "has an open quote")
+    if cells.name == layout.roles.get("subject"):
+        layout.refuse(cells, text == "", "is empty. Give every row its subject")
+    return text
+
+
+def sensor_name(words: Iterable[Any]) -> str:
+    """What a sensor is called in `data.channels`, from its cell in each sensor column."""
+    return "/".join(column_name(word).replace(":", "_") for word in words if word)
+
+
+def _sensors(columns: Sequence[pd.Categorical]) -> pd.Categorical:
+    shape = [len(column.categories) for column in columns]
+    codes, distinct = pd.factorize(np.ravel_multi_index([column.codes for column in columns], shape))
+    words = [column.categories[at] for column, at in zip(columns, np.unravel_index(distinct, shape), strict=True)]
+    return renamed(pd.Categorical.from_codes(codes, distinct), list(map(sensor_name, zip(*words, strict=True))))
 
 
 def renamed(cells: pd.Categorical, words: Sequence[str]) -> pd.Categorical:
@@ -171,7 +203,12 @@ def tidy_dates(cells: pd.Series) -> pd.Series:
     return cells.str.replace(r"(:\d\d:\d\d)($|[^.\d])", r"\1.0\2", regex=True)
 
 
-def as_seconds(cells: pd.Series, form: str) -> pd.Series:
+def as_seconds(cells: pd.Series, form: str, parts_per_second: int = 0) -> pd.Series:
+    if parts_per_second:
+        parts = cells.astype("string").str.extract(AFTER_SECONDS)[2].astype(float).fillna(0)
+        whole = cells.astype("string").str.replace(AFTER_SECONDS, r"\1\g<2>0", regex=True)
+        return as_seconds(whole, form) + parts / parts_per_second
+
     def read(text: pd.Series) -> pd.Series:
         moments = pd.to_datetime(text, format=form, utc=True, errors="coerce")
         return (moments - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
@@ -184,7 +221,7 @@ def _seconds(layout: Layout, cells: pd.Series) -> np.ndarray:
     if not layout.time_format:
         values = _numbers(layout, cells)
         return np.where(np.isfinite(values), values, np.nan) * SECONDS_PER[layout.time_unit]
-    seconds = as_seconds(cells, layout.time_format)
+    seconds = as_seconds(cells, layout.time_format, layout.parts_per_second)
     unread = cells[seconds.isna()].astype("string")
     layout.refuse(unread, is_filled(unread), f"is not a time like {layout.time_format}. Mend it or data.time_format")
     return np.asarray(seconds)

@@ -134,11 +134,6 @@ def with_splits(segments: Sequence[Segment], splits: Sequence[str]) -> list[Segm
     return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
 
 
-def usable_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Segmented:
-    reading = read_segments(recordings, spec, max_gap)
-    return reading.segments, reading.skipped
-
-
 def _end_to_end(signals: Sequence[np.ndarray]) -> np.ndarray:
     """[T, C] each -> [N, C], without a copy if they already lie that way, as they do in the cache."""
     whole, starts = signals[0].base, np.cumsum([0] + [signal.nbytes for signal in signals])

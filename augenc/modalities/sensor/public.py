@@ -4,7 +4,8 @@ import io
 import logging
 import re
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, ClassVar, Literal
@@ -14,6 +15,7 @@ from pydantic import Field
 
 from augenc.data.corpus import Dataset, Skipped
 from augenc.data.locate import NotFound, locate
+from augenc.data.loose import failure
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import INERTIAL, SensorDataset, SensorOptions
 from augenc.modalities.sensor.recording import Recording, Stream
@@ -41,11 +43,30 @@ def _axes(*sensors: str) -> list[str]:
     return [sensor + axis for sensor in sensors for axis in "xyz"]
 
 
+class PublicSet(SensorDataset):
+    """A public data set. A trained encoder reads its raw files too, converted as they were for training."""
+
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        """If `file` is in this set's format: it and the other sensor's file, with the accelerometer's first."""
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str) -> list[list[Stream]]:
+        """The streams of each recording in the files of one `sitting`. Only RealWorld's hold several `position`s."""
+        raise NotImplementedError
+
+
+def _is_row_of(width: int, line: str, separator: str | None) -> bool:
+    cells = line.split(separator)
+    return len(cells) == width and all(re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", cell.strip()) for cell in cells)
+
+
 class UciOptions(SensorOptions):
     classes: Literal[6, 12] = Field(12, description="12 with the transitions, or the 6 basic activities.")
 
 
-class UciHapt(SensorDataset):
+class UciHapt(PublicSet):
     """UCI HAPT (Reyes-Ortiz et al., 2016), from its raw files. Pre-training uses unlabelled stretches too."""
 
     name = "uci_hapt"
@@ -65,20 +86,32 @@ class UciHapt(SensorDataset):
         spans = _numbers(folder / "labels.txt", 5, sep=r"\s+", header=None).astype(int)
         for file in sorted(folder.glob("acc_exp*_user*.txt")):
             experiment, subject = map(int, re.findall(r"\d+", file.name))
-            acc, gyro = (_numbers(f, 3, sep=r"\s+", header=None) for f in (file, folder / f"gyro{file.name[3:]}"))
-            labels = np.full(len(acc), "", dtype=object)
+            (streams,) = self.read([file, folder / f"gyro{file.name[3:]}"])
+            labels = np.full(len(streams[0].values), "", dtype=object)
             for _, _, activity, first, last in spans[
                 (spans[:, 0] == experiment) & (spans[:, 2] <= self.options.classes)
             ]:
                 labels[first - 1 : last] = self.activities[activity - 1]  # counted from 1, both ends included
-            yield Recording(file, str(subject), [Stream.at_rate(acc * G, 50), Stream.at_rate(gyro, 50)], labels)
+            yield Recording(file, str(subject), streams, labels)
+
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        sensor = re.compile("acc(?!.*acc)|gyro")
+        is_own = sensor.search(file.name) and _is_row_of(3, first_line, None)
+        return [file.with_name(sensor.sub(name, file.name, 1)) for name in ("acc", "gyro")] if is_own else []
+
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str = "") -> list[list[Stream]]:
+        acc, gyro = (_numbers(file, 3, sep=r"\s+", header=None) for file in files)
+        return [[Stream.at_rate(acc * G, 50), Stream.at_rate(gyro, 50)]]
 
 
-class MotionSense(SensorDataset):
+class MotionSense(PublicSet):
     """MotionSense (Malekzadeh et al., 2018), from `A_DeviceMotion_data`."""
 
     name = "motionsense"
     signature: ClassVar[str] = "???_*/sub_*.csv"
+    columns = _axes("gravity.", "userAcceleration.", "rotationRate.")
     activities = {
         "dws": "downstairs",
         "ups": "upstairs",
@@ -94,14 +127,21 @@ class MotionSense(SensorDataset):
 
     def recordings(self) -> Found:
         for file in self.source_files():
-            values = _numbers(file, 9, usecols=_axes("gravity.", "userAcceleration.", "rotationRate."))
-            signal = np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]])
-            yield Recording(
-                file, file.stem[4:], [Stream.at_rate(signal, 50)], self.activities.get(file.parent.name[:3], "")
-            )
+            yield Recording(file, file.stem[4:], self.read([file])[0], self.activities.get(file.parent.name[:3], ""))
+
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        # With a further column, such as a clock, it is a table of the user's own, and perhaps not at 50 Hz.
+        names = {name.strip('"') for name in first_line.split(",")} - {"", "Unnamed: 0"}
+        return [file] * ({name for name in names if not name.startswith("attitude.")} == set(cls.columns))
+
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str = "") -> list[list[Stream]]:
+        values = _numbers(files[0], 9, usecols=cls.columns)
+        return [[Stream.at_rate(np.hstack([(values[:, :3] + values[:, 3:6]) * G, values[:, 6:]]), 50)]]
 
 
-class KuHar(SensorDataset):
+class KuHar(PublicSet):
     """KU-HAR (Sikder and Nahid, 2021), from its raw files. Its acceleration has no gravity."""
 
     name = "kuhar"
@@ -112,15 +152,21 @@ class KuHar(SensorDataset):
 
     def recordings(self) -> Found:
         for file in self.source_files():
-            values = _numbers(file, 8, header=None)
-            # Where one sensor stopped early, its columns are filled with zeros.
-            streams = [
-                Stream(rows[:, 1:], rows[:, 0]) for half in np.hsplit(values, 2) for rows in [half[half.any(axis=1)]]
-            ]
+            (streams,) = self.read([file])
             yield Recording(file, file.name.partition("_")[0], streams, file.parent.name.partition(".")[2].lower())
 
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        return [file] * _is_row_of(8, first_line, ",")
 
-class UscHad(SensorDataset):
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str = "") -> list[list[Stream]]:
+        # Where one sensor stopped early, its columns are filled with zeros.
+        halves = [half[half.any(axis=1)] for half in np.hsplit(_numbers(files[0], 8, header=None), 2)]
+        return [[Stream(rows[:, 1:], rows[:, 0]) for rows in halves]]
+
+
+class UscHad(PublicSet):
     """USC-HAD (Zhang and Sawchuk, 2012)."""
 
     name = "usc_had"
@@ -134,18 +180,28 @@ class UscHad(SensorDataset):
         return sorted(locate(self.path, self.signature, "USC-HAD").glob(self.signature))
 
     def recordings(self) -> Found:
+        for file in self.source_files():
+            try:
+                (streams,) = self.read([file])
+            except AugencError as error:
+                yield failure(file, error)
+                continue
+            yield Recording(file, file.parent.name, streams, self.activities[int(file.name[1:].partition("t")[0]) - 1])
+
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        return [file] * (file.suffix.lower() == ".mat")
+
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str = "") -> list[list[Stream]]:
         from scipy.io import loadmat
         from scipy.io.matlab import MatReadError
 
-        for file in self.source_files():
-            try:
-                readings = loadmat(file, variable_names=["sensor_readings"])["sensor_readings"]
-            except (MatReadError, ValueError, KeyError, OSError) as error:
-                yield Skipped(str(file), f"it is damaged ({error})")
-                continue
-            signal = np.hstack([readings[:, :3] * G, np.deg2rad(readings[:, 3:])])
-            activity = self.activities[int(file.name[1:].partition("t")[0]) - 1]
-            yield Recording(file, file.parent.name, [Stream.at_rate(signal, 100)], activity)
+        try:
+            readings = loadmat(files[0], variable_names=["sensor_readings"])["sensor_readings"]
+        except (MatReadError, ValueError, KeyError, OSError, NotImplementedError) as error:
+            raise AugencError(f"{files[0]} is damaged, or no file of USC-HAD ({error})") from None
+        return [[Stream.at_rate(np.hstack([readings[:, :3] * G, np.deg2rad(readings[:, 3:])]), 100)]]
 
 
 class RealWorldOptions(SensorOptions):
@@ -155,7 +211,7 @@ class RealWorldOptions(SensorOptions):
     )
 
 
-class RealWorld(SensorDataset):
+class RealWorld(PublicSet):
     """RealWorld (Sztyler and Stuckenschmidt, 2016), with its inner ZIP files unpacked or not."""
 
     name = "realworld"
@@ -169,15 +225,13 @@ class RealWorld(SensorDataset):
             root = locate(self.path, self.signature, "RealWorld")
         except NotFound:
             root = locate(self.path, "acc_*_*.[cz][si][vp]", "RealWorld")  # one subject's files
-        wanted = re.compile(rf"(acc|gyr)[a-z]*_([a-z]+)(_\d+)?_{self.options.position}\.csv", re.IGNORECASE)
+        wanted = _realworld_names(self.options.position)
         found: dict[tuple[str, str, str], dict[str, tuple[Path, Stream]]] = {}
         for file in sorted([*root.rglob("*.csv"), *root.rglob("acc_*_csv.zip"), *root.rglob("gyr_*_csv.zip")]):
             subject = next((part for part in reversed(file.parts) if part.startswith("proband")), root.name)
             for name, content in _members(file, wanted):
                 sensor, activity, part = wanted.findall(name)[0]
-                values = _numbers(file, 4, content, usecols=["attr_time", *_axes("attr_")])
-                stream = Stream(values[:, 1:], values[:, 0] / 1000)
-                found.setdefault((subject, activity, part), {})[sensor.lower()] = file, stream
+                found.setdefault((subject, activity, part), {})[sensor.lower()] = file, _realworld_stream(file, content)
         return found
 
     def channel_names(self) -> tuple[str, ...]:
@@ -193,6 +247,42 @@ class RealWorld(SensorDataset):
                 yield Recording(file, subject, [sensors[sensor][1] for sensor in needed], activity)
             else:
                 yield Skipped(str(file), "the other sensor's file is missing")
+
+    @classmethod
+    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+        if not (first_line.startswith("id,attr_time,") or file.name.endswith("_csv.zip")):
+            return []
+        if not (match := re.fullmatch("(?i)(acc|gyr)[a-z]*(_.*)", file.name)):
+            return [] if re.match("(?i)gps|lig|mag|mic", file.name) else [file]
+        folders = [
+            file.parent.with_name(sensor + file.parent.name[3:])
+            for sensor in ("acc", "gyr")
+            if re.match("acc_|gyr_", file.parent.name)
+        ]
+        names = ("acc", "gyr" if file.suffix == ".zip" else "Gyroscope")
+        pair = [folder / (name + match[2]) for folder, name in zip(folders or [file.parent] * 2, names, strict=True)]
+        pair[match[1].lower() == "gyr"] = file
+        return pair
+
+    @classmethod
+    def read(cls, files: Sequence[Path], position: str) -> list[list[Stream]]:
+        if files[0].suffix != ".zip":
+            return [[_realworld_stream(file, None) for file in files]]
+        wanted, parts = _realworld_names(position), defaultdict(list)
+        for file in files:
+            for name, content in _members(file, wanted):
+                parts[wanted.findall(name)[0][1:]].append(_realworld_stream(file, content))
+        return [streams for streams in parts.values() if len(streams) == len(files)]
+
+
+def _realworld_names(position: str) -> re.Pattern[str]:
+    """Finds the sensor, the activity and its part."""
+    return re.compile(rf"(acc|gyr)[a-z]*_([a-z]+)(_\d+)?_{position}\.csv", re.IGNORECASE)
+
+
+def _realworld_stream(file: Path, content: IO[bytes] | None) -> Stream:
+    values = _numbers(file, 4, content, usecols=["attr_time", *_axes("attr_")])
+    return Stream(values[:, 1:], values[:, 0] / 1000)
 
 
 def _members(
@@ -213,6 +303,9 @@ def _members(
         raise AugencError(f"{file} is damaged ({error}). Unpack the download again.") from None
 
 
+PUBLIC_SETS = (UciHapt, MotionSense, KuHar, UscHad, RealWorld)
+
+
 @hookimpl
 def augenc_datasets() -> list[type[Dataset]]:
-    return [UciHapt, MotionSense, KuHar, UscHad, RealWorld]
+    return list(PUBLIC_SETS)

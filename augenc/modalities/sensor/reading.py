@@ -18,6 +18,10 @@ log = logging.getLogger("augenc")
 NOTABLE_LOSS = 0.1  # of the rows
 
 
+class NoWindow(AugencError):
+    """No recording has a stretch as long as a window."""
+
+
 @dataclass(frozen=True)
 class Reading:
     segments: list[Segment] = field(default_factory=list)
@@ -42,7 +46,7 @@ def read_segments(recordings: Iterable[Recording | Skipped], spec: InputSpec, ma
             skipped.append(Skipped(str(recording.path), reason))
     if not segments:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
-        raise AugencError(
+        raise NoWindow(
             f"No recording holds a window of {spec.span} samples.{first} Check data.window, data.rate and "
             "data.max_gap, and that the rows run from old to new."
         )

@@ -12,7 +12,7 @@ from augenc.data.tables import TEXT_SUFFIXES, TYPED_SUFFIXES, UNREAD_SUFFIXES
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import SensorDataset
 from augenc.modalities.sensor.recording import Recording
-from augenc.modalities.sensor.table_options import TableOptions
+from augenc.modalities.sensor.table_options import TableOptions, WrongOption
 from augenc.plugin.hooks import hookimpl
 
 if TYPE_CHECKING:
@@ -49,11 +49,12 @@ class SensorTable(SensorDataset):
 
     def require_enough(self, corpus: Corpus) -> None:
         """An export's notes and metadata are listed as skipped, but they are no lost recordings."""
-        super().require_enough(replace(corpus, skipped=[s for s in corpus.skipped if not s.reason.startswith(BESIDE)]))
+        lost = [skipped for skipped in corpus.skipped if Path(skipped.path) not in self.survey.beside]
+        super().require_enough(replace(corpus, skipped=lost))
 
 
 def read_tables(survey: "Survey", may_skip: bool) -> Iterator[Recording | Skipped]:
-    from augenc.modalities.sensor.table_recordings import TableReader, WrongOption
+    from augenc.modalities.sensor.table_recordings import TableReader
 
     reader = TableReader(survey.options, survey.channels)
     yield from (Skipped(str(file), BESIDE + reason) for file, reason in survey.beside.items())

@@ -6,11 +6,20 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from augenc.data.tables import column_name
+from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import SensorOptions
+
+RATE_TOLERANCE = 0.2  # between `source_rate` and a file's clock
+TEXT_KEYS = ("encoding", "header_line", "data_line", "separator", "decimal", "comment")
+
+
+class WrongOption(AugencError):
+    """Not the fault of one file, so skipping the file would not help."""
 
 
 class TableOptions(SensorOptions):
-    """What is left out is worked out from a sample of the rows. A column given as "" does not exist."""
+    """What is left out is worked out from a sample of the rows. A column or pattern given as "" does not exist."""
 
     source_rate: float | None = Field(None, gt=0, description="Rows per second. Needed if there is no time column.")
     time_unit: Literal["auto", "s", "ms", "us", "ns", "min", "h", "days"] = Field(
@@ -24,10 +33,16 @@ class TableOptions(SensorOptions):
     time_column: str | None = Field(None, description="The clock.")
     time_format: str | None = Field(None, description="Of a clock of dates: `ISO8601`, or as `%d/%m/%Y %H:%M:%S.%f`.")
     label_column: str | None = Field(None, description="The class of each row.")
-    subject_column: str | None = Field(None, description='Who wore the device. With "", each file is a subject.')
-    sensor_column: str | None = Field(None, description="Which sensor a row is from, if several share a table.")
-    label_from_path: str | None = Field(None, description="A regular expression that finds the label in a file's path.")
-    subject_from_path: str | None = Field(None, description="The same for the subject.")
+    subject_column: str | None = Field(None, description='Who wore the device. With "", the split is by file.')
+    sensor_column: str | tuple[str, ...] | None = Field(
+        None, description='Which sensor a row is from, if several share a table. May be a list: `["device", "sensor"]`.'
+    )
+    label_from_path: str | None = Field(
+        None, description="A regular expression that finds the label in a file's path. Default: class folders, if any."
+    )
+    subject_from_path: str | None = Field(
+        None, description="The same for the subject. Default: the part of the paths that groups the files, if any."
+    )
     sensor_from_path: str | None = Field(
         None, description="The same for the sensor. Files whose paths differ only in it are one recording."
     )
@@ -37,6 +52,11 @@ class TableOptions(SensorOptions):
     separator: str | None = Field(None, min_length=1, max_length=1, description="Between cells.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     comment: str | None = Field(None, max_length=1, description="The rest of a line after this character is not read.")
+
+    @property
+    def sensor_columns(self) -> tuple[str, ...]:
+        named = self.sensor_column or ()
+        return tuple(map(column_name, [named] if isinstance(named, str) else named))
 
     @field_validator("label_from_path", "subject_from_path", "sensor_from_path")
     @classmethod
@@ -55,3 +75,9 @@ class TableOptions(SensorOptions):
             return codecs.lookup(name).name
         except LookupError:
             raise ValueError("unknown; try utf-8, cp1252 or utf-16") from None
+
+
+class InputOptions(TableOptions):
+    """For the inputs of a trained encoder. `source_rate` and `time_unit` are what the caller says of these files."""
+
+    trained: TableOptions  # how the training files were read; it counts only where an input does not say otherwise

@@ -15,21 +15,20 @@ from augenc.data.corpus import Skipped
 from augenc.data.splits import parse_split, split_of
 from augenc.data.tables import Spellings, column_name
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import Columns, Layout, read_columns, renamed
+from augenc.modalities.sensor.columns import Columns, Layout, read_columns, renamed, sensor_name
 from augenc.modalities.sensor.recording import Recording, Stream, measured_rate
-from augenc.modalities.sensor.table_options import TableOptions
+from augenc.modalities.sensor.table_options import RATE_TOLERANCE, TableOptions, WrongOption
 
 log = logging.getLogger("augenc")
 
 NO_LABEL = ("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL")
 GROUP_ROLES = ("subject", "recording", "split")
-RATE_TOLERANCE = 0.2
 NOTABLE_GAPS = 0.01  # of the rows
+NO_CLOCK = (
+    "has no 'time' column. Name its clock as data.time_column, or give its rows per second as data.source_rate "
+    "(to a trained model, as --source-rate)."
+)
 Rows = slice | np.ndarray
-
-
-class WrongOption(AugencError):
-    """Not the fault of one file, so skipping the file would not help."""
 
 
 def relative(file: Path, root: Path) -> str:
@@ -40,6 +39,19 @@ def from_path(file: Path, options: TableOptions, role: str) -> str:
     pattern = getattr(options, f"{role}_from_path")
     match = pattern and re.search(pattern, relative(file, options.path))
     return (match[1] or "") if match else ""
+
+
+def sensor_of(file: Path, options: TableOptions) -> str:
+    return sensor_name([from_path(file, options, "sensor")])
+
+
+def channel_columns(file: Path, options: TableOptions, channels: Sequence[str] = ()) -> list[str]:
+    """The columns that `file` must have for `channels`, by default those of the options."""
+    own, names = sensor_of(file, options), [column_name(name) for name in channels or options.channels or ()]
+    if not (own or options.sensor_column or all(":" in name for name in names)):
+        return names
+    pairs = (name.partition(":")[::2] for name in names)
+    return list(dict.fromkeys(column for sensor, column in pairs if own in ("", sensor.partition("/")[0])))
 
 
 def is_sparse(values: np.ndarray) -> bool:
@@ -89,15 +101,12 @@ class TableReader:
                 yield self._recording(parts, subject, split)
 
     def _parts(self, layout: Layout) -> Iterator[tuple[tuple[str, ...], str, _Part]]:
-        file, own = layout.path, column_name(from_path(layout.path, self.options, "sensor"))
-        channels = list(dict.fromkeys(name for sensor, name in self.channels if own in ("", sensor)))
+        file, own = layout.path, sensor_of(layout.path, self.options)
+        channels = list(dict.fromkeys(name for sensor, name in self.channels if own in ("", sensor.partition("/")[0])))
         if missing := [name for name in channels if name not in layout.columns]:
             raise AugencError(f"{file} has no column '{missing[0]}'. Give it these channels: {', '.join(channels)}.")
-        if not layout.time_column and not self.options.source_rate:
-            raise AugencError(
-                f"{file} has no 'time' column. Name its clock as data.time_column, or give its rows per second as "
-                "data.source_rate (for embed, --source-rate)."
-            )
+        if not layout.time_column and not layout.source_rate:
+            raise AugencError(f"{file} {NO_CLOCK}")
         columns = read_columns(layout, channels)
         for role, cells in columns.names.items():
             columns.names[role] = renamed(cells, self._words(role, cells, file))
@@ -106,14 +115,14 @@ class TableReader:
             first = {role: cells[rows.start if isinstance(rows, slice) else rows[0]] for role, cells in keys.items()}
             run = "" if layout.time_column or "sensor" in keys else str(number)
             key = (*(first.get(role, "") for role in GROUP_ROLES), run)
-            yield key, first.get("sensor", own), _Part(layout, channels, columns, rows)
+            yield key, sensor_name([own, first.get("sensor")]), _Part(layout, channels, columns, rows)
 
     def _words(self, role: str, cells: pd.Categorical, file: Path) -> list[str]:
         words = list(cells.categories)
         if role == "split":
             return [parse_split(word, str(file)) or "" for word in words]
         if role == "sensor":
-            return [column_name(word) for word in words]
+            return words
         words = ["" if role == "label" and word in NO_LABEL else word for word in words]
         sampled = cells[:: 1 + len(cells) // 1_000_000]
         commonest = [words[code] for code in np.argsort(-sampled.value_counts().to_numpy(), kind="stable")]
@@ -135,7 +144,7 @@ class TableReader:
         if given and rate and abs(rate / given - 1) > RATE_TOLERANCE:
             raise WrongOption(
                 f"{file} is recorded at {rate:.3g} Hz by its times, but data.source_rate is {given:g} Hz. "
-                "Correct or remove data.source_rate, or set data.time_unit."
+                "Correct or remove data.source_rate (--source-rate), or set data.time_unit (--time-unit)."
             )
         if self.options.subject_from_path and not (subject := from_path(file, self.options, "subject")):
             raise AugencError(f"data.subject_from_path finds nothing in {relative(file, self.options.path)}. Mend it.")
@@ -154,7 +163,7 @@ class TableReader:
     def _streams(self, part: _Part, names: list[str]) -> Iterator[Stream]:
         values, clock = part.columns.values[part.rows], part.columns.times
         values = values if names == part.channels else values[:, [part.channels.index(name) for name in names]]
-        times = np.arange(len(values)) / (self.options.source_rate or 1) if clock is None else clock[part.rows]
+        times = np.arange(len(values)) / (part.layout.source_rate or 1) if clock is None else clock[part.rows]
         pace = [np.isfinite(column[:10_000]).tobytes() if is_sparse(column) else None for column in values.T]
         gaps = [0 if slow else np.isnan(column).mean() for slow, column in zip(pace, values.T, strict=True)]
         if max(gaps) > NOTABLE_GAPS:

@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
 from pathlib import Path
@@ -12,13 +14,14 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import SECONDS_PER, as_numbers, as_seconds, is_filled, tidy_dates
+from augenc.modalities.sensor.columns import AFTER_SECONDS, SECONDS_PER, as_numbers, as_seconds, is_filled, tidy_dates
 from augenc.modalities.sensor.guessing.contents import counts, is_numeric
-from augenc.modalities.sensor.table_options import TableOptions
-from augenc.modalities.sensor.table_recordings import RATE_TOLERANCE
+from augenc.modalities.sensor.table_options import RATE_TOLERANCE
 
 USUAL_RATES = (4, 900)  # Hz; narrower than the factor between two units, so at most one fits
-SECONDS_RATES = (1.5, 20_000)  # Hz at which a clock is believed to count seconds
+SECONDS_RATES = (1.5, 30_000)  # Hz at which a clock is believed to count seconds
+SERIAL_PACE = 21_000  # rows per tick from which numbers of the size of serial dates are taken as days
+CLOCK_NAMES = ("time", "timestamp")
 UNIT_WORDS = {
     "ms": "ms|msecs?|milli[a-z]*",
     "us": "[uµμ]s|usecs?|micro[a-z]*",
@@ -31,6 +34,16 @@ UNIT_WORDS = {
 TIMES_OF_DAY = ("%H:%M:%S.%f", "%I:%M:%S.%f %p", "%H:%M", "%M:%S.%f")
 
 
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    reason: str  # how it is known; "" if it cannot be told
+    is_stated: bool = False  # by the file itself: in its header, or as dates or epoch times
+
+
+UNKNOWN = Unit("s", "")
+
+
 def unit_in_name(name: str) -> str | None:
     name = re.sub(r"(?<=time)(?!s$|stamp)|(?<=stamp)(?!s$)", "_", name)
     return next(
@@ -38,24 +51,32 @@ def unit_in_name(name: str) -> str | None:
     )
 
 
-def find_clock(cells: pd.DataFrame, options: TableOptions) -> str:
-    if named := next((name for name in ("time", "timestamp") if name in cells), ""):
+def find_clock(cells: pd.DataFrame, channels: Collection[str]) -> str:
+    """The column that most looks like a clock, or ""."""
+    if named := next((name for name in CLOCK_NAMES if name in cells), ""):
         return named
-    if options.source_rate:
-        return ""
     ranks = {}
-    for name in (name for name in cells if name not in (options.channels or ())):
-        is_named = bool(re.search("time|stamp", name) or unit_in_name(name))
+    for name in (name for name in cells if name not in channels):
         if not is_numeric(cells[name]):
             if cells[name].str.contains(r"\d:\d\d").mean() > 0.5 and cells[name].nunique() > 1:
                 ranks[name] = (True, cells[name].nunique())
             continue
-        values = as_numbers(cells[name]).dropna().to_numpy()
+        values, is_named = as_numbers(cells[name]).dropna().to_numpy(), is_named_as_clock(name)
         steps = np.diff(values)
         rises = len(steps) > 0 and (steps > 0).sum() > 3 * (steps < 0).sum()
-        if rises and (is_named or (counts(values) and (np.median(steps[steps > 0]) != 1 or values[0] > 1e9))):
+        if rises and (is_named or (counts(values) and (usual_step(values) != 1 or values[0] > 1e9))):
             ranks[name] = (is_named, cells[name].nunique())
     return max(ranks, key=ranks.__getitem__, default="")
+
+
+def is_named_as_clock(name: str) -> bool:
+    return bool(re.search("time|stamp", name) or unit_in_name(name))
+
+
+def usual_step(ticks: np.ndarray) -> float:
+    """The median of the forward steps of a clock [T], or 0."""
+    steps = np.diff(ticks)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
 def rows_per_tick(ticks: np.ndarray) -> float:
@@ -68,25 +89,53 @@ def rows_per_tick(ticks: np.ndarray) -> float:
     return float(len(usual) / usual.sum()) if usual.sum() > 0 else 0.0
 
 
-def time_unit(name: str, ticks: np.ndarray, options: TableOptions) -> tuple[str, str]:
-    """The unit and how it is known, or seconds and "" if it cannot be told."""
-    size, pace = np.median(np.r_[0, np.abs(ticks[np.isfinite(ticks)])]), rows_per_tick(ticks)
-    rates = {unit: pace / SECONDS_PER[unit] for unit in ("s", "ms", "us", "ns")}
+def _divides(step: float, whole: int) -> bool:
+    return step > 0.99 and abs(step / round(step) - 1) < 1e-3 and whole % round(step) == 0
+
+
+def guess_unit(name: str, ticks: np.ndarray, rate: float, source_rate: float | None) -> Unit:
+    """The unit of the clock `name` with the values `ticks` [T], for data that is to be resampled to `rate`."""
     if unit := unit_in_name(name):
-        return unit, "as the header says"
-    for unit, rate in rates.items():
-        if options.source_rate and abs(rate / options.source_rate - 1) <= RATE_TOLERANCE:
-            return unit, "which agrees with source_rate"
-    usual = next((unit for unit, rate in rates.items() if USUAL_RATES[0] <= rate < USUAL_RATES[1]), None)
-    # A clock in ns since boot passes through the sizes of epoch times in other units, but is then absurdly slow.
+        return Unit(unit, "as the header says", is_stated=True)
+    size, pace = np.median(np.r_[0, np.abs(ticks[np.isfinite(ticks)])]), rows_per_tick(ticks)
+    rates, step = {unit: pace / SECONDS_PER[unit] for unit in ("s", "ms", "us", "ns")}, usual_step(ticks)
     epoch = next((unit for unit in rates if 6e8 < size * SECONDS_PER[unit] < 4e9), None)
-    if epoch and (rates[epoch] > 0.1 or not usual or 4 * rates[epoch] >= options.rate):
-        return epoch, "by the size of these epoch times"
-    if 2e4 < size < 8e4 and pace > SECONDS_RATES[1]:
-        return "days", "a spreadsheet's serial dates"
-    if SECONDS_RATES[0] <= pace <= SECONDS_RATES[1] or options.rate <= 4 * pace <= 4 * SECONDS_RATES[1]:
-        return "s", f"which gives {pace:.3g} Hz"
-    return (usual, f"which gives {rates[usual]:.3g} Hz; no other unit gives a usual rate") if usual else ("s", "")
+    for unit, own in rates.items():
+        if source_rate and abs(own / source_rate - 1) <= RATE_TOLERANCE:
+            return Unit(unit, "which agrees with source_rate", is_stated=unit == epoch)
+    usual = next((unit for unit, own in rates.items() if USUAL_RATES[0] <= own < USUAL_RATES[1]), None)
+    # Steps such as 15, 60 or 3600 go evenly into a day and not into a second, so they may well be a slow logger's.
+    if usual and _divides(step, 86_400) and not _divides(step, 10**9):
+        usual = None
+    # A clock since boot passes through the sizes of epoch times in coarser units, but is then absurdly slow.
+    if epoch and (rates[epoch] > 0.1 or not usual or 4 * rates[epoch] >= rate):
+        return Unit(epoch, "by the size of these epoch times", is_stated=True)
+    if epoch and rates[epoch] * 3600 > 0.99:
+        is_round = _divides(step * SECONDS_PER[epoch] / 60, 60)
+        return Unit(epoch, "by the size of these epoch times", is_stated=True) if is_round else UNKNOWN
+    if 2e4 < size < 8e4 and (pace > SERIAL_PACE or (step and _divides(step * SECONDS_PER["days"], 3600))):
+        # A row an hour in serial dates looks like 24 Hz in seconds since midnight.
+        is_clear = pace > SERIAL_PACE or 4 * pace / SECONDS_PER["days"] >= rate
+        return Unit("days", "a spreadsheet's serial dates") if is_clear else UNKNOWN
+    if SECONDS_RATES[0] <= pace <= SECONDS_RATES[1] or rate <= 4 * pace <= 4 * SECONDS_RATES[1]:
+        return Unit("s", f"which gives {pace:.3g} Hz")
+    return Unit(usual, f"which gives {rates[usual]:.3g} Hz; no other unit gives a usual rate") if usual else UNKNOWN
+
+
+def parts_per_second(cells: pd.Series) -> int:
+    """What the digits after the seconds count: 1000 if `10:00:00:20` is 20 ms, 25 for frames, 0 for decimals."""
+    found = cells.str.extract(AFTER_SECONDS).dropna()
+    if found.empty:
+        return 0
+    digits, after_colon = found[2], (found[1] == ":").all()
+    count, widths = digits.astype(float), digits.str.len()
+    within_second = (found[0] == found[0].shift()).to_numpy(bool, na_value=False)
+    if widths.nunique() == 1:
+        wraps = ((count == 0) & (count.shift() == count.max())).sum()
+        return int(count.max()) + 1 if after_colon and widths.max() == 2 and wraps > 1 and count.max() < 60 else 0
+    as_count, as_decimals = ((part.diff() < 0)[within_second].sum() for part in (count, count / 10.0**widths))
+    is_count = as_count < as_decimals or (as_count == as_decimals and after_colon and widths.max() % 3 == 0)
+    return 1000 ** -(-int(widths.max()) // 3) if is_count else 0
 
 
 def time_format(file: Path, cells: pd.Series) -> str:

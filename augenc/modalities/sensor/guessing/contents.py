@@ -1,7 +1,8 @@
 """What a column is, by what it holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,18 @@ import pandas as pd
 from augenc.modalities.sensor.columns import MISSING, as_numbers, is_filled
 
 MOST_SENSORS = 32
+MOST_CANDIDATES, MOST_COMPARED = 8, 16  # columns that may name sensors, and columns of readings that they are tried on
+SENSOR_NAME = re.compile("(sensor|device)(_?(id|type|name))?$")
 VOTERS = 200  # cells that decide whether a column is numeric
 NUMBER = re.compile(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*")
 
 
 def is_numeric(cells: pd.Series) -> bool:
     """Also if the numbers are written so that the reader will refuse them."""
-    filled = [cell for cell in cells.tolist() if isinstance(cell, str) and cell.strip().lower() not in MISSING]
-    voters = filled[:: 1 + len(filled) // VOTERS]
+    filled = cells[cells != ""]
+    for some in (filled.iloc[:: 1 + len(filled) // VOTERS], filled):
+        if voters := [cell for cell in some.tolist() if cell.strip().lower() not in MISSING]:
+            break
     return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in voters) > len(voters)
 
 
@@ -51,25 +56,62 @@ def is_code(values: pd.Series, keys: Sequence[pd.Series]) -> bool:
     return bool(values.nunique() > 1 and values.count() >= 10 * groups.ngroups and groups.nunique().max() == 1)
 
 
-def find_sensor_column(cells: pd.DataFrame, ticks: pd.Series, candidates: Sequence[str]) -> str:
-    """The column whose few values take turns over the same time, each with a signal of its own."""
-    numbers = pd.DataFrame({name: as_numbers(cells[name]) for name in candidates if is_numeric(cells[name])})
-    for name in candidates:
-        kinds = cells[name]
-        if not 1 < kinds.nunique() <= min(MOST_SENSORS, len(kinds) / 10) or not is_filled(kinds).all():
-            continue
-        if name in numbers and not (kinds.str.fullmatch(r"\d+").all() and kinds.nunique() < 10):
-            continue
-        spans = ticks.groupby(kinds).agg(["min", "max"])
-        if not spans["min"].max() < spans["max"].min():
-            continue
-        if re.search("(sensor|device)(_?(id|type|name))?$", name):
-            return name
-        if (kinds != kinds.shift()).sum() < 3 * kinds.nunique():
-            continue
-        others = numbers.drop(columns=name, errors="ignore")
-        roughness = others.groupby(kinds).diff().abs().mean() / others.diff().abs().mean()
-        stalls = (ticks.diff() <= 0).sum() > 4 * (ticks.groupby(kinds).diff() <= 0).sum() + 2 * kinds.nunique()
-        if roughness.median() < 0.5 or (stalls and name not in numbers):
-            return name
-    return ""
+def find_sensor_columns(
+    cells: pd.DataFrame, ticks: pd.Series, candidates: Sequence[str], channels: Collection[str]
+) -> tuple[list[str], str]:
+    """The `candidates` whose few values take turns over the same time, each with a signal of its own.
+
+    Also one of which that cannot be told, or "". None is among the `channels` that the user chose.
+    """
+    numeric = {name: is_numeric(cells[name]) for name in candidates if name not in channels}
+    likeliest = sorted(numeric, key=lambda name: (not SENSOR_NAME.search(name), numeric[name]))
+    turns = list(islice((name for name in likeliest if _takes_turns(cells[name], ticks)), MOST_CANDIDATES))
+    if not turns:
+        return [], ""
+    compared = [name for name in candidates if numeric.get(name, True)]
+    compared = [name for name in compared if name not in turns] or compared
+    readings = pd.DataFrame({name: as_numbers(cells[name]) for name in compared[:MOST_COMPARED]}, cells.index)
+    found: list[str] = []
+    unclear = ""
+    for name in turns:
+        kinds, known = cells[name], [cells[other] for other in found]
+        if known and kinds.groupby(known).nunique().max() == 1:
+            continue  # another name for the same sensors
+        # While the rows of devices are mixed, telling their sensors apart shows no gain, so each pair is tried too.
+        tried = [known, *([*known, cells[other]] for other in turns if other not in (name, *found))]
+        verdicts = [_separates(kinds, keys, ticks, readings.drop(columns=name, errors="ignore")) for keys in tried]
+        if SENSOR_NAME.search(name) or any(verdicts):
+            found.append(name)
+        elif None in verdicts:
+            unclear = unclear or name
+    return found, unclear
+
+
+def _takes_turns(kinds: pd.Series, ticks: pd.Series) -> bool:
+    """True if a column has a few names or whole numbers, which all occur during the same time."""
+    if not 1 < kinds.nunique() <= min(MOST_SENSORS, len(kinds) / 10) or not is_filled(kinds).all():
+        return False
+    if is_numeric(kinds) and not kinds.str.fullmatch(r"\d+(\.0)?").all():
+        return False
+    spans = ticks.groupby(kinds).agg(["min", "max"])
+    alternates = SENSOR_NAME.search(str(kinds.name)) or (kinds != kinds.shift()).sum() >= 3 * kinds.nunique()
+    return bool(alternates and spans["min"].max() < spans["max"].min())
+
+
+def _separates(kinds: pd.Series, keys: list[pd.Series], ticks: pd.Series, readings: pd.DataFrame) -> bool | None:
+    """Whether `kinds` parts the rows that agree in `keys` into signals of their own. None if it may."""
+    keys = [pd.Series(0, kinds.index), *keys]
+    mixed, parted = ticks.groupby(keys).diff(), ticks.groupby([*keys, kinds]).diff()
+    changes = readings.groupby(keys).diff().abs()
+    roughness = (readings.groupby([*keys, kinds]).diff().abs().mean() / changes.mean()).median()
+    stalls = (mixed <= 0).sum() > 4 * (parted <= 0).sum() + 2 * kinds.nunique()
+    step = parted[parted > 0].median()
+    is_even = step > 1.5 * mixed.median() and (parted[parted != 0] / step).between(0.6, 1.4).mean() > 0.8
+    if not is_numeric(kinds):
+        return bool(roughness < 0.5 or stalls or is_even)
+    if roughness < 0.5 and (kinds.nunique() < 10 or stalls or is_even):
+        return True
+    # The place of a row in its packet: one signal runs on smoothly through all rows, also from one packet to the next.
+    is_first = kinds == kinds.iloc[as_numbers(kinds).argmin()]
+    runs_on = roughness > 1.3 and 0.7 < (changes[is_first].mean() / changes[~is_first].mean()).median() < 1.4
+    return None if is_even and not runs_on else False

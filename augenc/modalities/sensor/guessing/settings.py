@@ -4,7 +4,6 @@ from typing import Any
 
 from augenc.data.tables import COLUMNAR_SUFFIXES
 from augenc.errors import AugencError
-from augenc.modalities.sensor.guessing.clocks import rows_per_tick
 from augenc.modalities.sensor.guessing.survey import Survey
 
 # Key: the value that goes without saying, and the comment.
@@ -34,10 +33,11 @@ def settings_of(survey: Survey) -> dict[str, tuple[Any, str]]:
     agreed("time_column", "the clock", [layout.time_column for layout in layouts])
     agreed("time_format", "how its dates are written", [layout.time_format for layout in layouts])
     units = [layout.time_unit if layout.time_column and not layout.time_format else "" for layout in layouts]
-    agreed("time_unit", survey.samples[0].unit_reason, units)
-    for role, comment in (("label", "the classes"), ("subject", "each stays in one split"), ("sensor", "one per row")):
+    agreed("time_unit", survey.samples[0].unit.reason, units)
+    for role, comment in (("label", "the classes"), ("subject", "each stays in one split")):
         if (name := getattr(options, f"{role}_column")) or len(layouts) == len(survey.files):
             agreed(f"{role}_column", comment, [name or layout.roles.get(role, "") for layout in layouts])
+    agreed("sensor_column", "each sensor gets its own channels", [options.sensor_column or ""])
     if options.subject_column == "":
         found["subject_column"] = "", "none, so each file counts as a subject; see subject_from_path"
     agreed("sensor_from_path", "files that differ only in this are one recording", [options.sensor_from_path or ""])
@@ -48,7 +48,7 @@ def settings_of(survey: Survey) -> dict[str, tuple[Any, str]]:
 
 def _question_the_rate(survey: Survey) -> None:
     for sample in survey.samples:
-        if sample.ticks is not None and not sample.unit_reason and (rate := rows_per_tick(sample.ticks.to_numpy())):
+        if sample.ticks is not None and not sample.unit.reason and (rate := sample.rate_in("s")):
             raise AugencError(
                 f"{sample.layout.path}: the unit of '{sample.layout.time_column}' cannot be told. In seconds, it would "
                 f"be recorded at {rate:.3g} Hz. Add --set data.time_unit=s, or ms, us, ns, min, h or days. If the "

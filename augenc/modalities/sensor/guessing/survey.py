@@ -1,10 +1,11 @@
 """The options of a folder of tables, completed from samples of a few of them."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +13,18 @@ import pandas as pd
 
 from augenc.data.splits import split_of
 from augenc.data.tables import UNREAD_SUFFIXES, Table, column_name
-from augenc.errors import AugencError, suggest
-from augenc.modalities.sensor.columns import Layout, as_numbers, as_seconds, is_filled
-from augenc.modalities.sensor.guessing import clocks
-from augenc.modalities.sensor.guessing.contents import counts, find_sensor_column, is_code, is_numeric
-from augenc.modalities.sensor.guessing.text import sample_table
-from augenc.modalities.sensor.table_options import TableOptions
-from augenc.modalities.sensor.table_recordings import WrongOption, from_path, is_sparse, relative
+from augenc.errors import AugencError
+from augenc.modalities.sensor.columns import Layout, as_numbers, is_filled, sensor_name
+from augenc.modalities.sensor.guessing.contents import counts, find_sensor_columns, is_code, is_numeric
+from augenc.modalities.sensor.guessing.sample import Sample, look_at, sample_text
+from augenc.modalities.sensor.table_options import TableOptions, WrongOption
+from augenc.modalities.sensor.table_recordings import NO_CLOCK, from_path, is_sparse, relative, sensor_of
 
 log = logging.getLogger("augenc")
 
 SAMPLED_FILES = 12
 PLAIN_SUFFIXES = (".csv", ".tsv")
 FEWEST_ROWS = 8  # of a sensor's file, as against one of metadata
-NEVER_CHANNELS = re.compile(r"time|timestamp|subject|label|recording|split|index|id|unnamed:_\d+|__index_level_\d+__")
-
-
-@dataclass(frozen=True)
-class Sample:
-    layout: Layout
-    cells: pd.DataFrame
-    ticks: pd.Series | None  # the clock, in its own unit
-    unit_reason: str  # "" if the unit cannot be told
-
-    @property
-    def others(self) -> list[str]:
-        """The columns without a role."""
-        taken = {self.layout.time_column, *self.layout.roles.values()}
-        return [name for name in self.cells if name not in taken and not NEVER_CHANNELS.fullmatch(name)]
-
-    @property
-    def numeric(self) -> list[str]:
-        return [name for name in self.others if is_numeric(self.cells[name])]
 
 
 class Survey:
@@ -61,17 +42,21 @@ class Survey:
         self.left_out: dict[str, str] = {}
         self.beside: dict[Path, str] = {}
         self._samples: dict[Path, Sample] = {}
+        self._texts: dict[Path, tuple[Layout, pd.DataFrame]] = {}
         self._set_aside_other_formats()
         if options.sensor_from_path is None and not options.sensor_column and self._may_find_sensors():
             self._settle(sensor_from_path=self._sensor_pattern())
         if self.options.sensor_from_path:
             self._set_aside_other_sensors()
         self._settle_roles(self._spread()[0])
+        self._settle_sensors(self._spread()[0])
         self.samples = self._spread()
         self.channels = tuple(map(column_name, options.channels)) if options.channels else self._channels()
 
     def layout(self, file: Path) -> Layout:
         layout, options = (self._samples.get(file) or self._look_at(file)).layout, self.options
+        if not any(sample.ticks is not None or sample.layout.source_rate for sample in self.samples):
+            raise WrongOption(f"{file} {NO_CLOCK}")
         has_subject = "subject" in layout.roles or options.subject_from_path or options.subject_column == ""
         has_split = any(map(split_of, relative(file, options.path).split("/")[:-1]))
         if ("label" in layout.roles or options.label_from_path) and not (has_subject or has_split):
@@ -83,31 +68,12 @@ class Survey:
 
     def sample(self, file: Path) -> Sample:
         if file not in self._samples:
+            self._texts[file] = self._texts.get(file) or sample_text(file, self.options)
             self._samples[file] = self._look_at(file)
         return self._samples[file]
 
     def _look_at(self, file: Path) -> Sample:
-        options, (layout, cells) = self.options, sample_table(file, self.options)
-        roles = {role: role for role in ("label", "subject", "recording", "split") if role in cells}
-        for role in ("time", "label", "subject", "sensor"):
-            if (name := getattr(options, f"{role}_column")) is not None:
-                roles[role] = column_name(name)
-                if name and roles[role] not in cells:
-                    raise AugencError(f"{file} has no column '{name}' (data.{role}_column). {suggest(name, cells)}")
-        clock = roles.pop("time") if "time" in roles else clocks.find_clock(cells, options)
-        roles = {role: name for role, name in roles.items() if name and not getattr(options, f"{role}_from_path", "")}
-        layout = replace(layout, time_column=clock, roles=roles)
-        if not clock:
-            return Sample(layout, cells, None, "")
-        if options.time_format or not is_numeric(cells[clock]):
-            form = options.time_format or clocks.time_format(file, cells[clock])
-            return Sample(replace(layout, time_format=form), cells, as_seconds(cells[clock], form), "dates")
-        ticks, unit, reason = as_numbers(cells[clock]), str(options.time_unit), "as given"
-        if unit == "auto":
-            keys = [cells[name] for role, name in roles.items() if role != "label"]
-            longest = max((part for _, part in ticks.groupby(keys)), key=len) if keys else ticks
-            unit, reason = clocks.time_unit(clock, longest.to_numpy(), options)
-        return Sample(replace(layout, time_unit=unit), cells, ticks, reason)
+        return look_at(*(self._texts.get(file) or sample_text(file, self.options)), self.options, self.for_init)
 
     def _settle(self, **found: Any) -> None:
         if found := {key: value for key, value in found.items() if value is not None}:
@@ -120,7 +86,8 @@ class Survey:
     def _usable(self, file: Path) -> Sample | None:
         with suppress(AugencError):
             sample = self.sample(file)
-            if sample.numeric and (sample.ticks is not None or self.options.source_rate):
+            has_readings = any(is_numeric(sample.cells[name]) for name in sample.others)
+            if has_readings and (sample.ticks is not None or sample.layout.source_rate):
                 return sample
         return None
 
@@ -136,9 +103,9 @@ class Survey:
                 self.beside[file] = "it is no table of readings with a clock"
 
     def _set_aside_other_sensors(self) -> None:
-        wanted = {column_name(name).partition(":")[0] for name in self.options.channels or ()}
+        wanted = {re.split("[:/]", column_name(name))[0] for name in self.options.channels or ()}
         for file in self.files:
-            sensor = column_name(from_path(file, self.options, "sensor"))
+            sensor = sensor_of(file, self.options)
             if not sensor or (wanted and sensor not in wanted):
                 self.beside[file] = "it is of none of the sensors in data.sensor_from_path and data.channels"
 
@@ -206,22 +173,33 @@ class Survey:
         if "label_column" in found and "subject" not in cells and options.subject_column is None:
             found.setdefault("subject_column", "")
         self._settle(**found)
-        sample = self.sample(sample.layout.path)
-        if options.sensor_column is None and sample.ticks is not None and self._may_find_sensors():
-            keys = [cells[name] for role, name in sample.layout.roles.items() if role != "label"]
-            rows = max((part for _, part in cells.groupby(keys)), key=len) if keys else cells
-            candidates = [name for name in cells if name in sample.others or name == "id"]
-            if not self.options.sensor_from_path:
-                self._settle(sensor_column=find_sensor_column(rows, sample.ticks[rows.index], candidates) or None)
+
+    def _settle_sensors(self, sample: Sample) -> None:
+        """Rows of several sensors or devices must never be read as one signal."""
+        options, file = self.options, sample.layout.path
+        if options.sensor_column == "" or sample.ticks is None:
+            return
+        rows = sample.cells.loc[sample.longest_stream]
+        channels = {column_name(name).rpartition(":")[2] for name in options.channels or ()}
+        candidates = [name for name in (*sample.others, "id") if name in rows]
+        found, unclear = find_sensor_columns(rows, sample.ticks[rows.index], candidates, channels)
+        columns = [name for name in rows if name in {*sample.layout.sensor_columns, *found, unclear}]
+        if unclear or (found and (options.sensor_column or not self._may_find_sensors())):
+            raise WrongOption(
+                f"{file}: the values of '{unclear or found[0]}' take turns, as those of several sensors or devices do. "
+                f"To give each its own channels, set data.sensor_column = {json.dumps(columns, ensure_ascii=False)} "
+                'and leave out data.channels. If all rows are one signal, set data.sensor_column = "".'
+            )
+        if columns:
+            self._settle(sensor_column=columns[0] if len(columns) == 1 else tuple(columns))
 
     def _channels(self) -> tuple[str, ...]:
         by_sensor: dict[str, list[Sample]] = {}
         for sample in self.samples:
-            column = sample.layout.roles.get("sensor")
-            own = from_path(sample.layout.path, self.options, "sensor")
-            for sensor, cells in sample.cells.groupby(column, sort=False) if column else [(own, sample.cells)]:
-                if not column or len(cells) >= FEWEST_ROWS:
-                    by_sensor.setdefault(column_name(sensor), []).append(replace(sample, cells=cells))
+            columns, own = list(sample.layout.sensor_columns), sensor_of(sample.layout.path, self.options)
+            for words, cells in sample.cells.groupby(columns, sort=False) if columns else [((), sample.cells)]:
+                if not columns or len(cells) >= FEWEST_ROWS:
+                    by_sensor.setdefault(sensor_name([own, *words]), []).append(replace(sample, cells=cells))
         channels = []
         for sensor, samples in by_sensor.items():
             names, left_out = self._readings(samples)
@@ -242,7 +220,7 @@ class Survey:
         cells = pd.concat([sample.cells for sample in samples], keys=range(len(samples)))
         files = pd.Series(cells.index.get_level_values(0), cells.index)
         keys = {role: [cells[name]] for role, name in first.layout.roles.items() if role in ("label", "subject")}
-        keys["recording"] = [files, *(cells[name] for name in first.layout.roles.values())]
+        keys["recording"] = [files, *(cells[name] for name in first.layout.text_columns)]
         reasons, slow = {}, set()
         for name in first.others:
             if not is_numeric(cells[name]):
