@@ -13,7 +13,6 @@ from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.hooks import hookimpl
 
 QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
-BANDS = 10
 MOST_PAIRS = 150
 LEVEL_RAMPS, SHAPE_RAMPS = 8, 3  # per statistic
 FLOOR = 1e-4  # in deviations of the channel; anything quieter is silence
@@ -25,6 +24,10 @@ class StatisticsOptions(Options):
         False,
         description="The channels are threes of x, y and z, acceleration first. Adds each one's length, and its "
         "parts along and across gravity.",
+    )
+    bands: int = Field(10, ge=1, le=256, description="Into how many bands, wider towards the top, a spectrum is cut.")
+    envelope: bool = Field(
+        False, description="Adds the envelope's spectrum, which shows the rhythm of knocks or bursts."
     )
 
 
@@ -70,7 +73,9 @@ class Statistics(Backbone):
         unit = (series - mean) / deviation
         quantiles = unit.sort(dim=2).values[..., [round(share * (x.shape[1] - 1)) for share in QUANTILES]]
         skew, peakedness = (unit.pow(power).mean(dim=2, keepdim=True) for power in (3, 4))
-        each = torch.cat([quantiles, (_band_powers(unit) + FLOOR).log(), skew, (peakedness + 0.1).log()], dim=2)
+        signals = torch.stack([unit, _envelope(unit)] if self.options.envelope else [unit], dim=2)
+        spectra = (_band_powers(signals, self.options.bands) + FLOOR).log().flatten(2)
+        each = torch.cat([quantiles, spectra, skew, (peakedness + 0.1).log()], dim=2)
         levels = torch.cat([mean, deviation.log()], dim=2).flatten(1)
         return levels, torch.cat([each.flatten(1), _relations(unit)], dim=1)
 
@@ -92,22 +97,33 @@ def _size(series: Tensor) -> Tensor:
     return series.square().mean(dim=2, keepdim=True).sqrt() + FLOOR
 
 
-def _band_powers(series: Tensor) -> Tensor:
-    """[B, C, T] -> [B, C, BANDS], in bands that widen geometrically. As a product, since ONNX's FFT is imprecise."""
-    steps = series.shape[2]
+def _change(series: Tensor) -> Tensor:
+    """[B, C, T] -> the step from each sample's predecessor, scaled to a size of 1."""
+    change = series - torch.cat([series[..., :1], series[..., :-1]], dim=2)
+    return change / _size(change)
+
+
+def _envelope(series: Tensor) -> Tensor:
+    """[B, C, T] -> how far the power of its fast part is from the usual at each moment, scaled to a size of 1."""
+    swing = _change(series).square() - 1
+    return swing / _size(swing)
+
+
+def _band_powers(series: Tensor, count: int) -> Tensor:
+    """[..., T] -> [..., count], in bands that widen geometrically. As a product, since ONNX's FFT is imprecise."""
+    steps = series.shape[-1]
     cycles = torch.arange(1, steps // 2 + 1)
     angles = (torch.arange(steps)[:, None] * cycles % steps * (2 * torch.pi / steps)).to(series)
     power = ((series @ angles.cos()).square() + (series @ angles.sin()).square()) / steps**2
-    bands = (BANDS * (cycles / 2 + 0.5).log() / torch.tensor(len(cycles) / 2 + 1.01).log()).floor()
-    return power @ (bands[:, None] == torch.arange(BANDS)).to(series)
+    bands = (count * (cycles / 2 + 0.5).log() / torch.tensor(len(cycles) / 2 + 1.01).log()).floor()
+    return power @ (bands[:, None] == torch.arange(count)).to(series)
 
 
 def _relations(series: Tensor) -> Tensor:
     """[B, C, T] -> for pairs of series, nearest first: their correlation, and which leads the other."""
     count, steps = series.shape[1:]
     pairs = [count * first + first + gap for gap in range(1, count) for first in range(count - gap)][:MOST_PAIRS]
-    change = series - torch.cat([series[..., :1], series[..., :-1]], dim=2)
-    products = [(each @ series.transpose(1, 2) / steps).flatten(1) for each in (series, change / _size(change))]
+    products = [(each @ series.transpose(1, 2) / steps).flatten(1) for each in (series, _change(series))]
     return torch.cat([each[:, pairs or [0]] for each in products], dim=1)
 
 

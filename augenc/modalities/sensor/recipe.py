@@ -1,5 +1,6 @@
 """A first config for sensor data."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,13 @@ from augenc.errors import AugencError
 from augenc.modalities.contract import Recipe
 from augenc.modalities.recipes import render_toml
 from augenc.modalities.sensor.dataset import SensorDataset
-from augenc.modalities.sensor.recording import Recording, measured_rate
+from augenc.modalities.sensor.pieces import pieces_of
 from augenc.modalities.sensor.table import SensorTable
+from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Timing, timing_of
 
-BODY_RATE, BODY_RATES = 50, (25, 400)  # Hz; a recording in this range is taken to be of human motion
-WINDOW = 100
+GAP_SECONDS, GAP_STEPS, GAP_SHARE = 0.2, 5, 0.25  # a gap that is bridged: at most; at least; and at most, of a window
+BANDS_PER_DOUBLING, MOST_BANDS = 10, 640  # of the window; of all channels together
+SMALLEST_BATCH = 16
 COMMENTS = {
     "rate": "everything is resampled to this many Hz",
     "window": "samples; it should hold a whole cycle of what you want to tell apart",
@@ -27,18 +30,27 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
     reading = {key: value for key, (value, _) in settings.items()}
     dataset = type(dataset)(dataset.options.model_copy(update=reading), dataset.registry)
     assert isinstance(dataset, SensorDataset)
-    recorded = _source_rate(dataset) or BODY_RATE
-    rate = BODY_RATE if BODY_RATES[0] <= recorded <= BODY_RATES[1] else float(f"{recorded:.3g}")
-    data = {"rate": rate, "window": WINDOW, "hop": given.get("window", WINDOW) // 2}
-    data["max_gap"] = float(f"{max(0.2, 5 / recorded):.2g}")
+    pieces = pieces_of(dataset)
+    timing = timing_of(pieces.classes, pieces.rate, pieces.longest, given.get("rate"))
+    window = given.get("window", timing.window)
+    gap = max(min(GAP_SECONDS, GAP_SHARE * window / timing.rate), GAP_STEPS / pieces.rate)
+    rate = int(timing.rate) if timing.rate % 1 == 0 else timing.rate
+    data = {"rate": rate, "window": window, "hop": window // 2, "max_gap": float(f"{gap:.2g}")}
     options = dataset.options.model_copy(update={key: value for key, value in data.items() if key not in given})
     corpus = type(dataset)(options, dataset.registry).open(test=False)
     assert corpus.normalization
     spec, samples, quietest = corpus.spec, len(corpus.pretraining), float(corpus.normalization[1].min())
-    tables = render_toml(__package__, "recipe", has_vectors=_has_vectors(spec.channel_names), quietest=quietest)
-    found = f"{samples} windows to train on, with {spec.channels} channels recorded at {recorded:.3g} Hz"
+    facts = {
+        "has_vectors": _has_vectors(spec.channel_names),
+        "quietest": quietest,
+        "bands": _bands(window, spec.channels),
+    }
+    tables = render_toml(__package__, "recipe", **facts)
+    found = f"{samples} windows to train on, with {spec.channels} channels recorded at {pieces.rate:.5g} Hz"
+    found = " ".join([found, *_reasons(timing, window, pieces.rate)])
     comments = COMMENTS | {key: comment for key, (_, comment) in settings.items()}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
+    batch = min(batch, max(SMALLEST_BATCH, batch * LONG_WINDOW // window))  # or a step would take too long
     return Recipe(
         found, samples, len(corpus.classes), reading | data, tables, comments, batch, lr, evaluate_batch_size=512
     )
@@ -55,14 +67,23 @@ def _settings(dataset: SensorDataset, given: Mapping[str, Any]) -> dict[str, tup
     return {key: setting for key, setting in found.items() if key not in given}
 
 
-def _source_rate(dataset: SensorDataset) -> float | None:
-    """Samples per second of the first recording that has a clock."""
-    rates = (
-        max(measured_rate(stream.times[:1_000_000]) for stream in recording.streams)
-        for recording in dataset.recordings()
-        if isinstance(recording, Recording)
-    )
-    return next(filter(None, rates), None)
+def _reasons(timing: Timing, window: int, recorded: float) -> list[str]:
+    """What the rate drops, and what the window holds."""
+    rate = "keeps the whole spectrum"
+    if timing.rate < recorded:
+        rate = f"drops the {timing.lost:.1%} of the power that lies above {timing.rate / 2:.4g} Hz"
+    seconds = window / timing.rate
+    holds = "the signal has no clear rhythm"
+    if timing.rhythm:
+        holds = f"that is {seconds * timing.rhythm:.3g} cycles of its rhythm at about {timing.rhythm:.2g} Hz"
+    return [f"A rate of {timing.rate:.5g} Hz {rate}.", f"A window lasts {seconds:.3g} s; {holds}."]
+
+
+def _bands(window: int, channels: int) -> int | None:
+    """For the statistics of a long window, whose spectrum is finer and whose rhythms outlast the backbone's reach."""
+    if (doublings := round(math.log2(window / SHORT_WINDOW))) < 1:
+        return None
+    return max(BANDS_PER_DOUBLING, min(BANDS_PER_DOUBLING * (1 + doublings), MOST_BANDS // channels))
 
 
 def _has_vectors(channels: tuple[str, ...]) -> bool:

@@ -1,0 +1,172 @@
+"""The rate and the window that keep a series' signal, from its spectrum and its rhythms.
+
+The window comes first: it must hold the slow rhythms, those of the envelope too, as when a bearing knocks or a muscle
+works in bursts. The rate is then halved for as long as the window is needlessly many samples and next to nothing of
+the spectrum is lost.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median, median_high
+
+import numpy as np
+
+SHORT_WINDOW, LONG_WINDOW, LONGEST_WINDOW = 100, 400, 3200  # samples
+FEWEST_CYCLES, WANTED_CYCLES = 2, 16  # of a rhythm
+NOISE_CYCLES = 64  # of the median frequency: a level is then known to a tenth
+PROMPT_SECONDS = 2  # a longer window blurs a timeline, so only a rhythm's fewest cycles may ask for one
+MOST_LOST = 0.1  # of any channel's power
+PASSBAND = 0.4  # of the rate; the resampler's filter weakens what lies above
+
+BANDS_PER_OCTAVE, OCTAVES = 6, 18
+SLOWEST_BIN = 3  # cycles in a periodogram; anything slower cannot be told from a drift
+FEWEST_PERIODOGRAMS = 4
+PROMINENCE = 4  # how many times as dense as its surroundings a peak is
+FAINTEST_PEAK, FAINTEST_RHYTHM = 1e-3, 0.02  # shares of a channel's power
+
+# In cycles per sample.
+EDGES = 0.5 * 2 ** (np.arange(-BANDS_PER_OCTAVE * OCTAVES, 1) / BANDS_PER_OCTAVE)
+WIDTHS, CENTRES = np.diff(EDGES), np.sqrt(EDGES[1:] * EDGES[:-1])
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How to cut a series into windows.
+
+    Attributes:
+        rate: Samples per second.
+        window: Samples.
+        lost: The share of the power that lies above half the rate, on average over classes and channels.
+        rhythm: The frequency in Hz of a typical class's slowest strong rhythm, if there is one.
+    """
+
+    rate: float
+    window: int
+    lost: float
+    rhythm: float | None
+
+
+@dataclass(frozen=True)
+class _Spectrum:
+    """Of C channels, in the B bands between `EDGES`."""
+
+    shares: np.ndarray  # of each channel's power, [C, B]
+    power: np.ndarray  # of a typical stretch, [C]
+    length: int  # of the periodograms that were averaged
+    count: int  # of those
+
+    @classmethod
+    def of(cls, pieces: Sequence[np.ndarray]) -> "_Spectrum":
+        """Pieces [T, C]. Each stretch counts alike, or one jolt would outweigh an hour of quiet work."""
+        from scipy.signal import spectrogram  # slow to import, and video never needs it
+
+        lengths = [len(piece) for piece in pieces]
+        length = max(2, min(median_high(lengths), sum(lengths) // FEWEST_PERIODOGRAMS))
+        whole = [piece.T.astype(float) for piece in pieces if len(piece) >= length]
+        periodograms = [spectrogram(x, window="hann", nperseg=length, noverlap=0)[2] for x in whole]
+        bins = np.concatenate(periodograms, axis=2)[:, 1:] / length  # [C, F, K], without the mean
+        power = bins.sum(axis=1, keepdims=True)
+        below = np.pad((bins / power.clip(min=np.finfo(float).tiny)).mean(axis=2).cumsum(axis=1), ((0, 0), (1, 0)))
+        bin_edges = ((np.arange(below.shape[1]) + 0.5) / length).clip(max=0.5)
+        shares = np.diff([np.interp(EDGES, bin_edges, channel) for channel in below])
+        return cls(shares, np.median(power[:, 0], axis=1), length, bins.shape[2])
+
+    @cached_property
+    def peaks(self) -> list[tuple[float, float]]:
+        """Where a channel clearly has more power than to either side: the frequency, and the share of its power."""
+        from scipy.signal import find_peaks
+
+        resolved = CENTRES * self.length > SLOWEST_BIN - 1
+        centres, variances = CENTRES[resolved], 1 / (self.count * (WIDTHS[resolved] * self.length).clip(min=1))
+        found = []
+        for shares in self.shares[:, resolved] if resolved.any() else ():
+            density = np.log(shares / WIDTHS[resolved] + 1e-12)
+            # A spectrum may rise up to its end. One that rises towards 0 Hz is a drift.
+            places, facts = find_peaks(np.r_[density, density.min()], prominence=math.log(PROMINENCE), width=0)
+            by_chance = 3 * np.sqrt(variances[places] + variances[facts["left_bases"]])
+            summits = zip(places, facts["left_ips"].astype(int), facts["right_ips"].astype(int) + 2, strict=True)
+            for (place, first, last), clear in zip(summits, facts["prominences"] - by_chance, strict=True):
+                if clear > math.log(PROMINENCE) and (share := float(shares[first:last].sum())) > FAINTEST_PEAK:
+                    found.append((float(centres[place]), share))
+        return found
+
+    def rhythms(self) -> list[float]:
+        """The frequencies of the peaks that are nearly as strong as the strongest."""
+        faintest = max([FAINTEST_RHYTHM, *(share / 2 for _, share in self.peaks)])
+        return [frequency for frequency, share in self.peaks if share >= faintest]
+
+    def median_frequency(self) -> float:
+        below = self.shares.mean(axis=0).cumsum()
+        return float(CENTRES[below.searchsorted(below[-1] / 2)]) if below[-1] else 0.5
+
+
+def timing_of(
+    classes: Sequence[Sequence[np.ndarray]], recorded: float, longest: int, rate: float | None = None
+) -> Timing:
+    """Choose the rate and the window for a series that was sampled at `recorded` Hz.
+
+    Args:
+        classes: For each class, or for all of the data as one: unbroken pieces [T, C].
+        recorded: Samples per second of the pieces.
+        longest: The most of those samples that a window may span, since a class's stretches are no longer.
+        rate: The rate, if the user has chosen it.
+    """
+    spectra = [_Spectrum.of(pieces) for pieces in classes]
+    envelopes = [_Spectrum.of([_envelope(piece) for piece in pieces]) for pieces in classes]
+    peaks = [a.rhythms() + b.rhythms() for a, b in zip(spectra, envelopes, strict=True)]
+    rhythms = [min(found) for found in peaks if found]
+    rhythm, middle = median_high(rhythms or [math.inf]), median(each.median_frequency() for each in spectra)
+    wanted = max(NOISE_CYCLES / middle, WANTED_CYCLES / min(rhythms or [math.inf]))
+    span = max(min(wanted, PROMPT_SECONDS * recorded), FEWEST_CYCLES / rhythm)
+    span = SHORT_WINDOW * 2 ** max(0, round(math.log2(span / SHORT_WINDOW)))
+    while span > SHORT_WINDOW and span > longest / 2:  # so that a stretch gives several windows
+        span //= 2
+    span = min(span, longest)
+    # White noise may go to make a window short, unless knocks hide in it; and always if no window would be long enough.
+    with_noise = (
+        min(span, FEWEST_CYCLES / rhythm) / LONGEST_WINDOW if any(map(_knocks, classes)) else span / LONG_WINDOW
+    )
+    step = recorded / rate if rate else _coarsest_step(spectra, span / SHORT_WINDOW, with_noise)
+    window = min(max(2, round(span / step)), LONGEST_WINDOW)
+    lost = _above(np.stack([each.shares for each in spectra]), 0.5 / step).mean()
+    return Timing(recorded / step, window, float(lost), rhythm * recorded if rhythms else None)
+
+
+def _envelope(piece: np.ndarray) -> np.ndarray:
+    """[T, C] -> [T, C]: how strong the fast part of the signal is at each moment."""
+    from scipy.fft import next_fast_len
+    from scipy.signal import hilbert
+
+    changes = np.diff(piece, axis=0, prepend=piece[:1])
+    return np.abs(hilbert(changes, next_fast_len(len(changes)), axis=0)[: len(changes)])
+
+
+def _knocks(pieces: Sequence[np.ndarray]) -> bool:
+    """Whether the steps of some channel have clearly heavier tails than those of Gaussian noise."""
+    steps = [np.diff(piece.astype(float), axis=0) for piece in pieces]
+    squares = np.concatenate([each**2 / (each**2).mean(axis=0).clip(min=np.finfo(float).tiny) for each in steps])
+    return bool(((squares**2).mean(axis=0) - 3).max() > 0.1 + 4 * math.sqrt(24 / len(squares)))
+
+
+def _coarsest_step(spectra: Sequence[_Spectrum], most: float, wanted: float) -> int:
+    """How many recorded samples may become one: a power of two up to `most`. Until `wanted`, white noise is no loss."""
+    shares = np.stack([each.shares for each in spectra])  # [K, C, B]
+    fastest = max((frequency for each in spectra for frequency, _ in each.peaks), default=0)
+    # White noise of the same strength in every class tells nothing.
+    power = np.stack([each.power for each in spectra])[..., None].clip(min=np.finfo(float).tiny)
+    floor = np.median((shares * power / WIDTHS)[..., -3 * BANDS_PER_OCTAVE :], axis=2, keepdims=True).min(axis=0)
+    without_floor = (shares - 1.5 * floor * WIDTHS / power).clip(min=0)
+    step = 1
+    while 2 * step <= most and fastest <= PASSBAND / (2 * step):
+        needed = without_floor if step < wanted else shares
+        if _above(needed, 0.25 / step).mean(axis=0).max() > MOST_LOST:
+            break
+        step *= 2
+    return step
+
+
+def _above(shares: np.ndarray, frequency: float) -> np.ndarray:
+    """[..., B] -> [...]: the share in the bands above a frequency in cycles per sample."""
+    return shares[..., frequency < CENTRES].sum(axis=-1)
