@@ -28,7 +28,7 @@ def test_features_lie_between_0_and_1_for_any_shape_and_size(steps, channels, si
 
 def test_a_tone_puts_its_power_in_one_band_which_rises_with_it():
     cycles = torch.tensor([1, 4, 12, 40])
-    powers = _band_powers(torch.sin(2 * torch.pi * cycles[:, None] * torch.arange(100) / 100)[None])[0]
+    powers = _band_powers(torch.sin(2 * torch.pi * cycles[:, None] * torch.arange(100) / 100)[None], 10)[0]
     torch.testing.assert_close((powers.amax(dim=1), powers.sum(dim=1)), (torch.full((4,), 0.25),) * 2)
     assert (powers.argmax(dim=1).diff() > 0).all()
 

@@ -12,7 +12,7 @@ from augenc.plugin.registry import Registry
 
 # These say where, how and how often, not what is learned, so a run may resume with other values.
 FREE_KEYS = (
-    *("evaluate", "data.cache_gb", "data.max_skipped"),
+    *("evaluate", "data.cache_gb", "data.max_skipped", "data.target"),
     *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
     *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard", "train.loggers"),
 )
@@ -39,7 +39,7 @@ def as_of_today(stored: Config, registry: Registry, tables: Iterable[str]) -> Co
 
 
 def _is_free(key: str) -> bool:
-    return is_path(key.rpartition(".")[2]) or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
+    return is_path(key) or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

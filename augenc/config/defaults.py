@@ -15,6 +15,7 @@ class ChangedDefault:
     before: Any  # for a new key: the value that does what older releases did
     now: Any
     plugin: str | None = None  # the name or kind of the plugin that has the key
+    beside: str | None = None  # for a key that plugins inherit: an older key that comes with it
 
     def tables(self, config: Table) -> Iterator[Table]:
         """The tables of a config in which the last part of the key belongs."""
@@ -22,7 +23,7 @@ class ChangedDefault:
         tables = config.get(section, [])
         for table in tables if isinstance(tables, list) else [tables]:
             name = default_id(table.get("name") or table.get("kind") or "").partition("/")[0]
-            if self.plugin in (None, name):
+            if self.plugin in (None, name) and self.beside in (None, *table):
                 for parent in parents:
                     table = table.setdefault(parent, {})
                 yield table
@@ -35,7 +36,11 @@ class ChangedDefault:
 RELEASED_OBJECTIVE = "cate"  # the one that took encodings before there was a side head
 
 # Add a line for each default that changes, and for each new key whose default trains otherwise than before.
-CHANGED_DEFAULTS: list[ChangedDefault] = [ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE)]
+CHANGED_DEFAULTS: list[ChangedDefault] = [
+    ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE),
+    ChangedDefault("data.find_groups", False, True, beside="split_seed"),
+    ChangedDefault("data.target", "classes", None, beside="max_skipped"),
+]
 
 
 def with_earlier_defaults(stored: Table) -> Table:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
+
+from augenc.files import user_cache
 
 DEFAULT_GB = 20
 COUNTER = ".used"
@@ -16,7 +17,7 @@ ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a pr
 
 def entries_folder(cache_dir: Path | None) -> Path:
     """Where every kind of data keeps its entries, so that one limit holds for all."""
-    return (cache_dir or Path(os.environ.get("AUGENC_CACHE") or platformdirs.user_cache_dir("augenc"))) / "frames"
+    return (cache_dir or user_cache()) / "frames"
 
 
 def is_cache(folder: Path) -> bool:

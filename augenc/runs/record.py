@@ -29,6 +29,7 @@ class Record:
     plugin_code: dict[str, str] = field(default_factory=dict)  # a hash of each component's code when it began
     accepted_changes: list[dict[str, Any]] = field(default_factory=list)  # the step, and the files that differed
     window: Window | None = None  # how long its samples typically last; earlier runs do not say
+    temperature: float | None = None  # what a trained classifier's logits are divided by, from the validation split
 
     @property
     def total_steps(self) -> int:
@@ -49,7 +50,7 @@ class Record:
                 )
             table = migrated_run(table, version)
             spec, plugins, facts = table.pop("input"), table.pop("plugin_versions"), {k: table.pop(k) for k in _FACTS}
-            window = table.pop("window", None)
+            window, facts["temperature"] = table.pop("window", None), table.pop("temperature", None)
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
             raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
         facts["window"] = window and validate(Window, window, "window")
@@ -59,4 +60,5 @@ class Record:
         table = {"format_version": RUN_FORMAT, **self.config.model_dump(mode="json")}
         table |= {"input": self.spec.model_dump(mode="json"), "plugin_versions": self.plugins}
         table |= {"window": self.window.model_dump()} if self.window else {}
+        table |= {"temperature": self.temperature} if self.temperature else {}
         write_json(file, table | {key: getattr(self, key) for key in _FACTS})

@@ -3,21 +3,20 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from augenc.config.models import Config
 from augenc.data.corpus import UNLABELLED, Samples
 from augenc.errors import AugencError
-from augenc.files import PathLike, naming, read_text, replacing, require_empty_folder
+from augenc.files import PathLike, locked, naming, read_text, replacing, require_empty_folder
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
 from augenc.models.own_module import backbone_from_module
@@ -28,21 +27,6 @@ from augenc.runs.sources import SampleList
 from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
 
 log = logging.getLogger("augenc")
-
-LOCK = ".lock"
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise AugencError(f"Another process is training in {folder}. Wait for it, or choose another --out.") from None
-    with lock:
-        for leftover in folder.glob(".partial-*"):
-            leftover.unlink()
-        yield
 
 
 class Run:
@@ -287,6 +271,9 @@ class Run:
             # Last, since a run with weights counts as set up.
             write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective, same_views))
         return other
+
+    def keep_temperature(self, temperature: float) -> None:
+        self._write_record(replace(self.record, temperature=temperature))
 
     def _write_record(self, record: Record) -> None:
         record.write(self.config_file)
