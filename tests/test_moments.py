@@ -122,7 +122,7 @@ def test_a_run_without_a_recorded_window_asks_its_data_and_then_guesses(videos, 
     run = augenc.pretrain(small_config(data, resample=8), tmp_path / "run", ["train.steps=0"])
     augenc.embed(run, videos / "test", per_window=True)
     assert not caplog.text
-    assert len(augenc.embed(run, long, per_window=True)["starts"]) <= 8 and "--hop" in caplog.text
+    assert np.diff(np.sort(augenc.embed(run, long, per_window=True)["starts"])).max() < 12 and not caplog.text
     record = json.loads((run / "config.json").read_text())
     seconds = record.pop("window")["seconds"]
     (run / "config.json").write_text(json.dumps(record))

@@ -20,6 +20,7 @@ from augenc.data.memory import Data
 from augenc.errors import AugencError
 from augenc.evaluation.features import measure_data
 from augenc.evaluation.monitor import knn_monitor
+from augenc.evaluation.speed import typical_window
 from augenc.experiments.objects import resolve_with
 from augenc.experiments.resuming import (
     config_to_resume,
@@ -30,7 +31,6 @@ from augenc.experiments.resuming import (
 )
 from augenc.files import PathLike, locked
 from augenc.models.encoder import Encoder
-from augenc.models.window import typical_window
 from augenc.plugin.registry import Registry
 from augenc.runs.code import code_hashes, components_of, plugin_versions
 from augenc.runs.record import Record

@@ -9,27 +9,26 @@ from torch import nn
 
 from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
-from augenc.evaluation.features import encode_pooled, encode_windows
+from augenc.evaluation.features import encode_windows
+from augenc.evaluation.speed import at_trained_speed, encode_inputs
 from augenc.files import PathLike
 from augenc.inference.inputs import (
     InputsLike,
     clock_keys,
-    mean_per_input,
     open_inputs,
     segment_arrays,
 )
-from augenc.inference.moments import ASSUMED_RATE, Moments, plan_sweep, stream_moments
+from augenc.inference.moments import Moments, plan_sweep, stream_moments
 from augenc.inference.opening import claim_beside, open_encoder
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
 from augenc.training.hardware import choose_device
 from augenc.views.windows import covering_windows
 
 log = logging.getLogger("augenc")
 
-SQUEEZED = 4  # times the duration of a training sample
+SPARSE = 4  # times the frames that the clips of a sample hold
 
 Arrays = dict[str, np.ndarray]
 
@@ -74,9 +73,13 @@ def embed(
     output = None if out is None else claim_beside(run, out, force, inputs)
     if hop is None:
         opened = open_inputs(inputs, encoder.spec, reading, source_rate)
-        arrays = (_per_window if per_window else _per_input)(encoder, opened, settings)
         if per_window:
-            _warn_if_squeezed(opened, encoder.spec, window, settings.windows)
+            opened = at_trained_speed(opened, encoder.spec, window)
+            arrays = _per_window(encoder, opened, settings)
+            _warn_if_sparse(opened, encoder.spec, settings.windows)
+        else:
+            features, paths = encode_inputs(encoder, opened, settings, window), opened.samples.paths[opened.firsts]
+            arrays = {"features": features.numpy(), "paths": paths.astype(str), **segment_arrays(opened)}
     else:
         sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate)
         arrays = _per_hop(stream_moments(encoder, settings, sweep, inputs, reading, source_rate))
@@ -84,11 +87,6 @@ def embed(
         with output.writing() as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
-
-
-def _per_input(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
-    features, names = mean_per_input(encode_pooled(encoder, inputs.samples, settings), inputs)
-    return {"features": features.numpy(), "paths": names, **segment_arrays(inputs)}
 
 
 def _per_window(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
@@ -107,15 +105,9 @@ def _per_hop(batches: Iterable[Moments]) -> Arrays:
     )
 
 
-def _warn_if_squeezed(inputs: Inputs, spec: InputSpec, window: Window | None, rows: int) -> None:
-    if inputs.windowed or not spec.handler.has_time:
-        return
+def _warn_if_sparse(inputs: Inputs, spec: InputSpec, rows: int) -> None:
     samples = inputs.samples
-    if spec.resample:
-        usual = (window and window.seconds) or rows * spec.span / ASSUMED_RATE
-        is_long = spec.handler.seconds_spanned(samples) > SQUEEZED * usual
-    else:
-        is_long = samples.lengths.numpy() > SQUEEZED * rows * spec.span
+    is_long = samples.lengths.numpy() > max(SPARSE * rows * spec.span, spec.resample or 0)
     if is_long.any():
         log.warning(
             f"--per-window gives at most {rows} rows for a file however long it is, which misses most of "

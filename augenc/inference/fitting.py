@@ -19,6 +19,7 @@ from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
 from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
+from augenc.evaluation.speed import typical_window
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, new_folder
 from augenc.inference.calibration import best_temperature
@@ -28,7 +29,6 @@ from augenc.inference.model import PLAIN, describe, with_inputs
 from augenc.inference.model_folder import DESCRIPTION, Description, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
-from augenc.models.window import typical_window
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.hardware import choose_device

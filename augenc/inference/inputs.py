@@ -107,11 +107,3 @@ def segment_keys(inputs: Inputs) -> list[dict[str, float]]:
 
 def clock_keys(source_rate: float | None, time_unit: str | None) -> dict[str, Any]:
     return {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
-
-
-def mean_per_input(rows: Tensor, inputs: Inputs) -> tuple[Tensor, np.ndarray]:
-    """A row per sample [M, ...] -> a row per input [N, ...], and the inputs' names [N]."""
-    names = inputs.samples.paths.astype(str)
-    if not inputs.windowed:
-        return rows, names
-    return torch.stack([part.mean(dim=0) for part in inputs.per_input(rows)]), names[inputs.firsts]

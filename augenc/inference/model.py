@@ -16,6 +16,7 @@ from augenc.data.corpus import Samples
 from augenc.data.memory import Data, Memory
 from augenc.errors import AugencError
 from augenc.evaluation.protocol import trained_classifier
+from augenc.evaluation.speed import at_trained_speed
 from augenc.files import PathLike
 from augenc.inference.familiarity import (
     Familiarity,
@@ -46,6 +47,7 @@ class Answer:
     probabilities: np.ndarray  # [K]
     agreement: float  # the share of a recording's windows whose likeliest class is that of the whole
     unfamiliar: str | None
+    used: float  # the share of the input that could be read
 
     @property
     def name(self) -> str:
@@ -91,17 +93,21 @@ class Model:
 
     @torch.no_grad()
     def _answers(self, inputs: Inputs) -> Iterator[Answer]:
-        """A recording gets the mean over its windows."""
+        """A recording, or a clip far longer than those of training, gets the mean over its windows."""
+        spec = self.description.input
+        inputs = at_trained_speed(inputs, spec, self.description.window)
         features, levels = encode_with_levels(self.predictor.encoder, inputs.samples, self.predictor.settings)
         probabilities = self.predictor.probabilities(self.predictor.pooled(features)).cpu()
-        owners = inputs.owners
+        owners, used = inputs.owners, np.broadcast_to(inputs.used, len(inputs.samples))
         own = zip(*map(inputs.per_input, (probabilities, levels, features)), strict=True)
         for first, segment, (windows, *seen) in zip(inputs.firsts, segment_keys(inputs), own, strict=True):
             familiarity, mean = self.familiarity(), windows.mean(dim=0)
             familiarity.add_levels(*(part.flatten(0, 1) for part in seen))
             agreement = float((windows.argmax(dim=1) == mean.argmax()).float().mean())
             place, path = int(owners[first]), str(inputs.samples.paths[first])
-            yield Answer(place, path, segment, mean.numpy(), agreement, familiarity.reason())
+            is_short = inputs.samples.lengths[first] < (spec.resample or 0)
+            reason = familiarity.reason() or ("it is far shorter than the training clips" if is_short else None)
+            yield Answer(place, path, segment, mean.numpy(), agreement, reason, float(used[first]))
 
 
 def load_model(

@@ -18,11 +18,12 @@ from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Skipped
 from augenc.data.loose import report_skipped
 from augenc.errors import AugencError
+from augenc.evaluation.speed import typical_window
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.inference.inputs import InputsLike, paths_or_arrays
 from augenc.modalities.sweep import Excerpts, Sweep, sweep_whole
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window, typical_window
+from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
 from augenc.runs.run import Run
 from augenc.threads import read_ahead
@@ -79,7 +80,7 @@ def plan_sweep(
         )
     if window is None:
         raise AugencError("The model does not say how long its windows are. Make it again with `augenc fit`.")
-    seconds = window.seconds or window.steps / (rate or 1)
+    seconds = window.seconds or (window.frames or window.steps) / (rate or 1)
     step = seconds / window.steps
     if hop is None:  # a whole number of steps, so that windows share their frames and clips
         hop = max(1, round(window.steps / HOPS_PER_WINDOW)) * step

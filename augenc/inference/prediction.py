@@ -23,8 +23,9 @@ from augenc.runs.run import Run
 log = logging.getLogger("augenc")
 
 Row = dict[str, Any]
-COLUMNS = ("path", "start", "end", "label", "confidence", "unfamiliar")
+COLUMNS = ("path", "start", "end", "label", "confidence", "used", "unfamiliar")
 AGREEMENT = 2 / 3  # of a recording's windows
+NEARLY_ALL = 0.9  # of an input; if less could be used, its row says so
 
 
 def predict(
@@ -44,6 +45,7 @@ def predict(
     """Return the `path`, `label` and `confidence` of each input that can be read.
 
     A segment's row also has `start` and `end`. That of an input unlike the training data has the reason, `unfamiliar`.
+    If gaps or damage left less than 90% of an input, `used` is the share that its label rests on.
 
     Args:
         model: A folder from `augenc.fit`, or a run of `augenc.train`.
@@ -105,6 +107,7 @@ def _label_rows(model: Model, inputs: InputsLike, reading: Mapping[str, Any], ra
         {"path": answer.path, **answer.segment}
         | {"label": model.predictor.classes[answer.probabilities.argmax()]}
         | {"confidence": float(answer.probabilities.max())}
+        | ({"used": round(answer.used, 3)} if answer.used < NEARLY_ALL else {})
         | ({"unfamiliar": answer.unfamiliar} if answer.unfamiliar else {})
         for answer in answers
     ]

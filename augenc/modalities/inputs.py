@@ -61,6 +61,17 @@ class Inputs:
         """A row per sample -> the rows of each input."""
         return rows.tensor_split(self.firsts[1:].tolist())
 
+    def subset(self, mask: np.ndarray) -> "Inputs":
+        """The samples that `mask` [N] selects."""
+
+        def starts(positions: np.ndarray) -> np.ndarray:
+            of_all = np.zeros((len(mask), positions.shape[1]), positions.dtype)
+            of_all[mask] = positions
+            return self.starts(of_all)[mask]
+
+        samples, used = self.samples.subset(torch.from_numpy(mask)), np.broadcast_to(self.used, len(mask))[mask]
+        return replace(self, samples=samples, starts=starts, places=self.owners[mask], used=used)
+
 
 def open_in_batches(paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], strict: bool) -> Iterator[Inputs]:
     """A few files at a time, with progress. A bad one is an error if `strict`, and else is named at the end."""
@@ -122,7 +133,7 @@ def joined(parts: Sequence[Inputs], spec: InputSpec) -> Inputs:
     described = torch.full_like(keys, UNLABELLED), column("paths"), column("subjects"), digests
     used = np.concatenate([np.broadcast_to(part.used, len(part.samples)) for part in parts])[order]
     samples = Samples(reader, keys, lengths, *described, segments=segments)
-    return Inputs(samples, starts, parts[0].windowed, places[order], used=used)
+    return Inputs(samples, starts, any(part.windowed for part in parts), places[order], used=used)
 
 
 class JoinedReader:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from augenc.errors import AugencError
 from augenc.inference.inputs import InputsLike
-from augenc.inference.search.sources import Block, Searcher, by_file
+from augenc.inference.search.sources import Block, Searcher, by_input
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _part(searcher: Searcher, inputs: InputsLike, start: float, end: float) -> l
     assert searcher.sweep
     if not 0 <= start < end:
         raise AugencError(f"The query runs from {start:g} s to {end:g} s. Give a --start of 0 or more, before --end.")
-    blocks = list(islice(by_file(takewhile(lambda batch: batch.starts[0] <= end, searcher.moments(inputs))), 2))
+    blocks = list(islice(by_input(takewhile(lambda batch: batch.starts[0] <= end, searcher.moments(inputs))), 2))
     if len(blocks) > 1:
         return blocks
     starts, ends = blocks[0].times.T if blocks else np.empty((2, 0))

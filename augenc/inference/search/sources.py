@@ -13,7 +13,7 @@ from torch import Tensor
 from augenc.config.models import EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.data.segments import WHOLE
-from augenc.evaluation.features import encode_pooled
+from augenc.evaluation.speed import encode_inputs
 from augenc.inference.inputs import InputsLike, input_batches, named_paths
 from augenc.inference.moments import Moments, stream_moments
 from augenc.modalities.sweep import Sweep
@@ -50,32 +50,32 @@ class Searcher:
     def blocks(self, inputs: InputsLike) -> Iterator[Block]:
         spec, are_files = self.encoder.spec, bool(named_paths(inputs))
         if are_files and self.sweep and not spec.handler.one_sample_per_file:
-            yield from by_file(self.moments(inputs))
+            yield from by_input(self.moments(inputs))
             return
         long: dict[str, None] = {}
         for opened in input_batches(inputs, spec, self.reading, self.source_rate):
             is_long = self._are_long(opened.samples)
-            long |= dict.fromkeys(map(str, opened.samples.subset(is_long).paths))
-            if len(short := opened.samples.subset(~is_long)):
-                features = encode_pooled(self.encoder, short, self.settings)
-                yield Block(list(map(str, short.paths)), features, _times(short), are_moments=False)
+            long |= dict.fromkeys(map(str, opened.samples.paths[is_long]))
+            if len((short := opened.subset(~is_long)).samples):
+                features = encode_inputs(self.encoder, short, self.settings, self.window)
+                yield Block(list(map(str, short.samples.paths)), features, _times(short.samples), are_moments=False)
         if long:
             stream = self.moments([Path(path) for path in long] if are_files else inputs)
-            yield from by_file(batch for batch in stream if batch.path in long)
+            yield from by_input(batch for batch in stream if batch.path in long)
 
     def moments(self, inputs: InputsLike) -> Iterator[Moments]:
         assert self.sweep
         return stream_moments(self.encoder, self.settings, self.sweep, inputs, self.reading, self.source_rate)
 
-    def _are_long(self, samples: Samples) -> Tensor:
+    def _are_long(self, samples: Samples) -> np.ndarray:
         spec = self.encoder.spec
         if not (self.window and self.sweep):
-            return torch.zeros(len(samples), dtype=torch.bool)
+            return np.zeros(len(samples), bool)
         if spec.resample:
             is_long = spec.handler.seconds_spanned(samples) > LONG * self.sweep.seconds
         else:
             is_long = samples.lengths.numpy() > LONG * self.window.steps
-        return torch.from_numpy(is_long & np.isnan(_times(samples)[:, 0]))  # a manifest's segments stay as listed
+        return is_long & np.isnan(_times(samples)[:, 0])  # a manifest's segments stay as listed
 
 
 def _times(samples: Samples) -> np.ndarray:
@@ -84,8 +84,8 @@ def _times(samples: Samples) -> np.ndarray:
     return np.where((samples.segments == WHOLE).all(axis=1, keepdims=True), np.nan, samples.segments)
 
 
-def by_file(batches: Iterable[Moments]) -> Iterator[Block]:
-    for path, group in groupby(batches, key=lambda batch: batch.path):
+def by_input(batches: Iterable[Moments]) -> Iterator[Block]:
+    for (path, _), group in groupby(batches, key=lambda batch: (batch.path, batch.excerpts.place)):
         parts = [(batch.features, np.stack([batch.starts, batch.ends], axis=1)) for batch in group]
         features, times = zip(*parts, strict=True)
         yield Block([path], torch.cat(features), np.concatenate(times))

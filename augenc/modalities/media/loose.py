@@ -1,22 +1,25 @@
 """One video or image for a trained encoder. Nothing is written."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from augenc import progress
 from augenc.data.listing import Item
 from augenc.data.loose import within_file
-from augenc.data.segments import WHOLE
+from augenc.data.segments import WHOLE, Segment, frames_within
 from augenc.errors import AugencError
 from augenc.modalities.inputs import Inputs
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import samples_of
 from augenc.modalities.media.files import decoder_for, require_file
-from augenc.modalities.media.frames import Unreadable
+from augenc.modalities.media.frames import Unreadable, chosen_frames
 from augenc.modalities.media.index import Index
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
+from augenc.modalities.video import decoding
 from augenc.plugin.component import InputSpec
 
 SCANNED_SIDE = 8  # a scan's pixels are not kept
@@ -36,7 +39,7 @@ def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
     if items[0].segment == WHOLE:
         index = index_file(path, spec.resample, spec.rate)
         samples = samples_of(MediaReader([path], _Uncached(index, spec)), items, [])
-        return Inputs(samples, lambda positions: np.take(index.chosen, positions))
+        return Inputs(samples, lambda positions: np.take(index.chosen, positions), used=_used(index, items)[0])
     index = index_file(path)
     places, skipped = within_file(items, index.duration)
     inside = [items[place] for place in places]
@@ -50,7 +53,29 @@ def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
         )
 
     kept = np.take(places, reader.usable)
-    return Inputs(samples_of(reader, inside, []), frames_at, places=kept, skipped=skipped + reader.skipped)
+    used = _used(index, items)[kept]
+    return Inputs(samples_of(reader, inside, []), frames_at, places=kept, skipped=skipped + reader.skipped, used=used)
+
+
+def resampled_media(files: MediaReader, key: int, segment: Segment, count: int) -> tuple[MediaReader, np.ndarray]:
+    """A reader of `count` evenly timed frames of one of the `files`, as its only sample, and their numbers."""
+    index = files.cache.index(path := files.paths[key], files._cache_key(key))
+    inside = frames_within(index.seconds, segment)
+    chosen = inside[chosen_frames(index.seconds[inside] - index.seconds[inside[0]], count, None)]
+    with progress.hidden():
+        return MediaReader([path], _Uncached(replace(index, chosen=chosen, warning=""), files.cache.spec)), chosen
+
+
+def _used(index: Index, items: Sequence[Item]) -> np.ndarray:
+    """The share of each item's time for which the file has frames, [N]."""
+    if not index.warning or decoder_for(items[0].path) is not decoding:
+        return np.ones(len(items))
+    with decoding.open_video(items[0].path.absolute()) as video:
+        step = np.median(np.diff(index.seconds)) if index.frames > 1 else 1 / video.clock[1]
+        stated = max(video.stated_seconds(), index.seconds[-1] + step)
+    found = [len(frames_within(index.seconds, item.segment)) * step for item in items]
+    wanted = [max(min(item.segment[1], stated) - item.segment[0], step) for item in items]
+    return np.divide(found, wanted).clip(max=1)
 
 
 class _Uncached(FrameCache):

@@ -39,6 +39,10 @@ class Playback:
         seconds = (self.stream.duration or 0) * tick or (self.container.duration or 0) / av.time_base
         return self.stream.frames or round(seconds * rate), seconds
 
+    def stated_seconds(self) -> float:
+        """How long it should last, also if it is cut off."""
+        return self._seconds_in_header() if self.container.format.name == "avi" else self.stated_length()[1]
+
     def frames(self, packets: Iterator[av.Packet] | None = None) -> Iterator[av.VideoFrame]:
         """From `packets`, or else from all that are left."""
         for packet in chain(packets or self.packets(), [None]):  # None drains the decoder
@@ -74,7 +78,7 @@ class Playback:
         """What is missing, once all frames are decoded and known to be shown at `seconds`; "" if nothing."""
         found = []
         steps = np.diff(seconds) if len(seconds) > 1 else np.zeros(1)
-        stated, read = self._stated_seconds(), self._seconds_read()
+        stated, read = self._seconds_in_header(), self._seconds_read()
         if self._index_passes_the_end(path) or stated - read > 1.5 * steps.max() + LEEWAY:
             stated = stated or (self.container.duration or 0) / av.time_base
             of_stated = f" of the {stated:.1f} s that it states" if stated > read else ""
@@ -93,7 +97,7 @@ class Playback:
         entries = self.stream.index_entries
         return len(entries) > 0 and entries[-1].pos + entries[-1].size > path.stat().st_size
 
-    def _stated_seconds(self) -> float:
+    def _seconds_in_header(self) -> float:
         if self.container.format.name == "avi":  # FFmpeg shortens the duration of a cut file, but not this count
             return float(self.stream.frames * (self.stream.time_base or 0))
         return (self.container.duration or 0) / av.time_base if self.container.format.name in STATE_THEIR_LENGTH else 0

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from augenc.data.corpus import Samples
+from augenc.data.segments import TOLERANCE, WHOLE, Segment
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
 from augenc.modalities.inputs import in_grey
@@ -50,8 +51,10 @@ def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts]
         if path.suffix.lower() in images.SUFFIXES and not path.is_dir():
             raise Unreadable("it is a single picture")
         frames = (_folder_frames if path.is_dir() else _file_frames)(path, spec)
-        for batch in _batches(str(path), _Playhead(frames), sweep):
-            yield replace(batch, source=in_grey(batch.source)) if spec.channels == 1 else batch
+        playhead = _Playhead(frames)
+        for place, span in enumerate(sweep.spans):
+            for batch in _batches(str(path), playhead, sweep) if playhead.enter(span) else ():
+                yield replace(batch, source=in_grey(batch.source) if spec.channels == 1 else batch.source, place=place)
     except Unreadable as error:
         raise AugencError(str(error)) from None
 
@@ -105,26 +108,41 @@ def _decoded(video: Playback, path: Path, spec: InputSpec) -> Iterator[Frame]:
 
 
 class _Playhead:
-    """The frame that is nearest to a time that only moves forward."""
+    """The frame that is nearest to a time that only moves forward, among the frames of a span."""
 
     def __init__(self, frames: Iterator[Frame]) -> None:
         self._frames, self.number, self.frame = frames, 0, next(frames)
         self._next = next(frames, None)
         self._picture: np.ndarray | None = None
+        self.span: Segment = WHOLE
 
     @property
     def end(self) -> float:
         """Of what has been read. The last frame is taken to last as long as the average one."""
         return self._next.seconds if self._next else self.frame.seconds * (1 + 1 / max(1, self.number))
 
+    def enter(self, span: Segment) -> bool:
+        """Go to the first frame that begins in the span, or else to the one on show. False if the video is over."""
+        self.span = span
+        while self._has_next() and self.frame.seconds < span[0] - TOLERANCE:
+            self._advance()
+        return not span[0] or self._next is not None or span[0] < self.end - TOLERANCE
+
     def move_to(self, seconds: float) -> bool:
-        """False if the video is over by then."""
-        while self._next and (self.frame.seconds + self._next.seconds) / 2 < seconds - ROUNDING:
-            if self._next.seconds - self.frame.seconds > LONGEST_PAUSE:
-                raise Unreadable(f"its clock jumps by more than a day after {self.frame.seconds:.1f} s")
-            self.frame, self._next = self._next, next(self._frames, None)
-            self.number, self._picture = self.number + 1, None
-        return self._next is not None or seconds < self.end - ROUNDING
+        """False if the span or the video is over by then."""
+        while self._has_next() and (self.frame.seconds + self.end) / 2 < seconds - ROUNDING:
+            self._advance()
+        return seconds < self.span[1] - ROUNDING and (self._next is not None or seconds < self.end - ROUNDING)
+
+    def _has_next(self) -> bool:
+        return self._next is not None and self._next.seconds < self.span[1] - TOLERANCE
+
+    def _advance(self) -> None:
+        assert self._next
+        if self._next.seconds - self.frame.seconds > LONGEST_PAUSE:
+            raise Unreadable(f"its clock jumps by more than a day after {self.frame.seconds:.1f} s")
+        self.frame, self._next = self._next, next(self._frames, None)
+        self.number, self._picture = self.number + 1, None
 
     def picture(self) -> np.ndarray:
         if self._picture is None:
@@ -136,7 +154,7 @@ def _windows(playhead: _Playhead, offsets: list[float], hop: float) -> Iterator[
     """The number and picture of the frame at each offset, window by window. The first is padded if need be."""
 
     def moments(offset: float) -> Iterator[tuple[float, int]]:
-        return ((window * hop + offset, window) for window in count())
+        return ((playhead.span[0] + window * hop + offset, window) for window in count())
 
     unfinished: dict[int, list[tuple[int, np.ndarray]]] = defaultdict(list)
     for seconds, window in heapq.merge(*map(moments, offsets)):
@@ -159,8 +177,9 @@ def _batches(path: str, playhead: _Playhead, sweep: Sweep) -> Iterator[Excerpts]
         used, rows = np.unique(numbers, return_inverse=True)
         source = torch.from_numpy(np.stack([pictures[number] for number in used]))
         clips = torch.from_numpy(rows.reshape(len(numbers), -1)[:, places.reshape(sweep.offsets.shape)])
-        starts, end = (first + np.arange(len(numbers))) * sweep.hop, playhead.end or sweep.seconds
-        return Excerpts(path, starts, source, clips, (0, end), playhead.frame.share)
+        began, end = playhead.span[0], min(playhead.end or sweep.seconds, playhead.span[1])
+        starts = began + (first + np.arange(len(numbers))) * sweep.hop
+        return Excerpts(path, starts, source, clips, (began, end), playhead.frame.share)
 
     for window in _windows(playhead, offsets.tolist(), sweep.hop):
         if len(numbers) == BATCH_WINDOWS or len(pictures) * window[0][1].nbytes > BATCH_BYTES:
