@@ -33,14 +33,14 @@ def typical_window(samples: Samples, spec: InputSpec, clips: int) -> Window | No
     steps = spec.resample or int(np.clip(np.median(lengths), spec.span, clips * spec.span))
     if spec.rate:
         return Window(seconds=steps / spec.rate, steps=steps)
-    seconds, frames, has_clock = _extents(samples, spec, steps)
+    seconds, frames, has_clock = _per_step(samples, spec)
     has_frames = spec.resample and (frames > 0).any()
     return Window(
-        seconds=_median(seconds),
+        seconds=_median(seconds, steps),
         steps=steps,
-        seconds_range=_range(seconds) if has_clock.all() else None,
-        frames=_median(frames) if has_frames else None,
-        frames_range=_range(frames) if has_frames else None,
+        seconds_range=_range(steps * seconds) if has_clock.all() else None,
+        frames=_median(frames, steps) if has_frames else None,
+        frames_range=_range(steps * frames) if has_frames else None,
     )
 
 
@@ -48,8 +48,8 @@ def speedups(samples: Samples, spec: InputSpec, window: Window | None) -> np.nda
     """How many times as fast as a typical training clip each would seem, [N]; 1 unless that is far outside training."""
     if window is None or spec.rate or not (spec.handler.has_pixels and spec.handler.has_time and len(samples)):
         return np.ones(len(samples))
-    seconds, frames, has_clock = _extents(samples, spec, window.steps)
-    factors = np.ones(len(samples))
+    seconds, frames, has_clock = _per_step(samples, spec)
+    seconds, frames, factors = window.steps * seconds, window.steps * frames, np.ones(len(samples))
     if window.frames and window.frames_range:
         factors = np.where(_is_far(frames, window.frames_range), frames / window.frames, 1)
     if window.seconds and window.seconds_range:
@@ -85,15 +85,14 @@ def encode_inputs(
     return torch.stack([part.mean(dim=0) for part in inputs.per_input(rows)]) if inputs.windowed else rows
 
 
-def _extents(samples: Samples, spec: InputSpec, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The seconds and the source frames that `steps` positions of each sample cover, and whether it has a clock."""
-    share = steps / (samples.lengths.numpy() - 1).clip(min=1)
-    frames, has_clock = frames_spanned(samples)
-    return share * spec.handler.seconds_spanned(samples), share * frames, has_clock
+def _per_step(samples: Samples, spec: InputSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The seconds and the source frames between two positions of each sample, and whether it has a clock."""
+    gaps, (frames, has_clock) = (samples.lengths.numpy() - 1).clip(min=1), frames_spanned(samples)
+    return spec.handler.seconds_spanned(samples) / gaps, frames / gaps, has_clock
 
 
-def _median(values: np.ndarray) -> float | None:
-    return float(np.median(values[values > 0])) if (values > 0).any() else None
+def _median(per_step: np.ndarray, steps: int) -> float | None:
+    return steps * float(np.median(per_step[per_step > 0])) if (per_step > 0).any() else None
 
 
 def _range(values: np.ndarray) -> tuple[float, float] | None:
