@@ -135,12 +135,11 @@ class Samples:
 
     @property
     def groups(self) -> np.ndarray:
-        """What must stay on one side of a fold, or "", [N]: subjects, else the files of segments, else copies."""
-        if self.segments is None and self.copies is None:
-            return self.subjects
+        """What must stay on one side of a fold, or "", [N]: subjects, else the files of parts, else copies."""
         copies = np.full(len(self), "", dtype=object) if self.copies is None else self.copies
-        files = copies if self.segments is None else self.paths
-        if len(set(self.subjects) - {""}) > 1:
+        files = copies if self.segments is None and self.reach is None else self.paths
+        # A lone subject's windows are cut into stretches, and its segments and copies go by file.
+        if self.reach is not None or len(set(self.subjects) - {""}) > 1:
             files = np.where(self.subjects == "", files, self.subjects)
         return np.array(joined_by_copies(files.tolist(), copies.tolist()), dtype=object)
 

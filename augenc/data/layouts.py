@@ -1,11 +1,12 @@
 """What the folders above a file mean: its split, its class, or nothing."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from augenc.data.splits import SPLIT_NAMES, split_of
+from augenc.data.tables import Spellings
 from augenc.errors import AugencError
 
 Folders = tuple[str, ...]  # from the data's path down to a file
@@ -29,6 +30,7 @@ def without_splits(
 ) -> dict[Folders, tuple[str | None, Folders]]:
     """For each chain of folders: its split, and the chain without the split folder."""
     tops = {chain[0]: split_of(chain[0]) for chain in folders if chain}
+    tops |= dict.fromkeys(_classes_named_like_splits(tops, folders))
     if None in tops.values() and "train" not in tops.values():  # `evaluation` beside `lecture` is a class
         tops = {top: split if top.lower() in _NEVER_A_CLASS else None for top, split in tops.items()}
     if {"train", "val"} == set(tops.values()) and sum(split == "val" for split in tops.values()) > 1:
@@ -45,6 +47,32 @@ def without_splits(
             "that holds train and test, or give the level of the class folders, as in --set data.label_level=1."
         )
     return {c: (split_of(c[n]), c[:n] + c[n + 1 :]) if n else (None, c) for c, n in deeper.items()}
+
+
+def _classes_named_like_splits(tops: dict[str, str | None], folders: Collection[Folders]) -> list[str]:
+    """The top folders with a split's name that are laid out like the classes beside them, as `train` beside `bus`."""
+    depths = dict.fromkeys(tops, 0)
+    for chain in filter(None, folders):
+        depths[chain[0]] = max(depths[chain[0]], len(chain))
+    others = [depths[top] for top, split in tops.items() if not split]
+    alike = [top for top, split in tops.items() if split and depths[top] in others]
+    if len(alike) == 1 and len(others) > 1 and len(others) == len(tops) - 1:
+        return alike
+    flat = [top for top in alike if depths[top] == 1]
+    # `train` and `test` beside one more folder of files, such as `unlabelled`, are splits without labels.
+    return [] if len(others) == 1 and {"train"} < {tops[top] for top in flat} else flat
+
+
+def class_spellings(folders: Sequence[tuple[str | None, str]], root: Path) -> dict[str, str]:
+    """The class of each folder name, given each file's split and class folder. `Cat` and `cat` are one class."""
+    names = [name for _, name in folders]
+    usual = dict(zip(names, Spellings().unify(names, root), strict=True))
+    # Single letters keep their case, unless no split has both.
+    present = {(split, usual[name]) for split, name in set(folders)}
+    if len({(split, name.lower()) for split, name in present}) == len(present):
+        first = {name.lower(): name for _, name in sorted(present, key=lambda pair: (pair[0] == "train", pair[1]))}
+        return {name: first[spelled.lower()] for name, spelled in usual.items()}
+    return usual
 
 
 def check_beside_splits(root: Path, chains: Collection[tuple[str | None, Folders]]) -> list[str]:

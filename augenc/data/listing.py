@@ -9,16 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from augenc.data.corpus import Skipped
-from augenc.data.layouts import Level, check_beside_splits, class_level, without_splits
-from augenc.data.list_files import Form, bare_rows, form_of, resolve, sibling_lists
+from augenc.data.layouts import Level, check_beside_splits, class_level, class_spellings, without_splits
+from augenc.data.list_files import LOOKED_AT, Form, bare_rows, form_of, resolve, sibling_lists
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment, already_cut, parse_seconds, time_columns
-from augenc.data.splits import SPLIT_NAMES, Rows, parse_split
+from augenc.data.split_options import PathPattern
+from augenc.data.splits import SPLIT_NAMES, SPLITS, Rows, parse_split, split_of
 from augenc.data.tables import Spellings, Table, column_name, open_table
 from augenc.errors import AugencError
 from augenc.plugin.component import Options
+from augenc.setup.grouping import FEWEST_FILES
 
 log = logging.getLogger("augenc")
 
@@ -33,6 +35,7 @@ FAMILIES = [
 ]
 PROBED_FILES, NAMED = 7, 5
 ROLES = ("path", "label", "split", "subject", "start", "end")
+UNUSED = "unused "
 
 
 @dataclass(frozen=True)
@@ -56,19 +59,29 @@ class Item:
     origin: str = field(default="", compare=False)
 
 
-class LayoutOptions(Options):
+class NameOptions(Options):
+    subject_from_path: PathPattern = Field(
+        None,
+        description='A regular expression that finds the subject in a file\'s path; "" for none. Default: looked for.',
+    )
+
+
+class LayoutOptions(NameOptions):
     label_level: int | None = Field(
         None, ge=0, description="Folders: the level of the classes, from 1, not counting split folders. 0: no labels."
     )
 
 
-class ListOptions(Options):
+class ListOptions(NameOptions):
     encoding: str = Field("utf-8", description="Lists: their text encoding, such as `cp1252` or `utf-16`.")
     root: Path | None = Field(None, description="Lists: the folder that their paths start from. Default: their own.")
     path_column: str | None = Field(None, description="Default: `path`, else the column that names files.")
     label_column: str | None = Field(None, description="Default: `label`.")
-    split_column: str | None = Field(None, description="Default: `split`.")
-    subject_column: str | None = Field(None, description="Default: `subject`.")
+    split_column: str | None = Field(None, description="Default: `split`, else a column of the splits' names.")
+    subject_column: str | None = Field(
+        None, description='Default: `subject`, else the column that groups the rows. "" for none.'
+    )
+    unlabelled: str | None = Field(None, description="Lists: a label that means no label, such as `-1`.")
     start_column: str | None = Field(None, description="Default: `start`, `time_start` or the like.")
     end_column: str | None = Field(None, description="Default: `end`, `time_end` or the like.")
     segments: bool | None = Field(
@@ -77,6 +90,11 @@ class ListOptions(Options):
     sibling_lists: bool | None = Field(
         None, description="Read `val.csv` and `test.csv` with `train.csv`, as splits. Default: if it has no header."
     )
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _as_text(cls, label: object) -> object:
+        return str(label) if isinstance(label, int | float) else label
 
 
 def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
@@ -157,6 +175,11 @@ def folder_items(root: Path, files: Sequence[Path], level: int | None = None) ->
         log.warning(f"{root}: {', '.join(beside[:5])} lie beside the split folders, so they count as training classes.")
     if level is None:
         guess = class_level({chain for _, chain in chains.values()})
+        if guess.is_ambiguous and not beside:
+            raise AugencError(
+                f"Cannot tell the classes in {root}: {guess.doubt}. Choose with --set data.label_level="
+                f"{guess.number} for the outer folders or {guess.number + 1} for the inner ones."
+            )
         if guess.doubt and not beside:
             log.warning(
                 f"{root}: taking the folders at level {guess.number} for the classes, though {guess.doubt}. "
@@ -165,10 +188,9 @@ def folder_items(root: Path, files: Sequence[Path], level: int | None = None) ->
         level = guess.number
     elif level > max((len(chain) for _, chain in chains.values()), default=level):
         raise AugencError(f"data.label_level: no file in {root} is {level} folders deep. Lower it; 0 means no labels.")
-    return [
-        Item(file, chain[level - 1] if 0 < level <= len(chain) else None, split)
-        for file, (split, chain) in zip(files, map(chains.__getitem__, folders), strict=True)
-    ]
+    found = [(s, chain[level - 1] if 0 < level <= len(chain) else "") for s, chain in map(chains.__getitem__, folders)]
+    classes = class_spellings(found, root)
+    return [Item(file, classes[name] or None, split) for file, (split, name) in zip(files, found, strict=True)]
 
 
 def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
@@ -178,16 +200,10 @@ def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
     return False
 
 
-def manifest_items(file: Path, options: ListOptions | None = None) -> list[Item]:
+def manifest_items(file: Path, options: ListOptions | None = None, warn: bool = True) -> list[Item]:
     """The rows of a list, and of the lists of other splits beside it."""
     options = options or ListOptions()
-    form = _form(file, options)
-    together = form.path_column is None if options.sibling_lists is None else options.sibling_lists
-    rows = [
-        (f"{each}, line {line}", row | {"split": row.get("split") or split} if split else row)
-        for each, split in ((together and sibling_lists(file)) or {file: ""}).items()
-        for line, row in _rows(each, form, options)
-    ]
+    form, rows = _form(file, options), _rows_of_all(file, options, warn=warn)
     labels, subjects = (Spellings().unify([row.get(key, "") for _, row in rows], file) for key in ("label", "subject"))
     items = []
     for (where, row), label, subject in zip(rows, labels, subjects, strict=True):
@@ -196,14 +212,34 @@ def manifest_items(file: Path, options: ListOptions | None = None) -> list[Item]
         if form.path_column and row.get("split") == "" and {label.lower(), subject.lower()} & SPLIT_NAMES.keys():
             raise AugencError(f"{where}: the split is in another column, so a cell is missing. Add it, if empty.")
         path, split = resolve(options.root or file.parent, row["path"]), parse_split(row.get("split", ""), where)
-        items.append(Item(path, label or None, split, subject, _segment(row, where), where))
+        is_labelled = label and options.unlabelled not in (label, row["label"])
+        items.append(Item(path, label if is_labelled else None, split, subject, _segment(row, where), where))
     return items
+
+
+def unused_columns(file: Path, options: ListOptions) -> dict[str, list[str]]:
+    """The columns that have no role, each with a cell for each of `manifest_items`."""
+    rows = [row for _, row in _rows_of_all(file, options, warn=False, with_unused=True)]
+    names = dict.fromkeys(key for row in rows for key in row if key.startswith(UNUSED))
+    return {name.removeprefix(UNUSED): [row.get(name, "") for row in rows] for name in names}
+
+
+def _rows_of_all(file: Path, options: ListOptions, **how: bool) -> list[tuple[str, dict[str, str]]]:
+    """The `_rows` of a list and of the other splits' lists, each with its place for messages."""
+    form = _form(file, options)
+    together = form.path_column is None if options.sibling_lists is None else options.sibling_lists
+    return [
+        (f"{each}, line {line}", row | {"split": row.get("split") or split} if split else row)
+        for each, split in ((together and sibling_lists(file)) or {file: ""}).items()
+        for line, row in _rows(each, form, options, **how)
+    ]
 
 
 def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
     """Only the files of a list, without a word on its other columns."""
     options = (options or ListOptions()).model_copy(update={"segments": False})
-    return [resolve(file.parent, row["path"]) for _, row in _rows(file, _form(file, options), options, warn=False)]
+    rows = _rows(file, _form(file, options), options, warn=False)
+    return [resolve(options.root or file.parent, row["path"]) for _, row in rows]
 
 
 def list_keys(file: Path, options: ListOptions) -> dict[str, tuple[str | bool, str]]:
@@ -213,8 +249,10 @@ def list_keys(file: Path, options: ListOptions) -> dict[str, tuple[str | bool, s
         table = open_table(file, [column], options.encoding)
         if column != "path":
             keys["path_column"] = column, "its cells name the files"
-        for column, role in reversed(list(table.near_misses("path", "label", "split", "subject"))):
+        for column, role in reversed(list(table.near_misses("path", "label", "subject"))):
             keys[f"{role}_column"] = column, "by its name; check that it is right"
+        if (column := _columns(table, options, warn=False).get("split", "split")) != "split":
+            keys["split_column"] = column, "its cells name the splits"
     if lists := sibling_lists(file):
         keys["sibling_lists"] = True, f"the splits are {', '.join(each.name for each in lists)}"
     return {key: found for key, found in keys.items() if getattr(options, key) is None}
@@ -226,24 +264,51 @@ def _form(file: Path, options: ListOptions) -> Form:
     return form_of(file, options.root or file.parent, options.encoding) or Form("path")
 
 
-def _rows(file: Path, form: Form, options: ListOptions, warn: bool = True) -> list[tuple[int, dict[str, str]]]:
+def _rows(
+    file: Path, form: Form, options: ListOptions, warn: bool = True, with_unused: bool = False
+) -> list[tuple[int, dict[str, str]]]:
     """Line numbers, and cells by role. A time comes with its heading, under `start_column` and so on."""
     if form.path_column is None:
         return list(bare_rows(file, options.root or file.parent, form.separator, options.encoding))
     table = open_table(file, [form.path_column], options.encoding)
-    columns = _columns(table, options) | {"path": form.path_column}
-    for column, role in table.near_misses("path", "label", "split", "subject"):
-        if warn and role not in columns and column not in columns.values():
+    columns, rows = _columns(table, options, warn) | {"path": form.path_column}, list(table.rows())
+    is_subject_settled = options.subject_column == "" or (_finds_groups(options) and len(rows) >= FEWEST_FILES)
+    for column, role in table.near_misses("path", "label", "split", *([] if is_subject_settled else ["subject"])):
+        is_plausible = role != "split" or any(
+            split_of(cells[table.columns.index(column)]) for _, cells in rows[:LOOKED_AT]
+        )
+        if warn and is_plausible and role not in columns and column not in columns.values():
             log.warning(
                 f"{file}: the column '{column}' is not used. If it is the {role}, set data.{role}_column to it."
             )
     places = {role: table.columns.index(column) for role, column in columns.items()}
     headings = {f"{role}_column": column for role, column in columns.items()}
-    return [(line, headings | {role: cells[place] for role, place in places.items()}) for line, cells in table.rows()]
+    if with_unused:
+        places |= {UNUSED + name: n for n, name in enumerate(table.columns) if name and name not in columns.values()}
+    return [(line, headings | {role: cells[place] for role, place in places.items()}) for line, cells in rows]
 
 
-def _columns(table: Table, options: ListOptions) -> dict[str, str]:
+def _finds_groups(options: ListOptions) -> bool:
+    """Only a data set is split, so only its options have the key."""
+    return getattr(options, "find_groups", False)
+
+
+def _split_column(table: Table, taken: Collection[str]) -> dict[str, str]:
+    """The first column that holds the names of two or three splits, and nothing else."""
+    for name, cells in zip(table.columns, zip(*(cells for _, cells in table.rows()), strict=True), strict=False):
+        if (
+            name not in taken
+            and len(found := set(cells) - {""}) < 10
+            and {"train"} < {*map(split_of, found)} <= {*SPLITS}
+        ):
+            return {"split": name}
+    return {}
+
+
+def _columns(table: Table, options: ListOptions, warn: bool) -> dict[str, str]:
     columns = {role: role for role in ROLES if role in table.columns} | time_columns(table.columns)
+    if options.subject_column == "":
+        columns.pop("subject", None)
     for role in ROLES:
         if name := getattr(options, f"{role}_column"):
             if column_name(name) not in table.columns:
@@ -251,13 +316,15 @@ def _columns(table: Table, options: ListOptions) -> dict[str, str]:
                     f"data.{role}_column: {table.path} has no column '{name}'. Name one of {', '.join(table.columns)}."
                 )
             columns[role] = column_name(name)
+    if "split" not in columns and options.split_column is None and _finds_groups(options):
+        columns |= _split_column(table, columns.values())
     has_times = "start" in columns and bool(columns.keys() & {"end", "duration"})
     if options.segments is not False and not has_times:
         if options.segments:
             raise AugencError(
                 f"data.segments: {table.path} has no start and end. Set data.start_column and end_column."
             )
-        if unused := [name for name in table.columns if {"start", "end", "stop"} & set(name.split("_"))]:
+        if warn and (unused := [name for name in table.columns if {"start", "end", "stop"} & set(name.split("_"))]):
             log.warning(
                 f"{table.path}: each row is a whole file, and '{unused[0]}' is not used. For segments, give both "
                 "`start` and `end` in seconds; else set data.segments = false."

@@ -1,13 +1,26 @@
 """The keys that decide the split, for every kind of data."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from augenc.plugin.component import Options
 
 EACH_SUBJECT = "subjects"
+
+
+def _with_one_group(pattern: str | None) -> str | None:
+    try:
+        if pattern and re.compile(pattern).groups != 1:
+            raise ValueError("put one pair of brackets around the part to take, as in '([^/]+)/'")
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+PathPattern = Annotated[str | None, AfterValidator(_with_one_group)]  # finds a subject or label in a file's path
 
 
 class SplitOptions(Options):

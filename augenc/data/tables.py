@@ -168,10 +168,15 @@ def typed_frames(path: Path, rows: int) -> Iterator[Any]:
     import pandas as pd  # slow to import, and video never needs it
     import pyarrow.parquet
 
+    def keeping_integers(kind: Any) -> Any:
+        """Integers beside a null would otherwise become floats."""
+        return pd.ArrowDtype(kind) if pyarrow.types.is_integer(kind) else None
+
     if path.suffix.lower() == ".parquet":
         with pyarrow.parquet.ParquetFile(path) as file:
             for number, batch in enumerate(file.iter_batches(rows)):
-                frame = batch.to_pandas(ignore_metadata=True).set_axis(number * rows + np.arange(len(batch)))
+                frame = batch.to_pandas(ignore_metadata=True, types_mapper=keeping_integers)
+                frame = frame.set_axis(number * rows + np.arange(len(batch)))
                 yield frame.assign(
                     **{name: frame[name].dt.total_seconds() for name in frame.select_dtypes("timedelta")}
                 )

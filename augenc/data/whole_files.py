@@ -34,6 +34,7 @@ from augenc.data.loose import within_file
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
 from augenc.data.split_options import split_options
 from augenc.data.splits import Rows, copy_names
+from augenc.data.subjects import with_subjects
 from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec
@@ -75,7 +76,7 @@ class Files(Dataset):
                 f"data.path: there are no {self.modality} files in {self.path}. Check the path."
                 + example(self._unread())
             )
-        return items
+        return with_subjects(items, self.path, options)
 
     @cached_property
     def contents(self) -> tuple[WholeSamples, list[Skipped]]:

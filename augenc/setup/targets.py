@@ -33,7 +33,7 @@ def doubt_of_classes(sizes: Mapping[str, int]) -> str | None:
         if any(number % 1 for number in numbers.values()):
             if len(numbers) > MOST_GRADES:
                 return f"measurements: {found}"
-        elif _are_counts({numbers[label]: sizes[label] for label in numbers}):
+        elif are_counts({numbers[label]: sizes[label] for label in numbers}):
             return f"counts or measurements: {found}"
     if samples > FEW_SAMPLES and len(sizes) > CLASSES_PER_SAMPLE * samples:
         return f"measurements or names of samples: {len(sizes):,} values for {samples:,} samples"
@@ -53,7 +53,7 @@ def _are_codes(numbers: Mapping[str, float]) -> bool:
     return all(re.fullmatch(r"\d+\.[1-9]\d?", label) for label in numbers) and len(set(numbers.values())) < len(numbers)
 
 
-def _are_counts(sizes: Mapping[float, int]) -> bool:
+def are_counts(sizes: Mapping[float, int]) -> bool:
     """Ids run from 0 or 1, or each has its share of samples. Counts start anywhere, and thin out towards their ends."""
     values = sorted(sizes)
     heights = np.array([sizes[value] for value in values])

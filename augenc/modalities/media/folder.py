@@ -5,6 +5,7 @@ from typing import Any
 
 from augenc.data.corpus import Dataset, Skipped
 from augenc.data.listing import Item, LayoutOptions, folder_items, label_level, passed_over, walk
+from augenc.data.subjects import subject_keys, with_subjects
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
 from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions
@@ -70,9 +71,16 @@ class Folder(MediaDataset):
                 f"{self.path} holds both videos and images. Using its {len(self._files[modality])} {modality} files "
                 f"and not the other {others}; set data.modality to choose."
             )
-        if self._verdict in ("unclear", "maybe frames"):
+        self._require_a_verdict()
+        if self._verdict == "maybe frames":
             log.warning(f"Reading {paths[0].parent} and the like as separate images, but they may be frames. {CHOOSE}")
-        return folder_items(self.path, paths, getattr(self.options, "label_level", None))
+        if not isinstance(self.options, LayoutOptions):  # a public data set in class folders
+            return folder_items(self.path, paths)
+        return with_subjects(folder_items(self.path, paths, self.options.label_level), self.path, self.options)
+
+    def _require_a_verdict(self) -> None:
+        if self._verdict == "unclear":
+            raise AugencError(f"Cannot tell whether {self._samples[1][0].parent} holds the frames of a video. {CHOOSE}")
 
     def unread(self) -> list[Skipped]:
         (files, closed), (modality, paths) = self._walked, self._samples
@@ -81,26 +89,18 @@ class Folder(MediaDataset):
     def guessed_keys(self) -> dict[str, tuple[Any, str]]:
         keys: dict[str, tuple[Any, str]] = {}
         paths = self._samples[1]
-        if self._verdict == "unclear":
-            raise AugencError(f"Cannot tell whether {paths[0].parent} holds the frames of a video. {CHOOSE}")
+        self._require_a_verdict()
         if self._verdict == "frames":
             keys["modality"] = "video", 'each folder of numbered frames is one video; "image" reads them one by one'
-        if getattr(self.options, "label_level", 0) is None and paths:
+        if not paths:
+            return keys
+        items = folder_items(self.path, paths, self.options.label_level)
+        if self.options.label_level is None and (label := next((item.label for item in items if item.label), "")):
             level = label_level(self.path, paths)
-            if level.is_ambiguous:
-                raise AugencError(
-                    f"Cannot tell the classes in {self.path}: {level.doubt}. Choose with --set data.label_level="
-                    f"{level.number} for the outer folders or {level.number + 1} for the inner ones."
-                )
-            items = folder_items(self.path, paths, level.number)
-            is_nested = any(item.label and item.label != item.path.parent.name for item in items)
-            if label := (level.doubt or level.number > 1 or is_nested) and next(
-                (i.label for i in items if i.label), ""
-            ):
+            is_nested = any(item.label and item.label.lower() != item.path.parent.name.lower() for item in items)
+            if level.doubt or level.number > 1 or is_nested:
                 keys["label_level"] = level.number, f"the classes are folders such as {label!r}; 0 means no labels"
-                if level.doubt:
-                    log.warning(f"Taking folders such as {label!r} for the classes; {level.doubt}. See label_level.")
-        return keys
+        return keys | subject_keys(items, self.path, self.options)
 
 
 @hookimpl
