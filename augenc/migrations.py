@@ -24,7 +24,7 @@ def migrated_run(table: dict[str, Any], version: int) -> dict[str, Any]:
 
 def migrated_model(table: dict[str, Any], version: int) -> dict[str, Any]:
     """The content of a `model.json`, as today's format has it."""
-    return table
+    return with_earlier_defaults(table)
 
 
 def parameters_by_position(model: nn.Module) -> dict[str, nn.Parameter]:

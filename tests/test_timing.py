@@ -54,7 +54,7 @@ def first_try(data, overrides=()):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(first_config, "_seconds_per_step", lambda *_: 1000)
         config = augenc.init(data, data.parent / "config.toml", overrides)
-    run = augenc.pretrain(config, data.parent / "run", {"backbone.width": 4, "train.batch_size": 4})
+    run = augenc.pretrain(config, data.parent / "run", {"backbone.width": 8, "train.batch_size": 4})
     return config.read_text(), augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"]
 
 

@@ -21,6 +21,8 @@ class ChangedDefault:
         """The tables of a config in which the last part of the key belongs."""
         section, *parents, _ = self.key.split(".")
         tables = config.get(section, [])
+        if parents[:1] == ["frozen"]:  # a list of backbones
+            tables, parents = dict(tables).get("frozen", []), parents[1:]
         for table in tables if isinstance(tables, list) else [tables]:
             name = default_id(table.get("name") or table.get("kind") or "").partition("/")[0]
             if self.plugin in (None, name) and self.beside in (None, *table):
@@ -40,6 +42,8 @@ CHANGED_DEFAULTS: list[ChangedDefault] = [
     ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE),
     ChangedDefault("data.find_groups", False, True, beside="split_seed"),
     ChangedDefault("data.target", "classes", None, beside="max_skipped"),
+    ChangedDefault("backbone.pooling", "all_tokens", "own", "hf"),
+    ChangedDefault("encoder.frozen.pooling", "all_tokens", "own", "hf"),
 ]
 
 
