@@ -49,6 +49,20 @@ def train_with_a_wrong_gradient(config, out):
         train(config, out)
 
 
+def train_a_module_with_an_unused_layer(config, out):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.classifier = torch.nn.Linear(6, 8), torch.nn.Linear(8, 2)
+
+        def forward(self, x):
+            return self.layer(x).relu().mean(dim=1)
+
+    torch.manual_seed(0)
+    with in_float64():
+        augenc.pretrain({key: table for key, table in config.items() if key != "backbone"}, out, backbone=Net())
+
+
 def evaluate(run):
     return augenc.evaluate(run, ["linear", "knn", "confusion"])
 

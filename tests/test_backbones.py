@@ -5,6 +5,7 @@ from torch import nn
 import augenc
 from augenc.config.models import TrainOptions
 from augenc.models.backbone import checked_normalization
+from augenc.models.hub import NoSuchFile
 from augenc.training.optimizers import make_optimizer
 from augenc.training.recompute import recomputing
 from helpers import encoder_of, small_sensor_config
@@ -68,11 +69,36 @@ def test_pretrained_weights_are_fetched_to_start_a_run_and_not_to_open_it(config
         return model
 
     monkeypatch.setattr(timm, "create_model", create_offline)
-    monkeypatch.setattr("augenc.models.timm_backbone.weights_file", lambda *_: None)
+    monkeypatch.setattr("augenc.models.timm_backbone.weights_file", lambda *_: "model.safetensors")
     config["backbone"] = {"name": "timm/resnet10t", "pretrained": True}
     encoder = augenc.load(augenc.pretrain(config, tmp_path, ["train.steps=1", "train.lr=1e-9"]))
     assert encoder.backbone.model.conv1[0].weight.mean().item() == pytest.approx(0.25)
     assert fetched == ["resnet10t"]
+
+
+@pytest.mark.parametrize(
+    ("source", "asked"),
+    [
+        ({"hf_hub_id": None, "url": "file:///weights.pth"}, []),
+        ({"hf_hub_id": "a/b"}, ["model.safetensors"]),
+        ({"hf_hub_id": "a/b", "hf_hub_filename": "open_clip_pytorch_model.bin"}, ["open_clip_model.safetensors"]),
+        ({"hf_hub_id": "a/b", "hf_hub_filename": "sam/tiny.pt"}, ["sam/tiny.safetensors"]),
+    ],
+)
+def test_timm_weights_that_are_pickled_are_neither_fetched_nor_read(source, asked, monkeypatch):
+    import timm
+
+    def lacking(repository, name, otherwise):
+        names.append(name)
+        raise NoSuchFile(name)
+
+    backbone, names = encoder_of({"name": "timm/test_resnet", "pretrained": True}, IMAGE).backbone, []
+    monkeypatch.setattr(timm.models, "get_pretrained_cfg", lambda name: timm.models.PretrainedCfg(**source))
+    monkeypatch.setattr("augenc.models.timm_backbone.hub_file", lacking)
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: pytest.fail("timm would look for the weights itself"))
+    with pytest.raises(augenc.AugencError, match=r"not on Hugging Face as safetensors.* `pretrained` to false"):
+        backbone.load_pretrained()
+    assert names == asked
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import augenc
 from augenc.experiments import runs
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from helpers import trainer_for
+from augenc.training.unfreezing import freeze_below
+from helpers import encoder_of, trainer_for
 
 
 def changed_blocks(folder):
@@ -25,6 +26,26 @@ def test_only_the_last_blocks_change_and_their_batch_norms_too(count, config, tm
     changed = changed_blocks(augenc.pretrain(config, tmp_path, {"backbone.unfreeze": count}))
     assert changed == [False] * (len(changed) - count) + [True] * count
     assert all(weight.requires_grad for weight in Run.open(tmp_path, Registry()).encoder().parameters())
+
+
+@pytest.mark.parametrize(
+    ("name", "last_block"),
+    [
+        ("densenet121", "features.denseblock4"),
+        ("dpn48b", "features.conv5_3"),
+        ("regnetx_002", "s4"),
+        ("dla46_c", "level5"),
+        ("efficientvit_b0", "stages.3"),
+        ("legacy_seresnet18", "layer4.1"),
+        ("test_vit", "blocks.5"),
+    ],
+)
+def test_the_last_block_of_a_timm_model_trains_with_what_follows_it(name, last_block):
+    backbone = encoder_of({"name": f"timm/{name}"}, augenc.InputSpec(modality="image", size=32)).backbone
+    freeze_below(backbone, 1)
+    names, trains = zip(*((name, w.requires_grad) for name, w in backbone.model.named_parameters()), strict=True)
+    first = next(number for number, name in enumerate(names) if name.startswith(f"{last_block}."))
+    assert trains == (False,) * first + (True,) * (len(names) - first)
 
 
 def test_a_run_is_fine_tuned_with_fewer_blocks_than_it_trained(config, run, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from augenc.errors import PluginError
@@ -84,11 +85,34 @@ def batch_norms(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
+def layer_count(module: nn.Module) -> int:
+    """How many weights with two or more axes it has: those of convolutions and linear layers, but not of norms."""
+    return sum(weight.dim() > 1 for weight in module.parameters())
+
+
 def main_sequence(model: nn.Module) -> list[nn.Module]:
-    """The members with weights of the model's largest `Sequential` or `ModuleList`, such as a ViT's blocks."""
+    """The members of the model's largest `Sequential` or `ModuleList`, such as a ViT's blocks. A lone norm is none."""
     sequences = [module for module in model.modules() if isinstance(module, nn.Sequential | nn.ModuleList)]
     largest = max(sequences, key=lambda sequence: sum(p.numel() for p in sequence.parameters()), default=nn.Module())
-    return [member for member in largest.children() if list(member.parameters())]
+    return list(filter(layer_count, largest.children()))
+
+
+def traced(backbone: Backbone) -> tuple[Tensor, set[str]]:
+    """Its features [1, D] of a blank input in eval mode, and the names of the trained weights that get no gradient."""
+    weights = {weight: name for name, weight in backbone.named_parameters() if weight.requires_grad}
+    blank = next(iter(weights), torch.empty(0)).new_zeros(1, *backbone.spec.sample_shape)
+    was_training = backbone.training
+    # The graph is only walked, so it need not keep any activation.
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda kept: kept):
+        features = backbone.eval()(blank)
+    backbone.train(was_training)
+    waiting, seen = [features.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            weights.pop(getattr(node, "variable", blank), None)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return features.detach(), set() if features.grad_fn is None else set(weights.values())
 
 
 def checked_normalization(backbone: Backbone) -> tuple[Tensor, Tensor] | None:

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.errors import AugencError
-from augenc.models.backbone import Backbone
+from augenc.models.backbone import Backbone, traced
 from augenc.plugin.component import Options
 from augenc.plugin.pooling import cosine_terms
 
@@ -31,6 +31,7 @@ class Published(Backbone):
     family = True
     modalities = {"video", "image"}
     model_name: ClassVar[str]
+    unused: set[str]  # the names of the weights that its features do not depend on
 
     @classmethod
     def member(cls, name: str) -> type[Self]:
@@ -56,7 +57,7 @@ class Published(Backbone):
         return cosine_terms(features, terms) if terms > 1 else features.mean(dim=1)
 
     def finish(self, mean: Sequence[float], std: Sequence[float], advice: str) -> None:
-        """Once the model is built: set `normalization` and `features`. `advice` is for input that does not fit."""
+        """Once the model is built: set `normalization`, `features` and `unused`. `advice` is for unfit input."""
         spec, name = self.spec, f"{self.name}/{self.model_name}"
         seen = min(self.options.frames or spec.frames or 1, spec.frames or 1)
         if self.options.time_terms > seen:
@@ -69,8 +70,9 @@ class Published(Backbone):
             means, stds = means.mean().repeat(spec.channels), stds.mean().repeat(spec.channels)
         self.normalization = means, stds
         try:
-            with torch.no_grad():  # what a model says of its width is not always its output's
-                self.features = self.eval()(torch.zeros(1, *spec.sample_shape)).shape[1]
+            features, self.unused = traced(self)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise AugencError(f"{name} does not work at {spec.size} pixels ({error}). {advice}") from None
-        self.train()
+        self.features = features.shape[1]  # what a model says of its width is not always its output's
+        for name in self.unused:  # such as a mask token, or a pooler that is not read
+            self.get_parameter(name).requires_grad_(False)

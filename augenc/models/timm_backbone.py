@@ -2,33 +2,46 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import chain
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 from pydantic import Field
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from augenc.errors import AugencError, suggest
-from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
+from augenc.models.backbone import Backbone, ParameterGroup, layer_count, main_sequence
 from augenc.models.hub import WEIGHTS, NoSuchFile, hub_file
 from augenc.models.published import FrameOptions, Published
 from augenc.plugin.component import InputSpec
 from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
+MOST_LAYERS = 0.8  # a sequence with this share of a model's layers is its trunk
 
-def weights_file(name: str, otherwise: str) -> str | None:
-    """Cached or downloaded. None if Hugging Face does not hold them in the usual place."""
+
+def weights_file(name: str, otherwise: str) -> str:
+    """The model's safetensors file, cached or downloaded. `otherwise` tells the user how to do without it."""
     import timm
 
     config = timm.models.get_pretrained_cfg(name)
-    with suppress(NoSuchFile):
-        if config and config.hf_hub_id and not config.hf_hub_filename:
-            return hub_file(config.hf_hub_id, WEIGHTS, otherwise)
-    return None
+    if not (config and config.has_weights):
+        raise AugencError(f"timm/{name} has no published weights. Name another model, or {otherwise}.")
+    if config.hf_hub_id:
+        file = PurePosixPath(config.hf_hub_filename or WEIGHTS)
+        # Under these names, timm itself looks for the safetensors twin of a pickled file.
+        twin = file.with_stem(file.stem.replace("pytorch_model", "model")).with_suffix(".safetensors")
+        with suppress(NoSuchFile):
+            return hub_file(config.hf_hub_id, str(twin), otherwise)
+    raise AugencError(
+        f"The weights of timm/{name} are not on Hugging Face as safetensors, and augenc unpickles nothing. Name "
+        f"other weights, or {otherwise}. If you trust these, load the model with timm and pass it as `backbone=`."
+    )
 
 
 def create_model(name: str, channels: int, size: int | None, pretrained: bool, file: str | None = None) -> Any:
-    """Without its classifier. If `pretrained`, with the weights in `file`, or else those that timm finds."""
+    """Without its classifier. If `pretrained`, with the weights in `file`, which is from `weights_file`."""
     import timm
 
     overlay = {"file": file, "custom_load": False} if file else None
@@ -73,9 +86,10 @@ class Timm(Published):
             name, otherwise = self.model_name, "set its `pretrained` to false"
             try:
                 published = create_model(name, self.spec.channels, self.spec.size, True, weights_file(name, otherwise))
-            except (OSError, RuntimeError) as error:
+            except (OSError, RuntimeError, SafetensorError) as error:
                 raise AugencError(
-                    f"Cannot fetch the weights of timm/{name}: {error}. Check the network, or {otherwise}."
+                    f"Cannot load the weights of timm/{name}: {error}. Delete them from Hugging Face's cache, or "
+                    f"{otherwise}."
                 ) from None
             self.model.load_state_dict(published.state_dict())
 
@@ -83,7 +97,13 @@ class Timm(Published):
         return self.model(images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 
     def ordered_blocks(self) -> list[nn.Module]:
-        return super().ordered_blocks() or main_sequence(self.model)
+        blocks = super().ordered_blocks() or main_sequence(self.model)
+        if sum(map(layer_count, blocks)) >= MOST_LAYERS * layer_count(self.model):
+            return blocks
+        # RegNet, Inception and others keep their stages as separate attributes.
+        parts = [part for name, part in self.model.named_children() if name != "head"]
+        opened = [part.children() if isinstance(part, nn.Sequential | nn.ModuleList) else [part] for part in parts]
+        return [block for block in chain(*opened) if layer_count(block) > 1] or blocks
 
     def parameter_groups(self) -> list[ParameterGroup]:
         exempt: set[str] = getattr(self.model, "no_weight_decay", set)()

@@ -14,6 +14,7 @@ from augenc import ranks
 from augenc.config.models import TrainOptions
 from augenc.devices import sent, uploaded, without_autocast
 from augenc.errors import AugencError, PluginError
+from augenc.models.backbone import traced
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.objectives.symptoms import symptoms
@@ -63,7 +64,9 @@ def _replicated(function: Callable[..., Any], *modules: nn.Module) -> Callable[.
     if ranks.count() == 1 or not any(parameter.requires_grad for parameter in call.parameters()):
         return function
     warnings.filterwarnings("ignore", "Grad strides do not match")  # raised by sides of length 1, where it is no cost
-    return DistributedDataParallel(call)
+    # A user's module may hold weights that it never uses, such as a classifier. Looking for them costs time each step.
+    has_unused = any(traced(module.backbone)[1] for module in modules if isinstance(module, Encoder))
+    return DistributedDataParallel(call, find_unused_parameters=has_unused)
 
 
 class Gradients:
