@@ -20,6 +20,12 @@ from helpers import cli, losses, small_config, small_sensor_config, write_toml
 pytestmark = pytest.mark.slow
 BYOL = Path(__file__).parent.parent / "examples" / "plugins" / "byol.py"
 PAIRED = ["byol", "moco", "vicreg", "lejepa"]
+# Each ends in a norm that only its pooler uses.
+HUGGING_FACE = {
+    "convnext": {"hidden_sizes": [4, 4, 4, 4], "depths": [1, 1, 1, 1]},
+    "clip_vision_model": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1},
+}
+ON_TWO_ONLY = [*PAIRED, *HUGGING_FACE, "own module"]
 ROUNDING = 1e-8  # of float64, after training has scaled it up
 
 
@@ -68,14 +74,23 @@ def outcomes(videos, sensor_files, tmp_path_factory):
         "micro": apply_overrides(sensor, without_norm | {"train.micro_batch": 2}),
         "micro with batch norm": apply_overrides(cate, {"train.micro_batch": 2}),
     }
+    for kind, sizes in HUGGING_FACE.items():
+        backbone = {
+            "name": "hf/a/b",
+            "pretrained": False,
+            "architecture": sizes | {"model_type": kind, "patch_size": 4},
+        }
+        configs[kind] = apply_overrides(small_config(videos, size=32), plain) | {"backbone": backbone}
     seven = shutil.copytree(videos, root / "seven")
     shutil.copy(next(videos.glob("test/red/*")), seven / "test" / "blue" / "misfiled.mp4")
     scored = augenc.pretrain(small_config(seven), root / "scored")
     found = {}
     for count in (1, 2, 3):
         (folder := root / str(count)).mkdir()
-        trained = [name for name in configs if count < 3 or name not in PAIRED]
+        trained = [name for name in configs if count < 3 or name not in ON_TWO_ONLY]
         jobs = {name: ["train", configs[name], str(folder / name)] for name in trained}
+        if count < 3:
+            jobs["own module"] = ["train_a_module_with_an_unused_layer", sensor, str(folder / "own module")]
         jobs["handed over"] = ["train", cate, str(root / "handed over"), {1: 1, 2: 3, 3: None}[count]]
         jobs["wrong"] = ["train_with_a_wrong_gradient", cate, str(folder / "wrong")]
         jobs["scores"] = ["evaluate", str(scored)]
@@ -90,7 +105,8 @@ def outcomes(videos, sensor_files, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [*product(["cate", "supervised", "cpc", "micro", "byol micro"], [2, 3]), *product(PAIRED, [2])]
+    ("name", "count"),
+    [*product(["cate", "supervised", "cpc", "micro", "byol micro"], [2, 3]), *product(ON_TWO_ONLY, [2])],
 )
 def test_ranks_give_the_losses_and_weights_of_one_process(name, count, outcomes):
     one, several = (outcomes[n][0] / name for n in (1, count))

@@ -5,21 +5,33 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor, nn
 
 from augenc.errors import AugencError, require_packages
 from augenc.files import read_text
 from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
+from augenc.models.hf_processor import PROCESSOR_FILES, measured_scaling
 from augenc.models.hub import WEIGHTS, NoSuchFile, cached_file, explaining, hub_file
 from augenc.models.published import FrameOptions, Published
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+# The families whose features are tested against transformers, by `model_type`, and how their output is pooled.
+CLASS_AND_PATCHES = {"dinov2", "dinov2_with_registers", "dinov3_vit", "timesformer", "vit", "vit_mae", "vivit"}
+PATCHES = {"ijepa", "videomae", "vjepa2"}
+OWN_POOLER = {
+    *("beit", "clip_vision_model", "siglip_vision_model", "swin", "swinv2"),
+    *("convnext", "convnextv2", "dinov3_convnext", "efficientnet", "mobilenet_v2", "mobilevit", "regnet", "resnet"),
+}
+FAMILIES = CLASS_AND_PATCHES | PATCHES | OWN_POOLER
+WITH_TEXT = {"clip": "clip_vision_model", "siglip": "siglip_vision_model"}  # only their image encoder is used
 # These work out their position codes from the size and the frames, so their weights fit any.
 SIZED_BY = {"videomae": ("image_size", "num_frames"), "vjepa2": ("crop_size", "frames_per_clip")}
 # A run's config may be a stranger's, and these keys could have code or further models fetched.
@@ -37,6 +49,11 @@ class HuggingFaceOptions(FrameOptions):
     mean: tuple[float, ...] | None = Field(None, description="Of each channel. Default: the model's own.")
     std: tuple[PositiveFloat, ...] | None = Field(None, description="Likewise.")
     bgr: bool | None = Field(None, description="Whether it reads blue first. Default: the model's own order.")
+    pooling: Literal["own", "all_tokens"] = Field(
+        "own",
+        description="`own`: as the model's family pools its output. `all_tokens` is what runs of earlier releases "
+        "have: the mean of all tokens, after the first if it is a class token, for any family.",
+    )
 
     @field_validator("mean", "std", mode="before")
     @classmethod
@@ -52,14 +69,6 @@ class HuggingFaceOptions(FrameOptions):
         return table and json.dumps(table, sort_keys=True)
 
 
-def _preparation(processor: dict[str, Any]) -> dict[str, Any]:
-    """A model's `preprocessor_config.json` as options."""
-    bgr = bool(processor.get("do_flip_channel_order", processor.get("do_flip_channels")))
-    if not processor.get("do_normalize", not bgr):  # MobileViT, which reads blue first, has no such key
-        return {"mean": 0, "std": 1, "bgr": bgr}
-    return {key: processor.get(f"image_{key}") or IMAGENET[key] for key in IMAGENET} | {"bgr": bgr}
-
-
 class HuggingFace(Published):
     """A Hugging Face image or video model, as `hf/OWNER/NAME`. It needs `pip install transformers`."""
 
@@ -73,31 +82,65 @@ class HuggingFace(Published):
         if options.architecture or not hasattr(cls, "model_name"):
             return options
         require_packages(f"hf/{cls.model_name}", "transformers")
-        architecture = cls._read_json(options, "config.json")
-        if "model_type" not in architecture:
+        architecture = cls._architecture(options)
+        cls._require_tested(architecture["model_type"], options)
+        given = {key: value for key, value in options if value is not None}
+        scaling = cls._scaling(options, architecture.get("num_channels", 3))
+        return cls.Options.model_validate(scaling | given | {"architecture": architecture})
+
+    @classmethod
+    def _architecture(cls, options: Any) -> dict[str, Any]:
+        """The model's `config.json`, without its classes. Of a model with a text encoder, the part for images."""
+        file = cls._first_file(options, "config.json")
+        try:
+            table = dict(json.loads(read_text(file))) if file else {}
+        except (ValueError, TypeError) as error:
+            raise AugencError(f"{file} is damaged ({error}). Delete it, or restore it.") from None
+        if not isinstance(table.get("model_type"), str):
             raise AugencError(
                 f"hf/{cls.model_name} has no config.json of transformers in {options.path or 'its repository'}. "
                 "Check the name and `path`; a timm model is named as timm/NAME."
             )
-        processor = cls._read_json(options, "preprocessor_config.json", "video_preprocessor_config.json")
-        architecture = {key: value for key, value in architecture.items() if key not in ("id2label", "label2id")}
-        given = {key: value for key, value in options if value is not None}
-        return cls.Options.model_validate(_preparation(processor) | given | {"architecture": architecture})
+        if for_images := WITH_TEXT.get(table["model_type"]):
+            table = (table.get("vision_config") or {}) | {"model_type": for_images}
+        return {key: value for key, value in table.items() if key not in ("id2label", "label2id")}
 
     @classmethod
-    def _read_json(cls, options: Any, *names: str) -> dict[str, Any]:
-        """The first of these files that the model has, or nothing."""
+    def _require_tested(cls, kind: str, options: Any) -> None:
+        if kind not in FAMILIES and options.pooling == "own":
+            raise AugencError(
+                f"hf/{cls.model_name} is a '{kind}' model. augenc has not been tested to give that family's own "
+                "features, and never runs code that comes with a model. Name it as timm/NAME if timm has it, or wrap "
+                f"it in an nn.Module and pass that as `backbone=` in Python. Tested: {', '.join(sorted(FAMILIES))}."
+            )
+
+    @classmethod
+    def _scaling(cls, options: Any, channels: int) -> dict[str, Any]:
+        """`mean`, `std` and `bgr` of the model's processor. It may be missing if they are given, or do not matter."""
+        is_given = options.mean and options.std
+        if file := cls._first_file(options, *PROCESSOR_FILES):
+            with _quietly(), suppress(*[AugencError] if is_given else []):
+                return measured_scaling(file, channels)
+        if options.pretrained and not is_given:
+            raise AugencError(
+                f"hf/{cls.model_name} has no {PROCESSOR_FILES[0]} in {options.path or 'its repository'}, so the "
+                "scaling that its weights expect is unknown. Save its processor beside it, with "
+                "`AutoImageProcessor.from_pretrained(NAME).save_pretrained(FOLDER)`, or give the backbone's `mean` "
+                "and `std`."
+            )
+        return IMAGENET | {"bgr": False}
+
+    @classmethod
+    def _first_file(cls, options: Any, *names: str) -> Path | None:
+        """The first of these files that the model has, in `path` or from the hub."""
         with explaining(cls.model_name, ELSEWHERE):
             cached = [name for name in names if not options.path and cached_file(cls.model_name, name)]
         for name in cached or names:
             with suppress(NoSuchFile):
                 file = options.path / name if options.path else Path(hub_file(cls.model_name, name, ELSEWHERE))
                 if file.is_file():
-                    try:
-                        return dict(json.loads(read_text(file)))
-                    except (ValueError, TypeError) as error:
-                        raise AugencError(f"{file} is damaged ({error}). Delete it, or restore it.") from None
-        return {}
+                    return file
+        return None
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options := self.completed_options(options), spec)
@@ -121,11 +164,30 @@ class HuggingFace(Published):
                 f"hf/{self.model_name} is a {config.model_type} model, which does not take pixels alone. Name an image "
                 "or video encoder, such as hf/facebook/dinov2-small."
             )
+        self._require_tested(config.model_type, options)
         self.keywords = {key: True for key in ("interpolate_pos_encoding", "skip_predictor") if key in accepted}
-        self._drop_unused()
+        if "skip_predictor" in self.keywords:
+            self.model.predictor = None  # only its own pre-training used it
         self.has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
-        advice = "Make data.size a multiple of its patch size, and data.frames even, or use those that it was made for."
-        self.finish(options.mean or IMAGENET["mean"], options.std or IMAGENET["std"], advice)
+        self.scaling = options.mean or IMAGENET["mean"], options.std or IMAGENET["std"]
+        if options.pooling == "own":
+            self._require_whole_tubelets(config)
+        self.finish(*self.scaling, "Use the data.size and data.frames that it was made for.")
+
+    def _require_whole_tubelets(self, config: Any) -> None:
+        tubelet = getattr(config, "tubelet_size", 1)
+        frames, together = self.spec.frames or 1, tubelet if isinstance(tubelet, int) else tubelet[0]
+        if frames > together and frames % together:
+            raise AugencError(
+                f"hf/{self.model_name} reads {together} frames at a time, so it would not see the end of a clip of "
+                f"{frames}. Make data.frames a multiple of {together}."
+            )
+
+    def _whole_patches(self, side: int, config: Any) -> int:
+        """The side at which the model sees pictures. It would drop the pixels beyond its last whole patch."""
+        tubelet = getattr(config, "tubelet_size", None)
+        patch = tubelet[-1] if isinstance(tubelet, list | tuple) else getattr(config, "patch_size", 1)
+        return side + -side % patch if self.options.pooling == "own" and isinstance(patch, int) else side
 
     def _config(self) -> Any:
         from transformers import CONFIG_MAPPING
@@ -139,26 +201,25 @@ class HuggingFace(Published):
                 f"hf/{self.model_name} is a '{kind}' model, which this transformers does not hold. Upgrade it. "
                 "augenc never runs code that comes with a model."
             )
-        if kind in SIZED_BY:
-            keys |= dict(zip(SIZED_BY[kind], (self.spec.size, self.spec.frames or 2), strict=True))
         if kind == "vit_mae":
             keys["mask_ratio"] = 0.0  # it would drop three patches in four, also in evaluation
         try:
-            return CONFIG_MAPPING[kind](**keys)
+            config = CONFIG_MAPPING[kind](**keys)
         except Exception as error:  # its checks raise classes of their own
             raise AugencError(f"hf/{self.model_name}: its `architecture` is not valid: {str(error)[:300]}") from None
-
-    def _drop_unused(self) -> None:
-        """What only its own pre-training used. A weight without a gradient would stop training on several ranks."""
-        if "skip_predictor" in self.keywords:
-            self.model.predictor = None
-        for name, weight in self.model.named_parameters():
-            if "mask_token" in name or name.startswith("pooler."):
-                weight.requires_grad_(False)
+        if kind in SIZED_BY:
+            sizes = self._whole_patches(self.spec.size or 1, config), self.spec.frames or 2
+            config.update(dict(zip(SIZED_BY[kind], sizes, strict=True)))
+        return config
 
     def load_pretrained(self) -> None:
         if not self.options.pretrained:
             return
+        if self.options.pooling == "own" and not (self.options.mean and self.options.std):
+            raise AugencError(
+                f"hf/{self.model_name}: with an `architecture` of your own, the scaling that the weights expect is not "
+                "looked up. Remove that key, or give `mean` and `std`."
+            )
         source = self.options.path or self._download()
         try:
             with _quietly():
@@ -174,11 +235,9 @@ class HuggingFace(Published):
                 f"Cannot load the weights of hf/{self.model_name} from {source}: {str(error)[:300]} "
                 f"It needs a whole {WEIGHTS}."
             ) from None
-        used = {name for name, weight in self.model.named_parameters() if "mask_token" not in name}
+        used = {name for name, _ in self.model.named_parameters() if f"model.{name}" not in self.unused}
         misfits = {key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]}  # by its version
-        if missing := sorted(
-            name for name in used & {*report["missing_keys"], *misfits} if not name.startswith("pooler.")
-        ):
+        if missing := sorted(used & {*report["missing_keys"], *misfits}):
             raise AugencError(
                 f"The weights in {source} lack {missing[0]} and {len(missing) - 1} more, so they are not those of "
                 f"hf/{self.model_name}. Check `path`, and remove `architecture` if you changed the name."
@@ -205,13 +264,34 @@ class HuggingFace(Published):
         return self.encode_images(x) if self.takes_clips else super().forward(x)
 
     def encode_images(self, images: Tensor) -> Tensor:
-        """Or clips, for a video model. The mean over its tokens or its map, after the class token if it has one."""
+        """Or clips, for a video model."""
         if images.shape[-3] == 1:
-            images = images.repeat_interleave(getattr(self.model.config, "num_channels", 3), dim=-3)
-        states = self.model(images.flip(-3) if self.options.bgr else images, **self.keywords).last_hidden_state
+            images = self._from_grey(images)
+        if (side := self._whole_patches(images.shape[-1], self.model.config)) != images.shape[-1]:
+            resized = F.interpolate(images.flatten(0, -4), (side, side), mode="bilinear")
+            images = resized.unflatten(0, images.shape[:-3])
+        return self._pooled(self.model(images.flip(-3) if self.options.bgr else images, **self.keywords))
+
+    def _from_grey(self, images: Tensor) -> Tensor:
+        """[..., 1, H, W], normalised with the mean of the channels' values -> each channel, with its own."""
+        channels = getattr(self.model.config, "num_channels", 3)
+        if self.options.pooling != "own":
+            return images.repeat_interleave(channels, dim=-3)
+        means, stds = (values * channels if len(values) == 1 else values for values in self.scaling)
+        pixels = images * fmean(stds) + fmean(means)
+        return torch.cat([(pixels - mean) / std for mean, std in zip(means, stds, strict=True)], dim=-3)
+
+    def _pooled(self, output: Any) -> Tensor:
+        """transformers' output -> [N, D]."""
+        config, is_own, states = self.model.config, self.options.pooling == "own", output.last_hidden_state
+        if is_own and config.model_type in OWN_POOLER and output.pooler_output is not None:
+            return output.pooler_output.flatten(1)
         if states.dim() == 4:
             return states.mean(dim=(2, 3))
-        return torch.cat([states[:, 0], states[:, 1:].mean(dim=1)], dim=1) if self.has_class_token else states.mean(1)
+        if not (config.model_type in CLASS_AND_PATCHES if is_own else self.has_class_token):
+            return states.mean(dim=1)
+        registers = getattr(config, "num_register_tokens", 0) * is_own
+        return torch.cat([states[:, 0], states[:, 1 + registers :].mean(dim=1)], dim=1)
 
     def ordered_blocks(self) -> list[nn.Module]:
         return main_sequence(self.model)
