@@ -1,8 +1,9 @@
 """The columns of one table, typed and in chunks. A cell that could be misread is an error with its line."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -75,36 +76,40 @@ class Columns:
     names: dict[str, pd.Categorical]  # by role, and the `sensor` of each row
 
 
-def read_columns(layout: Layout, channels: Sequence[str]) -> Columns:
+def read_columns(layout: Layout, channels: Sequence[str], most_rows: int | None = None) -> Columns:
     numeric = [*channels, *([layout.time_column] if layout.time_column and not layout.time_format else [])]
+
+    def read(number: type) -> Columns:
+        rows = min(CHUNK_ROWS, most_rows or CHUNK_ROWS)
+        with closing(_chunks(layout, numeric, number, rows)) as chunks:
+            return _collect(layout, channels, islice(chunks, most_rows and most_rows // rows))
+
     with reading(layout.path, layout.encoding):
         if layout.decimal:
-            try:
-                return _collect(layout, channels, _chunks(layout, numeric, float))
-            except ValueError:
-                pass  # some cell is no plain number; as text it is understood, or else named
-        return _collect(layout, channels, _chunks(layout, numeric, str))
+            with suppress(ValueError):  # some cell is no plain number; as text it is understood, or else named
+                return read(float)
+        return read(str)
 
 
-def _chunks(layout: Layout, numeric: Sequence[str], number: type) -> Iterator[pd.DataFrame]:
+def _chunks(layout: Layout, numeric: Sequence[str], number: type, rows: int) -> Generator[pd.DataFrame, None, None]:
     if layout.path.suffix.lower() in COLUMNAR_SUFFIXES:
-        yield from (frame.set_axis(layout.columns, axis=1) for frame in typed_frames(layout.path, CHUNK_ROWS))
+        yield from (frame.set_axis(layout.columns, axis=1) for frame in typed_frames(layout.path, rows))
         return
     types: dict[str, Any] = dict.fromkeys(layout.columns, "S1") | {layout.time_column: str}  # S1: unused, so cheap
     # As "category", pandas would read names that look like numbers as numbers: 1.1 and 1.10 would be one.
     types |= dict.fromkeys([*layout.text_columns, ""], object) | dict.fromkeys(numeric, number)
     spellings = [*MISSING, *(word.upper() for word in MISSING), "NaN", "None"]
     missing = dict.fromkeys(types, ("",)) | dict.fromkeys(numeric, spellings)
-    used = [name for name, kind in types.items() if kind != "S1"]
+    used, first = [name for name, kind in types.items() if kind != "S1"], [*numeric, *layout.text_columns][0]
     with as_text(layout.path, layout.encoding) as file:
         for _ in range(layout.data_line - 1):
             file.readline()
-        for chunk in layout.parse(file, dtype=types, na_values=missing, chunksize=CHUNK_ROWS):
+        for chunk in layout.parse(file, dtype=types, na_values=missing, chunksize=rows):
             layout.refuse(chunk[""], chunk[""].notna(), "is a cell too many. Check the row's quotes and data.separator")
-            unwanted = chunk[numeric[0]].isna().to_numpy(copy=True)
+            unwanted = chunk[first].isna().to_numpy(copy=True)
             unwanted[unwanted] = chunk.loc[unwanted, used].isna().all(axis=1)
             if number is str:  # joined files repeat their header
-                unwanted |= chunk[numeric[0]].map(column_name, na_action="ignore").to_numpy() == numeric[0]
+                unwanted |= chunk[first].map(column_name, na_action="ignore").to_numpy() == first
             yield chunk[~unwanted] if unwanted.any() else chunk
 
 

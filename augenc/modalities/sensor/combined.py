@@ -96,11 +96,15 @@ class Combined(SensorDataset):
             skipped += left_out
             for segment in own:
                 stretches = [(start, stop, label and f"{key}/{label}") for start, stop, label in segment.stretches]
-                segments.append(replace(segment, subject=f"{key}/{segment.subject}", stretches=stretches))
+                segments.append(
+                    replace(segment, subject=segment.subject and f"{key}/{segment.subject}", stretches=stretches)
+                )
         readings = [member._reading for member in self.members.values()]
         accounts, automatic = added(r.accounts for r in readings), all(r.automatic_split for r in readings)
         if self._splits_as_one:
-            segments = with_splits(segments, assign_splits(rows_of(segments, by_file=False), self.options))
+            segments = with_splits(
+                segments, assign_splits(rows_of(segments, self.options, by_file=False), self.options)
+            )
             automatic = False
         self._reading = Reading(segments, skipped, accounts, automatic)
         return segments, skipped

@@ -12,8 +12,8 @@ from pydantic import Field
 
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names, remembered
 from augenc.data.readers import SeriesReader, channel_statistics
-from augenc.data.split_options import SPLIT_KEYS, split_options
-from augenc.data.splits import SPLITS, Rows, assign_splits
+from augenc.data.split_options import EACH_SUBJECT, SPLIT_KEYS, SplitOptions, split_options
+from augenc.data.splits import SPLITS, Rows, assign_splits, copy_names
 from augenc.modalities.sensor.cache import SignalCache
 from augenc.modalities.sensor.reading import Reading, read_segments
 from augenc.modalities.sensor.recording import Recording, Segment
@@ -23,7 +23,7 @@ log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
-AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", *SPLIT_KEYS}
+AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS} - {"find_groups"}
 
 Segmented = tuple[list[Segment], list[Skipped]]
 
@@ -89,13 +89,13 @@ class SensorDataset(Dataset):
         return SignalCache(options.cache_dir, int(options.cache_gb * 1e9)).through(files, identity, read)
 
     def split_rows(self) -> Rows:
-        return rows_of(self.segments()[0], by_file=True)
+        return rows_of(self.segments()[0], split_options(self.options), by_file=True)
 
     def _read_and_split(self) -> Reading:
         reading, options = remembered(self, self._read, for_any_split=True), split_options(self.options)
-        rows = rows_of(reading.segments, by_file=options.replaces_split)
+        rows = rows_of(reading.segments, options, by_file=options.replaces_split)
         automatic = not (any(rows.given) or options.replaces_split)
-        if len(set(rows.subjects)) == 1 and any(rows.labels) and automatic:
+        if len(set(rows.subjects) - {""}) == 1 and any(rows.labels) and automatic:
             log.warning(
                 f"{self.path} has one subject, so recordings are held out. Scores will not carry over to other people."
             )
@@ -121,13 +121,18 @@ class SensorDataset(Dataset):
         return replace(corpus, accounts={"files": files, **self._reading.accounts})
 
 
-def rows_of(segments: Sequence[Segment], by_file: bool) -> Rows:
+def rows_of(segments: Sequence[Segment], options: SplitOptions, by_file: bool) -> Rows:
     """With `by_file`, a lone subject's segments stay with their files. A table of many subjects is never one unit."""
     labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
-    subjects, files = [s.subject for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
+    given, files = [s.split for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
+    wants_subjects = options.folds == EACH_SUBJECT or options.test_subjects
+    if options.find_groups and len(files) > 1 and not (wants_subjects or any(s.subject for s in segments)):
+        copies = copy_names([s.digest for s in segments])
+        return Rows(given, [""] * len(segments), labels, [files[s.path] for s in segments], True, copies)
+    subjects = [s.subject or str(s.path) for s in segments]
     by_file = by_file and len(set(subjects)) == 1 and len(files) > 1
     names = [files[s.path] if by_file else str(number) for number, s in enumerate(segments)]
-    return Rows([s.split for s in segments], subjects, labels, names)
+    return Rows(given, subjects, labels, names)
 
 
 def with_splits(segments: Sequence[Segment], splits: Sequence[str]) -> list[Segment]:

@@ -169,14 +169,14 @@ def _has_channels(file: Path, spec: InputSpec, data: Mapping[str, Any]) -> bool:
 
 
 def _table_sittings(files: list[Path], root: Path, spec: InputSpec, data: Mapping[str, Any]) -> list[Sitting]:
-    from augenc.modalities.sensor.table_recordings import TableReader
+    from augenc.modalities.sensor.table_recordings import sittings_of
 
     with suppress(AugencError, OSError):  # then each file says what is wrong with it
         survey = _survey(files, root, spec, data)
         if recordings := [file for file in files if file not in survey.beside]:
             warn_of([Skipped(str(file), table.BESIDE + reason) for file, reason in survey.beside.items()])
             pattern = survey.options.sensor_from_path or ""
-            groups = TableReader(survey.options, survey.channels).sittings(recordings)
+            groups = sittings_of(recordings, survey.options)
             return [Sitting(first, root=root, other_sensors=tuple(rest), pattern=pattern) for first, *rest in groups]
     return [Sitting(file, root=root) for file in files]
 

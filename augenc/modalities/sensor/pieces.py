@@ -66,7 +66,7 @@ def pieces_of(dataset: SensorDataset) -> Pieces:
             "clock and the labels with `augenc inspect`, and that the rows run from old to new."
         )
     options = split_options(dataset.options)
-    splits = assign_splits(rows_of(segments, by_file=options.replaces_split), options)
+    splits = assign_splits(rows_of(segments, options, by_file=options.replaces_split), options)
     in_train = {label: [e for _, e in found if splits[e.segment] == "train"] for label, found in kept.items()}
     classes = [found[:PER_CLASS] for label, found in sorted(in_train.items()) if label and found]
     if not (has_classes := len(classes) > 1):

@@ -38,7 +38,7 @@ class Recording:
 
     Attributes:
         path: Its file.
-        subject: Who wore the sensors.
+        subject: Who wore the sensors, or "". Recordings without a subject are split by file.
         streams: One per clock or slow channel. Their channels are joined in this order.
         labels: One class for all of it, or one per row of the first stream, with "" for none. A
             `pandas.Categorical` takes far less memory than an array of text; its missing value also means none.

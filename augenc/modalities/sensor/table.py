@@ -54,11 +54,11 @@ class SensorTable(SensorDataset):
 
 
 def read_tables(survey: "Survey", may_skip: bool) -> Iterator[Recording | Skipped]:
-    from augenc.modalities.sensor.table_recordings import TableReader
+    from augenc.modalities.sensor.table_recordings import TableReader, sittings_of
 
     reader = TableReader(survey.options, survey.channels)
     yield from (Skipped(str(file), BESIDE + reason) for file, reason in survey.beside.items())
-    for files in reader.sittings([file for file in survey.files if file not in survey.beside]):
+    for files in sittings_of([file for file in survey.files if file not in survey.beside], survey.options):
         try:
             if all(file.stat().st_size for file in files):
                 yield from reader.recordings([survey.layout(file) for file in files])

@@ -1,11 +1,11 @@
 """How a user's tables are to be read."""
 
 import codecs
-import re
 from typing import Literal
 
 from pydantic import Field, field_validator
 
+from augenc.data.split_options import PathPattern
 from augenc.data.tables import column_name
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import SensorOptions
@@ -33,17 +33,20 @@ class TableOptions(SensorOptions):
     time_column: str | None = Field(None, description="The clock.")
     time_format: str | None = Field(None, description="Of a clock of dates: `ISO8601`, or as `%d/%m/%Y %H:%M:%S.%f`.")
     label_column: str | None = Field(None, description="The class of each row.")
+    unlabelled: str | None = Field(
+        None, coerce_numbers_to_str=True, description="A label that means none, such as `-1`."
+    )
     subject_column: str | None = Field(None, description='Who wore the device. With "", the split is by file.')
     sensor_column: str | tuple[str, ...] | None = Field(
         None, description='Which sensor a row is from, if several share a table. May be a list: `["device", "sensor"]`.'
     )
-    label_from_path: str | None = Field(
+    label_from_path: PathPattern = Field(
         None, description="A regular expression that finds the label in a file's path. Default: class folders, if any."
     )
-    subject_from_path: str | None = Field(
+    subject_from_path: PathPattern = Field(
         None, description="The same for the subject. Default: the part of the paths that groups the files, if any."
     )
-    sensor_from_path: str | None = Field(
+    sensor_from_path: PathPattern = Field(
         None, description="The same for the sensor. Files whose paths differ only in it are one recording."
     )
     encoding: str = Field("utf-8", description="Of text files, such as `cp1252` or `utf-16`.")
@@ -57,16 +60,6 @@ class TableOptions(SensorOptions):
     def sensor_columns(self) -> tuple[str, ...]:
         named = self.sensor_column or ()
         return tuple(map(column_name, [named] if isinstance(named, str) else named))
-
-    @field_validator("label_from_path", "subject_from_path", "sensor_from_path")
-    @classmethod
-    def _is_a_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern and re.compile(pattern).groups != 1:
-                raise ValueError("put one pair of brackets around the part to take, as in '([^/]+)/'")
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
 
     @field_validator("encoding")
     @classmethod

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -45,6 +45,23 @@ def sensor_of(file: Path, options: TableOptions) -> str:
     return sensor_name([from_path(file, options, "sensor")])
 
 
+def sittings_of(files: Sequence[Path], options: TableOptions) -> list[list[Path]]:
+    """The files that were recorded together."""
+    together = defaultdict(list)
+    for file in files:
+        sensor = from_path(file, options, "sensor")
+        together[str(file).replace(sensor, "") if sensor else str(file)].append(file)
+    return list(together.values())
+
+
+def folder_split(file: Path, options: TableOptions, labels: Collection[str] = ()) -> str | None:
+    """The split that a folder of `file` names. A folder that is called after its class, such as `train`, names none."""
+    folders = relative(file, options.path).split("/")[:-1]
+    if (label := next(iter(labels)) if len(labels) == 1 else from_path(file, options, "label")) in folders:
+        folders.remove(label)
+    return next(filter(None, map(split_of, folders)), None)
+
+
 def channel_columns(file: Path, options: TableOptions, channels: Sequence[str] = ()) -> list[str]:
     """The columns that `file` must have for `channels`, by default those of the options."""
     own, names = sensor_of(file, options), [column_name(name) for name in channels or options.channels or ()]
@@ -77,14 +94,6 @@ class TableReader:
         if has_sensors and not all(":" in name for name in channels):
             raise WrongOption("data.channels: with several sensors, write each as sensor:column, such as acc:x.")
         self.channels = [name.partition(":")[::2] if has_sensors else ("", name) for name in channels]
-
-    def sittings(self, files: Sequence[Path]) -> list[list[Path]]:
-        """The files that were recorded together."""
-        together = defaultdict(list)
-        for file in files:
-            sensor = from_path(file, self.options, "sensor")
-            together[str(file).replace(sensor, "") if sensor else str(file)].append(file)
-        return list(together.values())
 
     def recordings(self, layouts: Sequence[Layout]) -> Iterator[Recording | Skipped]:
         """Of the files of one sitting."""
@@ -123,11 +132,17 @@ class TableReader:
             return [parse_split(word, str(file)) or "" for word in words]
         if role == "sensor":
             return words
-        words = ["" if role == "label" and word in NO_LABEL else word for word in words]
         sampled = cells[:: 1 + len(cells) // 1_000_000]
         commonest = [words[code] for code in np.argsort(-sampled.value_counts().to_numpy(), kind="stable")]
-        usual = dict(zip(commonest, self.spellings[role].unify(commonest, file), strict=True))
+        unify = self._labels if role == "label" else self.spellings[role].unify
+        usual = dict(zip(commonest, unify(commonest, file), strict=True))
         return [usual[word] for word in words]
+
+    def _labels(self, words: Sequence[str], file: Path) -> list[str]:
+        """Each in its usual spelling, and "" for those that mean no label."""
+        none = {*NO_LABEL, self.options.unlabelled}
+        usual = self.spellings["label"].unify(["" if word in none else word for word in words], file)
+        return ["" if word in none else word for word in usual]
 
     def _recording(self, parts: dict[str, _Part], subject: str, split: str) -> Recording:
         first = parts[self.channels[0][0]]
@@ -148,15 +163,15 @@ class TableReader:
             )
         if self.options.subject_from_path and not (subject := from_path(file, self.options, "subject")):
             raise AugencError(f"data.subject_from_path finds nothing in {relative(file, self.options.path)}. Mend it.")
-        folders = relative(file, self.options.path).split("/")[:-1]
+        label = self._labels([from_path(file, self.options, "label")], file)[0]
         unused = [part for sensor, part in parts.items() if sensor not in dict(self.channels)]
         rows = sum(len(part.columns.values[part.rows]) for part in unused)
         return Recording(
             file,
-            self.spellings["subject"].unify([subject], file)[0] if subject else str(file),
+            self.spellings["subject"].unify([subject], file)[0],
             streams,
-            from_path(file, self.options, "label") if labels is None else labels[first.rows],
-            split or next(filter(None, map(split_of, folders)), None),
+            label if labels is None else labels[first.rows],
+            split or folder_split(file, self.options, () if labels is None else set(labels.categories) - {""}),
             {"of a sensor that is not in data.channels": rows} if rows else {},
         )
 

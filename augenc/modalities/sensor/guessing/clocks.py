@@ -117,7 +117,7 @@ def guess_unit(name: str, ticks: np.ndarray, rate: float, source_rate: float | N
         # A row an hour in serial dates looks like 24 Hz in seconds since midnight.
         is_clear = pace > SERIAL_PACE or 4 * pace / SECONDS_PER["days"] >= rate
         return Unit("days", "a spreadsheet's serial dates") if is_clear else UNKNOWN
-    if SECONDS_RATES[0] <= pace <= SECONDS_RATES[1] or rate <= 4 * pace <= 4 * SECONDS_RATES[1]:
+    if SECONDS_RATES[0] <= pace <= SECONDS_RATES[1] or rate <= 4 * pace <= 4 * max(SECONDS_RATES[1], 4 * rate):
         return Unit("s", f"which gives {pace:.3g} Hz")
     return Unit(usual, f"which gives {rates[usual]:.3g} Hz; no other unit gives a usual rate") if usual else UNKNOWN
 

@@ -25,6 +25,11 @@ def is_numeric(cells: pd.Series) -> bool:
     return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in voters) > len(voters)
 
 
+def is_whole(cells: pd.Series) -> bool:
+    """True if the cells are written as ids are: without a sign or a fraction."""
+    return bool(cells.str.fullmatch(r"\s*\d+(\.0)?\s*").all())
+
+
 def counts(values: np.ndarray) -> bool:
     """Whether values [T] advance steadily, as a clock or a counter does, even one that starts again."""
     steps = np.diff(values)
@@ -51,9 +56,11 @@ def _is_line(values: np.ndarray) -> bool:
 
 
 def is_code(values: pd.Series, keys: Sequence[pd.Series]) -> bool:
-    """Whether it varies, but never among the many rows that agree in `keys`."""
+    """True if the column varies, but is a function of `keys`, such as a code for the label."""
+    if not 1 < values.nunique() <= values.count() / 10:
+        return False
     groups = values.groupby(list(keys))
-    return bool(values.nunique() > 1 and values.count() >= 10 * groups.ngroups and groups.nunique().max() == 1)
+    return bool(values.count() >= 10 * groups.ngroups and groups.nunique().max() == 1)
 
 
 def find_sensor_columns(
@@ -87,11 +94,17 @@ def find_sensor_columns(
     return found, unclear
 
 
+def has_own_labels(kinds: pd.Series, labels: pd.Series) -> bool:
+    """True if the label changes far more often from row to row than among the rows of one of the `kinds`."""
+    mixed, parted = ((labels != before).sum() for before in (labels.shift(), labels.groupby(kinds).shift()))
+    return bool(mixed > 10 * (parted + kinds.nunique()))
+
+
 def _takes_turns(kinds: pd.Series, ticks: pd.Series) -> bool:
     """True if a column has a few names or whole numbers, which all occur during the same time."""
     if not 1 < kinds.nunique() <= min(MOST_SENSORS, len(kinds) / 10) or not is_filled(kinds).all():
         return False
-    if is_numeric(kinds) and not kinds.str.fullmatch(r"\d+(\.0)?").all():
+    if is_numeric(kinds) and not is_whole(kinds):
         return False
     spans = ticks.groupby(kinds).agg(["min", "max"])
     alternates = SENSOR_NAME.search(str(kinds.name)) or (kinds != kinds.shift()).sum() >= 3 * kinds.nunique()

@@ -146,6 +146,14 @@ def _with_clock_or_rate(unclocked: Sample, clock: str, options: TableOptions, fo
     return unclocked
 
 
+def unknown_unit(sample: Sample) -> WrongOption:
+    return WrongOption(
+        f"{sample.layout.path}: the unit of '{sample.layout.time_column}' cannot be told. In seconds, it would be "
+        f"recorded at {sample.rate_in('s'):.3g} Hz. Add --set data.time_unit=s, or ms, us, ns, min, h or days. If the "
+        "column only counts rows, add --set data.time_column='\"\"' and --set data.source_rate=ROWS_PER_SECOND."
+    )
+
+
 def _unit(sample: Sample, options: TableOptions, for_init: bool) -> Unit:
     """A unit that is given must not contradict the file. That of the training files yields to the file's own."""
     file, clock, trained = sample.layout.path, sample.layout.time_column, _trained(options)
@@ -168,8 +176,12 @@ def _unit(sample: Sample, options: TableOptions, for_init: bool) -> Unit:
                 f"{'Leave out --time-unit' if isinstance(options, InputOptions) else fix}."
             )
         return replace(given, is_stated=own.is_stated)
-    if overrules or own.is_stated or not isinstance(options, InputOptions):
+    if overrules or own.is_stated:
         return given if overrules else own
+    if not isinstance(options, InputOptions):
+        if not (own.reason or for_init) and fits(own.name):  # a rate that does not fit is refused when it is resampled
+            raise unknown_unit(sample)
+        return own
     if given.name != "auto" and fits(given.name):
         return given
     is_in_minutes = abs(sample.rate_in("min") / options.rate - 1) <= RATE_TOLERANCE

@@ -3,7 +3,7 @@
 from typing import Any
 
 from augenc.data.tables import COLUMNAR_SUFFIXES
-from augenc.errors import AugencError
+from augenc.modalities.sensor.guessing.sample import unknown_unit
 from augenc.modalities.sensor.guessing.survey import Survey
 
 # Key: the value that goes without saying, and the comment.
@@ -24,7 +24,9 @@ def settings_of(survey: Survey) -> dict[str, tuple[Any, str]]:
         if len(set(values)) == 1 and values[0] not in (usual, ""):
             found[key] = values[0], comment
 
-    _question_the_rate(survey)
+    for sample in survey.samples:
+        if sample.ticks is not None and not sample.unit.reason and sample.rate_in("s"):
+            raise unknown_unit(sample)
     texts = [layout for layout in layouts if layout.path.suffix.lower() not in COLUMNAR_SUFFIXES]
     for key, (usual, comment) in OF_THE_TEXT.items():
         agreed(key, comment, [getattr(layout, key) for layout in texts], usual)
@@ -34,23 +36,16 @@ def settings_of(survey: Survey) -> dict[str, tuple[Any, str]]:
     agreed("time_format", "how its dates are written", [layout.time_format for layout in layouts])
     units = [layout.time_unit if layout.time_column and not layout.time_format else "" for layout in layouts]
     agreed("time_unit", survey.samples[0].unit.reason, units)
-    for role, comment in (("label", "the classes"), ("subject", "each stays in one split")):
+    in_one_split = "; ".join(filter(None, ["each stays in one split", survey.subject_reason]))
+    for role, comment in (("label", "the classes"), ("subject", in_one_split)):
         if (name := getattr(options, f"{role}_column")) or len(layouts) == len(survey.files):
             agreed(f"{role}_column", comment, [name or layout.roles.get(role, "") for layout in layouts])
+    agreed("label_from_path", "the folders are the classes", [options.label_from_path or ""])
+    agreed("subject_from_path", in_one_split, [options.subject_from_path or ""])
     agreed("sensor_column", "each sensor gets its own channels", [options.sensor_column or ""])
     if options.subject_column == "":
-        found["subject_column"] = "", "none, so each file counts as a subject; see subject_from_path"
+        found["subject_column"] = "", "none, so the split is by file; see subject_from_path"
     agreed("sensor_from_path", "files that differ only in this are one recording", [options.sensor_from_path or ""])
     left_out = ", ".join(f"{name} ({reason})" for name, reason in survey.left_out.items())
     found["channels"] = survey.channels, f"left out: {left_out}" if left_out else "the columns with readings, in order"
     return found
-
-
-def _question_the_rate(survey: Survey) -> None:
-    for sample in survey.samples:
-        if sample.ticks is not None and not sample.unit.reason and (rate := sample.rate_in("s")):
-            raise AugencError(
-                f"{sample.layout.path}: the unit of '{sample.layout.time_column}' cannot be told. In seconds, it would "
-                f"be recorded at {rate:.3g} Hz. Add --set data.time_unit=s, or ms, us, ns, min, h or days. If the "
-                "column only counts rows, add --set data.time_column='\"\"' and --set data.source_rate=ROWS_PER_SECOND."
-            )

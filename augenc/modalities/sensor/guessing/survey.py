@@ -11,14 +11,22 @@ from typing import Any
 
 import pandas as pd
 
-from augenc.data.splits import split_of
 from augenc.data.tables import UNREAD_SUFFIXES, Table, column_name
 from augenc.errors import AugencError
 from augenc.modalities.sensor.columns import Layout, as_numbers, is_filled, sensor_name
-from augenc.modalities.sensor.guessing.contents import counts, find_sensor_columns, is_code, is_numeric
+from augenc.modalities.sensor.guessing.contents import counts, find_sensor_columns, has_own_labels, is_code, is_numeric
+from augenc.modalities.sensor.guessing.groups import find_class_folders, find_subject, steady_candidates, steady_columns
 from augenc.modalities.sensor.guessing.sample import Sample, look_at, sample_text
-from augenc.modalities.sensor.table_options import TableOptions, WrongOption
-from augenc.modalities.sensor.table_recordings import NO_CLOCK, from_path, is_sparse, relative, sensor_of
+from augenc.modalities.sensor.table_options import InputOptions, TableOptions, WrongOption
+from augenc.modalities.sensor.table_recordings import (
+    NO_CLOCK,
+    folder_split,
+    from_path,
+    is_sparse,
+    relative,
+    sensor_of,
+    sittings_of,
+)
 
 log = logging.getLogger("augenc")
 
@@ -35,6 +43,7 @@ class Survey:
         channels: As given, or the columns that hold readings.
         left_out: The other columns, each with the reason.
         beside: The files that are no recordings, each with the reason.
+        subject_reason: What the column or the part of the paths holds that was found to be the subject.
     """
 
     def __init__(self, files: Sequence[Path], options: TableOptions, for_init: bool = False) -> None:
@@ -42,6 +51,8 @@ class Survey:
         self.left_out: dict[str, str] = {}
         self.beside: dict[Path, str] = {}
         self._samples: dict[Path, Sample] = {}
+        self.subject_reason = ""
+        self._grouping: set[str] = set()
         self._texts: dict[Path, tuple[Layout, pd.DataFrame]] = {}
         self._set_aside_other_formats()
         if options.sensor_from_path is None and not options.sensor_column and self._may_find_sensors():
@@ -50,19 +61,28 @@ class Survey:
             self._set_aside_other_sensors()
         self._settle_roles(self._spread()[0])
         self._settle_sensors(self._spread()[0])
+        if options.find_groups and not isinstance(options, InputOptions):
+            self._settle_class_folders()
+            self._settle_subject()
+        is_label_guessed = self.options.label_column != options.label_column
+        if is_label_guessed and self._is_one_file and self._lacks_subject(self._spread()[0]):
+            self._settle(subject_column="")
         self.samples = self._spread()
         self.channels = tuple(map(column_name, options.channels)) if options.channels else self._channels()
+
+    @property
+    def _is_one_file(self) -> bool:
+        return len(self.files) == len(self.beside) + 1
 
     def layout(self, file: Path) -> Layout:
         layout, options = (self._samples.get(file) or self._look_at(file)).layout, self.options
         if not any(sample.ticks is not None or sample.layout.source_rate for sample in self.samples):
             raise WrongOption(f"{file} {NO_CLOCK}")
         has_subject = "subject" in layout.roles or options.subject_from_path or options.subject_column == ""
-        has_split = any(map(split_of, relative(file, options.path).split("/")[:-1]))
-        if ("label" in layout.roles or options.label_from_path) and not (has_subject or has_split):
+        if self._is_one_file and "label" in layout.roles and not (has_subject or "split" in layout.roles):
             raise WrongOption(
                 f"{file} has labels but no 'subject' column, so train and test cannot be kept apart. Set "
-                'data.subject_column or data.subject_from_path. With data.subject_column = "", each file is a subject.'
+                'data.subject_column. With data.subject_column = "", whole recordings are held out.'
             )
         return layout
 
@@ -170,9 +190,56 @@ class Survey:
                     f"{table.path}: the column '{column}' would become a channel. If it is the {role}, set "
                     f'data.{key} = "{column}". Otherwise list the channels in data.channels.'
                 )
-        if "label_column" in found and "subject" not in cells and options.subject_column is None:
-            found.setdefault("subject_column", "")
         self._settle(**found)
+
+    def _paths(self) -> dict[Path, str]:
+        """A file of each recording, with its path below the data's folder."""
+        sittings = sittings_of([file for file in self.files if file not in self.beside], self.options)
+        return {file: relative(file, self.options.path) for file, *_ in sittings}
+
+    def _label_like(self, sample: Sample) -> list[str]:
+        return [name for name, _ in Table(sample.layout.path, list(sample.cells), "", 0, "").near_misses("label")]
+
+    def _settle_class_folders(self) -> None:
+        options, samples = self.options, self._spread()
+        if options.label_column is not None or options.label_from_path is not None:
+            return
+        if any("label" in s.layout.roles or (s.cells[self._label_like(s)].nunique() > 1).any() for s in samples):
+            return
+        paths = self._paths()
+        known = {
+            path: [from_path(file, options, "subject")] for file, path in paths.items() if options.subject_from_path
+        }
+        for sample in samples:
+            if column := sample.layout.roles.get("subject"):
+                known[relative(sample.layout.path, options.path)] = list(sample.cells[column].unique())
+        self._settle(label_from_path=find_class_folders(list(paths.values()), known))
+
+    def _lacks_subject(self, sample: Sample) -> bool:
+        options = self.options
+        return options.subject_column is None and not options.subject_from_path and "subject" not in sample.cells
+
+    def _settle_subject(self) -> None:
+        """A column that groups the rows is no channel and, where labelled rows have no subject, may give it."""
+        options, samples = self.options, self._spread()
+        first, paths = samples[0], self._paths()
+        has_labels = "label" in first.layout.roles or options.label_from_path
+        is_open = has_labels and self._lacks_subject(first)
+        if options.channels and not is_open:
+            return
+        chosen = [column_name(name).rpartition(":")[2] for name in options.channels or ()]
+        names = steady_candidates(samples, [*chosen, *self._label_like(first)])
+        steady = steady_columns(samples, names)
+        self._grouping = {each.name for each in steady if each.is_clear or self._lacks_subject(first)}
+        if not is_open:
+            return
+        has_split = "split" in first.layout.roles or any(folder_split(file, options) for file in paths)
+        labels = {file: from_path(file, options, "label") for file in paths}
+        # A split that the user gave is kept whatever the answer, so nothing is asked.
+        with suppress(*[AugencError] * (has_split and not options.replaces_split)):
+            if found := find_subject(samples, paths, labels, names, steady, options.subject_from_path is None):
+                self._settle(**{found.key: found.value})
+                self.subject_reason = found.found
 
     def _settle_sensors(self, sample: Sample) -> None:
         """Rows of several sensors or devices must never be read as one signal."""
@@ -183,6 +250,11 @@ class Survey:
         channels = {column_name(name).rpartition(":")[2] for name in options.channels or ()}
         candidates = [name for name in (*sample.others, "id") if name in rows]
         found, unclear = find_sensor_columns(rows, sample.ticks[rows.index], candidates, channels)
+        if (label := sample.layout.roles.get("label")) and self._lacks_subject(sample):
+            # The sensors of one wearer share their labels. People who were recorded at the same time do not.
+            for name in (name for name in (*found, unclear) if name and has_own_labels(rows[name], rows[label])):
+                self._settle(subject_column=name)
+                return self._settle_sensors(self.sample(file))
         columns = [name for name in rows if name in {*sample.layout.sensor_columns, *found, unclear}]
         if unclear or (found and (options.sensor_column or not self._may_find_sensors())):
             raise WrongOption(
@@ -233,6 +305,8 @@ class Survey:
                 reasons[name] = "a counter or a clock"
             if role := next((role for role, columns in keys.items() if is_code(values, columns)), None):
                 reasons[name] = f"follows from the {role}"
+            elif name in self._grouping:
+                reasons[name] = "it groups the rows"
         names = [name for name in first.others if name not in reasons]
         # With nothing else in the table, these are what was measured.
         names = names or [name for name in reasons if reasons[name] not in ("not numeric", "empty")]
