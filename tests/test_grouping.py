@@ -55,6 +55,7 @@ BY_PERSON = partition([p for _, p, _ in GRID])
         lambda c, p, t: f"{hashed(32 * c + 4 * p + t)[:12]}_p{p}.jpg",
         lambda c, p, t: f"id{p}_2023-05-{10 + t} 10.{c}{p}.33.jpg",
         lambda c, p, t: f"{PEOPLE[p]} ({t + 1}).jpg",
+        lambda c, p, t: f"{PEOPLE[p]}{t + 1}.jpg",
     ],
 )
 def test_a_part_of_the_names_that_groups_files_is_used(name):
@@ -83,6 +84,8 @@ def test_versions_of_one_source_stay_together_without_a_question(name):
         lambda c, p, t: f"{4 * p + t:04d}.jpg",
         lambda c, p, t: f"{CLASSES[c]}_{4 * p + t:03d}.jpg",
         lambda c, p, t: f"img{4 * p + t}.png",
+        lambda c, p, t: f"{['IMG', 'DSCN'][t % 2]}{4 * p + t:04d}.JPG",
+        lambda c, p, t: f"class{c}_img{4 * p + t}.png",
         lambda c, p, t: f"{['IMG', 'DSC'][t % 2]}_{2 * p + t // 2:04d}.JPG",
         lambda c, p, t: f"IMG_202305{10 + t}_10{c}{p}00.jpg",
         lambda c, p, t: f"202305{10 + p}_{t:03d}.jpg",
@@ -153,6 +156,20 @@ def test_a_column_that_groups_rows_is_found_among_others(person, shuffle):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_codes_measurements_and_flags_group_nothing(shuffle):
     assert listed(shuffle, **HARMLESS) is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ids_of_uneven_groups_in_any_order_are_never_passed_over(seed):
+    rng = np.random.default_rng(seed)
+    paths, labels = [f"{row}.png" for row in range(300)], list(map(str, rng.integers(3, size=300)))
+    uneven = rng.permutation(np.arange(1, 7).repeat([200, 50, 25, 10, 10, 5]))
+    for ids in (
+        rng.integers(100, size=300),
+        rng.integers(2345, 2375, 300),
+        rng.choice(rng.integers(10**6, size=200), 300),
+        uneven,
+    ):
+        assert groups_of(paths, labels, {"x": list(map(str, ids))}) in (partition(ids), ASKS)
 
 
 def test_traits_and_visits_give_way_to_the_person_and_other_groups_are_asked_about():

@@ -65,8 +65,10 @@ def _classes_named_like_splits(tops: dict[str, str | None], folders: Collection[
 
 def class_spellings(folders: Sequence[tuple[str | None, str]], root: Path) -> dict[str, str]:
     """The class of each folder name, given each file's split and class folder. `Cat` and `cat` are one class."""
-    names = [name for _, name in folders]
-    usual = dict(zip(names, Spellings().unify(names, root), strict=True))
+    spellings, usual = Spellings(), dict[str, str]()
+    for is_held_out in (False, True):  # the spelling of the train split wins
+        names = [name for split, name in folders if (split in ("val", "test")) == is_held_out]
+        usual |= zip(names, spellings.unify(names, root), strict=True)
     # Single letters keep their case, unless no split has both.
     present = {(split, usual[name]) for split, name in set(folders)}
     if len({(split, name.lower()) for split, name in present}) == len(present):

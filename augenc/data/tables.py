@@ -114,7 +114,7 @@ class Spellings:
             shown = printable(name)
             visible = "".join(each for each in shown if unicodedata.category(each) != "Cf")
             key = re.sub(
-                r"^0*(\d+)(\.0)?$", r"\1", " ".join(unicodedata.normalize("NFKC", visible).split()).rstrip(".")
+                r"^(-?)0*(\d+)(\.0)?$", r"\1\2", " ".join(unicodedata.normalize("NFKC", visible).split()).rstrip(".")
             )
             usual[name] = self._usual.setdefault(key.casefold() if len(key) > 1 else key or shown, shown)
             if usual[name] != name:

@@ -13,6 +13,7 @@ from augenc.setup.targets import are_counts
 
 FEWEST_FILES = 10
 ENOUGH_GROUPS = 6  # fewer may as well be conditions, such as the weather, so the user is asked
+LARGEST_TRAIT = 200  # ages, heights and weights lie below it
 MOST_COMPARED, MOST_NAMED = 12, 5
 FLAGS = frozenset({"0", "1", "true", "false", "yes", "no"})
 _MEASURE = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|-\d+|\d+ ?x ?\d+|\d+(:\d\d)+(\.\d+)?")
@@ -180,12 +181,11 @@ class _Files:
         every = [each for each in every if sum(map(bool, each.texts)) >= len(self.paths) / 2 and len(each.distinct) > 1]
         codes_of_label = [each for each in every if self._follows_label(each)]
         # In `a1_s1`, where `a1` is the class, `s1` is no serial number even if each class has it once.
-        is_coded = any(
-            each.kind == "field" and each.numbers is not None and not each.is_bare for each in codes_of_label
-        )
+        is_coded = any(map(_is_a_code, codes_of_label))
         alike: dict[bytes, _Candidate] = {}
         for each in every:
-            if each in codes_of_label or not _recurs(each) or (not is_coded and self._is_serial(each)):
+            is_serial = self._is_serial(each) and not (is_coded and _is_a_code(each))
+            if each in codes_of_label or is_serial or not _recurs(each):
                 continue
             if (first := alike.get(key := each.codes.tobytes())) and first.kind == "column":
                 alike[key] = replace(first, place=each.place, is_doubtful=first.is_doubtful and each.is_bare)
@@ -205,6 +205,10 @@ class _Files:
         ):
             return False
         return bool(_pairs(self.places, each.codes).max() + 1 > 0.9 * len(self.paths))
+
+
+def _is_a_code(each: _Candidate) -> bool:
+    return each.kind == "field" and all(re.fullmatch(r"[A-Za-z]\d+", text) for text in each.distinct)
 
 
 def _are_dates(cells: Collection[str]) -> bool:
@@ -242,9 +246,12 @@ def _unless_measured(each: _Candidate) -> _Candidate | None:
     is_sparse = (capped * (capped - 1)).sum() > 10 + 2 * (capped[1:] * capped[:-1])[np.diff(numbers) == 1].sum()
     if is_in_runs or decides_label or is_sparse:
         return each
+    is_flat = sizes.var() < 2 * sizes.mean()
     if each.is_numbering:
-        return None if are_counts(dict(zip(numbers.tolist(), sizes.tolist(), strict=True))) else each
-    return replace(each, is_doubtful=True) if sizes.min() > 1 and sizes.var() < 0.3 * sizes.mean() else None
+        return each if is_flat or not are_counts(dict(zip(numbers.tolist(), sizes.tolist(), strict=True))) else None
+    is_even = sizes.min() > 1 and sizes.var() < 0.3 * sizes.mean()
+    is_a_block = is_flat and numbers[0] > LARGEST_TRAIT and len(numbers) > 0.9 * (np.ptp(numbers) + 1)
+    return replace(each, is_doubtful=True) if is_even or is_a_block else None
 
 
 def _likeliest(found: Sequence[_Candidate]) -> list[_Candidate]:
@@ -279,7 +286,8 @@ def _is_a_trait(each: _Candidate, other: _Candidate) -> bool:
     if each.numbers is None and not each.is_sure:
         is_a_side = len(each.distinct) == 2 and (other.kind != "column" or other.runs_within(each) is None)
         return is_a_side or other.kind == "source"
-    return each.is_bare and not each.is_numbering and each.numbers.max() < 200 and _lies_within(other, each)
+    is_small = each.numbers is not None and each.is_bare and each.numbers.max() < LARGEST_TRAIT
+    return is_small and not each.is_numbering and _lies_within(other, each)
 
 
 def _lies_within(each: _Candidate, other: _Candidate) -> bool:

@@ -70,7 +70,7 @@ def name_parts(paths: Sequence[str], labels: Sequence[str]) -> Iterator[Part]:
         elif kind == "field" and _share(r"\D+", texts) > 0.1:
             if not has_one_form or sum(m[1].lower() in label_words[row] for row, m in found) > 0.1 * len(found):
                 continue  # free text, or a piece of the label
-            kind = "device" if _share("[A-Z]{2,}", texts) > 0.3 and _share(r"[-_ ]\d{4}.*", rests) > 0.7 else kind
+            kind = "device" if _share("[A-Z]{2,}", texts) > 0.3 and _share(r"[-_ ]?\d{4}.*", rests) > 0.7 else kind
         yield Part(pattern, kind, sum(m.end(1) - len(m.string) for _, m in found) / len(found))
 
 
@@ -91,4 +91,5 @@ def _patterns(paths: Sequence[str]) -> Iterator[tuple[str, Kind]]:
         yield "(?:^|/)" + (f"(?:{FIELD}{GAP}){{{place}}}" if place else "") + f"({FIELD})[^/]*$", "field"
     for place in range(1, min(max(counts), MOST_FIELDS)) if len(set(counts)) > 1 else ():
         yield f"({FIELD})(?:{GAP}{FIELD}){{{place}}}$", "field"
+    yield r"(?:^|/)([A-Za-z]+)\d+\.\w+$", "field"
     yield rf"(?:^|/)([^/]+)[-_. (]{FIELD}\)?\.\w+$", "stem"

@@ -72,7 +72,7 @@ def are_counts(sizes: Mapping[float, int]) -> bool:
     has_one_peak = np.abs(np.diff(smoothed, prepend=0, append=0)).sum() < 2.7 * smoothed.max()
     is_smooth = filled > 0.5 and has_one_peak and np.abs(np.diff(heights)).max() < 0.7 * peak
     has_a_tail = heights[-1] <= max(3, 0.005 * peak) and 5 * heights[-1] < peak
-    is_a_bell = len(values) > 7 and 4 * max(heights[0], heights[-1]) < peak
+    is_a_bell = len(values) > 6 and heights[0] < 0.6 * peak and heights[-1] < 0.25 * peak
     return bool(is_smooth and (has_a_tail or is_a_bell))
 
 
