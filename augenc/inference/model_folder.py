@@ -12,6 +12,7 @@ from augenc.config.tables import is_path
 from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, replacing, write_json
+from augenc.inference.check_value import CheckValue, changed_part, check_value
 from augenc.inference.familiarity import TrainingSummary
 from augenc.migrations import migrated_model
 from augenc.models.building import make_encoder
@@ -38,6 +39,7 @@ class Description(Options):
     window: Window | None = None  # for timelines: how long a training sample typically lasted
     whole_number_classes: bool = False  # the labels were given as numbers, in Python
     training_inputs: TrainingSummary | None = None  # to tell input that is unlike them
+    check: CheckValue | None = None  # to tell code that now gives other answers
     facts: dict[str, Any] = {}  # for the card: data, training and scores
 
 
@@ -46,7 +48,8 @@ def is_model(folder: Path) -> bool:
 
 
 def write_model(folder: Path, predictor: Predictor, description: Description, card: str) -> None:
-    table = description.model_dump(mode="json")
+    """It moves `predictor` to the CPU."""
+    table = description.model_copy(update={"check": check_value(predictor.cpu())}).model_dump(mode="json")
     # Such a path led to the starting weights, which are no longer needed.
     for backbone in (table["backbone"], *table["encoder"]["frozen"]):
         backbone |= {
@@ -80,7 +83,14 @@ def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> 
             f"{folder / DESCRIPTION} names {len(description.classes)} classes, but the classifier has "
             f"{head.out_features}. Restore the file."
         )
-    return Predictor(encoder, head, description.classes, description.evaluate), description
+    predictor = Predictor(encoder, head, description.classes, description.evaluate)
+    if description.check and (change := changed_part(predictor, description.check)):
+        raise AugencError(
+            f"{folder} would now give other answers: {change} than when the model was made. Restore the plugin, "
+            "module or library as it was, and the model's files; or train and fit again. If you know that the change "
+            f'does no harm, set "check" to null in {DESCRIPTION}.'
+        )
+    return predictor, description
 
 
 def read_description(folder: Path) -> Description:
