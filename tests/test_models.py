@@ -68,8 +68,9 @@ def test_a_run_with_labels_predicts_and_its_seen_labels_calibrate_nothing(config
     trained = augenc.train(config, tmp_path / "trained", ["train.steps=30"])
     right = [row["label"] in row["path"] for row in augenc.predict(trained, videos / "test")]
     assert np.mean(right) == augenc.evaluate(trained, ["classifier"], baseline=False)["classifier"]["top1"]
-    assert "not calibrated" in (augenc.fit(trained, tmp_path / "model") / "README.md").read_text(encoding="utf-8")
     assert "not calibrated" in caplog.text
+    facts = augenc.load_model(augenc.fit(trained, tmp_path / "model")).description.facts
+    assert (facts["calibrated_on"], facts["calibrated_on_test"]) == (6, True)
     with pytest.raises(augenc.AugencError, match=r"no classifier.*augenc fit"):
         augenc.predict(run, videos / "test")
     with pytest.raises(augenc.AugencError, match="not an empty folder"):

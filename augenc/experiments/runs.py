@@ -15,7 +15,7 @@ from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.data.corpus import Samples
-from augenc.data.measurements import warn_of_measurements
+from augenc.data.measurements import require_classes
 from augenc.data.memory import Data
 from augenc.errors import AugencError
 from augenc.evaluation.features import measure_data
@@ -30,6 +30,7 @@ from augenc.experiments.resuming import (
     without_unreadable_additions,
 )
 from augenc.files import PathLike, locked
+from augenc.inference.model import calibrate_run
 from augenc.models.encoder import Encoder
 from augenc.plugin.registry import Registry
 from augenc.runs.code import code_hashes, components_of, plugin_versions
@@ -110,17 +111,17 @@ def _needs_labels(config: Config, registry: Registry) -> bool:
 
 def _with_backbone_of(parent: Run, config: Config) -> Config:
     theirs = parent.record.config
-    config = with_same_module(parent, config)
-    backbone = keeping_earlier_defaults(config, theirs).backbone
+    kept = keeping_earlier_defaults(config := with_same_module(parent, config), theirs)
+    backbone, encoder = kept.backbone, kept.encoder
     same_but_for_training = backbone.model_copy(update={"unfreeze": theirs.backbone.unfreeze})
-    ours = theirs.model_copy(update={"backbone": same_but_for_training, "encoder": config.encoder})
+    ours = theirs.model_copy(update={"backbone": same_but_for_training, "encoder": encoder})
     if changes := changed_keys(theirs, ours, parent.registry):
         raise AugencError(
             f"The config differs from {parent.path} in {'; '.join(changes)}. Give the config the same [backbone] "
             "and [encoder]."
         )
     parent.warn_if_unfinished()
-    return config.model_copy(update={"backbone": backbone})
+    return config.model_copy(update={"backbone": backbone, "encoder": encoder})
 
 
 def advance(
@@ -145,7 +146,7 @@ def advance(
         if run.has_weights:
             samples = without_unreadable_additions(run, samples)
         if parts.objective.needs_labels:
-            warn_of_measurements(corpus)
+            require_classes(corpus, config.data.options)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
         record = Record(config, corpus.spec, plugin_versions(config, run.registry), len(samples), corpus.classes)
         window = typical_window(corpus.splits["train"], corpus.spec, config.evaluate.windows)
@@ -169,6 +170,8 @@ def advance(
         ranks.on_first(claim)
         if not is_done:
             trainer.fit(samples, title, run, monitor, until)
+        if parts.objective.needs_labels and until is None and not is_done:
+            ranks.on_first(partial(calibrate_run, run, corpus.splits["val"], choose_device(config.train.device)))
     return run.path
 
 

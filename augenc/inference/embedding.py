@@ -59,9 +59,9 @@ def embed(
             and otherwise in seconds.
         hop: For long files: one row every so many seconds, of a window as long as a training sample, with its
             `starts` and `ends` in seconds.
-        source_rate: Rows per second of sensor tables without a `time` column. Default: the run's `data.source_rate`.
+        source_rate: Rows per second of sensor tables without a clock. Default: the run's `data.source_rate`.
             Also the steps per second of bare arrays, which are otherwise taken to be at the encoder's rate.
-        time_unit: Of their `time` column: `s`, `ms`, `us` or `ns`. Default: the run's `data.time_unit`.
+        time_unit: Of a clock that does not show its unit, such as `s` or `ms`. Default: the run's `data.time_unit`.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute, if the backbone comes from one.
         backbone: Your own module, if the run was trained with one in another process.

@@ -1,28 +1,30 @@
 """`augenc fit`: from a run to a model."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides
-from augenc.data.measurements import warn_of_measurements
+from augenc.data.corpus import Samples
+from augenc.data.measurements import require_classes
 from augenc.data.memory import Data
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.divisions import require_labels, unseen
 from augenc.evaluation.end_to_end import train_end_to_end
-from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
 from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
+from augenc.evaluation.readout import ReadOut
 from augenc.evaluation.speed import typical_window
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, new_folder
-from augenc.inference.calibration import best_temperature
+from augenc.inference.calibration import best_temperature, held_out_logits, logits_of, tempered
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of
 from augenc.inference.model import PLAIN, describe, with_inputs
@@ -35,7 +37,10 @@ from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 
-Fitted = tuple[Encoder, nn.Linear, Tensor, Tensor]  # and the logits [N, K] and labels [N] of held-out samples
+FEW = 2000  # labels; with more, that they also chose the probe's settings hardly shows
+ENOUGH_VAL = 50  # samples that spare fine-tuning a second network
+
+Fitted = tuple[Encoder, nn.Linear, list[Labelled]]  # with the logits and labels of held-out samples
 
 
 def fit(
@@ -71,19 +76,23 @@ def fit(
 
 
 def _fitted(task: Task, finetune: bool, data: object) -> tuple[Predictor, Description]:
-    encoder, head, logits, labels = _tuned_network(task) if finetune else _probe(task)
-    temperature = best_temperature(logits, labels) if len(labels) else 1.0
+    encoder, head, held_out = _tuned_network(task) if finetune else _probe(task)
     description = describe(
         task.config, task.corpus.spec, task.corpus.classes, PLAIN if finetune else task.readout().chosen
     )
-    head = linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
-    predictor = Predictor(encoder, head, description.classes, description.evaluate)
-    if not len(labels):
+    # The temperature changes no answer, so the test split may give it where the run has learned all other labels.
+    if on_test := not held_out:
+        held_out = _answers(task, Predictor(encoder, head, description.classes, description.evaluate), task.test)
+    temperature, count = 1.0, sum(len(labels) for _, labels in held_out)
+    if count:
+        temperature = best_temperature(*map(torch.cat, zip(*held_out, strict=True)))
+    else:
         log.warning(
             "The confidences are not calibrated: no labelled sample is left that training has not seen. Add data, or "
             "train with --set data.val_share=0.2."
         )
-    facts = facts_of(predictor, task, finetune) | {"calibrated_on": len(labels)}
+    predictor = Predictor(encoder, tempered(head, temperature), description.classes, description.evaluate)
+    facts = facts_of(predictor, task, finetune) | {"calibrated_on": count, "calibrated_on_test": on_test and count > 0}
     window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
     description = description.model_copy(update={"facts": facts, "window": window})
     return predictor, with_inputs(description, predictor, task.train, data)
@@ -92,7 +101,7 @@ def _fitted(task: Task, finetune: bool, data: object) -> tuple[Predictor, Descri
 def _task(run: Run, config: Config) -> Task:
     _, corpus = next(open_editions(run, config, test=True))
     require_labels(corpus)
-    warn_of_measurements(corpus)
+    require_classes(corpus, config.data.options)
     encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
     encoder.spec = corpus.spec
     train, val, test = (corpus.splits[name].labelled() for name in ("train", "val", "test"))
@@ -100,26 +109,33 @@ def _task(run: Run, config: Config) -> Task:
 
 
 def _probe(task: Task) -> Fitted:
-    probe = task.linear_probe(decays=choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay)
+    decays = choose_protocol(task.registry, task.config.evaluate, "linear")[1].weight_decay
+    probe = task.linear_probe(decays=decays)
     weight = probe.weight / probe.std
-    nothing = torch.empty(0, task.class_count), task.val.labels[:0]
-    logits, labels = map(torch.cat, zip(nothing, *_held_out(task, probe), strict=True))
     encoder = task.encoder.with_stages(task.readout().chosen.stages)
-    return encoder, linear_head(weight, probe.bias - weight @ probe.mean), logits, labels
+    return encoder, linear_head(weight, probe.bias - weight @ probe.mean), _held_out(task, probe, decays)
 
 
-def _held_out(task: Task, probe: LinearProbe) -> list[Labelled]:
+def _held_out(task: Task, probe: LinearProbe, decays: Sequence[float]) -> list[Labelled]:
     """Logits and labels to calibrate on."""
+    loss = task.config.evaluate.probe_loss
     remembers_labels, are_many = len(unseen(task.run, task.train)) < len(task.train), len(task.train) > MANY
     if remembers_labels or (are_many and len(task.val) >= STEADY_VAL):
         return [(probe(task.features(val)), val.labels)] if len(val := unseen(task.run, task.val)) else []
+    if len(task.train) + len(task.val) <= FEW:
+        parts = [part for part in (task.train, task.val) if len(part)]
+        extracted, labels = torch.cat(list(map(task._stored, parts))), torch.cat([part.labels for part in parts])
+        readouts, groups = ReadOut.candidates(task.encoder, task.config.evaluate), [part.groups for part in parts]
+        chosen = [each.chosen for each in readouts].index(task.readout().chosen), probe.decay
+        features = [readout(extracted) for readout in readouts]
+        return held_out_logits(features, labels, np.concatenate(groups), task.class_count, decays, chosen, loss)
     if are_many:  # the decay's folds hold only some, and a probe on those is not as sure as one on all
         pairs = held_out_folds(task.train)
         folds = [((task.features(fit), fit.labels), (task.features(held), held.labels)) for fit, held in pairs]
     else:
         folds = decay_folds(task.features, task.train, task.val)
     return [
-        (next(fit_path(part, task.class_count, [probe.decay], task.config.evaluate.probe_loss))(features), labels)
+        (next(fit_path(part, task.class_count, [probe.decay], loss))(features), labels)
         for part, (features, labels) in folds
         if len(part[1])
     ]
@@ -127,14 +143,21 @@ def _held_out(task: Task, probe: LinearProbe) -> list[Labelled]:
 
 def _tuned_network(task: Task) -> Fitted:
     options = choose_protocol(task.registry, task.config.evaluate, "finetune")[1]
-    rate, (part, held) = best_rate(task, options), task.folds()[0]
-    held, logits = unseen(task.run, held), torch.empty(0, task.class_count)
-    predictor = trial = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
-    if len(held):
-        if len(part) < len(task.train):  # without a validation split, it takes a second network to hold samples out
-            trial = train_end_to_end(task, task.encoder, part, options, rate, options.epochs)
-        logits = trial.head(
-            encode_pooled(trial.encoder, held, trial.settings, task.config.train.workers).to(task.device)
-        ).cpu()
+    rate = best_rate(task, options)
+    predictor = train_end_to_end(task, task.encoder, task.train, options, rate, options.epochs)
+    has_chosen = len(options.lr) > 1  # by the validation split, or else by the first fold
+    held_out = [] if has_chosen else _answers(task, predictor, task.val)
+    if sum(len(labels) for _, labels in held_out) < ENOUGH_VAL:
+        part, held = held_out_folds(task.train, every=has_chosen)[-1 if has_chosen else 0]
+        if len(part) > 1 and len(unseen(task.run, held)):  # it takes a second network to hold these out
+            held_out += _answers(task, train_end_to_end(task, task.encoder, part, options, rate, options.epochs), held)
     assert isinstance(predictor.head, nn.Linear)
-    return predictor.encoder, predictor.head, logits, held.labels
+    return predictor.encoder, predictor.head, held_out or _answers(task, predictor, task.val)
+
+
+def _answers(task: Task, predictor: Predictor, samples: Samples) -> list[Labelled]:
+    """The logits and labels of those of the samples whose labels the run has not learned, if there are any."""
+    if not len(samples := unseen(task.run, samples)):
+        return []
+    window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
+    return [(logits_of(predictor, samples, window), samples.labels)]

@@ -106,4 +106,6 @@ def segment_keys(inputs: Inputs) -> list[dict[str, float]]:
 
 
 def clock_keys(source_rate: float | None, time_unit: str | None) -> dict[str, Any]:
-    return {key: value for key, value in (("source_rate", source_rate), ("time_unit", time_unit)) if value}
+    """What the caller says of the inputs' clock. It goes under `given`, apart from how training files were read."""
+    keys = {"source_rate": source_rate, "time_unit": time_unit}
+    return {"given": {key: value for key, value in keys.items() if value}}

@@ -1,5 +1,6 @@
 """A classifier that is ready to use."""
 
+import logging
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -11,13 +12,16 @@ import numpy as np
 import torch
 from torch import nn
 
+from augenc import ranks
 from augenc.config.models import Config, EvaluateOptions
 from augenc.data.corpus import Samples
 from augenc.data.memory import Data, Memory
 from augenc.errors import AugencError
+from augenc.evaluation.divisions import unseen
 from augenc.evaluation.protocol import trained_classifier
 from augenc.evaluation.speed import at_trained_speed
 from augenc.files import PathLike
+from augenc.inference.calibration import best_temperature, logits_of, tempered
 from augenc.inference.familiarity import (
     Familiarity,
     encode_with_levels,
@@ -32,8 +36,12 @@ from augenc.models.predictor import Predictor
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
+from augenc.seeds import generator
 from augenc.training.hardware import choose_device
 
+log = logging.getLogger("augenc")
+
+MOST_TO_CALIBRATE_ON = 2000
 PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a classifier that was trained with its encoder reads
 
 
@@ -153,6 +161,20 @@ def with_inputs(description: Description, predictor: Predictor, train: Samples, 
     return description.model_copy(update={"training_inputs": summary, "whole_number_classes": numbered})
 
 
+def calibrate_run(run: Run, val: Samples, device: torch.device) -> None:
+    """Have a run of `augenc train` keep the temperature of its classifier, if it has labelled validation samples."""
+    val = unseen(run, val.labelled())
+    val = val.subset(torch.randperm(len(val), generator=generator("calibration")) < MOST_TO_CALIBRATE_ON)
+    with ranks.alone():
+        if not (len(val) and run.has_weights and len(val := val.opened())):
+            return
+        record, encoder = run.record, run.encoder("last")
+        if isinstance(classifier := trained_classifier(run, encoder), nn.Linear):
+            settings = describe(record.config, record.spec, record.classes).evaluate
+            predictor = Predictor(encoder.to(device), classifier, record.classes, settings)
+            run.keep_temperature(best_temperature(logits_of(predictor, val, record.window), val.labels))
+
+
 def _of_run(run: Run) -> tuple[Predictor, Description]:
     record, encoder = run.record, run.encoder("last")
     if (classifier := trained_classifier(run, encoder)) is None:
@@ -160,6 +182,10 @@ def _of_run(run: Run) -> tuple[Predictor, Description]:
             f"{run.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
         )
     run.warn_if_unfinished()
+    if record.temperature and isinstance(classifier, nn.Linear):
+        classifier = tempered(classifier, record.temperature)
+    else:
+        log.warning(f"The confidences of {run.path} are not calibrated. Make a model of it with `augenc fit`.")
     description = describe(record.config, record.spec, record.classes)
     description = description.model_copy(update={"window": record.window})
     # A run keeps its labels only as text.
