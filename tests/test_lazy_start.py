@@ -79,7 +79,7 @@ def test_one_portrait_video_is_mirrored_to_the_others_width(tmp_path):
     for name in "abc":
         write_video(tmp_path / f"{name}.mp4", np.zeros((2, 32, 64, 3), np.uint8))
     write_video(tmp_path / "portrait.mp4", numbered_frames(4)[2:, :, :32].copy())
-    samples = open_data(kind="folder", path=tmp_path, size=32).pretraining
+    samples = open_data(kind="folder", path=tmp_path, size=32, center_crop=1).pretraining
     frame = samples.read(torch.tensor([3]), torch.zeros(1, 1, 1))[0, 0, 0, 0]
     assert frame.shape == (32, 64)
     assert (frame[16, 4::8] > 128).int().tolist() == [1, 0, 0, 1, 0, 0, 0, 0]  # its own columns are the middle four

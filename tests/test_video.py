@@ -61,7 +61,7 @@ def test_rotation_is_applied(tmp_path, rotation, corner):
     frames = np.zeros((3, 32, 64, 3), np.uint8)
     frames[:, :8, :8] = 255  # top left; the tag counts anticlockwise
     write_video(tmp_path / "a.mp4", frames, rotation=rotation)
-    corpus = open_data(kind="folder", path=tmp_path, size=32)
+    corpus = open_data(kind="folder", path=tmp_path, size=32, center_crop=1)
     frame = read(corpus.pretraining, [0])[0, 0]
     assert frame.shape == (64, 32) == (corpus.items[0]["height"], corpus.items[0]["width"])
     assert [(y, x) for y in (0, -1) for x in (0, -1) if frame[y, x] > 128] == [corner]

@@ -19,14 +19,16 @@ Paths = tuple[Path, ...]
 @click.command()
 @click.argument("data", type=options.PATH)
 @click.option("--out", required=True, type=options.PATH, help="The config to create.")
+@options.force
 @click.option("--minutes", default=2.0, show_default=True, help="How long pre-training should take.")
 @click.option("--offline", is_flag=True, help="Use no pretrained model, so that nothing is downloaded.")
 @options.overrides
-def init(data: Path, out: Path, minutes: float, offline: bool, overrides: Texts) -> None:
+def init(data: Path, out: Path, force: bool, minutes: float, offline: bool, overrides: Texts) -> None:
     """Write a config that suits a folder or CSV, and this machine."""
-    config = augenc.init(data, out, overrides, minutes, offline=offline)
+    config = augenc.init(data, out, overrides, minutes, offline=offline, force=force)
     heading, keys, *_ = config.read_text(encoding="utf-8").split("\n\n")
-    found = " ".join(line.removeprefix("# ") for line in heading.splitlines()[1:3])
+    lines = [line.removeprefix("# ") for line in heading.partition("\n#\n")[0].splitlines()[1:]]
+    found = "\n".join([" ".join(lines[:2]), *lines[2:]])
     click.echo(f"Found {found}\n\n{keys}\n")
     written = shlex.quote(str(config))
     click.echo(f"Wrote {written}. Train with: augenc pretrain {written} --out runs/first")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def as_sample(value: Any, modality: "Modality", name: str) -> Tensor:
-    """-> [T, C] in float32, or [T, C, H, W] in uint8 or in [0, 1]. Without time, T is 1."""
+    """-> [T, C] in float32, or [T, C, H, W] in uint8, int64 or float32. Without time, T is 1."""
     sample = _as_tensor(value, name)
     axes, found = modality.axes, list(sample.shape)
     if sample.dim() == len(axes) - 1:
@@ -35,7 +35,7 @@ def as_sample(value: Any, modality: "Modality", name: str) -> Tensor:
 
 
 def _as_tensor(value: Any, name: str) -> Tensor:
-    if isinstance(value, Image.Image) and value.mode != "L":
+    if isinstance(value, Image.Image) and value.mode != "L" and value.mode[0] not in "IF":
         value = value.convert("RGB")
     try:
         # A copy, since torch takes neither negative strides nor read-only memory.
@@ -54,13 +54,22 @@ def _as_pixels(sample: Tensor, name: str) -> Tensor:
         raise AugencError(f"{name} has the shape {list(sample.shape)}. Give it 1 or 3 channels, as in [C, H, W].")
     if sample.dtype == torch.uint8:
         return sample
-    is_whole = not sample.is_floating_point() and sample.dtype != torch.bool
-    low, high = map(float, sample.float().aminmax())
-    if low < -0.01 or high > (255 if is_whole else 1.01):
-        raise AugencError(
-            f"{name} has pixels from {low:g} to {high:g}. Give uint8, or floats in [0, 1], before any normalisation."
-        )
-    return sample.to(torch.uint8) if is_whole else sample.float().clamp(0, 1)
+    if not sample.is_floating_point():
+        return sample.float() if sample.dtype == torch.bool else sample.long()
+    low, high = map(float, sample.aminmax())
+    if low >= 0 and 1.01 < high <= 255 and not sample.frac().any():
+        raise AugencError(f"{name} has whole numbers up to {high:g} as floats. Give integers, or floats in [0, 1].")
+    return sample
+
+
+def as_viewed(pixels: Tensor) -> Tensor | None:
+    """Integers up to 255 as uint8, and floats in [0, 1] as they are. None for others, which need a range."""
+    if pixels.dtype == torch.uint8:
+        return pixels
+    low, high = map(float, pixels.aminmax())
+    if low < -0.01 or high > (1.01 if pixels.is_floating_point() else 255):
+        return None
+    return pixels.clamp(0, 1) if pixels.is_floating_point() else pixels.to(torch.uint8)
 
 
 def as_texts(values: Any, count: int, what: str) -> list[str]:

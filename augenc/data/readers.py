@@ -69,7 +69,8 @@ class SeriesReader:
 
 
 class PixelReader:
-    """Clips [T, C, H, W] that `fetch` gives by number, scaled to a short side and fitted to the usual aspect.
+    """Clips [T, C, H, W] that `fetch` gives by number, scaled to a short side and fitted to the usual aspect, or
+    stretched to a square.
 
     `chosen[key]` holds the clip's frame behind each position.
     """
@@ -82,7 +83,9 @@ class PixelReader:
         short_side: int,
         has_time: bool,
         rates: Sequence[float | None],
+        stretch: bool,
     ) -> None:
+        self.stretch = stretch
         self.seconds = (np.array([shape[0] for shape in shapes]) - 1) / np.array(rates, float)  # first frame to last
         self.fetch, self.chosen, self.short_side, self.has_time = fetch, chosen, short_side, has_time
         self.frame_shape: tuple[int, ...] = (shapes[0][-3], *common_size(map(self._scaled, shapes)))
@@ -94,6 +97,8 @@ class PixelReader:
         return batch if self.has_time else batch[:, :, 0]
 
     def _scaled(self, shape: Sequence[int]) -> tuple[int, int]:
+        if self.stretch:
+            return self.short_side, self.short_side
         scale = self.short_side / min(shape[-2:])
         return round(shape[-2] * scale), round(shape[-1] * scale)
 

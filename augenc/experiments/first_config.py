@@ -14,11 +14,13 @@ from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.config.validation import validate
+from augenc.data.measurements import require_classes
 from augenc.data.recognition import recognise
 from augenc.errors import AugencError
 from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
-from augenc.files import PathLike, replacing
+from augenc.files import PathLike
 from augenc.modalities.recipes import render_toml
+from augenc.outputs import claim_output
 from augenc.plugin.registry import Registry, find_modality
 from augenc.training.assembly import make_dataset, make_models
 from augenc.training.batches import Batch
@@ -32,20 +34,26 @@ WARM_STEPS, TIMED_STEPS = 3, 5
 
 
 def init(
-    data: PathLike, out: PathLike, overrides: Overrides = (), minutes: float = 2, *, offline: bool = False
+    data: PathLike,
+    out: PathLike,
+    overrides: Overrides = (),
+    minutes: float = 2,
+    *,
+    offline: bool = False,
+    force: bool = False,
 ) -> Path:
     """Look at the data, time a few steps on this machine, and write a commented config.
 
     Args:
         data: A folder of videos, images or sensor tables, a public data set, or a CSV.
-        out: The TOML file to create. An existing one is never overwritten.
+        out: The TOML file to write.
         overrides: As with `--set`, for keys under `data` that cannot be told from the files.
         minutes: How long pre-training should take.
         offline: Download nothing, now or later. Otherwise it tries a pretrained model on images and video.
+        force: Replace `out` even if augenc did not write it, or it has changed since.
     """
     target, registry = Path(out), Registry()
-    if target.exists():
-        raise AugencError(f"{target} exists. Choose another --out, or remove it.")
+    output = claim_output(out, force, [Path(data).expanduser()])
     if not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
     changes = apply_overrides({}, overrides)
@@ -57,6 +65,8 @@ def init(
     dataset, device = make_dataset(registry, validate(DataChoice, table, "data")), choose_device("auto").type
     modality = find_modality(dataset.modality)
     recipe = modality.first_recipe(dataset, table, device)
+    if recipe.classes > 1:
+        require_classes(make_dataset(registry, validate(DataChoice, {**recipe.data, **table}, "data")), table)
     batch, folder = max(2, min(recipe.batch_size, recipe.samples // 2)), target.resolve().parent
     if path.is_relative_to(folder):  # the two can then move together
         table["path"] = Path(os.path.relpath(path, folder)).as_posix()
@@ -74,10 +84,11 @@ def init(
         log.info(" ".join(decision.reasons))
         text = partial(text, pretrained=decision)
         if decision.table:
-            changed = {"recipe": replace(recipe, tables=beside.tables), "data": keys | {"size": side}}
+            recipe = replace(recipe, tables=beside.tables, found=beside.found(side) if beside.found else recipe.found)
+            changed = {"recipe": recipe, "data": keys | {"size": side}}
             text = partial(text, **changed, backbone_size=spec.size if spec.size != side else None)
     steps = min(60 * minutes / _seconds_per_step(config(), registry), MOST_EPOCHS * recipe.samples / batch)
-    with replacing(target) as scratch:
+    with output.writing() as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
     return target
 

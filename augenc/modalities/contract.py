@@ -20,7 +20,7 @@ from augenc.errors import AugencError
 from augenc.modalities.drawing import draw_frames, draw_series
 from augenc.modalities.inputs import Inputs as Inputs
 from augenc.modalities.inputs import JoinedReader, joined, open_in_batches
-from augenc.modalities.sweep import Excerpts, Sweep, sweep_items, sweep_whole
+from augenc.modalities.sweep import Excerpts, Sweep, sweep_listed, sweep_whole
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 
@@ -38,11 +38,13 @@ class BesidePretrained:
         tables: In place of the recipe's.
         is_likely: Whether to use one where there are no labels to try it on.
         trial_samples: Gives a few labelled training samples, read for a spec. It may give none.
+        found: Gives what stands in place of the recipe's `found`, for pictures of a side.
     """
 
     tables: str
     is_likely: bool
     trial_samples: Callable[[InputSpec], Samples | None]
+    found: Callable[[int], str] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Recipe:
     """What `augenc init` writes for a data set. It adds the number of steps itself, from a timing.
 
     Attributes:
-        found: What the data holds, as in `540 sounds to train on`.
+        found: What the data holds, as in `540 sounds to train on`. Any further lines are whole sentences.
         samples: How many there are to train on.
         classes: How many classes they have.
         data: Suggested keys of `[data]`. Those that the user gave win.
@@ -168,7 +170,8 @@ class Modality(Component):
         self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any], sweep: Sweep
     ) -> Iterator[Excerpts | Skipped]:
         """Windows through each input in turn, for timelines and search."""
-        return sweep_items(self.list_inputs(paths, spec, data), lambda item: self.sweep_item(item, spec, data, sweep))
+        listed = self.list_inputs(paths, spec, data)
+        return sweep_listed(listed, lambda item, own: self.sweep_item(item, spec, data, own), sweep)
 
     def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
         """Windows through one of `list_inputs`. By default it is `read` whole. Raise `AugencError` to skip it."""

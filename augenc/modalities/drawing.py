@@ -23,8 +23,11 @@ def draw_series(axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
 
 
 def draw_frames(axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
-    """[T, C, H, W] as a strip of frames, or [C, H, W]."""
-    frames = sample.reshape(-1, *sample.shape[-3:]).expand(-1, 3, -1, -1)
+    """[T, C, H, W] as a strip of frames, or [C, H, W]. Bands that are not three colours stand side by side, in grey."""
+    frames = sample.reshape(-1, *sample.shape[-3:])
+    if frames.shape[1] not in (1, 3):
+        frames = frames.flatten(0, 1)[:, None]
+    frames = frames.expand(-1, 3, -1, -1)
     frames = frames[torch.linspace(0, len(frames) - 1, min(len(frames), MAX_FRAMES)).round().long()]
     gap = max(1, frames.shape[-1] // 24)
     strip = torch.cat(list(torch.nn.functional.pad(frames, (0, gap), value=1)), dim=2)[..., :-gap]

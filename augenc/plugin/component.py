@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from augenc.plugin.preparation import Gamma, Levels, Region
+from augenc.plugin.preparation import Bands, DetailGain, Gamma, Levels, Region, ValueRange
 
 if TYPE_CHECKING:
     from augenc.modalities.contract import Modality
@@ -71,6 +71,7 @@ class InputSpec(Options):
         frames: Frames of a clip, or samples of a sensor window.
         stride: Distance between the frames of a clip.
         center_crop: Share of the short side that an unaugmented view shows.
+        stretch: True if readers stretch each whole frame to a square, so that such a view shows all of it.
         source_size: Short side at which files are decoded.
         resample: Number of frames that every video is resampled to.
         rate: Frames or samples per second that the data is resampled to.
@@ -79,6 +80,9 @@ class InputSpec(Options):
         gamma: Views have their pixels raised to the power 1 / `gamma`.
         levels: The values that become black and white in views, before `gamma`.
         region: The part of each frame that readers give: left, top, right and bottom, in shares of it.
+        bands: The bands of an image that are its channels: their numbers, or `all`. None: its first page in RGB.
+        value_range: The values above 8 bits that readers make black and white. None: they keep the top 8 of 16 bits.
+        detail_gain: Before that, readers multiply the contrast within each frame by this.
     """
 
     modality: str
@@ -87,6 +91,7 @@ class InputSpec(Options):
     frames: PositiveInt | None = None
     stride: PositiveInt = 1
     center_crop: float = 1.0
+    stretch: bool = False
     source_size: int | None = None
     resample: int | None = None
     rate: PositiveFloat | None = None
@@ -95,6 +100,9 @@ class InputSpec(Options):
     gamma: Gamma = None
     levels: Levels = None
     region: Region = None
+    bands: Bands = None
+    value_range: ValueRange = None
+    detail_gain: DetailGain = None
 
     @property
     def span(self) -> int:

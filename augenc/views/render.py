@@ -49,7 +49,7 @@ def plan(
             pending.clear()
 
     if _needs_centering(steps, spec):
-        center = _center_box(source, spec.center_crop)
+        center = _center_box(source, spec)
         if fused:
             pending.append(center)
         else:
@@ -98,10 +98,11 @@ def _needs_centering(steps: Sequence[Step], spec: InputSpec) -> bool:
     return spec.handler.has_pixels and spec.size is not None and not any(step.plugin.resizes for step in steps)
 
 
-def _center_box(shape: Sequence[int], share: float) -> Box:
+def _center_box(shape: Sequence[int], spec: InputSpec) -> Box:
     height, width = shape[-2:]
-    side = max(1, round(min(height, width) * share))
-    box = [(width - side) // 2 / width, (height - side) // 2 / height, side / width, side / height]
+    side = max(1, round(min(height, width) * spec.center_crop))
+    across, down = (width, height) if spec.stretch else (side, side)
+    box = [(width - across) // 2 / width, (height - down) // 2 / height, across / width, down / height]
     return Box(torch.tensor(box).repeat(shape[0], 1))
 
 

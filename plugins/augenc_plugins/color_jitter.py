@@ -30,7 +30,7 @@ class ColorJitter(augenc.Augmentation):
     def sample(self, shape: Shape, rng: torch.Generator) -> Params:
         spread = self.options.model_dump()
         offsets = {key: augenc.uniform(shape.batch, -spread[key], spread[key], rng) for key in (*FACTORS, "hue")}
-        if shape[-3] == 1:  # grey frames have neither
+        if shape[-3] != 3:  # only colours have them
             offsets["saturation"] = offsets["hue"] = torch.zeros(shape.batch)
         return {key: offset + (key in FACTORS) for key, offset in offsets.items()}
 

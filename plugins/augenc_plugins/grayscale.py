@@ -7,7 +7,7 @@ from augenc import Params, Shape
 
 
 class Grayscale(augenc.Augmentation):
-    """Replaces the colours by their luma."""
+    """Replaces the colours by their luma, and other bands by their mean."""
 
     name = "grayscale"
     modalities = {"video", "image"}
@@ -19,11 +19,14 @@ class Grayscale(augenc.Augmentation):
         return {"gray": torch.ones(shape.batch, dtype=torch.long)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
-        return x if x.shape[-3] == 1 else torch.where(augenc.per_sample(params["gray"] > 0, x), rgb_to_grayscale(x), x)
+        gray = rgb_to_grayscale(x) if x.shape[-3] == 3 else x.mean(dim=-3, keepdim=True)
+        return torch.where(augenc.per_sample(params["gray"] > 0, x), gray, x)
 
-    def describe(self, params: Params, shape: Shape) -> list[augenc.fusion.Operation]:
+    def describe(self, params: Params, shape: Shape) -> list[augenc.fusion.Operation] | None:
+        if shape[-3] != 3:
+            return [] if shape[-3] == 1 else None
         matrix = torch.where(params["gray"][:, None, None] > 0, torch.tensor(augenc.fusion.LUMA), torch.eye(3))
-        return [augenc.fusion.ColorMatrix(matrix)] if shape[-3] == 3 else []
+        return [augenc.fusion.ColorMatrix(matrix)]
 
     def embedder(self, width: int) -> nn.Module:
         return augenc.embedders.SignedMagnitude("gray", width, largest=0)

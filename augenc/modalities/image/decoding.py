@@ -1,15 +1,17 @@
-"""Image files, and folders of them that are the frames of a video, to upright RGB."""
+"""Image files, and folders of them that are the frames of a video, to upright frames of 8 bits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from augenc.data.corpus import natural_key
+from augenc.modalities.image.bands import Band, ImageFile, open_image, upright
 from augenc.modalities.media.frames import (
-    MAX_PIXELS,
+    AS_VIEWED,
     Landmarks,
     Scan,
     Unreadable,
@@ -17,18 +19,14 @@ from augenc.modalities.media.frames import (
     scaled_size,
     unreadable_on_error,
 )
+from augenc.modalities.media.framing import resized
+from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import quantised
+from augenc.setup.pictures import spread
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's
-TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+GREY = 128  # behind transparent parts, so that both black and white drawings stay visible
 
 
 def frame_files(path: Path) -> list[Path]:
@@ -52,78 +50,104 @@ def naming_frame(file: Path, path: Path) -> Iterator[None]:
         raise Unreadable(f"its frame {file.name} cannot be read: {error}") from None
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` also writes the tags back, and fails if any has the wrong type."""
-    image.load()  # turns a TIFF, and drops its tag
-    turn = None
-    with suppress(Exception):  # tags that cannot be read do not spoil the pixels
-        tag = image.getexif()[ExifTags.Base.Orientation]
-        turn = TURNS[tag[0] if isinstance(tag, bytes) else int(tag)]
-    return image if turn is None else image.transpose(turn)
-
-
 @contextmanager
-def _opened(file: Path, path: Path) -> Iterator[Image.Image]:
-    with naming_frame(file, path), unreadable_on_error("it is damaged, cut off or not an image"):
-        try:
-            stored = Image.open(file)
-        except Image.DecompressionBombError:
-            raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
-        with stored:
-            require_within_limits(*stored.size)
-            if stored.mode == "F" or (stored.mode == "I" and stored.format == "TIFF"):
-                raise Unreadable("its pixels have 32 bits, and so no known range; save it with 8 or 16")
-            yield stored
+def _opened(file: Path, path: Path) -> Iterator[ImageFile]:
+    with naming_frame(file, path), open_image(file) as image:
+        yield image
 
 
-def _load(file: Path, path: Path) -> Image.Image:
-    with _opened(file, path) as stored:
-        image = _upright(stored)
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        if image.has_transparency_data:  # on grey, both black and white drawings stay visible
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-        return image.convert("RGB")
+def _load(image: ImageFile, spec: InputSpec) -> Image.Image | np.ndarray:
+    """At full size: a picture in RGB, or uint8 [C, H, W]."""
+    if image.viewed and not (spec.bands or image.is_deep or image.is_layered):
+        picture = upright(image.viewed)
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, (GREY,) * 3), picture.convert("RGBA"))
+        return picture.convert("RGB")
+    bands = [_as_bytes(band, number, spec) for number, band in enumerate(image.bands(spec.bands, spec.channels))]
+    return np.stack(bands)
 
 
-def _pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+def _as_bytes(band: Band, number: int, spec: InputSpec) -> np.ndarray:
+    values, alpha = band
+    if spec.value_range or values.dtype == np.uint8:
+        greys = quantised(values, number, spec.value_range, spec.detail_gain)
+    elif values.dtype.kind == "u" and values.dtype.itemsize == 2:
+        greys = (values >> 8).astype(np.uint8)
+    else:
+        raise Unreadable(
+            f"its pixels have {8 * values.itemsize} bits ({values.dtype.name}), and the training files gave no range "
+            "for those; set data.value_range before training, or save it with 8 or 16 unsigned bits"
+        )
+    if alpha is None:
+        return greys
+    opacity = (alpha / (np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1)).clip(0, 1)
+    return (opacity * greys + (1 - opacity) * GREY).round().astype(np.uint8)
+
+
+def _size(picture: Image.Image | np.ndarray) -> tuple[int, int]:
+    return picture.size if isinstance(picture, Image.Image) else (picture.shape[2], picture.shape[1])
+
+
+def _pixels(picture: Image.Image | np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if isinstance(picture, Image.Image):
+        return np.asarray(picture.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    return resized(picture, size).repeat(3 if len(picture) == 1 else 1, axis=0)
 
 
 def stated_length(path: Path) -> tuple[int, float]:
     """Frames and seconds, without decoding."""
     files = frame_files(path)
     with _opened(files[0], path) as first:
-        require_within_limits(*first.size, len(files))
+        require_within_limits(*first.pages[0].size, len(files))
     return len(files), len(files) / FOLDER_RATE
 
 
 def displayed_size(path: Path) -> tuple[int, int]:
-    return _load(frame_files(path)[0], path).size
+    with _opened(frame_files(path)[0], path) as image:
+        return _size(image.pages[0].values())
 
 
-def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
+def deep_frames(path: Path, count: int, bands: Any, channels: int) -> Iterator[list[np.ndarray]]:
+    """The bands, as stored, of those among `count` frames that have more than 8 bits."""
+    for file in spread(frame_files(path), count):
+        with _opened(file, path) as image:
+            if image.is_deep:
+                yield [band.values for band in image.bands(bands, channels)]
+
+
+def scan(path: Path, short_side: int, keep_bytes: int, spec: InputSpec = AS_VIEWED) -> Scan:
     files = frame_files(path)
-    first = _load(files[0], path)
-    require_within_limits(*first.size, len(files))
-    size = scaled_size(*first.size, short_side)
-    keep = len(files) * 3 * size[0] * size[1] <= keep_bytes
-    frames = [_pixels(first, size)]
+    with _opened(files[0], path) as image:
+        first = _load(image, spec)
+    require_within_limits(*(shown := _size(first)), len(files))
+    is_partial = image.is_layered and not spec.bands
+    warning = f"it has {image.contents}, and only the first picture is read; see data.bands" if is_partial else ""
+    frames = [_pixels(first, size := scaled_size(*shown, short_side))]
+    keep = len(files) * frames[0].nbytes <= keep_bytes
     for file in files[1:]:
-        image = _load(file, path)
+        with _opened(file, path) as image:
+            picture = _load(image, spec)
         if keep:
-            frames.append(_pixels(image, size))
-    return Scan(*first.size, np.arange(len(files)) / FOLDER_RATE, Landmarks(), frames if keep else None)
+            frames.append(_pixels(picture, size))
+    return Scan(*shown, np.arange(len(files)) / FOLDER_RATE, Landmarks(), frames if keep else None, warning)
 
 
 def read(
-    path: Path, short_side: int, indices: Sequence[int], landmarks: Landmarks, shown: tuple[int, int]
+    path: Path,
+    short_side: int,
+    indices: Sequence[int],
+    landmarks: Landmarks,
+    shown: tuple[int, int],
+    spec: InputSpec = AS_VIEWED,
 ) -> dict[int, np.ndarray]:
     files = frame_files(path)
     if max(indices) >= len(files):
         raise Unreadable("it has fewer frames than when it was first read")
-    return {index: read_frame(files[index], path, short_side, shown) for index in set(indices)}
+    return {index: read_frame(files[index], path, short_side, shown, spec) for index in set(indices)}
 
 
-def read_frame(file: Path, path: Path, short_side: int, shown: tuple[int, int]) -> np.ndarray:
-    return _pixels(_load(file, path), scaled_size(*shown, short_side))
+def read_frame(
+    file: Path, path: Path, short_side: int, shown: tuple[int, int], spec: InputSpec = AS_VIEWED
+) -> np.ndarray:
+    with _opened(file, path) as image:
+        return _pixels(_load(image, spec), scaled_size(*shown, short_side))

@@ -11,7 +11,7 @@ from augenc.plugin.hooks import hookimpl
 
 
 class Image(Media):
-    """Still pictures in RGB."""
+    """Still pictures: in RGB, or with a channel for each of their bands."""
 
     name = "image"
     axes = "CHW"
@@ -20,8 +20,7 @@ class Image(Media):
     starter = {"data": {"kind": "folder", "size": 32}, "augmentation": "crop", "backbone": "timm/resnet10t"}
 
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
-        data = {"size": size, "center_crop": 1.0 if facts.short_side <= size else 0.8}
-        found = f"{facts.files} images to train on, typically with a short side of {facts.short_side} pixels"
+        data, found = {"size": size}, f"{facts.files} images to train on"
         batch = 96 if device == "cpu" else 192
         return Recipe(found, facts.files, facts.classes, data, tables, COMMENTS, batch, evaluate_batch_size=256)
 

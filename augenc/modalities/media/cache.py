@@ -20,9 +20,13 @@ from augenc.modalities.media.index import Index
 from augenc.modalities.video.decoding import proved_damaged
 from augenc.plugin.component import InputSpec
 
-LAYOUT_VERSION = 5
+LAYOUT_VERSION = 6
 MAX_BYTES_PER_FILE = 512 << 20  # a longer video is read from its file
 FRAMES_PER_READ = 100  # about what a read from the file decodes
+DECODING_FIELDS = {
+    *("source_size", "stretch", "region", "resample", "rate"),
+    *("channels", "bands", "value_range", "detail_gain"),
+}
 
 
 class FrameCache:
@@ -33,8 +37,13 @@ class FrameCache:
         self.folder, self.limit = entries_folder(folder), limit
         self.spec, self.short_side = spec, spec.source_size
         self._space = CacheSpace(self.folder, limit)
-        self._options = digest(ascii((LAYOUT_VERSION, self.short_side, spec.resample, spec.rate, spec.region)).encode())
+        self._options = digest(f"{LAYOUT_VERSION} {spec.model_dump_json(include=DECODING_FIELDS)}".encode())
         self._reads: Counter[str] = Counter()
+
+    @property
+    def channels(self) -> int:
+        """Of the frames. An encoder that was trained on grey arrays has fewer."""
+        return self.spec.channels if self.spec.bands else 3
 
     def key(self, version: int) -> str:
         """For a file's `version_of`. It changes also with each option that shapes the frames."""
@@ -54,7 +63,7 @@ class FrameCache:
         if index is None:
             decoder = decoder_for(path)
             side = self.framing(*decoder.displayed_size(path)).decoded_side if self.spec.region else self.short_side
-            scan = decoder.scan(path, side, min(self.limit, MAX_BYTES_PER_FILE))
+            scan = decoder.scan(path, side, min(self.limit, MAX_BYTES_PER_FILE), self.spec)
             index = Index.of(path, scan, self.spec.resample, self.spec.rate)
             framing = self.framing(scan.width, scan.height)
             frames = scan.frames and np.stack([framing.cut(scan.frames[number]) for number in index.chosen])
@@ -79,10 +88,10 @@ class FrameCache:
 
     def shape(self, index: Index) -> tuple[int, int, int, int]:
         width, height = self.framing(index.width, index.height).size
-        return len(index.chosen), 3, height, width
+        return len(index.chosen), self.channels, height, width
 
     def read(self, path: Path, key: str, shape: Sequence[int], positions: np.ndarray) -> np.ndarray:
-        """Positions [...] -> uint8 [..., 3, H, W]."""
+        """Positions [...] -> uint8 [..., C, H, W]."""
         # Not mapped: to unmap a file interrupts every core on which the process runs.
         with suppress(FileNotFoundError), open(f"{self.folder}/{key}.u8", "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size == math.prod(shape):
@@ -109,14 +118,16 @@ class FrameCache:
         shown, wanted = (index.width, index.height), sorted(set(numbers))
         found: dict[int, np.ndarray] = {}
         framing = self.framing(*shown)
-        at_once = max(1, MAX_BYTES_PER_FILE // framing.decoded_bytes)  # whole frames can be far larger than a region
+        # Whole frames can be far larger than a region.
+        at_once = max(1, MAX_BYTES_PER_FILE // (self.channels * framing.decoded_pixels))
         for start in range(0, len(wanted), at_once):
-            whole = decoder_for(path).read(path, framing.decoded_side, wanted[start:][:at_once], index.landmarks, shown)
+            some = wanted[start:][:at_once]
+            whole = decoder_for(path).read(path, framing.decoded_side, some, index.landmarks, shown, self.spec)
             found |= {number: framing.cut(frame) for number, frame in whole.items()}
         return np.stack([found[number] for number in numbers])
 
     def framing(self, width: int, height: int) -> Framing:
-        return Framing((width, height), self.short_side, self.spec.region)
+        return Framing((width, height), self.short_side, self.spec.region, self.spec.stretch)
 
     def _stored_index(self, key: str) -> Index | None:
         try:

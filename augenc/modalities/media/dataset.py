@@ -16,18 +16,33 @@ from augenc.data.accounts import Account
 from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names
 from augenc.data.listing import Item, example, item_rows, warn_of
 from augenc.data.segments import WHOLE, Segment, covered
+from augenc.data.split_options import split_options
 from augenc.data.splits import SPLITS, Rows
 from augenc.data.whole import SOURCE_MARGIN
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
 from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.media.contents import content_keys
+from augenc.modalities.media.copies import find_copies
 from augenc.modalities.media.files import decoder_for, require_file
 from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.lazy import LazyMediaReader
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
 from augenc.plugin.component import InputSpec
-from augenc.plugin.preparation import Gamma, Levels, Region, preparation_of, region_size
+from augenc.plugin.preparation import (
+    Bands,
+    CenterCrop,
+    DetailGain,
+    Gamma,
+    Levels,
+    Region,
+    ValueRange,
+    preparation_of,
+    region_size,
+    side_of,
+    view_keys,
+)
 
 log = logging.getLogger("augenc")
 
@@ -50,12 +65,16 @@ class MediaOptions(DataOptions):
         None,
         ge=4,
         le=8192,
-        description="The short side to decode at. Default: 1.5 × `size`, at most that of the files.",
+        description="The side to decode at; with `center_crop`, the short one. Default: 1.5 × `size`, at most that of "
+        "the files.",
     )
-    center_crop: float = Field(0.875, gt=0, le=1, description="The share of the short side that evaluation sees.")
+    center_crop: CenterCrop = 0.875
     gamma: Gamma = None
     levels: Levels = None
     region: Region = None
+    bands: Bands = None
+    value_range: ValueRange = None
+    detail_gain: DetailGain = None
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
     cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
 
@@ -103,12 +122,29 @@ class MediaDataset(Dataset):
     def _listed_modality(self) -> str:
         return modality_of([item.path for item in self.listed])
 
+    @property
+    def modality(self) -> str:
+        return "video" if self.modalities == {"video"} else self.options.modality or self._listed_modality
+
+    @cached_property
+    def _splits(self) -> list[str]:
+        return self.listed_splits()
+
+    @property
+    def train_items(self) -> list[Item]:
+        return [item for item, split in zip(self.listed, self._splits, strict=True) if split == "train"]
+
+    @cached_property
+    def _content_keys(self) -> dict[str, Any]:
+        items: Sequence[Item] = []
+        with suppress(AugencError):  # a spec needs no files, and `open` says what is wrong with their list
+            items = self.train_items or self.listed
+        return content_keys([item.path for item in items], self.options)
+
     def spec(self) -> InputSpec:
-        options = self.options
-        modality = "video" if self.modalities == {"video"} else options.modality or self._listed_modality
-        spec = InputSpec(
-            modality=modality, size=options.size, center_crop=options.center_crop, **preparation_of(options)
-        )
+        options, modality = self.options, self.modality
+        keys = preparation_of(options) | view_keys(options.center_crop) | self._content_keys
+        spec = InputSpec(modality=modality, size=options.size, **keys)
         if modality == "image":
             return spec
         clock = {"frames": options.frames, "stride": options.stride, "resample": options.resample, "rate": options.fps}
@@ -124,7 +160,7 @@ class MediaDataset(Dataset):
         return self._open(test, is_lazy=False)
 
     def _open(self, test: bool, is_lazy: bool) -> Corpus:
-        options, classes, splits = self.options, self.classes(), np.array(self.listed_splits())
+        options, classes, splits = self.options, self.classes(), np.array(self._splits)
         known = [item for item, split in zip(self.listed, splits, strict=True) if split != "test"]
         items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
         source_size = options.source_size or self._source_size(known or items)
@@ -142,6 +178,9 @@ class MediaDataset(Dataset):
             samples = replace(samples, former_digests=torch.tensor([files.former_digests[k] for k in files.usable]))
         if short := int((samples.lengths < spec.span).sum()):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
+        if not is_lazy and split_options(options).find_groups:
+            copies = self._copies if items is self.listed else find_copies([i.path for i in items], options.cache_dir)
+            samples = replace(samples, copies=np.array(copies, dtype=object)[reader.usable])
         by_split = {name: samples.subset(torch.from_numpy(splits[reader.usable] == name)) for name in SPLITS}
         details = [{"path": str(files.paths[key]), **files.details[key]} for key in files.usable]
         to_score = sum(item.label is not None for item, split in zip(items, splits, strict=True) if split == "test")
@@ -169,14 +208,19 @@ class MediaDataset(Dataset):
         return files, files
 
     def split_rows(self) -> Rows:
-        return item_rows(self.listed, self.path, getattr(self.options, "root", None))
+        rows = item_rows(self.listed, self.path, getattr(self.options, "root", None))
+        return rows.completed(split_options(self.options), lambda: self._copies)
+
+    @cached_property
+    def _copies(self) -> list[str]:
+        return find_copies([item.path for item in self.listed], self.options.cache_dir)
 
     def listed_splits(self) -> list[str]:
         """The split of each listed item."""
         return self.assigned_splits()
 
     def listing(self) -> tuple[list[str], list[str]]:
-        return self.classes(), self.listed_splits()
+        return self.classes(), self._splits
 
     def _source_size(self, items: Sequence[Item]) -> int:
         sides = []
@@ -184,7 +228,7 @@ class MediaDataset(Dataset):
             with suppress(Unreadable):
                 require_file(item.path)
                 width, height = decoder_for(item.path).displayed_size(item.path)
-                sides.append(min(region_size(width, height, self.options.region)))
+                sides.append(side_of(*region_size(width, height, self.options.region), self.options.center_crop))
         wanted = round(SOURCE_MARGIN * self.options.size)
         return min(wanted, max(sides, default=wanted))
 

@@ -32,19 +32,24 @@ def require_file(path: Path) -> os.stat_result:
 
 
 def version_of(path: Path) -> int:
-    """Differs for another path, and changes when the file does. Quick enough to ask at every read."""
-    status = require_file(path)
-    facts = [f"{path} {file_version(status)}"]
-    if stat.S_ISDIR(status.st_mode):  # its own time does not change when a frame is overwritten
-        facts = [str(path)]
+    """Differs for another path, and changes when the file does."""
+    return versions_of(path)[0]
+
+
+def versions_of(path: Path) -> tuple[int, int]:
+    """`version_of`, and a hash of the size and modification time alone. Quick enough to ask at every read."""
+    statuses = {"": require_file(path)}
+    if stat.S_ISDIR(statuses[""].st_mode):  # its own time does not change when a frame is overwritten
+        statuses = {}
         with unreadable_on_error("it cannot be opened"):
             names = sorted(os.listdir(path))
         for name in names:
             if name[0] != "." and os.path.splitext(name)[1].lower() in images.SUFFIXES:
                 with images.naming_frame(file := path / name, path):
-                    status = require_file(file)
-                facts.append(f"{name} {file_version(status)}")
-    return digest(os.fsencode("\n".join(facts)))
+                    statuses[name] = require_file(file)
+    versions = [(name, file_version(status)) for name, status in statuses.items()]
+    writes = [(status.st_size, status.st_mtime_ns) for status in statuses.values()]
+    return digest(ascii((str(path), versions)).encode()), digest(ascii(writes).encode())
 
 
 def digests_of(path: Path) -> tuple[int, int]:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from augenc.plugin.component import InputSpec
+
 MAX_PIXELS = 80_000_000  # per frame: more than twice 8K video, and more than a 64-megapixel photo
 MAX_FRAMES = 1_000_000  # per video: over 9 hours at 30 frames per second
 MAX_ASPECT = 50
+AS_VIEWED = InputSpec(modality="image")  # reads any file in 8-bit RGB
 
 
 class Unreadable(Exception):
@@ -41,7 +44,7 @@ class Scan:
     height: int
     seconds: np.ndarray  # when each frame is shown
     landmarks: Landmarks
-    frames: list[np.ndarray] | None  # uint8 [3, h, w] each; None if they were not kept
+    frames: list[np.ndarray] | None  # uint8 [C, h, w] each; None if they were not kept
     warning: str = ""  # what is missing from a partly damaged file
 
 

@@ -19,6 +19,7 @@ from augenc.threads import in_threads
 
 VERSION, FRAMES, MICROSECONDS, DIGEST, FORMER_DIGEST = range(COLUMNS := 5)
 FILES_PER_TASK = 16
+ROWS_PER_FILE = 8  # beyond this, the rows of earlier versions and of other splits are dropped
 
 
 def read_header(path: Path, version: int) -> list[int]:
@@ -53,7 +54,8 @@ def read_headers(paths: Sequence[Path], versions: Mapping[int, int], cache: Fram
     rows = ranks.gather(torch.from_numpy(rows[own]))[0].numpy()
     rows[keys, VERSION] = ours  # a copy on another node has another time
     if len(new := rows[keys[~is_stored & (rows[keys, FRAMES] > 0)]]):
-        both = np.concatenate([stored, new])
+        is_swollen = len(stored) > ROWS_PER_FILE * len(paths)
+        both = np.concatenate([stored[np.isin(stored[:, VERSION], ours)] if is_swollen else stored, new])
         cache.write(name, save({"rows": both[both[:, VERSION].argsort()]}))
     return rows
 

@@ -1,23 +1,30 @@
 """What the modalities `video` and `image` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from augenc.data.corpus import Dataset
 from augenc.data.listing import Item
 from augenc.errors import AugencError
 from augenc.modalities.contract import BesidePretrained, Inputs, Modality, Recipe
+from augenc.modalities.media.contents import KEYS
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
+from augenc.modalities.media.files import decoder_for
 from augenc.modalities.media.folder import SUFFIXES
+from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.loose import index_file, open_media
 from augenc.modalities.media.survey import MediaFacts, survey_media, trial_samples
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import lies_outside
+from augenc.setup.pictures import describe_view
 
 SIDE = {"cpu": 32, "cuda": 112}
 COMMENTS = {
@@ -26,6 +33,9 @@ COMMENTS = {
     "resample": "frames per video, however long it is; for untrimmed videos, give `fps` instead",
     "fps": "the videos are long, so clips are taken at this rate",
     "center_crop": "the share of the short side that evaluation sees",
+    "bands": "each is a channel; a list such as [0, 1, 2] chooses some",
+    "value_range": "in the files' units: the first value becomes black and the last white",
+    "detail_gain": "the files differ far more in level than within, so the contrast within each is multiplied",
 }
 
 
@@ -40,6 +50,8 @@ class Media(Modality):
             raise AugencError(f"it is {other} data, but the encoder was trained on {self.name} data")
         if path.is_dir() and not self.has_time:
             raise AugencError("it is a folder. List the files in it")
+        if spec.value_range:
+            _require_within_range(path, spec)
         return open_media(items, spec)
 
     def duration(self, file: Path) -> float | None:
@@ -57,11 +69,25 @@ class Media(Modality):
         facts = survey_media(dataset)
         tables = partial(render_toml, __package__, "recipe", modality=self.name, device=device, **asdict(facts))
         tables = partial(tables, max_shift=self.max_shift(facts, given))
-        recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.short_side)), tables(alone=True), given, device)
-        beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, partial(trial_samples, dataset))
+        recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.side)), tables(alone=True), given, device)
+        spec, first_line = dataset.spec(), recipe.found
+        keys |= spec.model_dump(mode="json", include=KEYS, exclude_none=True)
+
+        def found(size: int) -> str:
+            view = describe_view(facts.sizes, size, dataset.options.center_crop)
+            return "\n".join([first_line, *_describe_contents(spec), view])
+
+        trial = partial(trial_samples, dataset)
+        beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, trial, found)
         comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
         comments |= {key: REASONS[key] for key in facts.tone}
-        return replace(recipe, data={**keys, **recipe.data, **facts.tone}, comments=comments, beside_pretrained=beside)
+        return replace(
+            recipe,
+            found=found(given.get("size", recipe.data["size"])),
+            data={**keys, **recipe.data, **facts.tone},
+            comments=comments,
+            beside_pretrained=beside if spec.channels == 3 else None,  # models that know photos take three
+        )
 
     def max_shift(self, facts: MediaFacts, given: Mapping[str, Any]) -> int | None:
         """How many frames the recipe's views may move, if there is a limit."""
@@ -70,3 +96,23 @@ class Media(Modality):
     def recipe_for(self, facts: MediaFacts, size: int, tables: str, given: Mapping[str, Any], device: str) -> Recipe:
         """`size` is the side of a view, and `tables` the text of the recipe's tables."""
         raise NotImplementedError
+
+
+def _describe_contents(spec: InputSpec) -> Iterator[str]:
+    if spec.bands == "all":
+        yield f"The files have {spec.channels} bands or pages. All are used, each as a channel."
+    if spec.value_range:
+        knots = np.hstack(spec.value_range)
+        gain = f", with {spec.detail_gain:g} times the contrast within each frame" if spec.detail_gain else ""
+        yield f"Their values have more than 8 bits. The range from {knots.min():g} to {knots.max():g} is kept{gain}."
+
+
+def _require_within_range(path: Path, spec: InputSpec) -> None:
+    """Refuse a file that the encoder would see as blank."""
+    with suppress(Unreadable):  # opening it says why
+        for bands in decoder_for(path).deep_frames(path, 1, spec.bands, spec.channels):
+            if lies_outside(bands, spec.value_range, spec.detail_gain):
+                raise AugencError(
+                    f"its values, from {np.nanmin(bands):g} to {np.nanmax(bands):g}, lie outside the value_range of "
+                    "the training data. Convert it to the same units, or train with a wider data.value_range"
+                )

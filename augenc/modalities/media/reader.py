@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from augenc.data.corpus import Skipped
 from augenc.data.readers import common_size, fitted
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
-from augenc.modalities.media.files import version_of
+from augenc.modalities.media.files import digests_of, versions_of
 from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.index import Index
 from augenc.plugin.timeline import nearest_frames
@@ -35,11 +36,13 @@ class MediaReader:
         self.former_digests: dict[int, int] = {}
         self.warnings: dict[int, str] = {}  # what is missing from partly damaged files
         self._failures: dict[int, str] = {}
-        self._versions: dict[int, int] = {}
+        self._versions: dict[int, int] = {}  # at the start; the cache knows the files by these
+        self._last_seen: dict[int, tuple[int, int]] = {}  # the latest `versions_of` that had the same content
         self._shapes: dict[int, tuple[int, int, int, int]] = {}
         for key, path in enumerate(paths):
             try:
-                self._versions[key] = version_of(path)
+                self._last_seen[key] = versions_of(path)
+                self._versions[key] = self._last_seen[key][0]
             except Unreadable as error:
                 self._failures[key] = str(error)
         cache.protect(map(cache.key, self._versions.values()))
@@ -57,8 +60,8 @@ class MediaReader:
         for number in sorted(self.warnings)[:NAMED_IN_WARNINGS]:
             log.warning(f"Using only part of {paths[number]}: {self.warnings[number]}.")
         if len(self.warnings) > NAMED_IN_WARNINGS:
-            log.warning(f"{len(self.warnings)} files are partly damaged in all.")
-        self.frame_shape: tuple[int, ...] = (3, *common_size(sizes))
+            log.warning(f"{len(self.warnings)} files are used only in part.")
+        self.frame_shape: tuple[int, ...] = (cache.channels, *common_size(sizes))
 
     def _survey(self) -> list[Sequence[int]]:
         """Learn what each file holds, and return the heights and widths of their frames."""
@@ -116,12 +119,14 @@ class MediaReader:
         return torch.from_numpy(batch[:, :, 0] if self.cache.spec.modality == "image" else batch)
 
     def _require_unchanged(self, key: int) -> None:
-        try:
-            if version_of(self.paths[key]) == self._versions[key]:
+        path, before = self.paths[key], self._last_seen[key]
+        with suppress(Unreadable):
+            now = versions_of(path)
+            # New permissions, a new link or an unstable inode change the version too, so the content decides.
+            if now == before or (now[1] == before[1] and digests_of(path)[0] == self.digests[key]):
+                self._last_seen[key] = now
                 return
-        except Unreadable:
-            pass
-        raise self._changed(key, "it was written to" if self.paths[key].exists() else "it is gone")
+        raise self._changed(key, "it was written to" if path.exists() else "it is gone")
 
     def _changed(self, key: int, how: str) -> AugencError:
         return AugencError(f"{self.paths[key]} changed while in use: {how}. Restore it, or start again.")

@@ -1,4 +1,5 @@
-"""Decoded frames to 8-bit RGB for an ordinary screen, also from YCgCo and from high dynamic range (HDR)."""
+"""Decoded frames to 8-bit RGB for an ordinary screen, also from YCgCo and from high dynamic range (HDR); or
+their values as stored, if those have more than 8 bits."""
 
 from functools import cache
 
@@ -23,6 +24,7 @@ WHITE_NITS, PEAK_NITS = 203, 1000  # ITU-R BT.2408: a white sheet of paper, and 
 KNEE = 0.5  # of white; brighter light is compressed
 GAMMA = 2.2
 FULL = 65535
+STORED_LAYOUTS = ("gray", "ya", "gbr", "rgb24", "rgb48", "rgba")
 
 
 def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: int) -> np.ndarray:
@@ -46,6 +48,28 @@ def to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: i
         return scaled("rgb24", matrix)
     shown = _tone_mapped(signal, frame.color_trc, frame.color_primaries) if is_hdr else signal / FULL
     return (shown * 255 + 0.5).astype(np.uint8)
+
+
+def has_more_bits(frame: av.VideoFrame) -> bool:
+    """True if its values have more than 8 bits, and no curve such as HDR's says how to show them."""
+    is_shown = frame.color_trc in (PQ, HLG) or frame.colorspace == YCGCO or frame.colorspace > BT2020_CONSTANT
+    return frame.format.components[0].bits > 8 and not is_shown
+
+
+def stored_values(frame: av.VideoFrame, size: tuple[int, int] | None = None) -> np.ndarray:
+    """[C, H, W] in the frame's own units: grey or RGB, and any alpha. YUV becomes RGB of 16 bits, at `size`."""
+    if not frame.format.name.startswith(STORED_LAYOUTS):
+        matrix = NEAREST_MATRIX.get(frame.colorspace)
+        frame = frame.reformat(*(size or (frame.width, frame.height)), "rgb48le", matrix, matrix, "AREA", threads=1)
+    layout, bands = frame.format, []
+    kind = "f" if "f16" in layout.name or "f32" in layout.name else "u"
+    dtype = np.dtype(f"{'>' if layout.is_big_endian else '<'}{kind}{-(-layout.components[0].bits // 8)}")
+    for component in layout.components:  # PyAV's `to_ndarray` knows only some of these layouts
+        plane = frame.planes[component.plane]
+        rows = np.frombuffer(memoryview(plane), dtype)[: frame.height * plane.line_size // dtype.itemsize]
+        first, step = (0, 1) if layout.is_planar else (component.index, len(layout.components))
+        bands.append(rows.reshape(frame.height, -1)[:, first::step][:, : frame.width])
+    return np.stack(bands).astype(dtype.newbyteorder("="))
 
 
 def _tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:

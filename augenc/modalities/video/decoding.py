@@ -11,6 +11,7 @@ import av
 import numpy as np
 
 from augenc.modalities.media.frames import (
+    AS_VIEWED,
     MAX_FRAMES,
     MAX_PIXELS,
     Landmarks,
@@ -20,9 +21,11 @@ from augenc.modalities.media.frames import (
     unreadable_on_error,
 )
 from augenc.modalities.video.clock import frame_seconds
-from augenc.modalities.video.picture import Pictures, shown_size
+from augenc.modalities.video.colour import has_more_bits, stored_values
+from augenc.modalities.video.picture import Pictures, shown_size, without_alpha
 from augenc.modalities.video.playback import Playback
 from augenc.modalities.video.seeking import landmarks_of, sought
+from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
 
@@ -63,6 +66,30 @@ def displayed_size(path: Path) -> tuple[int, int]:
         return start(video)[0]
 
 
+def is_deep(path: Path) -> bool:
+    with open_video(path) as video:
+        return has_more_bits(next(start(video)[1]))
+
+
+def deep_frames(path: Path, count: int, bands: object, channels: int) -> Iterator[list[np.ndarray]]:
+    """The bands, as stored, of about `count` frames from all over the video. Nothing if it has 8 bits."""
+    with open_video(path) as video:
+        frames, (length, seconds) = start(video)[1], video.stated_length()
+        if not has_more_bits(frame := next(frames)):
+            return
+        began = video.container.start_time or 0
+        for number in range(1, count + 1):
+            yield list(without_alpha(stored_values(frame)))
+            skipped = max(0, length // count - 1)
+            if skipped > CHECKED_FRAMES:
+                with suppress(av.FFmpegError):  # not every container can seek
+                    video.container.seek(began + int(av.time_base * seconds * number / count))
+                frames, skipped = video.frames(), 0
+            if number == count or (later := next(islice(frames, skipped, None), None)) is None:
+                return
+            frame = later
+
+
 def stated_length(path: Path) -> tuple[int, float]:
     """Frames and seconds, without decoding. Both may prove wrong."""
     with suppress(Unreadable), open_video(path, GLANCE) as video:
@@ -77,13 +104,13 @@ def stated_length(path: Path) -> tuple[int, float]:
         return frames, seconds or frames / video.clock[1]
 
 
-def scan(path: Path, short_side: int, keep_bytes: int) -> Scan:
+def scan(path: Path, short_side: int, keep_bytes: int, spec: InputSpec = AS_VIEWED) -> Scan:
     """Decode the whole file, and keep its frames if they fit in `keep_bytes`. A long one's packets may do instead."""
     with open_video(path) as video:
         if video.stated_length()[0] > LONG and (outline := _outline(path)):
             return outline
         shown, frames = start(video)
-        pictures = Pictures(shown, short_side)
+        pictures = Pictures(shown, short_side, spec)
         stamps: list[int | None] = []
         are_keys: list[bool] = []
         kept: list[np.ndarray] | None = []
@@ -120,10 +147,15 @@ def _outline(path: Path) -> Scan | None:
 
 
 def read(
-    path: Path, short_side: int, indices: Sequence[int], landmarks: Landmarks, shown: tuple[int, int]
+    path: Path,
+    short_side: int,
+    indices: Sequence[int],
+    landmarks: Landmarks,
+    shown: tuple[int, int],
+    spec: InputSpec = AS_VIEWED,
 ) -> dict[int, np.ndarray]:
     """The frames at `indices`, each decoded from the key frame before it if `landmarks` tell where that is."""
-    wanted, pictures = set(indices), Pictures(shown, short_side)
+    wanted, pictures = set(indices), Pictures(shown, short_side, spec)
     found: dict[int, np.ndarray] = {}
     if len(landmarks.key_frames):
         with suppress(Unreadable), open_video(path) as video:

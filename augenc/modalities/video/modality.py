@@ -71,13 +71,10 @@ class Video(Media):
             span = given.get("frames", data["frames"]) * given.get("stride", data["stride"])
             resample = max(facts.length if is_brief else RESAMPLED, span * 3 // 2)
             data |= {"resample": resample} if facts.length <= WHOLE_UP_TO else {"fps": LONG_RATE}
-        found = (
-            f"{facts.files} {'segments' if facts.has_segments else 'videos'} to train on, "
-            f"typically of {facts.length} frames with a short side of "
-            f"{facts.short_side} pixels"
-        )
+        what = "segments" if facts.has_segments else "videos"
+        found = f"{facts.files} {what} to train on, typically of {facts.length} frames"
         lr = 3e-3 if device == "cpu" else 2e-3
-        return Recipe(found, facts.files, facts.classes, data | {"center_crop": 0.8}, tables, COMMENTS, 48, lr)
+        return Recipe(found, facts.files, facts.classes, data, tables, COMMENTS, 48, lr)
 
     def write_samples(self, folder: Path) -> None:
         generated.write_sample_data(folder, self.name)

@@ -7,8 +7,11 @@ import numpy as np
 from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
-from augenc.modalities.media.frames import require_within_limits, scaled_size
-from augenc.modalities.video.colour import to_rgb
+from augenc.modalities.media.frames import AS_VIEWED, require_within_limits, scaled_size
+from augenc.modalities.media.framing import resized
+from augenc.modalities.video.colour import has_more_bits, stored_values, to_rgb
+from augenc.plugin.component import InputSpec
+from augenc.plugin.preparation import quantised
 
 TURNS = [(False, 1, 1), (True, 1, -1), (False, -1, -1), (True, -1, 1)]  # by quarter turns anticlockwise
 
@@ -16,8 +19,8 @@ TURNS = [(False, 1, 1), (True, 1, -1), (False, -1, -1), (True, -1, 1)]  # by qua
 class Pictures:
     """Converts the frames of one stream, all to one size, since a stream may change its own midway."""
 
-    def __init__(self, shown: tuple[int, int], short_side: int) -> None:
-        self._size = scaled_size(*shown, short_side)
+    def __init__(self, shown: tuple[int, int], short_side: int, spec: InputSpec = AS_VIEWED) -> None:
+        self._size, self._spec = scaled_size(*shown, short_side), spec
         self._scaler = VideoReformatter()
         self._weavers: dict[tuple[int, int, str], Graph] = {}
 
@@ -25,9 +28,19 @@ class Pictures:
         """-> uint8 [3, H, W]."""
         swapped, across, down = _orientation(frame)
         width, height = self._size[::-1] if swapped else self._size
-        pixels = to_rgb(self._scaler, self._woven(frame) if frame.interlaced_frame else frame, width, height)
+        frame = self._woven(frame) if frame.interlaced_frame else frame
+        if self._spec.value_range and has_more_bits(frame):
+            pixels = self._within_range(frame, (width, height)).transpose(1, 2, 0)
+        else:
+            pixels = to_rgb(self._scaler, frame, width, height)
         upright = (pixels.swapaxes(0, 1) if swapped else pixels)[::down, ::across]
         return np.ascontiguousarray(upright.transpose(2, 0, 1))
+
+    def _within_range(self, frame: av.VideoFrame, size: tuple[int, int]) -> np.ndarray:
+        """-> uint8 [3, H, W]. Scaled last, since a pixel without a reading would spoil the values around it."""
+        bands = enumerate(without_alpha(stored_values(frame, size)))
+        greys = [quantised(band, number, self._spec.value_range, self._spec.detail_gain) for number, band in bands]
+        return resized(np.stack(greys), size).repeat(3 // len(greys), axis=0)
 
     def _woven(self, frame: av.VideoFrame) -> av.VideoFrame:
         """Without its mark as interlaced. The scaler would shrink each field alone, and so keep the stripes."""
@@ -39,6 +52,11 @@ class Pictures:
             graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).configure()
         self._weavers[layout].vpush(frame)
         return self._weavers[layout].vpull()
+
+
+def without_alpha(values: np.ndarray) -> np.ndarray:
+    """[C, H, W] -> [1 or 3, H, W]"""
+    return values[: 3 if len(values) >= 3 else 1]
 
 
 def shown_size(frame: av.VideoFrame, stream: av.VideoStream) -> tuple[int, int]:
