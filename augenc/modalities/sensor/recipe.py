@@ -81,8 +81,9 @@ def _reasons(timing: Timing, window: int, recorded: float) -> list[str]:
 
 def _bands(window: int, channels: int) -> int | None:
     """For the statistics of a long window, whose spectrum is finer and whose rhythms outlast the backbone's reach."""
-    if (doublings := round(math.log2(window / SHORT_WINDOW))) < 1:
+    if window < LONG_WINDOW:
         return None
+    doublings = round(math.log2(window / SHORT_WINDOW))
     return max(BANDS_PER_DOUBLING, min(BANDS_PER_DOUBLING * (1 + doublings), MOST_BANDS // channels))
 
 
