@@ -80,7 +80,7 @@ def test_in_the_demo_encoding_time_adds_ten_points(tmp_path, caplog):
     assert top1["time encoded"]["linear"] >= top1["nothing encoded"]["linear"] + 0.1
     assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
     assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
-    assert "near-duplicates" not in caplog.text  # though the trained features of a class all but coincide
+    assert "have a copy" not in caplog.text  # though the trained features of a class all but coincide
 
 
 def test_demo(tmp_path, monkeypatch):
@@ -100,5 +100,5 @@ def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(se
     knn = augenc.evaluate(sensor_run, ["knn"])["knn"]
     assert f"knn macro_f1 is {knn['macro_f1']:.3f}" in shown.splitlines()[0] and shown.isascii()
     assert "cannot be told from the other run (+0.0 points" in shown and "--protocol rivals" in shown
-    table = shown[shown.index("On the test split") :]
+    table = shown[shown.index("Cross-validated in") :]
     assert "{:.3f} to {:.3f}".format(*knn["interval"]) in table and max(map(len, table.splitlines())) <= 40

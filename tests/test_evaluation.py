@@ -99,14 +99,12 @@ def test_unlabelled_data_and_keys_of_training_are_refused(run, videos):
         augenc.evaluate(run, overrides=["backbone.width=8"])
 
 
-def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run, videos, tmp_path, caplog):
+def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run, videos, tmp_path):
     moved = shutil.copytree(videos, tmp_path / "moved")
-    augenc.evaluate(run, ["knn"], {"data.path": moved})
-    assert "trained on" not in caplog.text
+    assert "pretrained_on" not in augenc.evaluate(run, ["knn"], {"data.path": moved})["knn"]
     (moved / "train/red/0.mp4").rename(moved / "test/red/new.mp4")
     (moved / "test/red/6.mp4").rename(moved / "train/red/0.mp4")
-    augenc.evaluate(run, ["knn"], {"data.path": moved})
-    assert "trained on 1 of the 6 test samples" in caplog.text
+    assert augenc.evaluate(run, ["knn"], {"data.path": moved})["knn"]["pretrained_on"] == 1
     with pytest.raises(augenc.AugencError, match="not those that it began with"):
         augenc.pretrain(config, run, {"data.path": moved}, resume=True)
 
@@ -123,7 +121,7 @@ def test_confusion_over_folds_counts_every_sample(run, tmp_path):
 
 def test_every_subject_but_the_tested_helps_to_choose_the_decay(sensor_run):
     tasks = spy()
-    augenc.evaluate(sensor_run, ["spy"], {"data.val_share": 0.25}, baseline=False)
+    augenc.evaluate(sensor_run, ["spy"], {"data.folds": 5}, baseline=False)
     (task,) = tasks
     names = sorted({*task.train.subjects, *task.val.subjects})
     folds = decay_folds(lambda part: torch.tensor([names.index(name) for name in part.subjects]), task.train, task.val)

@@ -116,11 +116,11 @@ def test_a_model_gives_the_features_of_its_run(run, videos, tmp_path):
         np.testing.assert_equal(augenc.embed(model, clip, **options), augenc.embed(run, clip, **options))
 
 
-def test_fit_warns_of_test_samples_that_the_run_trained_on(run, videos, tmp_path, caplog):
+def test_the_card_counts_test_samples_that_pretraining_saw(run, videos, tmp_path):
     for old, new in (("train", "test"), ("test", "train")):
         shutil.copytree(videos / old, tmp_path / "swapped" / new)
     augenc.fit(run, tmp_path / "model", {"data.path": tmp_path / "swapped"})
-    assert "trained on 18 of the 18 test samples" in caplog.text
+    assert "Pre-training saw 18 of the scored samples" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
 
 
 def test_fit_refuses_an_out_that_cannot_be_written_before_the_work(run, tmp_path):
@@ -129,8 +129,8 @@ def test_fit_refuses_an_out_that_cannot_be_written_before_the_work(run, tmp_path
         augenc.fit(run, tmp_path / "file" / "model", {"data.path": tmp_path / "missing"})
 
 
-def test_the_card_tells_of_a_leak(run, videos, tmp_path):
+def test_the_card_counts_copies(run, videos, tmp_path):
     data = shutil.copytree(videos, tmp_path / "videos")
     shutil.copy(data / "train/red/0.mp4", data / "test/red/again.mp4")
     cards = [augenc.fit(run, tmp_path / str(n), {"data.path": p}) / "README.md" for n, p in enumerate((videos, data))]
-    assert ["too high" in card.read_text(encoding="utf-8") for card in cards] == [False, True]
+    assert ["1 sample has a copy in train" in card.read_text(encoding="utf-8") for card in cards] == [False, True]

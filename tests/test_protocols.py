@@ -23,8 +23,8 @@ OTHER_MEASURES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("modality", ["video", "sensor"])
 def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path, modality):
-    folder = run if modality == "video" else sensor_run
-    results = augenc.evaluate(folder, protocols_for(modality), QUICK_PROTOCOLS, figures=tmp_path)
+    folder, one_fold = (run, {}) if modality == "video" else (sensor_run, {"data.folds": 5})
+    results = augenc.evaluate(folder, protocols_for(modality), QUICK_PROTOCOLS | one_fold, figures=tmp_path)
     assert json.loads(json.dumps(results, allow_nan=False)) == results
     for name, result in results.items():
         expected = OTHER_MEASURES.get(name, SCORES)
@@ -38,8 +38,8 @@ def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path,
 
 
 def test_frozen_protocols_share_one_extraction(run, monkeypatch):
-    extracted, encode = [], protocol.encode_pooled
-    monkeypatch.setattr(protocol, "encode_pooled", lambda e, s, *o: (extracted.extend(s.paths), encode(e, s, *o))[1])
+    extracted, encode = [], protocol.Task.encode
+    monkeypatch.setattr(protocol.Task, "encode", lambda t, e, s, o: (extracted.extend(s.paths), encode(t, e, s, o))[1])
     augenc.evaluate(
         run, ["linear", "knn", "retrieval", "few_shot", "average_precision"], QUICK_PROTOCOLS, baseline=False
     )
@@ -113,14 +113,15 @@ def test_subsets_of_labels_are_balanced_and_nested(sensor_files):
 def test_label_fractions_give_all_three_the_same_subsets(sensor_run, tmp_path, monkeypatch):
     subsets, take = [], few_labels.take_per_class
     monkeypatch.setattr(few_labels, "take_per_class", lambda *a: (subsets.append(take(*a)), subsets[-1])[1])
-    result = augenc.evaluate(sensor_run, ["label_fractions"], QUICK_PROTOCOLS, figures=tmp_path)["label_fractions"]
+    one_fold = QUICK_PROTOCOLS | {"data.folds": 5}
+    result = augenc.evaluate(sensor_run, ["label_fractions"], one_fold, figures=tmp_path)["label_fractions"]
     assert (
         list(result["fractions"])
         == list(result["from_scratch"])
         == list(result["random_init"]["fractions"])
         == ["0.1", "1"]
     )
-    assert [len(subset) for subset in subsets] == [32, 320] * 2 and subsets[0].keys.equal(subsets[2].keys)
+    assert [len(subset) for subset in subsets] == [24, 240] * 2 and subsets[0].keys.equal(subsets[2].keys)
 
 
 @pytest.mark.slow

@@ -26,6 +26,8 @@ from helpers import (
 EXAMPLES = Path(__file__).parent.parent / "examples"
 WINDOWS = {"source_rate": 50, "rate": 50, "window": 20, "hop": 20}
 
+ONE_FOLD = {"data.folds": 5}  # of the five subjects, three train
+
 
 def rivals(run, *names, **settings):
     overrides = {"evaluate.rivals": ({"names": list(names)} if names else {}) | settings}
@@ -123,22 +125,23 @@ def test_a_slip_in_the_options_is_refused(sensor_run, settings, message):
 
 
 def test_a_rival_learns_from_the_train_split_with_folds_by_subject(sensor_run, spy):
-    assert rivals(sensor_run, "spy")["scores"]["spy"]["centres"] == 8
-    ((features, labels, folds),), train = spy.fitted, augenc.load_split(sensor_run)
-    assert np.array_equal(features, train.inputs.reshape(320, -1)) and np.array_equal(labels, train.labels)
+    results = augenc.evaluate(sensor_run, ["rivals"], ONE_FOLD | {"evaluate.rivals": {"names": ["spy"]}})
+    assert results["rivals"]["scores"]["spy"]["centres"] == 8
+    ((features, labels, folds),), train = spy.fitted, augenc.load_split(sensor_run, "train", ONE_FOLD)
+    assert np.array_equal(features, train.inputs.reshape(240, -1)) and np.array_equal(labels, train.labels)
     assert len(folds) > 1 and all(set(train.subjects[a]).isdisjoint(train.subjects[b]) for a, b in folds)
 
 
 def test_label_fractions_give_rivals_the_same_draws_and_compute_features_once(sensor_run, spy, monkeypatch):
     subsets, take = [], few_labels.take_per_class
     monkeypatch.setattr(few_labels, "take_per_class", lambda *a: (subsets.append(take(*a)), subsets[-1])[1])
-    overrides = QUICK_PROTOCOLS | {"evaluate.rivals": {"names": ["spy"]}}
+    overrides = QUICK_PROTOCOLS | ONE_FOLD | {"evaluate.rivals": {"names": ["spy"]}}
     results = augenc.evaluate(sensor_run, ["label_fractions", "rivals"], overrides)
     curve = results["label_fractions"]["rivals"]["spy"]
     assert list(curve) == ["0.1", "1"] and curve["1"]["top1"] == results["rivals"]["scores"]["spy"]["top1"]
-    assert [len(labels) for _, labels, _ in spy.fitted] == [32, 320, 320]
-    assert np.array_equal(spy.fitted[0][0][:, :2], subsets[0].read(torch.arange(32), torch.zeros(1, 32, 1))[0, :, 0])
-    assert len(spy.inputs) == 1 + 320 + 80  # one shows how large its features are
+    assert [len(labels) for _, labels, _ in spy.fitted] == [24, 240, 240]
+    assert np.array_equal(spy.fitted[0][0][:, :2], subsets[0].read(torch.arange(24), torch.zeros(1, 24, 1))[0, :, 0])
+    assert len(spy.inputs) == 1 + 240 + 80  # one shows how large its features are
     assert "rivals" not in augenc.evaluate(sensor_run, "label_fractions", overrides, baseline=False)["label_fractions"]
 
 

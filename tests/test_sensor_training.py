@@ -178,8 +178,8 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
 @pytest.mark.slow
 def test_a_leak_is_noticed_through_fine_tuning_and_at_another_rate(sensor_run, sensor_files, tmp_path, caplog):
     config, other = small_sensor_config(sensor_files), ["data.split_seed=1", "data.rate=25"]
-    augenc.evaluate(augenc.train(config, tmp_path / "a", other, start_from=sensor_run), ["knn"])
-    assert "trained on 40 of the 40 test samples" in caplog.text and "trained at 50 Hz" in caplog.text
+    knn = augenc.evaluate(augenc.train(config, tmp_path / "a", other, start_from=sensor_run), ["knn"])["knn"]
+    assert knn["pretrained_on"] == knn["samples"] == 40 and "trained at 50 Hz" in caplog.text
     backwards = {"data.channels": augenc.load(sensor_run).spec.channel_names[::-1]}
     with pytest.raises(augenc.AugencError, match="another order"):
         augenc.train(config, tmp_path / "b", backwards, start_from=sensor_run)

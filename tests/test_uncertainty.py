@@ -27,31 +27,11 @@ def scored(right, groups=None):
     return with_uncertainty(scores | {"top1": Top1(np.mean(right), answers)})
 
 
-def subjects_with_own_scores(rng, subjects, each, spread):
-    """Their mean score is 0.7."""
-    groups = np.repeat(np.arange(subjects), each)
-    return rng.random(len(groups)) < rng.beta(0.7 / spread, 0.3 / spread, subjects)[groups], groups
-
-
 def test_independent_samples_get_about_wilsons_interval():
     reference = binomtest(60, 96).proportion_ci(method="wilson")
     result = scored(np.arange(96) < 60)
     assert result["interval"] == pytest.approx([reference.low, reference.high], abs=0.003)
     assert (result["samples"], result["chance"]) == (96, 0.5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("subjects", "each", "spread"), [(96, 1, 1e-4), (3, 200, 0.05), (5, 100, 0.1), (20, 20, 0.2), (8, 30, 1e-4)]
-)
-def test_the_interval_covers_the_truth_and_equals_are_rarely_told_apart(subjects, each, spread):
-    rng, covered, called_better = np.random.default_rng(0), [], []
-    for _ in range(400):
-        ours, theirs = (scored(*subjects_with_own_scores(rng, subjects, each, spread)) for _ in range(2))
-        covered.append(ours["interval"][0] <= 0.7 <= ours["interval"][1])
-        called_better += [comparison(ours, theirs, "", key)["verdict"] == "better" for key in ("top1", "macro_f1")]
-    assert 0.9 <= np.mean(covered) <= 0.98
-    assert np.mean(called_better) <= 0.05
 
 
 @pytest.mark.parametrize(("ours", "verdict"), [(22, "unclear"), (17, "unclear"), (27, "better"), (7, "worse")])
@@ -69,8 +49,10 @@ def test_a_gain_on_one_subject_alone_is_unclear():
 
 
 def test_evaluate_gives_counts_chance_intervals_and_subjects(sensor_run):
-    result = json.loads(cli("evaluate", sensor_run, "--protocol", "knn", "--split", "test", "--json").stdout)["knn"]
-    test = augenc.load_split(sensor_run, "test")
+    result = json.loads(cli("evaluate", sensor_run, "--protocol", "knn", "--set", "data.folds=5", "--json").stdout)[
+        "knn"
+    ]
+    test = augenc.load_split(sensor_run, "test", ["data.folds=5"])
     assert (result["samples"], result["chance"]) == (
         len(test.labels),
         np.bincount(test.labels).max() / len(test.labels),

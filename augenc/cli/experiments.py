@@ -46,6 +46,7 @@ def _point_to(out: Path) -> None:
 )
 @jobs
 @options.overrides
+@options.force
 @options.as_json
 def ablate(out: Path, grid: Texts, variants: Texts, as_json: bool, **arguments: Any) -> None:
     """Compare encodings, or any config values, over seeds and folds."""
@@ -63,6 +64,7 @@ def ablate(out: Path, grid: Texts, variants: Texts, as_json: bool, **arguments: 
 @click.option("--minutes", type=float, help="The time budget. Default: at most a third of the full grid's steps.")
 @jobs
 @options.overrides
+@options.force
 @options.as_json
 def select(out: Path, as_json: bool, **arguments: Any) -> None:
     """Decide what to leave out, ignore or encode, and write the config."""
@@ -75,6 +77,7 @@ def select(out: Path, as_json: bool, **arguments: Any) -> None:
 @folder
 @jobs
 @options.overrides
+@options.force
 @options.as_json
 def study(out: Path, as_json: bool, **arguments: Any) -> None:
     """Pre-train on every combination of data sets, and score each on all."""

@@ -112,6 +112,7 @@ def _announce(run: Path) -> None:
 @options.overrides
 @options.device
 @options.plugins
+@options.force
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a run, beside random weights."""

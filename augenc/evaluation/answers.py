@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from augenc.data.corpus import Samples
 from augenc.data.splits import fold_numbers
 
 STRETCHES = 10  # into which the windows of a single subject are cut
+PART = "#t="  # between the name of a recording or a group and that of a part of it, as in the id of a segment
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,13 @@ class Answers:
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        whole = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        if whole.groups.dtype.kind != "U":
+            return whole
+        # A lone group was cut into parts. Beside other groups, it is one again.
+        uncut = np.char.partition(whole.groups, PART)[:, 0]
+        is_among_others = len(set(uncut.tolist()) - {""}) > 1
+        return replace(whole, groups=np.where(uncut == "", whole.groups, uncut)) if is_among_others else whole
 
     def about(self, samples: Samples) -> Self:
         """With the names of `samples`, if the rows are theirs: in their order, and equally many for each."""
@@ -47,6 +55,8 @@ class Answers:
         if rest or not each:
             return self
         rows, ids = self.samples // each, np.array(samples.ids).astype(str)
+        if samples.reach is not None:
+            ids = np.char.add(np.char.add(samples.digests.numpy().astype(str), PART), ids)
         groups, subjects = _independent_groups(samples, ids), samples.subjects.astype(str)
         return replace(self, samples=ids[rows], groups=groups[rows], subjects=subjects[rows])
 
@@ -56,19 +66,30 @@ class Answers:
     def pairs_with(self, other: "Answers") -> bool:
         return np.array_equal(self.samples, other.samples) and np.array_equal(self.labels, other.labels)
 
-    @property
+    @cached_property
     def sample_count(self) -> int:
         return len(np.unique(self.samples))
 
+    @property
+    def sources(self) -> np.ndarray:
+        """The recording that each sample is a part of, or else the sample itself, [M]."""
+        if self.samples.dtype.kind != "U":
+            return self.samples
+        return np.char.add(self.groups.astype(str), np.char.partition(self.samples, PART)[:, 0])
+
 
 def _independent_groups(samples: Samples, ids: np.ndarray) -> np.ndarray:
-    groups = samples.groups.astype(str)
+    """A name for each sample, [N]. Those of a lone subject or file begin with its name, and go on with a part of it."""
+    groups, subjects = samples.groups.astype(str), samples.subjects.astype(str)
     if len(set(groups) - {""}) > 1:
-        return np.where(groups == "", ids, groups)
-    if samples.reach is None:
-        return ids
-    # Neighbouring windows overlap.
-    return np.char.add(groups, fold_numbers(groups, samples.labels.numpy(), STRETCHES).astype(str))
+        parts = np.where(groups == "", ids, groups)
+        if len(set(subjects)) > 1 or not subjects[0]:
+            return parts
+    elif samples.reach is None:
+        parts = ids if all(groups) else np.where(groups == "", ids, groups)
+    else:  # neighbouring windows overlap
+        parts = fold_numbers(groups, samples.labels.numpy(), STRETCHES).astype(str)
+    return np.char.add(np.char.add(np.where(subjects == "", groups, subjects), PART), parts)
 
 
 class Top1(float):

@@ -44,7 +44,14 @@ def _reading(task: "Task") -> Any:
     config, spec = task.config, task.corpus.spec
     code = code_hashes(task.registry, [("datasets", config.data.kind), ("modalities", spec.modality)])
     pooling = config.evaluate.windows, config.evaluate.pooling, config.evaluate.batch_size
-    return config.data.model_dump_json(exclude=NO_EFFECT), spec, code, pooling, of_device(task.device)
+    return (
+        config.data.model_dump_json(exclude=NO_EFFECT),
+        spec,
+        code,
+        pooling,
+        repr(task.window),
+        of_device(task.device),
+    )
 
 
 def _encoding(task: "Task") -> Any:

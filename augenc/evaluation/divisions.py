@@ -1,20 +1,33 @@
-"""Which samples a protocol fits on, tunes on and scores."""
+"""Which samples a protocol fits on, tunes on and scores, and what a reader of the score must know about that."""
 
 import logging
-from typing import NamedTuple
+import os
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from augenc.data.corpus import Corpus, Samples
-from augenc.data.splits import SPLITS
+from augenc.data.splits import SPLITS, linked_groups, shuffled
 from augenc.errors import AugencError
+from augenc.evaluation.duplicates import CopyFinder
 from augenc.evaluation.protocol import held_out_folds
 from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
 VAL_AND_SUBJECT_FOLDS = "val+folds"  # a steadier `val`: known subjects of the train split take turns to be scored too
+TEST_ALONE = "test alone"  # as `test`, but never cross-validated: for comparing with a run that cannot be
+FEWEST_TEST_GROUPS = 3  # with two, Student's t is 12.7, and an interval spans most of the scale
+MOST_FOLDS = 5
+BY_SUBJECT = "split by subject"
+
+
+class NothingToScore(AugencError):
+    """Every sample of a split is known from training."""
 
 
 class Division(NamedTuple):
@@ -28,26 +41,40 @@ class Division(NamedTuple):
         return ~torch.isin(self.test.labels, self.train.labels)
 
 
-def divide(run: Run, corpus: Corpus, split: str, needs_labels: bool) -> tuple[list[Division], str]:
-    """The divisions to average over, and the name of the split that they score."""
+def reads_test(split: str) -> bool:
+    return split in ("test", TEST_ALONE)
+
+
+def divide(
+    run: Run, corpus: Corpus, split: str, needs_labels: bool, finder: CopyFinder | None = None
+) -> tuple[list[Division], dict[str, Any]]:
+    """The divisions whose scores are pooled, and the facts that go with each result: its `split` and so on."""
     parts = [corpus.splits[name] for name in SPLITS]
     train, val, test = (part.labelled() if needs_labels or corpus.has_labels else part for part in parts)
     nothing = train.subset(torch.arange(0))
     if needs_labels:
         require_labels(corpus)
-    scored = "test" if split == "test" and len(test) else "val"
-    if split == "test" and scored != split:
+    scored = "test" if reads_test(split) and len(test) else "val"
+    if reads_test(split) and scored != "test":
         log.warning("The data has no labelled test split, so these scores are on validation data.")
-    # Without subjects, near copies of a scored sample may be among those fitted on, so `val` alone is the truer score.
-    in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.subjects)) > 1 and all(train.subjects)
-    divisions = []
-    if scored == "test" or len(val):
-        divisions = [Division(train, val, test) if scored == "test" else Division(train, nothing, val)]
-        _warn_of_unknown_classes(divisions[0], corpus, scored)
-        warn_if_trained_on(run, corpus.splits[scored], scored)
-    if in_turns or not divisions:
-        divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, every=in_turns)]
-    return _without_learned_labels(run, divisions, scored) if needs_labels else divisions, scored
+    facts: dict[str, Any] = {"split": scored}
+    if scored == "test":
+        divisions = [Division(train, val, test)]
+        if split == "test" and needs_labels and (folds := _cross_validation(run, corpus, divisions[0])):
+            divisions, facts["cross_validated"] = folds, len(folds)
+    else:
+        divisions = [Division(train, nothing, val)] if len(val) else []
+        # Without groups, a scored sample's neighbours may be among those fitted on, so `val` alone is the truer score.
+        in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups)
+        if in_turns or not divisions:
+            divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, every=in_turns)]
+    if needs_labels:
+        divisions, facts["copies"] = _without_copies(divisions, finder or CopyFinder(corpus.spec), scored)
+        divisions = _without_learned_labels(run, divisions, scored)
+    if corpus.has_labels:
+        facts["unknown_class"] = _count_unknown_classes(divisions, corpus, scored)
+    facts |= _overlap(run, divisions)
+    return divisions, {key: value for key, value in facts.items() if value}
 
 
 def require_labels(corpus: Corpus) -> None:
@@ -58,34 +85,63 @@ def require_labels(corpus: Corpus) -> None:
         )
 
 
-def _warn_of_unknown_classes(division: Division, corpus: Corpus, scored: str) -> None:
-    unknown = division.of_unknown_class
-    if corpus.has_labels and unknown.any():
-        names = ", ".join(corpus.classes[k] for k in division.test.labels[unknown].unique()[:8].tolist())
-        log.warning(
-            f"No class of the {scored} split ({names}) is in the train split, so every score is 0. Check the labels."
-            if unknown.all()
-            else f"The {scored} split has classes that the train split lacks, which score 0: {names}."
-        )
-
-
-def warn_if_trained_on(run: Run, samples: Samples, scored: str) -> bool:
-    """Without their labels; those whose labels it trained on are not scored at all."""
-    if (seen := run.trained_on(samples)) is None or not run.saved_step():
-        return False
-    learned = run.saw_labels_of(samples)
-    if count := int((seen if learned is None else seen & ~learned).sum()):
-        log.warning(
-            f"The run trained on {count} of the {len(seen)} {scored} samples, so scores are too high. "
-            "The split has changed since, or the data holds duplicates."
-        )
-    return count > 0
-
-
 def unseen(run: Run, samples: Samples) -> Samples:
     """Those whose labels the run has not trained on."""
     learned = run.saw_labels_of(samples)
     return samples if learned is None else samples.subset(~learned)
+
+
+def _cross_validation(run: Run, corpus: Corpus, split: Division) -> list[Division]:
+    """Folds that test every group once, if an automatic split tests too few of them; otherwise none."""
+    if not corpus.automatic_split:
+        return []
+    samples = _joined(split)
+    names = samples.groups.tolist()
+    groups = np.array(names if samples.segments is None else linked_groups(names, samples.paths.tolist()))
+    tested, others = set(groups[-len(split.test) :]), set(groups[: -len(split.test)])
+    is_by_group = "" not in tested and tested.isdisjoint(others) and (all(split.test.subjects) or "" not in others)
+    if not is_by_group or len(tested) >= FEWEST_TEST_GROUPS or len(unseen(run, samples)) < len(samples):
+        return []
+    # Dealt out by class, so that a class that only a few groups have is not held out all at once.
+    order = shuffled([name for name in groups.tolist() if name], 0)
+    order.sort(key=lambda name: int(samples.labels[torch.from_numpy(groups == name)].mode().values))
+    count = min(MOST_FOLDS, len(order))
+    masks = [torch.from_numpy(np.isin(groups, order[fold::count])) for fold in range(count if count > 1 else 0)]
+    return [Division(samples.subset(~held), samples.subset(torch.arange(0)), samples.subset(held)) for held in masks]
+
+
+def _joined(parts: Sequence[Samples]) -> Samples:
+    """Samples of one reader, end to end."""
+    columns: dict[str, Any] = {}
+    for name in (field.name for field in fields(Samples)):
+        values = [getattr(part, name) for part in parts]
+        if isinstance(values[0], Tensor | np.ndarray):
+            columns[name] = torch.cat(values) if isinstance(values[0], Tensor) else np.concatenate(values)
+    return replace(parts[0], **columns)
+
+
+def _without_copies(divisions: Sequence[Division], finder: CopyFinder, scored: str) -> tuple[list[Division], int]:
+    """The divisions without copies of their training samples, and how many samples are not scored for that."""
+    kept, count, example = [], 0, ""
+    for train, val, test in divisions:
+        originals = finder.originals(test, train)
+        if copies := (originals >= 0).nonzero()[:, 0].tolist():
+            count += len(copies)
+            example = example or f"{_name(test, copies[0])} and {_name(train, int(originals[copies[0]]))}"
+        if len(copies) < len(test):
+            kept.append(Division(train, finder.without_copies(val, train), test.subset(originals < 0)))
+    if not kept:
+        raise NothingToScore(
+            f"All {count:,} {scored} samples are copies of training samples, such as {example}, so a score would mean "
+            "nothing. Remove the copies, or choose other samples to score with data.test_subjects or data.folds."
+        )
+    if count:
+        log.warning(f"{count:,} {scored} samples have a copy in train and are not scored, such as {example}.")
+    return kept, count
+
+
+def _name(samples: Samples, row: int) -> str:
+    return str(samples.ids[row]) if samples.reach is None else f"a window of {samples.paths[row]}"
 
 
 def _without_learned_labels(run: Run, divisions: list[Division], scored: str) -> list[Division]:
@@ -97,7 +153,7 @@ def _without_learned_labels(run: Run, divisions: list[Division], scored: str) ->
         if len(test):
             kept.append(Division(train, val, test))
     if not kept:
-        raise AugencError(
+        raise NothingToScore(
             f"{run.path} trained on the labels of all {left_out} samples that would be scored as the {scored} split, "
             "so the score would mean nothing. Score a split that it has not seen, or train again with "
             "--set data.val_share=0.2 to hold one out."
@@ -105,3 +161,37 @@ def _without_learned_labels(run: Run, divisions: list[Division], scored: str) ->
     if left_out:
         log.warning(f"{left_out} {scored} samples are not scored, since the run trained on their labels.")
     return kept
+
+
+def _count_unknown_classes(divisions: Sequence[Division], corpus: Corpus, scored: str) -> int:
+    """Count the scored samples of classes that their training samples lack, and name those classes."""
+    unknown = torch.cat([division.test.labels[division.of_unknown_class] for division in divisions])
+    if len(unknown):
+        names = ", ".join(corpus.classes[k] for k in unknown.unique()[:8].tolist())
+        log.warning(
+            f"No class of the {scored} split ({names}) is in the train split, so every score is 0. Check the labels."
+            if len(unknown) == sum(len(division.test) for division in divisions)
+            else f"The {scored} split has classes that the train split lacks, which score 0: {names}."
+        )
+    return len(unknown)
+
+
+def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
+    """What keeps the scored samples apart from the training samples, and what they have in common."""
+    tested = _joined([division.test for division in divisions])
+    shared = {name for train, _, test in divisions for name in {*train.subjects} & {*test.subjects} if name}
+    if all(tested.subjects) and not shared and all(any(division.train.subjects) for division in divisions):
+        kind = BY_SUBJECT
+    elif not os.path.exists(tested.paths[0]):
+        kind = "split by sample"  # of arrays
+    elif any({*train.paths} & {*test.paths} for train, _, test in divisions):
+        kind = "split within files"
+    else:
+        kind = "split by file"
+    seen = run.trained_on(tested) if run.saved_step() else None
+    return {
+        "split_kind": kind,
+        "subjects": len({*tested.subjects} - {""}),
+        "shared_subjects": len(shared),
+        "pretrained_on": 0 if seen is None else int(seen.sum()),
+    }

@@ -1,92 +1,141 @@
-"""Find samples that are all but copies of training samples, as clips of one scene are."""
+"""Find samples that are copies of training samples: the same, or saved again, resized or slightly changed.
 
-import logging
-from collections.abc import Sequence
+Samples are compared by small sketches of their input, so no encoder has a say. To lie close together is not enough,
+since still scenes, resting sensors and plain signals do so too. A copy also shares with its original what the other
+training samples nearby do not explain.
+"""
+
 from functools import partial
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from augenc import progress
+from augenc.config.models import DataChoice
 from augenc.data.corpus import Samples
-from augenc.evaluation.cache_keys import features_key
+from augenc.evaluation.cache import Cache
+from augenc.evaluation.cache_keys import NO_EFFECT
 from augenc.evaluation.fingerprints import of_samples
 from augenc.evaluation.neighbours import best_matches
-from augenc.evaluation.probes import scaling
-from augenc.evaluation.protocol import Task
-from augenc.evaluation.results import Result
-from augenc.seeds import generator
+from augenc.plugin.component import InputSpec
+from augenc.threads import read_ahead
 
-log = logging.getLogger("augenc")
+SIDE, FRAMES = 16, 4  # of the sketch of a picture or a video
+MOST_VALUES = 1024  # in the sketch of a series
+LUMA = (0.299, 0.587, 0.114)  # what lossy formats keep best
+VALUES_AT_ONCE, COMPARED_AT_ONCE, READERS = 1 << 24, 512, 2
 
-NEIGHBOUR = 10  # whose distance tells how far apart distinct samples are in that region
-NEAR, COPY = 1 / 3, 1 / 20  # shares of that distance
-BY_CHANCE = 0.02  # the share of distinct samples that may be near one another
-ROUNDING = 0.01  # deviations; neighbours that are all this close, such as blank frames, tell nothing
-MOST_CHECKED = 5000
-
-
-def warn_of_duplicates(tasks: Sequence[Task], scored: str) -> bool:
-    """By features that the protocols have extracted. Baselines go first, since training pulls classes together."""
-    for task in reversed(tasks):
-        found = task.cache.result(partial(_key, task, scored), partial(_search, task, scored))
-        if not found.get("left_out"):
-            if found:
-                log.warning(found["warning"])
-            return bool(found)
-    return False
+NEIGHBOURS = 32  # training samples that may explain what a sample and its nearest one share
+MOST_COPIES = 8  # of one original; more samples that are all alike are what their class looks like
+NEAR = 0.2  # a copy's distance, at most, as a share of that to the first neighbour beyond the copies
+SHARED = 0.96  # the least correlation of what the neighbours leave unexplained
+SAME_SLOPES = 0.6  # the least correlation of whether the values rise or fall
+ROUNDING = 1e-3  # of sketches, whose length is 1
 
 
-def warn_of_confirmed_duplicates(task: Task, scored: str) -> bool:
-    """For a task without baselines. Random weights are run only where the trained ones raise a suspicion."""
-    if "warning" not in _search(task, scored):
-        return False
-    baseline = task.baseline("random_init", task.random_encoder())
-    for samples in filter(len, (task.train, task.val, task.test)):
-        baseline.features(samples)
-    return warn_of_duplicates([baseline], scored)
+class CopyFinder:
+    """Finds copies among the samples of one corpus, and reads each sample at most once."""
+
+    def __init__(self, spec: InputSpec, cache: Cache | None = None, data: DataChoice | None = None) -> None:
+        """With a `cache`, `data` is the table that the samples were read by."""
+        self.spec, self.cache, self.data = spec, cache or Cache(), data
+        self._sketches: dict[int, Tensor] = {}
+
+    def originals(self, held: Samples, train: Samples) -> Tensor:
+        """For each sample of `held`, the row of the labelled `train` that it is a copy of, or -1, [N]."""
+        if not len(held) or not len(train):
+            return torch.full((len(held),), -1)
+
+        def key() -> Any:
+            return (
+                "copies",
+                self.spec,
+                self.data and self.data.model_dump_json(exclude=NO_EFFECT),
+                of_samples(held),
+                of_samples(train),
+            )
+
+        return self.cache.tensors(key, lambda: {"rows": self._search(held, train)})["rows"]
+
+    def without_copies(self, held: Samples, train: Samples) -> Samples:
+        return held.subset(self.originals(held, train) < 0)
+
+    def _search(self, held: Samples, train: Samples) -> Tensor:
+        queries, gallery = self._sketched(held), self._sketched(train)
+        if not (self.spec.handler.has_time or self.spec.handler.has_pixels):  # columns, each in a unit of its own
+            mean, std = gallery.mean(dim=0), gallery.std(dim=0, correction=0).clamp(min=1e-12)
+            queries, gallery = (F.normalize((part - mean) / std, dim=1) for part in (queries, gallery))
+        count = max(2, min(NEIGHBOURS, gallery.shape[1] // 3))
+        rows = best_matches(queries, gallery, count, lambda part: part, lambda a, b: a @ b.T)[1]
+        nearest, labels = rows[:, 0], train.labels[rows]
+        # The nearest few of its class may be further copies. All others show what distinct samples have in common.
+        most = (train.labels.bincount()[labels[:, :1]] // 2).clamp(1, min(MOST_COPIES, count // 2))
+        is_own_class = labels == labels[:, :1]
+        is_distinct = ~is_own_class | (is_own_class.cumsum(dim=1) > most)
+        blocks = torch.arange(len(held)).split(COMPARED_AT_ONCE)
+        is_copy = torch.cat([_is_copy(queries[some], gallery[rows[some]], is_distinct[some]) for some in blocks])
+        # Under another label, a small difference may be the very signal, so there only the same content counts.
+        is_copy &= held.labels == labels[:, 0]
+        # A digest covers only a file's beginning, or a whole recording, so the sketch must agree as well.
+        is_same = ((queries - gallery[nearest]).norm(dim=1) < ROUNDING) & (queries.norm(dim=1) > 0)
+        twins = (train.digests[rows] == held.digests[:, None]).sum(dim=1)
+        is_copy |= is_same & (twins > 0) & (twins <= most[:, 0])
+        return torch.where(is_copy, nearest, -1)
+
+    def _sketched(self, samples: Samples) -> Tensor:
+        keys = samples.keys.tolist()
+        rows = torch.tensor([row for row, key in enumerate(keys) if key not in self._sketches], dtype=torch.long)
+        steps = _steps(self.spec)
+        size = max(1, VALUES_AT_ONCE // (steps * torch.Size(samples.reader.frame_shape).numel()))
+        chunks, done = rows.split(size) if len(rows) else (), 0
+        with progress.task("Looking for copies", len(rows)) as update:
+            sketches = read_ahead((partial(_sketch, samples, c, self.spec) for c in chunks), READERS)
+            for chunk, sketch in zip(chunks, sketches, strict=True):
+                self._sketches.update(zip(samples.keys[chunk].tolist(), sketch, strict=True))
+                update(done := done + len(chunk), "")
+        return torch.stack([self._sketches[key] for key in keys])
 
 
-def _key(task: Task, scored: str) -> object:
-    return "duplicates", scored, features_key(task, task.train), *map(of_samples, (task.train, task.val, task.test))
+def _steps(spec: InputSpec) -> int:
+    """How many moments of a sample its sketch shows."""
+    if not spec.handler.has_time:
+        return 1
+    return FRAMES if spec.handler.has_pixels else max(2, min(spec.span, MOST_VALUES // spec.channels))
 
 
-def _search(task: Task, scored: str) -> Result:
-    def is_extracted(samples: Samples) -> bool:
-        return len(samples) > 0 and task.extracted.keys() >= set(samples.ids)
-
-    if not (is_extracted(task.train) and is_extracted(task.test)):
-        return {"left_out": True}
-    for name, held in (scored, task.test), ("val", task.val):
-        if not is_extracted(held):
-            continue
-        held = held.subset(torch.randperm(len(held), generator=generator("duplicates"))[:MOST_CHECKED])
-        ratios, nearest = distance_ratios(task.features(held), task.features(task.train), task.train.labels)
-        twins = task.train.subset(nearest)
-        # Two people at rest look alike, and are no leak.
-        ratios[torch.from_numpy((held.subjects != twins.subjects) & (held.subjects != "") & (twins.subjects != ""))] = 1
-        count = int((ratios < NEAR).sum())
-        if count > max(2, BY_CHANCE * len(held)) or ratios.min() < COPY:
-            first, second = (_name(samples, int(ratios.argmin())) for samples in (held, twins))
-            return {
-                "warning": f"At least {count:,} of {len(held):,} {name} samples are near-duplicates of training "
-                f"samples, such as {first} and {second}, so scores may be too high. Remove copies, and keep what comes "
-                "from one scene or recording in one split: give it one value in a `subject` column, or `subjects=`."
-            }
-    return {}
+def _sketch(samples: Samples, rows: Tensor, spec: InputSpec) -> Tensor:
+    """The samples at `rows` [B] -> [B, D], which changes little with their size, level and contrast."""
+    shares = (torch.arange(steps := _steps(spec)) + 0.5) / steps
+    inputs = samples.read(rows, (samples.lengths[rows, None] * shares).floor()[None])[0].float().nan_to_num()
+    if spec.handler.has_pixels:
+        frames = F.interpolate(inputs.flatten(0, -4), (SIDE, SIDE), mode="bilinear", antialias=True)
+        weights = torch.tensor(LUMA) if frames.shape[1] == len(LUMA) else torch.ones(frames.shape[1])
+        signals = torch.einsum("bchw,c->bhw", frames, weights).reshape(len(rows), 1, -1)
+    elif spec.handler.has_time:
+        signals = inputs.transpose(1, 2)
+    else:
+        return inputs
+    signals = signals - signals[..., :1]  # so that a constant one becomes exactly zero
+    return F.normalize(F.normalize(signals - signals.mean(dim=2, keepdim=True), dim=2).flatten(1), dim=1)
 
 
-def _name(samples: Samples, row: int) -> str:
-    return str(samples.ids[row]) if samples.reach is None else f"a window of {samples.paths[row]}"
-
-
-def distance_ratios(queries: Tensor, gallery: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The distance to the nearest row of `gallery` over that to a further one, and the nearest row, [N] each."""
-    mean, std = scaling(gallery)
-    scores, rows = best_matches(
-        queries, gallery, NEIGHBOUR, lambda x: (x - mean) / std, lambda a, b: -torch.cdist(a, b)
-    )
-    distances, nearest = -scores, rows[:, 0]
-    # Beyond the end of a small class, any member of it would seem near.
-    _, classes, sizes = labels.unique(return_inverse=True, return_counts=True)
-    further = distances.gather(1, sizes[classes[nearest], None].clamp(max=NEIGHBOUR) - 1)[:, 0]
-    return torch.where(further > ROUNDING * gallery.shape[1] ** 0.5, distances[:, 0] / further, 1), nearest
+def _is_copy(queries: Tensor, neighbours: Tensor, is_distinct: Tensor) -> Tensor:
+    """Whether each sketch [B, D] copies the first of its `neighbours` [B, K, D], of which some are distinct [B, K]."""
+    distances = (neighbours - queries[:, None]).norm(dim=2)
+    is_near = distances[:, 0] < NEAR * torch.where(is_distinct, distances, 2).amin(dim=1)
+    pair = torch.stack([queries, neighbours[:, 0]], dim=1).double()
+    others = neighbours.double() * is_distinct[..., None]
+    gram = others @ others.mT + ROUNDING**2 * torch.eye(others.shape[1])
+    unexplained = pair - torch.linalg.solve(gram, others @ pair.mT).mT @ others
+    shares_the_rest = F.cosine_similarity(unexplained[:, 0], unexplained[:, 1]) > SHARED
+    # Two samples may show one strong shape at the same place by chance, but then the noise around it differs.
+    # A background that all have in common is taken away first, at the contrast at which each shows it.
+    usual = neighbours.diff(dim=2).masked_fill(~is_distinct[..., None], torch.nan).nanmedian(dim=1).values
+    slopes, background = pair.diff(dim=2), usual[:, None].nan_to_num()
+    contrast = (slopes / background.where(background != 0, torch.nan)).nanmedian(dim=2, keepdim=True).values
+    slopes = slopes - contrast.nan_to_num() * background
+    agreement = (slopes.sign() * (slopes.abs() > ROUNDING**2)).prod(dim=1)
+    shares_detail = agreement.sum(dim=1) > SAME_SLOPES * agreement.abs().sum(dim=1)
+    return is_near & shares_the_rest & shares_detail & (unexplained.norm(dim=2).amin(dim=1) > ROUNDING)

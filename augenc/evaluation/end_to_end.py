@@ -10,7 +10,6 @@ from torch import Tensor
 from augenc import ranks
 from augenc.config.models import OBJECTIVE_WITH_LABELS, AugmentationChoice, TrainOptions
 from augenc.data.corpus import Samples
-from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import Task
 from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor
@@ -40,7 +39,7 @@ def train_and_predict(
 ) -> Tensor:
     """As `train_end_to_end`, and then the logits for `test`, [N, K]."""
     predictor = train_end_to_end(task, start, train, options, lr, epochs)
-    return predictor.head.cpu()(encode_pooled(predictor.encoder, test, predictor.settings, task.config.train.workers))
+    return predictor.head.cpu()(task.encode(predictor.encoder, test, predictor.settings))
 
 
 def train_end_to_end(

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.config.models import Config, EncoderOptions
+from augenc.config.models import Config, EncoderOptions, EvaluateOptions
 from augenc.data.corpus import Corpus, Samples
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import features_key
-from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.probes import DECAYS, MANY, Labelled, LinearProbe
 from augenc.evaluation.readout import ReadOut, right_with, to_extract
+from augenc.evaluation.speed import encode_inputs, typical_window
+from augenc.modalities.inputs import Inputs
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
+from augenc.models.window import Window
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
@@ -121,6 +124,17 @@ class Task:
     def class_count(self) -> int:
         return len(self.corpus.classes)
 
+    @cached_property
+    def window(self) -> Window | None:
+        """How long the labelled training samples last. Samples far outside that are read at their speed."""
+        train = self.corpus.splits["train"]
+        known = train.labelled() if self.corpus.has_labels else train
+        return typical_window(known, self.corpus.spec, self.config.evaluate.windows)
+
+    def encode(self, encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
+        """One feature per sample by any encoder, [N, terms * D], with the samples read as `predict` reads them."""
+        return encode_inputs(encoder, Inputs(samples), settings, self.window, self.config.train.workers)
+
     def extract(self, samples: Samples) -> Tensor:
         """Frozen features [N, D] of the encoder as it is now, pooled over the windows of each sample."""
         return self.readout()(self._encoded(samples)).to(self.device)
@@ -171,7 +185,7 @@ class Task:
         return found["features"]
 
     def _encoded(self, samples: Samples) -> Tensor:
-        return encode_pooled(self.encoder, samples, to_extract(self.config.evaluate), self.config.train.workers)
+        return self.encode(self.encoder, samples, to_extract(self.config.evaluate))
 
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
@@ -194,7 +208,7 @@ class Task:
         """A new encoder of the run's architecture and seed, with random weights."""
         config, normalization = self.config, (self.encoder.mean, self.encoder.std)
         encoder = make_encoder(self.registry, config, self.encoder.spec, config.train.seed, normalization)
-        return encoder.eval().with_stages(config.evaluate.stages)
+        return encoder.eval().with_stages(config.evaluate.stages).to(self.device)
 
     def baseline(self, weights: str, encoder: Encoder) -> Self:
         """The same task for the weights of that name, which `encoder` holds."""
@@ -214,6 +228,7 @@ class Protocol(Component):
         needs_labels: False if it also works on data without labels.
         uses_encoder: False if its result is the same for all weights. It then runs once.
         comparable_to_rivals: False if it has fewer labels or less input than they have, or another question.
+        takes_folds: False keeps it to the test split where other scores are cross-validated, as a picture may need.
         cached_by: Set it to have results cached: `()` if they depend on no more than the encoder, the samples, the
             options and the seed, with `"augmentations"` or `"objective"` if also on the run's. `run` may then be
             skipped, so it must leave nothing behind for `draw`. A subclass does not inherit it.
@@ -223,6 +238,7 @@ class Protocol(Component):
     needs_labels: ClassVar[bool] = True
     uses_encoder: ClassVar[bool] = True
     comparable_to_rivals: ClassVar[bool] = True
+    takes_folds: ClassVar[bool] = True
     cached_by: ClassVar[tuple[str, ...] | None] = None
 
     def __init__(self, options: Any) -> None:

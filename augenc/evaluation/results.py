@@ -8,7 +8,7 @@ import numpy as np
 
 from augenc.data.corpus import Samples
 from augenc.evaluation.answers import Answers, Top1, answers_in
-from augenc.evaluation.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, paired_reach, uncertainty
+from augenc.evaluation.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, paired_reach, scores_of, uncertainty
 from augenc.plugin.registry import find_modality
 
 Result = dict[str, Any]
@@ -16,24 +16,42 @@ Result = dict[str, Any]
 CHOSEN = ("weight_decay", "lr")  # the mean of two candidates is none of them
 COMPANIONS = ("random_init", "start", "against")  # other encoders' results, stored beside a result's own
 NO_SCORES = (*CHOSEN, *COMPANIONS, *CHANCE_KEYS.values(), "difference", "gain", "lead", "per_subject")
+# What a result says of the samples that it was scored on.
+FACTS = ("split", "skipped", "split_kind", "shared_subjects", "cross_validated", "copies", "pretrained_on")
+
+
+def facts_in(result: Result) -> Result:
+    return {key: result[key] for key in FACTS if key in result}
 
 
 def main_measure(modality: str) -> str:
     return find_modality(modality).measure
 
 
-def mean_of(results: Sequence[Any], key: str = "") -> Any:
-    """The mean of equally shaped results. Counts add up; what is neither count nor float comes from the first."""
+def mean_of(results: Sequence[Any], key: str = "", sizes: Sequence[int] | None = None) -> Any:
+    """The mean of equally shaped results. What is no float, matrix or count of copies comes from the first.
+
+    With the number of samples behind each as `sizes`, they are parts of one test: every sample then counts alike.
+    """
     first = results[0]
     if isinstance(first, dict):
-        return {name: mean_of([result[name] for result in results if name in result], name) for name in first}
-    if key == "matrix" and isinstance(first, list):
+        mean = {}
+        for name in dict.fromkeys(name for result in results for name in result):
+            having = [n for n, result in enumerate(results) if name in result]
+            mean[name] = mean_of([results[n][name] for n in having], name, sizes and [sizes[n] for n in having])
+        if sizes and len(results) > 1 and (answers := answers_in(mean)):
+            pooled = scores_of(answers)
+            mean |= {name: pooled[name] for name in pooled if name in mean} | {"top1": Top1(pooled["top1"], answers)}
+        return mean
+    if (key == "matrix" and isinstance(first, list)) or (key == "copies" and isinstance(first, int)):
         return np.sum(results, axis=0).tolist()
     if key in CHOSEN:
         return median_low(results)
+    if not isinstance(first, float) or len(results) == 1:
+        return first
     if all(isinstance(result, Top1) for result in results):
-        return Top1(fmean(results), Answers.joined([result.answers for result in results]))
-    return fmean(results) if isinstance(first, float) else first
+        return Top1(fmean(results, sizes), Answers.joined([result.answers for result in results]))
+    return fmean(results, sizes)
 
 
 def measures(result: Result, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:

@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from augenc.config.models import Config
-from augenc.data.measurements import warn_of_measurements
+from augenc.data.measurements import require_classes
 from augenc.errors import AugencError
 from augenc.evaluation.answers import answers_in
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.cache_keys import result_key
-from augenc.evaluation.divisions import Division, divide
-from augenc.evaluation.duplicates import warn_of_duplicates
+from augenc.evaluation.divisions import TEST_ALONE, Division, divide, reads_test
+from augenc.evaluation.duplicates import CopyFinder
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.results import Result, about, comparison, main_measure, mean_of, with_uncertainty
 from augenc.evaluation.target import open_editions
@@ -29,22 +30,27 @@ def score_protocols(
 ) -> Results:
     """Each `top1` in the results still holds its answers."""
     tasks: list[Task] = []
-    by_edition, counts, has_duplicates = {}, {}, False
-    for edition, corpus in open_editions(run, config, test=split == "test"):
-        if not tasks:
-            warn_of_measurements(corpus)
-        divisions, scored = divide(run, corpus, split, any(protocol.needs_labels for protocol in chosen.values()))
+    by_edition, counts, cache = {}, {}, Cache.of(config.data)
+    needs_labels = any(protocol.needs_labels for protocol in chosen.values())
+    for edition, corpus in open_editions(run, config, test=reads_test(split)):
+        if needs_labels and not tasks:
+            require_classes(corpus, config.data.options)
+        finder = CopyFinder(corpus.spec, cache, config.data)
+        divided = partial(divide, run, corpus, needs_labels=needs_labels, finder=finder)
+        divisions, facts = whole = alone = divided(split)
+        if "cross_validated" in facts and not all(map(_takes_folds, chosen.values())):
+            alone = divided(TEST_ALONE)
         if not tasks:
             encoder.spec = corpus.spec
             task = Task(encoder, False, corpus, *divisions[0], config, run.registry, run, with_rivals=baseline)
-            tasks = [replace(task, cache=Cache.of(config.data))]
+            tasks = [replace(task, cache=cache)]
             tasks += _baselines(tasks[0]) if baseline and any(each.uses_encoder for each in chosen.values()) else []
         tasks = [replace(task, corpus=corpus) for task in tasks]
-        unknown = sum(int(division.of_unknown_class.sum()) for division in divisions)
-        facts = {"split": scored, "skipped": len(corpus.skipped)} | ({"unknown_class": unknown} if unknown else {})
-        by_edition[edition] = {name: _score(protocol, tasks, divisions) | facts for name, protocol in chosen.items()}
-        first = [replace(task, **divisions[0]._asdict()) for task in tasks]
-        has_duplicates = has_duplicates or warn_of_duplicates(first, scored)
+        by_edition[edition] = {
+            name: score(protocol, tasks, *(whole if _takes_folds(protocol) else alone))
+            | {"skipped": len(corpus.skipped)}
+            for name, protocol in chosen.items()
+        }
         counts[edition] = sum(len(division.test) for division in divisions)
     results = _concluded(mean_of(list(by_edition.values())), chosen, run, sum(counts.values()))
     if len(by_edition) > 1:
@@ -65,12 +71,19 @@ def _baselines(task: Task) -> list[Task]:
     return [task.baseline(weights, encoder) for weights, encoder in encoders.items()]
 
 
-def _score(protocol: Protocol, tasks: Sequence[Task], divisions: Sequence[Division]) -> Result:
-    by_weights = {
-        task.weights: mean_of([_run(protocol, replace(task, **division._asdict())) for division in divisions])
-        for task in (tasks if protocol.uses_encoder else tasks[:1])
-    }
-    return by_weights.pop("trained") | by_weights
+def _takes_folds(protocol: Protocol) -> bool:
+    return protocol.needs_labels and protocol.takes_folds
+
+
+def score(protocol: Protocol, tasks: Sequence[Task], divisions: Sequence[Division], facts: Result) -> Result:
+    """The result of the first task, pooled over the divisions, with the `facts` and the results of the baselines."""
+    sizes = [len(division.test) for division in divisions]
+    by_weights = {}
+    for task in tasks if protocol.uses_encoder else tasks[:1]:
+        parts = [_run(protocol, replace(task, **division._asdict())) for division in divisions]
+        is_pooled = "cross_validated" in facts or "top1" in parts[0] or not protocol.uses_encoder
+        by_weights[task.weights] = mean_of(parts, sizes=sizes if is_pooled else None)
+    return by_weights.pop("trained") | by_weights | facts
 
 
 def _run(protocol: Protocol, task: Task) -> Result:
@@ -95,7 +108,8 @@ def _concluded(results: Results, chosen: Mapping[str, Protocol], run: Run, count
             best = max(scores, key=lambda name: scores[name][measure], default="")
             rivals["best"] = best or None
             for name in (name for name in classifying if best and chosen[name].comparable_to_rivals):
-                results[name]["lead"] = comparison(results[name], scores[best], best, measure)
+                if results[name].get("cross_validated") == rivals.get("cross_validated"):
+                    results[name]["lead"] = comparison(results[name], scores[best], best, measure)
     return results
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from augenc.config.changes import changed_keys
@@ -63,4 +64,4 @@ def open_editions(run: Run, config: Config, test: bool) -> Iterator[tuple[str, C
     require_same_input(dataset.spec(), run.record.spec)
     for name, edition in dataset.editions().items():
         edition.require_enough(corpus := edition.open(test))
-        yield name, corpus
+        yield name, replace(corpus, automatic_split=edition.has_automatic_split())

@@ -12,15 +12,26 @@ from typing import Any
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.tables import Overrides
+from augenc.data.measurements import require_classes
 from augenc.data.memory import Data
 from augenc.data.split_options import EACH_SUBJECT
 from augenc.errors import AugencError
-from augenc.evaluation.results import main_measure
+from augenc.evaluation.divisions import TEST_ALONE
+from augenc.evaluation.results import facts_in, main_measure, mean_of
 from augenc.evaluation.runner import require_split
 from augenc.experiments.objects import resolve_with
 from augenc.experiments.row_scores import Repeats, best_rival, per_subject, protocol_scores
 from augenc.experiments.states import LEFT_OUT, augmentation_states
-from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, require_few_runs, run_trials
+from augenc.experiments.trials import (
+    Scoring,
+    Trial,
+    any_trains_on_labels,
+    claim_results,
+    experiment,
+    keys_to_hold_out,
+    require_few_runs,
+    run_trials,
+)
 from augenc.experiments.variants import Variant, encoding_variants, has_encodings_to_compare, left_out_variants
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
@@ -45,6 +56,7 @@ def ablate(
     split: str | None = None,
     jobs: int = 1,
     data: Data | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Train and score variants of a config over seeds, and return what `results.json` holds.
 
@@ -65,6 +77,7 @@ def ablate(
         split: `val`, or `test` for a final table. Default: `val`; with `folds`, each fold's test subjects.
         jobs: Runs at a time, each in its own process.
         data: From `from_arrays` or `from_dataset`, in place of the files that `[data]` would name.
+        force: Replace results that augenc did not write here, or that have changed since.
     """
     (base, registry), folder = resolve_with(config, overrides, data), Path(out)
     if data is not None and jobs > 1:
@@ -93,13 +106,19 @@ def ablate(
     trials = {row.name: _trials(base, registry, row, folder, seeds, fold_keys, vary_split) for row in rows}
 
     with experiment(folder, "ablate"):
-        held_out = keys_to_hold_out([(t.config, t.run.registry) for own in trials.values() for t in own], split)
+        outputs = claim_results(folder, ["results.json", "results.csv"], force, config, base)
+        if any(protocol.needs_labels for protocol in chosen.values()):
+            require_classes(make_dataset(registry, base.data), base.data.options)
+        configs = [(trial.config, trial.run.registry) for own in trials.values() for trial in own]
+        held_out = keys_to_hold_out(configs, split)
+        # All rows are scored on the same samples, and one that trains on labels cannot be cross-validated.
+        scored = TEST_ALONE if split == "test" and any_trains_on_labels(configs) else split
         baseline_from: dict[str, Path] = {}
         for own in trials.values():
             for number, trial in enumerate(own):
                 trial = _holding_out(trial, held_out)
                 is_first = baseline_from.setdefault(question(trial.config), trial.run.path) == trial.run.path
-                scoring = Scoring(split, names if is_first else of_encoder, split, is_first)
+                scoring = Scoring(split, names if is_first else of_encoder, scored, is_first)
                 own[number] = replace(trial, scorings=(scoring,))
         flat = [trial for own in trials.values() for trial in own]
         outcomes = dict(zip((trial.run.path for trial in flat), run_trials(flat, jobs), strict=True))
@@ -126,16 +145,18 @@ def ablate(
                 "per_subject": per_subject(repeats(paths).results, of_encoder),
             }
         )
-    first = first_row.results[0][of_encoder[0]]
-    report = {"kind": "ablation", "split": first["split"], "skipped": first["skipped"], "seeds": seeds}
+    facts = mean_of([facts_in(results[of_encoder[0]]) for results in first_row.results[: len(fold_keys)]])
+    report = {"kind": "ablation", **facts, "seeds": seeds}
     report |= {"folds": len(fold_keys)} if folds else {}
     report |= {"val_share": share} if (share := flat[0].config.data.options.get("val_share")) else {}
     shown = [key for name in of_encoder for key in _shown(name, measure, table)]
     report = json.loads(json.dumps(report | {"measures": shown, "rows": table}, default=str))
-    write_json(folder / "results.json", report)
+    with outputs["results.json"].writing() as scratch:
+        write_json(scratch, report)
     header = ["variant", "measure", "mean", "std", *(name + end for name in CSV_PARTS for end in ("", "_std"))]
     header += ["difference_low", "difference_high"]
-    write_csv(folder / "results.csv", [header, *(line for row in table for line in _lines(row))])
+    with outputs["results.csv"].writing() as scratch:
+        write_csv(scratch, [header, *(line for row in table for line in _lines(row))])
     return report
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from augenc.data.corpus import natural_key
 from augenc.evaluation.results import Result, difference, mean_of, measures
-from augenc.evaluation.uncertainty import INTERVAL_KEYS
+from augenc.evaluation.uncertainty import INTERVAL_KEYS, t_quantile
 
 BASELINES = ("random_init", "start")
 
@@ -56,9 +56,7 @@ def _reach(ours: Result, theirs: Result, measure: str) -> float:
 
 
 def _reach_of_mean(values: Sequence[float]) -> float:
-    from scipy.special import stdtrit  # slow to import
-
-    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
+    return t_quantile(len(values)) * stdev(values) / len(values) ** 0.5
 
 
 def protocol_scores(

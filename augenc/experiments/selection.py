@@ -11,9 +11,10 @@ import tomli_w
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
+from augenc.data.measurements import require_classes
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
-from augenc.evaluation.results import Result, comparison
+from augenc.evaluation.results import Result, comparison, facts_in
 from augenc.experiments.selection_plan import (
     FEWEST_STEPS,
     GRID_SHARE,
@@ -33,9 +34,17 @@ from augenc.experiments.states import (
     overrides_for,
     state_options,
 )
-from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, require_few_runs, run_trials
+from augenc.experiments.trials import (
+    Scoring,
+    Trial,
+    claim_results,
+    experiment,
+    keys_to_hold_out,
+    require_few_runs,
+    run_trials,
+)
 from augenc.experiments.variants import Variant, encodings_name
-from augenc.files import PathLike, replacing, write_json
+from augenc.files import PathLike, write_json
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.assembly import assemble
@@ -103,6 +112,7 @@ class _Contest:
         (outcome,) = run_trials([self.trial(ranking[0].states, baseline=True)])
         result = outcome.scores["baseline"][self.protocol]
         found: dict[str, Any] = {k: float(result[k][self.measure]) for k in ("random_init", "start") if k in result}
+        found |= facts_in(result)
         if "gain" in result:
             found["gain"] = result["gain"]
         if "interval" in result and len(ranking) > 1:
@@ -119,6 +129,7 @@ def select(
     encode: Sequence[str] = (),
     minutes: float | None = None,
     jobs: int = 1,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Decide whether to leave out, ignore or encode each augmentation, and return what `results.json` holds.
 
@@ -133,6 +144,7 @@ def select(
         encode: Ids of the augmentations to decide on. Default: all that the config applies.
         minutes: The time budget. Default: at most a third of the steps that every combination in full would take.
         jobs: Runs at a time, each in its own process.
+        force: Replace results that augenc did not write here, or that have changed since.
     """
     began = time.monotonic()
     (base, registry), folder = resolve(config, overrides), Path(out)
@@ -143,6 +155,7 @@ def select(
         tried, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
         parts = assemble(tried, registry, to_train=True)
         total, has_labels = base.train.total_steps(len(parts.samples)), parts.corpus.has_labels
+        require_classes(parts.corpus, base.data.options)
         if total < FEWEST_STEPS:
             raise AugencError(f"train.steps: a run of {total} cannot branch. Give the steps that you mean to train.")
         protocol, measure = ("linear", parts.corpus.spec.handler.measure) if has_labels else ("effective_rank", "rank")
@@ -160,12 +173,13 @@ def select(
             return timed_plan(trial, grid.most_candidates, total, minutes, began)
 
         contest = replace(brief, plan=(plan := stored_plan(folder, grid, total, minutes, make_plan)))
+        outputs = claim_results(folder, ["results.json", "best.toml"], force, config, base)
         warnings = contest.warm_up()
         ranking = search(grid, contest.judge, by_score=has_labels)
         compared = contest.comparisons(ranking)
     winner = contest.variant(states := ranking[0].states)
     best, _ = resolve(base, winner.overrides, registry)
-    with replacing(folder / "best.toml") as scratch:
+    with outputs["best.toml"].writing() as scratch:
         scratch.write_text(tomli_w.dumps(_without_nulls(best.model_dump(mode="json"))), encoding="utf-8")
     report = {
         "kind": "selection",
@@ -183,7 +197,8 @@ def select(
         "warm_up": {"steps": plan.warm_up, "warnings": warnings, "run": WARM_UP},
         "rounds": [{"steps": plan.steps, "candidates": list(map(contest.row, ranking))}],
     }
-    write_json(folder / "results.json", report)
+    with outputs["results.json"].writing() as scratch:
+        write_json(scratch, report)
     return report
 
 

@@ -10,12 +10,13 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
+from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.figures import save_figure
-from augenc.evaluation.results import Result, comparison
-from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, run_trials
+from augenc.evaluation.results import Result, comparison, facts_in
+from augenc.experiments.trials import Scoring, Trial, claim_results, experiment, keys_to_hold_out, run_trials
 from augenc.files import PathLike, write_csv, write_json
 from augenc.plugin.registry import Registry
-from augenc.report.study_figures import study_figures
+from augenc.report.study_figures import FIGURES, study_figures
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 
@@ -26,7 +27,9 @@ Sets = tuple[str, ...]
 Scores = Mapping[Sets, Mapping[str, float]]  # by what was pre-trained on, then by target
 
 
-def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: int = 1) -> dict[str, Any]:
+def study(
+    config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: int = 1, *, force: bool = False
+) -> dict[str, Any]:
     """Pre-train on every combination of `data.sets`, score each on every set, and return what `results.json` holds.
 
     Combinations are ranked on validation data, and their test scores are given beside. Calling it again continues:
@@ -37,6 +40,7 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         out: The study's folder.
         overrides: As with `--set`.
         jobs: Runs at a time, each in its own process.
+        force: Replace results that augenc did not write here, or that have changed since.
     """
     (base, registry), folder = resolve(config, overrides), Path(out)
     parts = make_dataset(registry, base.data).parts()
@@ -47,6 +51,8 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
     targets, protocol = list(parts), base.evaluate.protocols[0]
     subsets = [sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)]
     with experiment(folder, "study"):
+        names = ["results.json", "results.csv", *(f"{name}.png" for name in FIGURES)]
+        outputs = claim_results(folder, names, force, config, base)
         for _, part in parts.values():
             part.open()  # a missing set shows at once
         alone = [(base.model_copy(update={"data": table}), registry) for table, _ in parts.values()]
@@ -67,13 +73,16 @@ def study(config: ConfigLike, out: PathLike, overrides: Overrides = (), jobs: in
         summary |= _against_baselines(results[tuple(summary["ranking"][0]["sets"])][key], results[key,][key])
     report = {"kind": "study", "protocol": protocol, "measure": MEASURE, "steps": base.train.total_steps(0)}
     report |= {"ranked_on": "val", "targets": by_target}
-    write_json(folder / "results.json", report)
+    with outputs["results.json"].writing() as scratch:
+        write_json(scratch, report)
     rows = [["+".join(sets), *test[sets].values(), *val[sets].values()] for sets in subsets]
     for weights in (key for key in ("random_init", "start") if key in by_target[targets[0]]):
         rows.append([weights, *(each.get(weights) for each in by_target.values()), *[None] * len(targets)])
-    write_csv(folder / "results.csv", [["pretrained_on", *targets, *(f"{key} (val)" for key in targets)], *rows])
+    with outputs["results.csv"].writing() as scratch:
+        write_csv(scratch, [["pretrained_on", *targets, *(f"{key} (val)" for key in targets)], *rows])
     for name, figure in study_figures(report).items():
-        save_figure(figure, folder / f"{name}.png")
+        with outputs[f"{name}.png"].writing() as scratch:
+            save_figure(figure, scratch)
     return report
 
 
@@ -81,7 +90,8 @@ def _trial(base: Config, registry: Registry, folder: Path, sets: Sets) -> Trial:
     tables = {key: table for key, (table, _) in make_dataset(registry, base.data).parts().items()}
     members, protocols = dict(zip(tables, base.data.options["sets"], strict=True)), base.evaluate.protocols[:1]
     # The baselines do not depend on the combination, so the target's own run scores them.
-    scorings = [Scoring(key, protocols, "test", sets == (key,), table) for key, table in tables.items()]
+    # Folds would favour the combinations that pre-trained on the target's subjects, and score those that rank them.
+    scorings = [Scoring(key, protocols, TEST_ALONE, sets == (key,), table) for key, table in tables.items()]
     scorings += [Scoring(f"{key}.val", protocols, "val", False, table) for key, table in tables.items()]
     config, _ = resolve(base, {"data.sets": [members[key] for key in sets]}, registry)
     return Trial(config, Run(folder / "runs" / "+".join(sets), registry), tuple(scorings))
@@ -91,7 +101,7 @@ def _against_baselines(chosen: Result, own: Result) -> dict[str, Any]:
     """`own` is the result of the target's own run, which holds the baselines."""
     baselines = {name: own[name][MEASURE] for name in ("random_init", "start") if name in own}
     began_with = list(baselines)[-1]
-    return baselines | {"split": own["split"], "gain": comparison(chosen, own[began_with], began_with, MEASURE)}
+    return baselines | facts_in(own) | {"gain": comparison(chosen, own[began_with], began_with, MEASURE)}
 
 
 def summarize(target: str, scores: Scores, val: Scores) -> dict[str, Any]:

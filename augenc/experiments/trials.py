@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -13,19 +14,22 @@ from joblib import Parallel, delayed
 from augenc import progress
 from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import Config, DataChoice, EvaluateOptions
+from augenc.config.resolve import ConfigLike
 from augenc.data.corpus import digest, reading_once
 from augenc.errors import AugencError
+from augenc.evaluation.divisions import reads_test
 from augenc.evaluation.runner import score_with_answers
 from augenc.evaluation.scoring import Results
 from augenc.evaluation.target import evaluation_config
 from augenc.experiments.runs import advance, branch
 from augenc.experiments.stored_answers import restore_answers, save_answers
-from augenc.files import require_empty_folder, write_json
+from augenc.files import locked, require_empty_folder, write_json
+from augenc.outputs import Output, claim_output
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
 from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of, fingerprint
-from augenc.runs.run import Run, locked
+from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 from augenc.training.metrics_log import training_seconds
 from augenc.training.watch import alarms
@@ -68,9 +72,13 @@ def require_few_runs(runs: int) -> None:
         raise AugencError(f"That makes {runs:,} runs, and the limit is {MAX_RUNS:,}. Vary less, or use fewer seeds.")
 
 
+def any_trains_on_labels(configs: Sequence[tuple[Config, Registry]]) -> bool:
+    return any(registry.find("objectives", config.objective.name).needs_labels for config, registry in configs)
+
+
 def keys_to_hold_out(configs: Sequence[tuple[Config, Registry]], split: str = "val") -> dict[str, float]:
     """The override for all `configs`, if a run would otherwise be scored on samples whose labels it trained on."""
-    if not any(registry.find("objectives", config.objective.name).needs_labels for config, registry in configs):
+    if not any_trains_on_labels(configs):
         return {}
     for config, registry in {pair[0].data.model_dump_json(): pair for pair in configs}.values():
         splits = make_dataset(registry, config.data).open(test=split == "test").splits
@@ -92,6 +100,14 @@ def experiment(folder: Path, command: str) -> Iterator[None]:
     with locked(folder), reading_once():
         marker.touch()
         yield
+
+
+def claim_results(
+    folder: Path, names: Sequence[str], force: bool, source: ConfigLike, config: Config
+) -> dict[str, Output]:
+    """An experiment's files for the user, by name. `config` is what `source` was resolved to."""
+    inputs = [source] if isinstance(source, str | os.PathLike) else []
+    return {name: claim_output(folder / name, force, inputs, [config]) for name in names}
 
 
 def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
@@ -188,5 +204,7 @@ def _scored(trial: Trial, scoring: Scoring) -> Results:
 
 
 def _fingerprint(registry: Registry, data: DataChoice, split: str) -> int:
-    corpus = make_dataset(registry, data).open(test=split == "test")
-    return digest(repr([(part.digests.tolist(), part.labels.tolist()) for part in corpus.splits.values()]).encode())
+    parts = make_dataset(registry, data).open(test=reads_test(split)).splits.values()
+    return digest(
+        repr([(each.digests.tolist(), each.labels.tolist(), each.groups.tolist()) for each in parts]).encode()
+    )

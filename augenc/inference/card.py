@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from augenc.evaluation.wording import notes_on
 from augenc.inference.model_folder import Description
 
 FEW_SAMPLES = 20  # of a class
+ENOUGH_TO_CALIBRATE = 200  # held-out samples
 LISTED_CLASSES = 100
 STARTS = {
     "random": "random weights",
@@ -58,24 +60,35 @@ def score_sentence(facts: dict[str, Any]) -> str:
     if not (scores := facts["scores"]):
         return "It is not scored: the data has no labelled samples that training has not seen."
     low, high = scores["interval"]
-    return (
-        f"On {scores['samples']:,} {scores['split']} samples, top-1 is {scores['top1']:.3f} (95% interval {low:.3f} to "
+    folds = scores.get("cross_validated")
+    samples = f"samples, cross-validated in {folds} folds" if folds else f"{scores['split']} samples"
+    kind = f"{scores['split_kind']}; " if "split_kind" in scores else ""
+    sentence = (
+        f"On {scores['samples']:,} {samples}, top-1 is {scores['top1']:.3f} ({kind}95% interval {low:.3f} to "
         f"{high:.3f}; chance is {scores['chance']:.3f}) and macro F1 {scores['macro_f1']:.3f}. Confidence and accuracy "
-        f"differ by {scores['calibration_error']:.3f} on average."
+        f"differ by {scores['calibration_error']:.3f} on average{' in its own test split' if folds else ''}."
     )
+    return " ".join([sentence, *notes_on(scores)])
 
 
 def _limits(facts: dict[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
     yield "It answers with one of its classes whatever it is given, and may be confident on input of another kind."
     yield "Its scores hold for data like that above. Check it again on other people, devices, cameras or places."
-    if facts["calibrated_on"]:
-        yield f"Its confidences were calibrated on {facts['calibrated_on']:,} held-out samples."
+    if (count := facts["calibrated_on"]) >= ENOUGH_TO_CALIBRATE:
+        yield f"Its confidences were calibrated on {count:,} held-out samples."
+    elif count:
+        yield f"Its confidences were adjusted on only {count:,} held-out samples, so they are rough, and kept low."
     else:
         yield "Its confidences are not calibrated, for lack of held-out samples. They are probably too high."
+    if facts.get("calibrated_on_test"):
+        yield (
+            "The run had learned from all other labels, so these were the test samples. Its top-1 does not depend on "
+            "that, but the gap between confidence and accuracy may be larger than stated."
+        )
     if facts["scores"] and facts["scores"]["split"] == "val":
         yield "There was no test split. The validation samples also chose its settings, so the scores may flatter it."
-    if facts["scores"] and facts["scores"]["leaks"]:
-        yield "Some scored samples were trained on, or are nearly copies of such, so the scores may be too high."
+    if facts["scores"] and "cross_validated" in facts["scores"]:
+        yield "Its scores are those of classifiers made in the same way, since it learned from most of the subjects."
     if not facts["subjects"]:
         yield "The data named no subjects, so the scored samples may share people or scenes with those it learned from."
     if rare := [name for name, count in counts if count < FEW_SAMPLES]:

@@ -1,18 +1,24 @@
 """What a model's card says of its data and its scores. It holds counts, and no sample, subject or path."""
 
-from dataclasses import replace
+import logging
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from augenc.config.resolve import choose_protocol
 from augenc.data.corpus import Samples
-from augenc.evaluation.divisions import unseen, warn_if_trained_on
-from augenc.evaluation.duplicates import warn_of_confirmed_duplicates
-from augenc.evaluation.features import encode_pooled
+from augenc.evaluation.divisions import TEST_ALONE, NothingToScore, divide
+from augenc.evaluation.duplicates import CopyFinder
 from augenc.evaluation.metrics import classification_scores
 from augenc.evaluation.protocol import Task
+from augenc.evaluation.protocols.linear import Linear
 from augenc.evaluation.results import about, with_each_top1, with_uncertainty
+from augenc.evaluation.scoring import score
 from augenc.inference.calibration import calibration_error
 from augenc.models.predictor import Predictor
+
+log = logging.getLogger("augenc")
 
 
 def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any]:
@@ -28,29 +34,39 @@ def facts_of(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any
         "plugins": sorted(packages - {"augenc"}),
         "samples_per_class": task.train.labels.bincount(minlength=task.class_count).tolist(),
         "subjects": len(set(task.train.subjects) - {""}),
-        "scores": _scores(predictor, task),
+        "scores": _scores(predictor, task, finetuned),
     }
 
 
-def _scores(predictor: Predictor, task: Task) -> dict[str, Any] | None:
-    for split, part in (("test", task.test), ("val", task.val)):
-        if len(samples := unseen(task.run, part)):
-            scores = _scores_on(samples, predictor, task)
-            leaks = (
-                warn_if_trained_on(task.run, samples, split),
-                warn_of_confirmed_duplicates(replace(task, test=samples), split),
-            )
-            return {"split": split, **scores, "leaks": any(leaks)}
+def _scores(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any] | None:
+    """On the test split, or else on the validation split; None if neither has a sample that may be scored."""
+    finder = CopyFinder(task.corpus.spec, task.cache, task.config.data)
+    # Folds would take as many further trainings of the whole network.
+    for split, part in ((TEST_ALONE if finetuned else "test", task.test), ("val", task.val)):
+        if not len(part):
+            continue
+        try:
+            divisions, facts = divide(task.run, task.corpus, split, True, finder)
+        except NothingToScore as error:
+            log.warning(str(error))
+            continue
+        is_folded = "cross_validated" in facts
+        samples = part if is_folded else divisions[0].test
+        probabilities = _probabilities(samples, predictor, task)
+        if is_folded:
+            probe = Linear(choose_protocol(task.registry, task.config.evaluate, "linear")[1])
+            scores = score(probe, [task], divisions, facts)
+        else:
+            scores = about(classification_scores(probabilities, samples.labels), samples) | facts
+        error_of_confidence = calibration_error(probabilities, samples.labels)
+        return with_each_top1(with_uncertainty(scores), float) | {"calibration_error": error_of_confidence}
     return None
 
 
-def _scores_on(samples: Samples, predictor: Predictor, task: Task) -> dict[str, Any]:
-    is_frozen = predictor.encoder.backbone is task.encoder.backbone
-    if is_frozen:
+def _probabilities(samples: Samples, predictor: Predictor, task: Task) -> Tensor:
+    """The model's own, [N, K]."""
+    if predictor.encoder.backbone is task.encoder.backbone:
         features = task.features(samples)
     else:
-        features = encode_pooled(predictor.encoder, samples, predictor.settings, task.config.train.workers)
-    probabilities = predictor.probabilities(features).cpu()
-    scores = classification_scores(probabilities, samples.labels)
-    scores = with_uncertainty(about(scores, samples))
-    return with_each_top1(scores, float) | {"calibration_error": calibration_error(probabilities, samples.labels)}
+        features = task.encode(predictor.encoder, samples, predictor.settings)
+    return predictor.probabilities(features).cpu()

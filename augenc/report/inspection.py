@@ -9,8 +9,9 @@ from typing import Any
 from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.corpus import Corpus
-from augenc.data.measurements import warn_of_measurements
+from augenc.data.measurements import require_classes
 from augenc.data.splits import SPLITS, TEST_SHARE, VAL_SHARE
+from augenc.errors import AugencError
 from augenc.training.assembly import assemble, make_dataset
 
 log = logging.getLogger("augenc")
@@ -36,7 +37,10 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
         return {"modality": dataset.modality, "classes": listing[0], "splits": splits}
     parts = assemble(resolved, registry)
     corpus = parts.corpus
-    warn_of_measurements(corpus)
+    try:
+        require_classes(corpus, resolved.data.options)
+    except AugencError as question:  # the data is still worth a look
+        log.warning(str(question))
     for warning in _split_warnings(corpus, parts.dataset.has_automatic_split()):
         log.warning(warning)
     accounts = {"files": corpus.file_account(), **corpus.accounts}

@@ -6,6 +6,7 @@ from typing import Any
 from augenc.data.corpus import natural_key
 from augenc.evaluation.results import Result, measures
 from augenc.evaluation.uncertainty import INTERVAL_KEYS
+from augenc.evaluation.wording import scored_on
 from augenc.report.tables import Table, left_out
 from augenc.report.verdict import WEIGHTS, headline, is_of_rivals, measure_of, rivals_in
 from augenc.runs.run import Run
@@ -17,12 +18,13 @@ OTHERS = WEIGHTS | {"against": "other run"}
 def score_tables(results: Mapping[str, Result], run: Run) -> list[Table]:
     """The run's scores, the rivals', and those per subject, as far as there are any."""
     own = {name: result for name, result in results.items() if not is_of_rivals(result)}
-    first, rivals = next(iter(results.values())), rivals_in(results).get("scores", {})
-    split, few_classes = f"{first['split']} split{left_out(first)}", len(run.record.classes or ()) <= 5
-    tables = [
-        beside_baselines(f"On the {split}", "measure", own, few_classes),
-        _rivals(f"Rivals, on the {split}", rivals),
-    ]
+    first, rivals = results[headline(results) or next(iter(results))], rivals_in(results).get("scores", {})
+    where, few_classes = f"{scored_on(first)}{left_out(first)}", len(run.record.classes or ()) <= 5
+    parts: dict[str, dict[str, Result]] = {}  # pictures and diagnostics are not cross-validated
+    for name, result in own.items():
+        parts.setdefault(f"{scored_on(result)}{left_out(result)}", {})[name] = result
+    tables = [beside_baselines(t[0].upper() + t[1:], "measure", part, few_classes) for t, part in parts.items()]
+    tables.append(_rivals(f"Rivals, {where}", rivals))
     for name, result in own.items():
         if isinstance(result.get("rivals"), dict) and "fractions" in result:
             tables.append(_rivals_by_share(name, result, measure_of(result, run)))

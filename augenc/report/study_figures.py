@@ -7,6 +7,8 @@ from augenc.evaluation.figures import new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+FIGURES = ("ranking", "including_target")
+
 
 def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
     """`ranking`: each target's combinations in order. `including_target`: each one without and with it."""
@@ -38,4 +40,4 @@ def study_figures(report: dict[str, Any]) -> dict[str, "Figure"]:
     legend += "\nHollow: validation scores, which decide the order. Filled: test scores." * ("ranked_on" in report)
     ranking.suptitle(legend, fontsize=10)
     pairs.supylabel(f"test {measure}")
-    return {"ranking": ranking, "including_target": pairs}
+    return dict(zip(FIGURES, (ranking, pairs), strict=True))

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from augenc.evaluation.wording import notes_on, scored_on
+
 Result = Mapping[str, Any]
 
 WEIGHTS = {"start": "starting weights", "random_init": "random weights"}
@@ -26,6 +28,10 @@ def with_spread(score: Result | None, sign: str = "") -> str:
 
 def left_out(result: Result) -> str:
     return f"; {result['skipped']} bad files left out" if result.get("skipped") else ""
+
+
+def _kind(result: Result) -> str:
+    return f", {result['split_kind']}" if "split_kind" in result else ""
 
 
 def _interval_text(interval: Sequence[float] | None) -> str:
@@ -85,7 +91,7 @@ def _score_table(report: Result, measure: str) -> Table:
     columns = [column for column in lines[0] if any(line.get(column) for line in lines)]
     runs = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
     runs = f"{report['folds']} folds, {runs}" if "folds" in report else runs
-    title = f"{measure}, {report['split']} split, {runs}{left_out(report)}"
+    title = f"{measure} {scored_on(report)}, {runs}{left_out(report)}"
     return Table(title, columns, [[line.get(column, "") for column in columns] for line in lines])
 
 
@@ -139,7 +145,7 @@ def ablation_verdict(report: Result) -> list[str]:
         lines.append(f"'{best['name']}', at {score['mean']:.3f}, {judged}")
     if lines and len(best["runs"]) == 1:
         lines.append("One seed gives no interval. Give more with --seeds.")
-    return [*lines, *warnings] or ["No run raised a warning."]
+    return [*lines, *notes_on(report), *warnings] or ["No run raised a warning."]
 
 
 def selection_tables(report: Result) -> list[Table]:
@@ -149,7 +155,7 @@ def selection_tables(report: Result) -> list[Table]:
     rows = [(name, *(_candidate_score(each.get(name)) for each in scores)) for name in names]
     baselines = [(name, *[f"{report[key]:.3f}"] * len(rounds)) for key, name in WEIGHTS.items() if key in report]
     columns = ["encoded", *(f"step {each['steps']}" for each in rounds)]
-    candidates = Table(f"{report['measure']} on validation data", columns, [*rows, *baselines])
+    candidates = Table(f"{report['measure']} on validation data{_kind(report)}", columns, [*rows, *baselines])
     return [_decision_table(report), candidates] if "augmentations" in report else [candidates]
 
 
@@ -199,6 +205,7 @@ def selection_verdict(report: Result) -> list[str]:
         *judged,
         *([_changes(report)] if "augmentations" in report else []),
         "That is one seed, scored on the data that chose the winner. `augenc ablate` gives the spread.",
+        *notes_on(report),
         cost,
         *shared,
         *winner["warnings"],
@@ -248,7 +255,8 @@ def study_verdict(report: Result) -> list[str]:
             continue
         where = "on the test split" if result["split"] == "test" else "there, with no test split to confirm it"
         judged = _judged_by(result["gain"], measure, WEIGHTS[result["gain"]["over"]])
-        lines.append(f"For {target}, validation prefers {sets}: {score} {where}. That {judged}")
+        lines.append(f"For {target}, validation prefers {sets}: {score} {where}{_kind(result)}. That {judged}")
+        lines += notes_on(result)
     return lines
 
 

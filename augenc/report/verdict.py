@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from augenc.evaluation.results import Result, comparison, main_measure
-from augenc.evaluation.uncertainty import CHANCE_KEYS, INTERVAL_KEYS
+from augenc.evaluation.uncertainty import ABOVE_CHANCE_KEYS, CHANCE_KEYS, INTERVAL_KEYS
+from augenc.evaluation.wording import notes_on, scored_on
 from augenc.runs.run import Run
 
 WEIGHTS = {"start": "starting weights", "random_init": "random weights"}
@@ -85,6 +86,7 @@ def verdict_on(results: Mapping[str, Result], run: Run) -> Verdict:
     if (unknown := result.get("unknown_class", 0)) >= result["samples"]:
         lead = f"No class of the {result['split']} split is in the train split, so there is no verdict."
         return Verdict([lead, f"None of the {_count(result)} can be classified right. Check the labels."])
+    lines += notes_on(result)
     if unknown:
         lines.append(f"{unknown:,} of the samples are of a class that the train split lacks, and count as wrong.")
     key = INTERVAL_KEYS[measure]
@@ -94,6 +96,9 @@ def verdict_on(results: Mapping[str, Result], run: Run) -> Verdict:
 
 def verdict_between(results: Mapping[str, Result], protocol: str, measure: str) -> Verdict:
     """Of several runs' results for one question. They still hold their answers, so the differences are paired."""
+    if len({result.get("cross_validated") for result in results.values()}) > 1:
+        why = "Some of these runs are cross-validated, and one that trained on labels cannot be"
+        return Verdict([f"{why}. To compare two on the same samples, run `augenc evaluate RUN --against OTHER`."])
     best, *others = ranked = sorted(results, key=lambda name: -results[name][measure])
     result = results[best]
     gaps = [comparison(result, results[name], name, measure) for name in others]
@@ -103,7 +108,7 @@ def verdict_between(results: Mapping[str, Result], protocol: str, measure: str) 
     lead = (
         f"{claim}: {protocol} {measure} is "
         f"{result[measure]:.3f} for '{best}', against {results[gap['over']][measure]:.3f} for '{gap['over']}' "
-        f"({_gap(gap, measure)}; {_count(result)}){_beside_rival(result, measure)}."
+        f"({_gap(gap, measure)}; {_count(result)} {scored_on(result)}){_beside_rival(result, measure)}."
     )
     lines = [lead, *_chance_remark(result, measure), "Each run is one seed; `augenc ablate` gives the spread."]
     bars = [Bar(name, "ours", results[name][measure], *results[name][INTERVAL_KEYS[measure]]) for name in ranked]
@@ -166,7 +171,8 @@ def _beside_rival(result: Result, measure: str) -> str:
 
 
 def _near_chance(result: Result, measure: str) -> str:
-    if (chance := result.get(CHANCE_KEYS[measure])) is None or result[INTERVAL_KEYS[measure]][0] > chance:
+    chance = result.get(CHANCE_KEYS[measure])
+    if chance is None or result.get(ABOVE_CHANCE_KEYS[measure]) or result[INTERVAL_KEYS[measure]][0] > chance:
         return ""
     return "is at or below chance" if result[measure] <= chance + 1e-9 else "cannot be told from chance"
 
@@ -174,10 +180,15 @@ def _near_chance(result: Result, measure: str) -> str:
 def _chance_remark(result: Result, measure: str) -> Iterator[str]:
     if standing := _near_chance(result, measure):
         yield f"Guessing gets {result[CHANCE_KEYS[measure]]:.3f}, so {result[measure]:.3f} {standing}."
+    elif (chance := result.get(CHANCE_KEYS[measure])) is not None and result[INTERVAL_KEYS[measure]][0] <= chance:
+        yield (
+            f"On the scored samples, it beats guessing, which gets {chance:.3f}. The interval is for new subjects, and "
+            "too few were scored to say the same of those."
+        )
 
 
 def _score(result: Result, measure: str) -> str:
-    return f"{measure} is {result[measure]:.3f} on the {result['split']} split"
+    return f"{measure} is {result[measure]:.3f} {scored_on(result)}"
 
 
 def _gap(gap: Result, measure: str) -> str:
@@ -191,6 +202,8 @@ def _count(result: Result) -> str:
 
 def _caption(result: Result, measure: str) -> str:
     caption = f"{measure} is {MEANINGS[measure]}, from 0 to 1; a point is 0.01. Each score has its 95% interval"
+    if result.get("subjects") == 1:
+        return f"{caption}, which holds only for the one subject that was scored."
     if result.get("groups", result["samples"]) < result["samples"]:
         return f"{caption}, which allows for the samples coming in {result['groups']} groups, such as subjects."
     return f"{caption}."

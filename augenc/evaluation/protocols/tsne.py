@@ -30,6 +30,7 @@ class Tsne(Protocol):
     name = "tsne"
     modalities = ANY
     Options = TsneOptions
+    takes_folds = False
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

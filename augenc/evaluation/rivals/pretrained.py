@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from augenc.errors import AugencError
 from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
 from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
 from augenc.models.timm_backbone import Timm, create_model, weights_file
@@ -41,10 +40,7 @@ class Pretrained(RidgeRival):
         super().__init__(options, spec, device)
         self.size, self.frames, name = options.size, options.frames, options.model.removeprefix("timm/")
         Timm.member(name)  # refuses all but timm's own names
-        if not (file := weights_file(name, "list the other rivals in evaluate.rivals.names")):
-            raise AugencError(
-                f"timm/{name} has no published weights. Name another as evaluate.rivals.pretrained.model."
-            )
+        file = weights_file(name, "list the other rivals in evaluate.rivals.names")
         model = create_model(name, 3 if spec.channels == 1 else spec.channels, options.size, True, file)
         self.model: Any = model.eval().to(device).to(memory_format=torch.channels_last)
         config: Any = self.model.pretrained_cfg
