@@ -24,6 +24,8 @@ def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overr
     # Someone else's run must not decide where files are written.
     if (cache := stored["data"].get("cache_dir")) and not is_cache(Path(cache)):
         stored["data"]["cache_dir"] = None
+    if record.spec.value_range:  # it may have been measured on the training files
+        stored["data"] |= record.spec.model_dump(mode="json", include={"value_range", "detail_gain"})
     if isinstance(data, Data):
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])

@@ -77,7 +77,7 @@ def _limits(facts: dict[str, Any], counts: list[tuple[str, int]]) -> Iterator[st
     if (count := facts["calibrated_on"]) >= ENOUGH_TO_CALIBRATE:
         yield f"Its confidences were calibrated on {count:,} held-out samples."
     elif count:
-        yield f"Its confidences were adjusted on only {count:,} held-out samples, so they are rough, and kept low."
+        yield f"Its confidences were adjusted on only {count:,} held-out samples, so they are rough."
     else:
         yield "Its confidences are not calibrated, for lack of held-out samples. They are probably too high."
     if facts.get("calibrated_on_test"):

@@ -51,7 +51,8 @@ def _scores(predictor: Predictor, task: Task, finetuned: bool) -> dict[str, Any]
             log.warning(str(error))
             continue
         is_folded = "cross_validated" in facts
-        samples = part if is_folded else divisions[0].test
+        samples = finder.without_copies(part, task.train) if is_folded else divisions[0].test
+        samples = samples if len(samples) else part
         probabilities = _probabilities(samples, predictor, task)
         if is_folded:
             probe = Linear(choose_protocol(task.registry, task.config.evaluate, "linear")[1])
