@@ -92,12 +92,15 @@ def held_out_logits(
             right |= {(readout, decay): n for decay, n in right_answers(inner, classes, decays, "squares").items()}
         return max(right, key=right.__getitem__)
 
-    found = []
+    found, fair = [], []
     for fold in folds if len(folds) > 1 else ():
         like = probe_logits(*chosen, held := numbers == fold)
         logits = like if (own := best_without(fold)) == chosen else probe_logits(*own, held)
-        found.append((logits * (_spread(like) / _spread(logits)), labels[held]))
-    return found
+        found.append((logits := logits * (_spread(like) / _spread(logits)), labels[held]))
+        if (is_known := torch.isin(labels[held], labels[~held])).any():
+            fair.append((logits[is_known], labels[held][is_known]))
+    # If the model has seen every class, one that a fold's probe has not would make it seem worse than it is.
+    return fair if fair and len(labels.unique()) == classes else found
 
 
 def _spread(logits: Tensor) -> Tensor:
