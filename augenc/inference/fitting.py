@@ -16,12 +16,12 @@ from augenc.data.measurements import require_classes
 from augenc.data.memory import Data
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.divisions import require_labels, unseen
+from augenc.evaluation.duplicates import CopyFinder
 from augenc.evaluation.end_to_end import train_end_to_end
 from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
 from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
 from augenc.evaluation.readout import ReadOut
-from augenc.evaluation.speed import typical_window
 from augenc.evaluation.target import evaluation_config, open_editions
 from augenc.files import PathLike, new_folder
 from augenc.inference.calibration import best_temperature, held_out_logits, logits_of, tempered
@@ -82,7 +82,8 @@ def _fitted(task: Task, finetune: bool, data: object) -> tuple[Predictor, Descri
     )
     # The temperature changes no answer, so the test split may give it where the run has learned all other labels.
     if on_test := not held_out:
-        held_out = _answers(task, Predictor(encoder, head, description.classes, description.evaluate), task.test)
+        test = CopyFinder(task.corpus.spec, task.cache, task.config.data).without_copies(task.test, task.train)
+        held_out = _answers(task, Predictor(encoder, head, description.classes, description.evaluate), test)
     temperature, count = 1.0, sum(len(labels) for _, labels in held_out)
     if count:
         temperature = best_temperature(*map(torch.cat, zip(*held_out, strict=True)))
@@ -93,8 +94,7 @@ def _fitted(task: Task, finetune: bool, data: object) -> tuple[Predictor, Descri
         )
     predictor = Predictor(encoder, tempered(head, temperature), description.classes, description.evaluate)
     facts = facts_of(predictor, task, finetune) | {"calibrated_on": count, "calibrated_on_test": on_test and count > 0}
-    window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
-    description = description.model_copy(update={"facts": facts, "window": window})
+    description = description.model_copy(update={"facts": facts, "window": task.window})
     return predictor, with_inputs(description, predictor, task.train, data)
 
 
@@ -105,7 +105,9 @@ def _task(run: Run, config: Config) -> Task:
     encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
     encoder.spec = corpus.spec
     train, val, test = (corpus.splits[name].labelled() for name in ("train", "val", "test"))
-    return Task(encoder, False, corpus, train, val, test, config, run.registry, run, cache=Cache.of(config.data))
+    cache = Cache.of(config.data)
+    val = CopyFinder(corpus.spec, cache, config.data).without_copies(val, train)
+    return Task(encoder, False, corpus, train, val, test, config, run.registry, run, cache=cache)
 
 
 def _probe(task: Task) -> Fitted:
@@ -159,5 +161,4 @@ def _answers(task: Task, predictor: Predictor, samples: Samples) -> list[Labelle
     """The logits and labels of those of the samples whose labels the run has not learned, if there are any."""
     if not len(samples := unseen(task.run, samples)):
         return []
-    window = typical_window(task.train, task.corpus.spec, task.config.evaluate.windows)
-    return [(logits_of(predictor, samples, window), samples.labels)]
+    return [(logits_of(predictor, samples, task.window), samples.labels)]

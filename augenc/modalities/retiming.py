@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from augenc.data.corpus import Reader, Samples
 from augenc.data.readers import PixelReader
 from augenc.data.segments import WHOLE
 from augenc.modalities.inputs import Inputs, JoinedReader
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES
 from augenc.modalities.media.loose import resampled_media
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
@@ -28,9 +30,9 @@ def frames_spanned(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
             frames[row], has_clock[row] = int(reader.chosen[key][-1]), np.isfinite(reader.seconds[key])
         elif isinstance(reader, SegmentReader):
             file, chosen = reader._frames[key]
-            frames[row], has_clock[row] = int(chosen[-1] - chosen[0]), not reader.files.paths[file].is_dir()
+            frames[row], has_clock[row] = int(chosen[-1] - chosen[0]), _is_video_file(reader.files.paths[file])
         elif isinstance(reader, MediaReader):
-            frames[row], has_clock[row] = reader.details[key]["frames"] - 1, not reader.paths[key].is_dir()
+            frames[row], has_clock[row] = reader.details[key]["frames"] - 1, _is_video_file(reader.paths[key])
     return frames, has_clock
 
 
@@ -54,6 +56,10 @@ def in_windows(samples: Samples, row: int, count: int, size: int) -> Inputs:
     windows = samples.subset(torch.full((number,), row))
     windows = replace(windows, reader=_WindowReader(reader, key), keys=starts, lengths=torch.full((number,), size))
     return Inputs(windows, lambda at: frames[starts.numpy()[:, None] + at], True, np.zeros(number, int))
+
+
+def _is_video_file(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES or not path.is_dir()  # the suffix spares most files a look at the disk
 
 
 def _source(reader: Reader, key: int) -> tuple[Reader, int]:

@@ -99,29 +99,6 @@ def sweep_whole(whole: WholeSamples, spec: InputSpec, sweep: Sweep) -> Iterator[
             yield replace(batch, place=row * len(sweep.spans) + batch.place, share=(row + batch.share) / len(samples))
 
 
-def sweep_items(
-    listed: Sequence[Item | Skipped], through: Callable[[Item], Iterator[Excerpts]]
-) -> Iterator[Excerpts | Skipped]:
-    """Segments stand for their whole file, which is gone through once."""
-    yield from (item for item in listed if isinstance(item, Skipped))
-    items = {
-        place if item.segment == WHOLE else item.path: item
-        for place, item in enumerate(listed)
-        if isinstance(item, Item)
-    }
-    for place, item in enumerate(items.values()):
-        batch = None
-        try:
-            for batch in through(item):
-                yield replace(batch, place=place, share=(place + batch.share) / len(items))
-        except (AugencError, OSError) as error:
-            bad = failure(item.path, error)
-            if batch is None:
-                yield bad
-            else:
-                log.warning(f"Using only the first {batch.stretch[1]:.1f} s of {bad.path}: {bad.reason}.")
-
-
 def sweep_listed(
     listed: Sequence[Item | Skipped], through: Callable[[Item, Sweep], Iterator[Excerpts]], sweep: Sweep
 ) -> Iterator[Excerpts | Skipped]:

@@ -15,7 +15,7 @@ from augenc.modalities.inputs import Inputs
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import samples_of
 from augenc.modalities.media.files import decoder_for, require_file
-from augenc.modalities.media.frames import Unreadable, chosen_frames
+from augenc.modalities.media.frames import AS_VIEWED, Unreadable, chosen_frames
 from augenc.modalities.media.index import Index
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
@@ -25,10 +25,12 @@ from augenc.plugin.component import InputSpec
 SCANNED_SIDE = 8  # a scan's pixels are not kept
 
 
-def index_file(path: Path, resample: int | None = None, rate: float | None = None) -> Index:
+def index_file(
+    path: Path, resample: int | None = None, rate: float | None = None, spec: InputSpec = AS_VIEWED
+) -> Index:
     try:
         require_file(path)
-        return Index.of(path, decoder_for(path).scan(path, SCANNED_SIDE, 0), resample, rate)
+        return Index.of(path, decoder_for(path).scan(path, SCANNED_SIDE, 0, spec), resample, rate)
     except Unreadable as error:
         raise AugencError(str(error)) from None
 
@@ -37,10 +39,10 @@ def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
     """A whole file, or segments of one."""
     path = items[0].path
     if items[0].segment == WHOLE:
-        index = index_file(path, spec.resample, spec.rate)
+        index = index_file(path, spec.resample, spec.rate, spec)
         samples = samples_of(MediaReader([path], _Uncached(index, spec)), items, [])
         return Inputs(samples, lambda positions: np.take(index.chosen, positions), used=_used(index, items)[0])
-    index = index_file(path)
+    index = index_file(path, spec=spec)
     places, skipped = within_file(items, index.duration)
     inside = [items[place] for place in places]
     reader = SegmentReader(MediaReader([path], _Uncached(index, spec)), inside, spec)

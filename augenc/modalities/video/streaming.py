@@ -62,10 +62,10 @@ def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts]
 def _folder_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
     assert spec.source_size
     files, shown = images.frame_files(path), images.displayed_size(path)
-    framing = Framing(shown, spec.source_size, spec.region)
+    framing = Framing(shown, spec.source_size, spec.region, spec.stretch)
 
     def picture(file: Path) -> np.ndarray:
-        return framing.cut(images.read_frame(file, path, framing.decoded_side, shown))
+        return framing.cut(images.read_frame(file, path, framing.decoded_side, shown, spec))
 
     for number, file in enumerate(files):
         yield Frame(number / images.FOLDER_RATE, number / len(files), partial(picture, file))
@@ -91,8 +91,8 @@ def _file_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
 def _decoded(video: Playback, path: Path, spec: InputSpec) -> Iterator[Frame]:
     assert spec.source_size
     shown, frames = start(video)
-    framing = Framing(shown, spec.source_size, spec.region)
-    pictures, seconds = Pictures(shown, framing.decoded_side), array("d")
+    framing = Framing(shown, spec.source_size, spec.region, spec.stretch)
+    pictures, seconds = Pictures(shown, framing.decoded_side, spec), array("d")
     stated = (video.container.duration or 0) / av.time_base or np.inf
 
     def picture(frame: av.VideoFrame) -> np.ndarray:
