@@ -105,7 +105,7 @@ def test_every_spelling_of_pixels_gives_the_same_inputs():
     spellings = [PICTURES, first / 255, torch.tensor(first).long(), list(first[..., ::-1][..., ::-1])]
     given = [augenc.from_arrays(x, LABELS, modality="image") for x in spellings]
     given.append(augenc.from_dataset(Pictures(), modality="image"))
-    splits = [augenc.load_split({}, "test", data=data) for data in given]
+    splits = [augenc.load_split({"data": {"center_crop": 1}}, "test", data=data) for data in given]
     rows = [int(name.split()[1]) for name in splits[0].paths]
     for split in splits:
         np.testing.assert_allclose(split.inputs, first[rows, :, :, 2:14] / 255, atol=1e-5)

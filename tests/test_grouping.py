@@ -141,6 +141,8 @@ HARMLESS = {
     "licence": lambda c, p, t, rng: "CC0",
     "note": lambda c, p, t, rng: "blurred" * (t == 0),
     "day": lambda c, p, t, rng: f"2024-{rng.integers(1, 13):02d}-{rng.integers(10, 29)}",
+    "written": lambda c, p, t, rng: f"{rng.integers(1, 29)} Mar 202{t}",
+    "weight": lambda c, p, t, rng: f"{rng.integers(10, 30)} kg",
     "row": lambda c, p, t, rng: 32 * c + 4 * p + t,
 }
 

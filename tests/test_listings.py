@@ -109,7 +109,7 @@ def test_class_folders_are_split_within_each_class_and_stray_files_ignored(tmp_p
 def test_unlabelled_files_of_mixed_sizes_are_all_for_training(tmp_path):
     for number, size in enumerate([(40, 20), (90, 30), (64, 32)]):
         paint(tmp_path / f"{number}.png", size=size)
-    corpus = open_data(kind="folder", path=tmp_path, source_size=16)
+    corpus = open_data(kind="folder", path=tmp_path, source_size=16, center_crop=1)
     assert corpus.classes == [] and pixels(corpus.pretraining).shape == (3, 3, 16, 32)
 
 

@@ -16,7 +16,13 @@ ENOUGH_GROUPS = 6  # fewer may as well be conditions, such as the weather, so th
 LARGEST_TRAIT = 200  # ages, heights and weights lie below it
 MOST_COMPARED, MOST_NAMED = 12, 5
 FLAGS = frozenset({"0", "1", "true", "false", "yes", "no"})
-_MEASURE = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|-\d+|\d+ ?x ?\d+|\d+(:\d\d)+(\.\d+)?")
+_MEASURE = re.compile(
+    r"[-+$€£]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)? ?[a-z%]{0,3}|-\d+|\d+ ?%|\d+ [a-z]{1,3}|\d+ ?x ?\d+|\d+(:\d\d)+(\.\d+)?",
+    re.I,
+)
+_WRITTEN_DATE = re.compile(
+    r"\d\d?([/.-])\d\d?\1\d\d(\d\d)?\b|(\d\d?[ -][^\W\d]{3,9}\.?[ -]|[^\W\d]{3,9}\.? \d\d?,? )(19|20)\d\d\b"
+)
 
 
 @dataclass(frozen=True)
@@ -212,7 +218,7 @@ def _is_a_code(each: _Candidate) -> bool:
 
 
 def _are_dates(cells: Collection[str]) -> bool:
-    return all(re.match(DATE, cell.replace("/", "-")) for cell in cells if cell)
+    return all(re.match(DATE, cell.replace("/", "-")) or _WRITTEN_DATE.match(cell) for cell in cells if cell)
 
 
 def _recurs(each: _Candidate) -> bool:
