@@ -42,6 +42,10 @@ CHANGED_DEFAULTS: list[ChangedDefault] = [
     ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE),
     ChangedDefault("data.find_groups", False, True, beside="split_seed"),
     ChangedDefault("data.target", "classes", None, beside="max_skipped"),
+    ChangedDefault("data.center_crop", 0.875, None, beside="center_crop"),
+    ChangedDefault("data.center_crop", 1.0, None, "memory"),
+    ChangedDefault("data.value_range", "full", None, beside="center_crop"),
+    ChangedDefault("data.bands", "first", None, beside="source_size"),
     ChangedDefault("backbone.pooling", "all_tokens", "own", "hf"),
     ChangedDefault("encoder.frozen.pooling", "all_tokens", "own", "hf"),
 ]

@@ -47,7 +47,7 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
     }
     tables = render_toml(__package__, "recipe", **facts)
     found = f"{samples} windows to train on, with {spec.channels} channels recorded at {pieces.rate:.5g} Hz"
-    found = ". ".join([found, *_reasons(timing, window, pieces.rate)])
+    found = "\n".join([found, *_reasons(timing, window, pieces.rate)])
     comments = COMMENTS | {key: comment for key, (_, comment) in settings.items()}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
     batch = min(batch, max(SMALLEST_BATCH, batch * LONG_WINDOW // window))  # or a step would take too long
