@@ -1,5 +1,6 @@
 """`hf/NAME`, on tiny random models that transformers itself saves and runs."""
 
+import json
 import pickle
 
 import pytest
@@ -221,6 +222,24 @@ def test_a_run_and_its_model_work_once_the_published_files_are_gone(kind, config
     model = augenc.fit(run, tmp_path / "model")
     assert [row["label"] for row in augenc.predict(model, videos / "test" / "red")] == ["red", "red"]
     assert str(tmp_path) not in (model / "model.json").read_text()
+
+
+@pytest.mark.slow
+def test_what_an_earlier_release_stored_keeps_its_features(config, videos, tmp_path):
+    """It has no `pooling`, and may be of a family that is refused today."""
+    own, frozen = (
+        {"name": "hf/a/b", "pretrained": False, "architecture": VIT | {"model_type": kind}, "pooling": "all_tokens"}
+        for kind in ("deit", "clip_vision_model")
+    )
+    run = augenc.pretrain(config | {"backbone": own, "encoder": {"frozen": [frozen]}}, tmp_path / "run")
+    model, clip = augenc.fit(run, tmp_path / "model"), videos / "test" / "red" / "6.mp4"
+    before = [augenc.embed(folder, clip)["features"].tolist() for folder in (run, model)]
+    for file, version in ((run / "config.json", 2), (model / "model.json", 1)):
+        table = json.loads(file.read_text())
+        for backbone in (table["backbone"], *table["encoder"]["frozen"]):
+            del backbone["pooling"]
+        file.write_text(json.dumps(table | {"format_version": version}))
+    assert [augenc.embed(folder, clip)["features"].tolist() for folder in (run, model)] == before
 
 
 def test_a_download_that_fails_says_why_and_what_to_do(config):
