@@ -36,10 +36,12 @@ SMALL_BACKBONE = {
     "image": {"backbone.name": "timm/test_resnet"},
     "sensor": {"backbone.width": 8},
 }
-# SGD, since Adam's first steps magnify rounding errors to the size of its rate. `pretrain` also runs Adam.
 SHORT = {"train.steps": 2, "train.batch_size": 6, "train.log_every": 1, "train.precision": "fp32"}
+# Adam's first steps magnify rounding errors to the size of its rate, so where it runs, that rate is tiny.
 COMPARABLE = {"train.optimizer": "sgd", "train.lr": 1e-4, "evaluate.windows": 2}
 SMALL_PROTOCOLS = QUICK_PROTOCOLS | {
+    "evaluate.finetune": {"steps": 1, "batch_size": 6, "lr": [1e-7]},
+    "evaluate.label_fractions": {"steps": 1, "batch_size": 6, "fractions": [0.5], "lr": 1e-7},
     "evaluate.readability": {"pairs": 16},
     "evaluate.equivariance": {"samples": 6, "rivals": 2},
     "evaluate.token_reliance": {"samples": 6},
@@ -255,7 +257,7 @@ def fit(project, out):
 
 @use("fit")
 def fit_with_finetuning(project, out):
-    command("fit", project.run, "--out", out, "--finetune", **{"evaluate.finetune.lr": [1e-6]})
+    command("fit", project.run, "--out", out, "--finetune")
     return labels(out, project)
 
 

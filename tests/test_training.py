@@ -139,3 +139,21 @@ def test_bf16_gradients_are_right_on_maps_smaller_than_the_kernel(shape, stride)
         with cpu_convolutions(convolution), torch.autocast("cpu", enabled=bf16):
             gradients += torch.autograd.grad(convolution(x).square().sum(), convolution.weight)
     assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "layout"),
+    [
+        (torch.nn.Conv2d(4, 8, 1, (1, 2)), (8, 4, 1, 1601), torch.channels_last),
+        (torch.nn.Conv2d(4, 8, 1, 2, padding=1), (2, 4, 5, 5), torch.contiguous_format),
+        (torch.nn.Conv3d(6, 4, 1, (1, 2, 2), groups=2), (2, 6, 3, 40, 41), torch.channels_last_3d),
+    ],
+)
+def test_a_strided_pointwise_convolution_of_few_channels_has_the_right_gradients(layer, shape, layout):
+    """On channels-last input, torch's own backward pass would crash the process."""
+    x, found = torch.randn(shape, requires_grad=True), []
+    for models, given in (((), x), ((layer,), x.contiguous(memory_format=layout))):
+        with cpu_convolutions(*models):
+            output = layer(given)
+        found.append([output, *torch.autograd.grad(output.square().mean(), [x, layer.weight, layer.bias])])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
