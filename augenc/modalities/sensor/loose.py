@@ -119,7 +119,7 @@ def _in_folder(files: list[Path], root: Path, spec: InputSpec, data: Mapping[str
         return list(_table_sittings(files, root, spec, data))
     tables = [file for file in files if file not in public and _has_channels(file, spec, data)]
     others = [file for file in files if file not in public and file not in tables]
-    warn_of([Skipped(str(file), f"{table.BESIDE}it is none of them") for file in others])
+    warn_of([Skipped(str(file), f"{table.BESIDE}it has none of the channels") for file in others])
     # RealWorld has a file for each place on the body.
     elsewhere = tuple(f"_{place}.csv" for place in POSITIONS if place != data.get("position", place))
     sittings = [

@@ -12,15 +12,15 @@ from augenc.modalities.sensor.columns import MISSING, as_numbers, is_filled
 MOST_SENSORS = 32
 MOST_CANDIDATES, MOST_COMPARED = 8, 16  # columns that may name sensors, and columns of readings that they are tried on
 SENSOR_NAME = re.compile("(sensor|device)(_?(id|type|name))?$")
-VOTERS = 200  # cells that decide whether a column is numeric
+VOTERS = 100  # cells that decide whether a column is numeric
 NUMBER = re.compile(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*")
 
 
 def is_numeric(cells: pd.Series) -> bool:
     """Also if the numbers are written so that the reader will refuse them."""
-    filled = cells[cells != ""]
-    for some in (filled.iloc[:: 1 + len(filled) // VOTERS], filled):
-        if voters := [cell for cell in some.tolist() if cell.strip().lower() not in MISSING]:
+    for step in (1 + len(cells) // VOTERS, 1):  # a few cells decide, unless most are empty
+        voters = [cell for cell in cells.array[::step].to_numpy() if cell.strip().lower() not in MISSING]
+        if 4 * len(voters) >= VOTERS:
             break
     return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in voters) > len(voters)
 

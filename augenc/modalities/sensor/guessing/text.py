@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from augenc.data.tables import (
@@ -27,6 +28,7 @@ from augenc.modalities.sensor.table_options import TableOptions
 
 HEAD_LINES = HEADER_WITHIN + 1000
 BLOCKS, BLOCK_LINES = 24, 100  # further rows, spread over the file
+MOST_CELLS, FEWEST_LINES = 500_000, 500  # of the sample
 FARTHEST_ROW, FARTHEST_BYTE = 3_000_000, 100_000_000  # where seeking means decoding all that comes before
 NUMBER = re.compile(r"[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?")
 
@@ -39,7 +41,7 @@ def sample_table(file: Path, options: TableOptions) -> tuple[Layout, pd.DataFram
             frame = next(frames, pd.DataFrame())
             stride = max(BLOCK_LINES, len(frame) // BLOCKS)
             frame = frame[(frame.index < HEAD_LINES) | (frame.index % stride < BLOCK_LINES)]
-            layout = Layout(file, _names(file, list(frame.columns)))
+            frame, layout = frame[_kept(*frame.shape)], Layout(file, _names(file, list(frame.columns)))
             return layout, frame.set_axis(layout.columns, axis=1).astype("string").fillna("").reset_index(drop=True)
         with as_text(file, options.encoding, FARTHEST_ROW // 100) as text:
             lines = list(islice(text, HEAD_LINES + (options.data_line or options.header_line or 0)))
@@ -50,16 +52,23 @@ def sample_table(file: Path, options: TableOptions) -> tuple[Layout, pd.DataFram
         body = [*lines[layout.data_line - 1 :], *further]
         if options.comment is None:
             layout = replace(layout, comment=_comment(body, layout.separator))
-        rows = (split_line(line.split(layout.comment or "\n")[0], layout.separator) for line in body)
         width = len(layout.columns)
-        cells = pd.DataFrame(
-            [[*row, *[""] * width][:width] for row in rows if any(row)], None, layout.columns, "string"
+        rows = (
+            split_line(line.split(layout.comment or "\n")[0], layout.separator)
+            for line in compress(body, _kept(len(body), width))
         )
-    marks = (cells[name].str.fullmatch(rf"[-+−]?\d*\{mark}\d+([eE].*)?").sum() for mark in ",." for name in cells)
-    counts = list(marks)
-    decimal = "," if sum(counts[:width]) > sum(counts[width:]) else "."
-    is_unclear = any(thousands(cells[name], layout.separator).any() for name in cells)
-    return replace(layout, decimal=options.decimal or ("" if is_unclear else decimal)), cells
+        table = [[*row, *[""] * width][:width] for row in rows if any(row)]
+    cells, every = pd.DataFrame(table, None, layout.columns, "string"), pd.Series(chain(*table), dtype="string")
+    commas, points = (every.str.fullmatch(rf"[-+−]?\d*\{mark}\d+([eE].*)?").sum() for mark in ",.")
+    may_group = layout.separator != "," or every.str.contains(",", regex=False).any()
+    is_unclear = may_group and any(thousands(cells[name], layout.separator).any() for name in cells)
+    return replace(layout, decimal=options.decimal or ("" if is_unclear else "," if commas > points else ".")), cells
+
+
+def _kept(rows: int, width: int) -> np.ndarray:
+    """Which of the sampled rows to look at, [rows]. Of a wide table, only a few blocks are."""
+    blocks = np.arange(rows) // BLOCK_LINES
+    return blocks % -(-max(1, rows) // max(FEWEST_LINES, MOST_CELLS // max(1, width))) == 0
 
 
 def _further_lines(file: Path, encoding: str, head: Sequence[str]) -> list[str]:
