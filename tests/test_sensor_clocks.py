@@ -77,6 +77,7 @@ def test_a_config_does_not_silently_overrule_or_invent_a_clock(tmp_path, name, c
         dataset(tmp_path, clock, name, **options).open()
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     rate=st.sampled_from([1 / 3600, 1 / 60, 10, 128, 1000, 12_000, 20_000]),

@@ -1,5 +1,6 @@
 """What the columns and paths of tables stand for: labels, subjects, sensors and devices."""
 
+import time
 from itertools import chain, product
 
 import numpy as np
@@ -122,7 +123,14 @@ def test_files_are_no_subjects_but_stay_whole(tmp_path):
 @pytest.mark.parametrize(
     ("column", "name"), [("patient_id", lambda n: 1001 + 7 * n), ("actor", "abcdefgh".__getitem__)]
 )
-@pytest.mark.parametrize("layout", ["one table", "one clock", "a file each", "a file per take", "class folders"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "one table",
+        "one clock",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("a file each", "a file per take", "class folders")),
+    ],
+)
 def test_a_column_that_groups_the_rows_is_the_subject(tmp_path, column, name, layout):
     takes = {(n, label): take(label=label, **{column: name(n)}) for n in range(8) for label in ("sit", "walk")}
     if layout.startswith("one"):
@@ -162,6 +170,7 @@ def test_people_recorded_at_the_same_time_are_no_sensors(tmp_path):
     assert (keys["subject_column"], keys["channels"]) == ("cow", ("x",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{label}/s{n}.csv", "{label}/q{n}_{t}.csv", "{label}_q{n}_{t}.csv"])
 def test_a_part_of_the_names_that_groups_files_is_the_subject(tmp_path, form):
     for label, n, t in product(("sit", "walk"), range(1, 8), (1, 2)):
@@ -215,3 +224,14 @@ def test_the_place_of_a_row_in_its_packet_is_no_device(tmp_path):
     rows = np.arange(600)
     frame = pd.DataFrame({"time": rows // 3 * 0.06, "place": rows % 3, "x": np.sin(rows / 9)})
     assert "sensor_column" not in initial(save(frame, tmp_path / "a.csv"))
+
+
+@pytest.mark.slow
+def test_a_table_of_2000_columns_is_surveyed_in_proportion(tmp_path):
+    def seconds(width):
+        frame = pd.DataFrame(RNG.normal(size=(40, width)).round(2)).add_prefix("c").assign(time=np.arange(40) / 50)
+        path, began = save(frame, tmp_path / "a.csv"), time.process_time()
+        assert len(initial(path)["channels"]) == width
+        return time.process_time() - began
+
+    assert seconds(2000) < 3 * 20 * seconds(100)

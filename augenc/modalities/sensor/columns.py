@@ -174,6 +174,8 @@ def renamed(cells: pd.Categorical, words: Sequence[str]) -> pd.Categorical:
 
 def as_numbers(cells: pd.Series) -> pd.Series:
     """Commas are decimal only if no cell of the column has a point, so 1,234.5 is not guessed at."""
+    with suppress(ValueError, TypeError):  # plain numbers, at a fraction of the cost
+        return pd.Series(pd.to_numeric(cells.to_numpy(object)), cells.index, float, cells.name)
     text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
     return pd.to_numeric(text.str.strip().str.replace("−", "-"), errors="coerce").astype(float)
 

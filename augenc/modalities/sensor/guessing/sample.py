@@ -1,5 +1,6 @@
 """One table's roles and clock, from a sample of its rows and from what the user or a trained encoder says."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -184,7 +185,8 @@ def _unit(sample: Sample, options: TableOptions, for_init: bool) -> Unit:
         return own
     if given.name != "auto" and fits(given.name):
         return given
-    is_in_minutes = abs(sample.rate_in("min") / options.rate - 1) <= RATE_TOLERANCE
-    if is_in_minutes or (own.reason and given.name not in ("auto", own.name) and not fits(own.name)):
+    is_as_trained = abs(sample.rate_in(own.name) / (sample.layout.source_rate or math.inf) - 1) <= RATE_TOLERANCE
+    is_doubtful = fits("min") or (own.reason and given.name not in ("auto", own.name))
+    if is_doubtful and not (is_as_trained or fits(own.name)):
         raise WrongOption(f"{file}: the unit of '{clock}' cannot be told. Give it with --time-unit.")
     return own

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from augenc.data.tables import UNREAD_SUFFIXES, Table, column_name
@@ -293,15 +294,15 @@ class Survey:
         files = pd.Series(cells.index.get_level_values(0), cells.index)
         keys = {role: [cells[name]] for role, name in first.layout.roles.items() if role in ("label", "subject")}
         keys["recording"] = [files, *(cells[name] for name in first.layout.text_columns)]
-        reasons, slow = {}, set()
+        reasons, slow, ends = {}, set(), np.cumsum([len(sample.cells) for sample in samples[:-1]], dtype=int)
         for name in first.others:
             if not is_numeric(cells[name]):
                 reasons[name] = "not numeric" if is_filled(cells[name]).any() else "empty"
                 continue
             values = as_numbers(cells[name])
-            if is_sparse(values.to_numpy()):
+            if is_sparse(numbers := values.to_numpy()):
                 slow.add(name)
-            elif 2 * sum(counts(part.dropna().to_numpy()) for _, part in values.groupby(files)) > len(samples):
+            elif 2 * sum(counts(part[~np.isnan(part)]) for part in np.split(numbers, ends)) > len(samples):
                 reasons[name] = "a counter or a clock"
             if role := next((role for role, columns in keys.items() if is_code(values, columns)), None):
                 reasons[name] = f"follows from the {role}"
