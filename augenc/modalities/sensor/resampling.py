@@ -30,7 +30,7 @@ def segments_of(
     if 0 < fastest * MAX_UPSAMPLING < rate:
         raise AugencError(
             f"{recording.path} is recorded at {fastest:.3g} Hz, but data.rate is {rate:g} Hz. Lower data.rate, or, "
-            "if the times are not in seconds, set data.time_unit (for embed, --time-unit)."
+            "if the times are not in seconds, set data.time_unit (to a trained model, --time-unit)."
         )
     # A slow stream follows the others: it is interpolated wherever they have readings.
     fast = [t for t in tracks if t.rate == fastest or (not t.sparse and t.rate * MAX_UPSAMPLING >= max(rate, fastest))]

@@ -76,7 +76,8 @@ def look_at(layout: Layout, cells: pd.DataFrame, options: TableOptions, for_init
     sensors = options.sensor_columns
     if isinstance(options, InputOptions):
         for role in ("time", "subject"):
-            if (name := getattr(options.trained, f"{role}_column")) and column_name(name) in cells:
+            name = column_name(getattr(options.trained, f"{role}_column") or "")
+            if name in cells and is_filled(cells[name]).any():
                 named[role] = name
         if not sensors and set(options.trained.sensor_columns) <= set(cells):
             sensors = options.trained.sensor_columns

@@ -245,7 +245,8 @@ class Survey:
     def _settle_sensors(self, sample: Sample) -> None:
         """Rows of several sensors or devices must never be read as one signal."""
         options, file = self.options, sample.layout.path
-        if options.sensor_column == "" or sample.ticks is None:
+        is_settled = options.sensor_column or not self._may_find_sensors()
+        if options.sensor_column == "" or sample.ticks is None or (is_settled and not options.find_groups):
             return
         rows = sample.cells.loc[sample.longest_stream]
         channels = {column_name(name).rpartition(":")[2] for name in options.channels or ()}
@@ -257,7 +258,7 @@ class Survey:
                 self._settle(subject_column=name)
                 return self._settle_sensors(self.sample(file))
         columns = [name for name in rows if name in {*sample.layout.sensor_columns, *found, unclear}]
-        if unclear or (found and (options.sensor_column or not self._may_find_sensors())):
+        if unclear or (found and is_settled):
             raise WrongOption(
                 f"{file}: the values of '{unclear or found[0]}' take turns, as those of several sensors or devices do. "
                 f"To give each its own channels, set data.sensor_column = {json.dumps(columns, ensure_ascii=False)} "
