@@ -100,6 +100,12 @@ def test_counters_dates_hashes_and_free_text_group_nothing(name):
     assert groups_of(*named(name)) is None
 
 
+def test_a_few_sources_with_versions_among_single_files_are_found():
+    grid = [(c, p, t) for c in range(3) for p in range(20) for t in range(4 if p == 0 else 1)]
+    paths, labels = named(lambda c, p, t: f"img{20 * c + p}{f'_aug{t}' * bool(t)}.jpg", grid)
+    assert groups_of(paths, labels) == partition([(c, p) for c, p, _ in grid])
+
+
 def test_people_and_trials_are_told_apart_by_their_gaps_or_asked_about():
     def name(c, p, t):
         return f"a{c + 1}_s{p + 1}_t{t + 1}_depth.mp4"

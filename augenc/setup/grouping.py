@@ -228,7 +228,7 @@ def _recurs(each: _Candidate) -> bool:
         )
         return each.recurring > 0.1 and not is_flag
     is_word = each.kind == "field" and not re.search(r"\d", each.distinct[0])
-    return each.recurring > (0.9 if is_word else 0.3)
+    return each.recurring > (0.9 if is_word else 0.1)
 
 
 def _unless_measured(each: _Candidate) -> _Candidate | None:
