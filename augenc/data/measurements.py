@@ -25,7 +25,7 @@ def require_classes(data: Corpus | Dataset, keys: Mapping[str, object]) -> None:
     if mark := mark_of_no_label(sizes):
         raise AugencError(
             f"Cannot tell whether the label {mark}, which {sizes[mark]:,} samples have, means that they have none. If "
-            f'so, leave it empty, or for a list of files set data.unlabelled = "{mark}". If it is a class, {settle}.'
+            f'so, leave it empty, or in a list or table set data.unlabelled = "{mark}". If it is a class, {settle}.'
         )
 
 
