@@ -76,8 +76,8 @@ def waves(rng, noise):
     return (np.sin((1 + LABELS[:, None]) * STEPS / 4 + phases) + noise * rng.normal(size=(len(LABELS), 64)))[..., None]
 
 
-def squares(rng, background):
-    x = background + rng.normal(0, 4, (len(LABELS), 32, 32, 3))
+def squares(rng, background, noise=4):
+    x = background + rng.normal(0, noise, (len(LABELS), 32, 32, 3))
     for picture, label, (top, left) in zip(x, LABELS, rng.integers(0, 12, (len(x), 2)) * 2, strict=True):
         picture[top : top + 5 + 3 * label, left : left + 5 + 3 * label] = 250
     return x
@@ -92,9 +92,10 @@ def squares(rng, background):
         lambda rng: np.array([0, 0, 9.81]) + rng.normal(0, 0.004, (len(LABELS), 64, 3)).round(2),
         lambda rng: np.zeros((len(LABELS), 64, 3)),
         lambda rng: squares(rng, 60),
+        lambda rng: squares(rng, 0, noise=0) * rng.permutation(np.linspace(0.3, 1, 160))[:, None, None, None],
         lambda rng: squares(rng, rng.uniform(0, 150, (32, 32, 3))),
     ],
-    ids=["pure waves", "waves", "one wave per class", "at rest", "blank", "squares", "a still scene"],
+    ids=["pure waves", "waves", "one wave per class", "at rest", "blank", "squares", "plain squares", "a still scene"],
 )
 def test_samples_that_are_merely_alike_are_no_copies(make):
     assert originals(make(np.random.default_rng(0))) == [-1] * TEST

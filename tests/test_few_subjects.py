@@ -1,6 +1,7 @@
 """An automatic split that tests too few subjects gives way to cross-validation over all of them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -89,6 +90,29 @@ def test_a_run_that_trained_on_labels_keeps_its_test_split_and_so_does_its_oppon
     for one, other in ((pretrained, supervised), (supervised, pretrained)):
         result = augenc.evaluate(one, ["knn"], data=recordings(), against=other, baseline=False)["knn"]
         assert result["samples"] == result["against"]["samples"] == tested
+
+
+def test_rows_of_an_ablation_are_scored_on_the_same_samples_if_one_trains_on_labels(tmp_path):
+    variants = {"labels": {"objective.name": "supervised"}}
+    report = augenc.ablate(
+        CONFIG, tmp_path, variants=variants, seeds=1, split="test", protocols=["knn"], data=recordings()
+    )
+    assert [len(row["per_subject"]) for row in report["rows"]] == [1, 1] and report["split_kind"] == "split by subject"
+    (tmp_path / "results.csv").write_text("my notes")
+    with pytest.raises(augenc.AugencError, match="has changed since"):
+        augenc.ablate(CONFIG, tmp_path, variants=variants, seeds=1, split="test", protocols=["knn"], data=recordings())
+
+
+def test_a_card_counts_no_files_as_subjects(tmp_path):
+    rng = np.random.default_rng(0)
+    (folder := tmp_path / "tables").mkdir()
+    for number in range(6):
+        rows = [f"{step / 50},{'ab'[step // 64]},{rng.normal()}" for step in range(128)]
+        (folder / f"{number}.csv").write_text("\n".join(["time,label,x", *rows]))
+    data = {"kind": "sensor_table", "path": str(folder), "subject_column": "", "rate": 50, "window": 16}
+    model = augenc.fit(augenc.pretrain(CONFIG | {"data": data}, tmp_path / "run"), tmp_path / "model")
+    card = (model / "README.md").read_text(encoding="utf-8")
+    assert "(split by file;" in card and not re.search(r"\d subjects", card)
 
 
 def test_the_card_has_the_score_of_evaluate_and_says_what_it_is(pretrained, tmp_path):

@@ -32,6 +32,7 @@ MOST_COPIES = 8  # of one original; more samples that are all alike are what the
 NEAR = 0.2  # a copy's distance, at most, as a share of that to the first neighbour beyond the copies
 SHARED = 0.96  # the least correlation of what the neighbours leave unexplained
 SAME_SLOPES = 0.6  # the least correlation of whether the values rise or fall
+LEAST_DETAIL = 0.25  # the share of a sketch that counts as sloping, so that a plain shape alone proves nothing
 ROUNDING = 1e-3  # of sketches, whose length is 1
 
 
@@ -137,5 +138,6 @@ def _is_copy(queries: Tensor, neighbours: Tensor, is_distinct: Tensor) -> Tensor
     contrast = (slopes / background.where(background != 0, torch.nan)).nanmedian(dim=2, keepdim=True).values
     slopes = slopes - contrast.nan_to_num() * background
     agreement = (slopes.sign() * (slopes.abs() > ROUNDING**2)).prod(dim=1)
-    shares_detail = agreement.sum(dim=1) > SAME_SLOPES * agreement.abs().sum(dim=1)
+    sloping = agreement.abs().sum(dim=1).clamp(min=LEAST_DETAIL * agreement.shape[1])
+    shares_detail = agreement.sum(dim=1) > SAME_SLOPES * sloping
     return is_near & shares_the_rest & shares_detail & (unexplained.norm(dim=2).amin(dim=1) > ROUNDING)

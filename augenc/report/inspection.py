@@ -12,6 +12,7 @@ from augenc.data.corpus import Corpus
 from augenc.data.measurements import require_classes
 from augenc.data.splits import SPLITS, TEST_SHARE, VAL_SHARE
 from augenc.errors import AugencError
+from augenc.evaluation.divisions import FEWEST_TEST_GROUPS
 from augenc.training.assembly import assemble, make_dataset
 
 log = logging.getLogger("augenc")
@@ -76,7 +77,10 @@ def _split_warnings(corpus: Corpus, automatic: bool) -> Iterator[str]:
             "files, or they differ in size. Try another data.split_seed, or give the split yourself."
         )
     present = {name: set(found.unique().tolist()) for name, found in labels.items() if len(found)}
+    is_folded = automatic and 0 < len(set(corpus.splits["test"].subjects) - {""}) < FEWEST_TEST_GROUPS
     for name, own in present.items():
+        if name == "test" and is_folded:  # every subject is then scored
+            continue
         if lacking := [corpus.classes[number] for number in sorted(set().union(*present.values()) - own)]:
             named = ", ".join(lacking[:SHOWN_CLASSES]) + ", ..." * (len(lacking) > SHOWN_CLASSES)
             effect = "they cannot be learned" if name == "train" else "its scores say nothing about them"
