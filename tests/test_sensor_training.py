@@ -8,8 +8,12 @@ import pytest
 import torch
 
 import augenc
+from augenc.evaluation.divisions import TEST_ALONE
+from augenc.evaluation.runner import score_run
+from augenc.evaluation.target import evaluation_config
 from augenc.experiments import study, trials
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
 from helpers import built_ins, cli, losses, small_sensor_config, write_toml
@@ -156,7 +160,9 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     rows = list(csv.reader((tmp_path / "out" / "results.csv").read_text().splitlines()))
     assert [row[0] for row in rows] == ["pretrained_on", "a", "b", "a+b", "random_init"]
-    direct = augenc.evaluate(tmp_path / "out/runs/a", data={"data": {"kind": "sensor_table", "split_seed": 1}})
+    run = Run.open(tmp_path / "out/runs/a", Registry())
+    other_set = evaluation_config(run, {"data": {"kind": "sensor_table", "split_seed": 1}}, (), "cpu")
+    direct = score_run(run, other_set, ["knn"], TEST_ALONE, baseline=False)
     assert float(rows[1][2]) == direct["knn"]["macro_f1"] and (tmp_path / "out" / "ranking.png").exists()
     on_val = augenc.evaluate(
         tmp_path / "out/runs/a", split="val", data={"data": {"kind": "sensor_table", "split_seed": 1}}, baseline=False

@@ -31,6 +31,10 @@ class Jackknife(NamedTuple):
     def variance(self) -> float:
         return float((len(self.without) - 1) * self.without.var())
 
+    @property
+    def bias(self) -> float:
+        return float((len(self.without) - 1) * (self.without.mean() - self.whole))
+
 
 def uncertainty(scores: dict[str, Any], answers: Answers) -> dict[str, Any]:
     """The count, and for each measure its interval, what guessing gets, and whether the score is above that."""
@@ -52,7 +56,8 @@ def uncertainty(scores: dict[str, Any], answers: Answers) -> dict[str, Any]:
             below, above = _reach_by_class(answers)
             between = quantile * max(0.0, variance - by_sample[measure].variance) ** 0.5
             low = min(low, max(0.0, score - float(np.hypot(below, min(between, score - low)))))
-            high = max(high, min(1.0, score + float(np.hypot(above, min(between, high - score)))))
+            high = max(high, score + float(np.hypot(above, min(between, high - score))))
+            high = min(1.0, high + max(0.0, -by_sample[measure].bias))  # classes of a few samples pull F1 down
         low, high = min(low, score * (1 - unmet)), max(high, score + (1 - score) * unmet)
         is_above = low > chance or (score > chance and _beats_guessing(answers, chance if measure == "top1" else 0))
         found |= {CHANCE_KEYS[measure]: chance, INTERVAL_KEYS[measure]: [low, high]}

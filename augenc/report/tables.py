@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from augenc.evaluation.wording import notes_on, scored_on
+from augenc.evaluation.wording import notes_on
 
 Result = Mapping[str, Any]
 
@@ -91,7 +91,10 @@ def _score_table(report: Result, measure: str) -> Table:
     columns = [column for column in lines[0] if any(line.get(column) for line in lines)]
     runs = f"{report['seeds']} seeds" if report["seeds"] > 1 else "one seed"
     runs = f"{report['folds']} folds, {runs}" if "folds" in report else runs
-    title = f"{measure} {scored_on(report)}, {runs}{left_out(report)}"
+    split = (
+        f"cross-validated in {folds} folds" if (folds := report.get("cross_validated")) else f"{report['split']} split"
+    )
+    title = f"{measure}, {split}, {runs}{_kind(report)}{left_out(report)}"
     return Table(title, columns, [[line.get(column, "") for column in columns] for line in lines])
 
 
