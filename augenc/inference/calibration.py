@@ -86,7 +86,7 @@ def held_out_logits(
     def best_without(fold: int) -> tuple[int, float]:
         """By ridge regression, which is quick, on folds that never hold this one."""
         masks = [((numbers != fold) & (numbers != inner), numbers == inner) for inner in folds if inner != fold]
-        right = {}
+        right: dict[tuple[int, float], int] = {}
         for readout in range(len(readouts)):
             inner = [divided(readout, fit, held) for fit, held in masks if fit.any()]
             right |= {(readout, decay): n for decay, n in right_answers(inner, classes, decays, "squares").items()}

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +79,9 @@ def _open_samples(samples: WholeSamples, spec: InputSpec) -> Inputs:
         by_size.setdefault(shape[-2:], []).append(number)
 
     def part(numbers: list[int]) -> Inputs:
-        own = {key: [getattr(samples, key)[n] for n in numbers] for key in ("names", "rates", "shapes", "digests")}
-        chosen = WholeSamples(samples.modality, lambda number: fetch(numbers[number]), **own)
+        keys = "names", "rates", "shapes", "digests"
+        own: dict[str, Any] = {key: [getattr(samples, key)[n] for n in numbers] for key in keys}
+        chosen = replace(samples, fetch=lambda number: fetch(numbers[number]), **own)
         return Inputs(chosen.samples(spec), places=np.array(numbers))
 
     def fetch(number: int) -> Tensor:

@@ -45,7 +45,7 @@ def in_windows(samples: Samples, row: int, count: int, size: int) -> Inputs:
         reader.chosen = {key: torch.from_numpy(frames)}  # type: ignore[assignment]
     else:
         if isinstance(reader, SegmentReader):
-            reader, key = reader.files, reader._frames[key][0]
+            key, reader = reader._frames[key][0], reader.files
         assert isinstance(reader, MediaReader)
         segment = WHOLE if samples.segments is None else tuple(samples.segments[row])
         (reader, frames), key = resampled_media(reader, key, segment, count), 0
@@ -65,7 +65,7 @@ def _is_video_file(path: Path) -> bool:
 def _source(reader: Reader, key: int) -> tuple[Reader, int]:
     """The reader that holds a sample itself, and its key there."""
     while isinstance(reader, JoinedReader):
-        number = np.searchsorted(reader.offsets, key, side="right") - 1
+        number = int(np.searchsorted(reader.offsets, key, side="right")) - 1
         part = reader.parts[number]
         reader, key = part.reader, int(part.keys[key - reader.offsets[number]])
     return reader, key
