@@ -11,6 +11,9 @@ import augenc
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.probes import fit_tuned
 from augenc.evaluation.protocol import decay_folds
+from augenc.evaluation.target import evaluation_config
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.views.windows import covering_windows
 
 
@@ -107,6 +110,12 @@ def test_training_files_in_the_test_split_are_noticed_under_any_name(config, run
     assert augenc.evaluate(run, ["knn"], {"data.path": moved})["knn"]["pretrained_on"] == 1
     with pytest.raises(augenc.AugencError, match="not those that it began with"):
         augenc.pretrain(config, run, {"data.path": moved}, resume=True)
+
+
+def test_that_the_runs_data_has_no_subjects_holds_only_for_that_data(config, videos, tmp_path):
+    run = Run.open(augenc.pretrain(config, tmp_path / "run", {"train.steps": 0, "data.find_groups": False}), Registry())
+    found = [evaluation_config(run, {"data": {"path": str(path)}}, (), "cpu") for path in (videos, tmp_path)]
+    assert [each.data.options.get("find_groups", True) for each in found] == [False, True]
 
 
 def test_without_subjects_a_fold_is_an_unbroken_part_of_each_class():

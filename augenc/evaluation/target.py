@@ -17,6 +17,9 @@ from augenc.errors import AugencError
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset, require_same_input
 
+# That one data set has no subjects, or that its labels are classes, says nothing about another.
+ABOUT_OWN_DATA = (("find_groups", False), ("subject_column", ""), ("subject_from_path", ""), ("target", "classes"))
+
 
 def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overrides, device: str) -> Config:
     record, registry = run.record, run.registry
@@ -30,7 +33,10 @@ def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overr
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:
-        stored = merge(stored, {"data": _data_table(data)})
+        other = _data_table(data)
+        if other.get("path") not in (None, stored["data"].get("path")):
+            stored["data"] = {key: value for key, value in stored["data"].items() if (key, value) not in ABOUT_OWN_DATA}
+        stored = merge(stored, {"data": other})
     table = apply_overrides(stored, overrides)
     config = validate(Config, table)
     if record.config.data.kind == Memory.name != config.data.kind:
