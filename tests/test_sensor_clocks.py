@@ -70,6 +70,7 @@ def test_the_digits_after_the_seconds(tmp_path, rate, form):
         ("time (min)", ROWS / 3000, {"time_unit": "s"}, "counts in min"),
         ("time", ROWS / 50, {"time_unit": "ms", "time_column": "time"}, "counts in s"),
         ("y", np.cos(ROWS), {}, r"data\.source_rate"),
+        ("patient", np.repeat(np.arange(20) * 10, 100), {}, r"data\.source_rate"),
     ],
 )
 def test_a_config_does_not_silently_overrule_or_invent_a_clock(tmp_path, name, clock, options, message):

@@ -186,7 +186,7 @@ def _survey(files: list[Path], root: Path, spec: InputSpec, data: Mapping[str, A
     from augenc.modalities.sensor.guessing.survey import Survey  # pandas is slow to import; video never needs it
 
     trained = {key: data[key] for key in TABLE_KEYS if data.get(key) is not None} | {"path": root}
-    keys = {"path": root, "rate": spec.rate, "channels": spec.channel_names or None, "trained": trained}
+    keys: dict[str, Any] = {"path": root, "rate": spec.rate, "channels": spec.channel_names or None, "trained": trained}
     keys |= {"label_column": "", "sensor_from_path": pattern or trained.get("sensor_from_path")}
     keys |= {"sensor_column": ""} if trained.get("sensor_column") == "" else {}
     return Survey(files, validate(InputOptions, keys | data.get("given", {})))

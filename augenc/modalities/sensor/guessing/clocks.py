@@ -21,6 +21,7 @@ from augenc.modalities.sensor.table_options import RATE_TOLERANCE
 USUAL_RATES = (4, 900)  # Hz; narrower than the factor between two units, so at most one fits
 SECONDS_RATES = (1.5, 30_000)  # Hz at which a clock is believed to count seconds
 SERIAL_PACE = 21_000  # rows per tick from which numbers of the size of serial dates are taken as days
+FEWEST_TICKS = 0.02  # per row, of a clock that is not named as one
 CLOCK_NAMES = ("time", "timestamp")
 UNIT_WORDS = {
     "ms": "ms|msecs?|milli[a-z]*",
@@ -64,7 +65,9 @@ def find_clock(cells: pd.DataFrame, channels: Collection[str]) -> str:
         values, is_named = as_numbers(cells[name]).dropna().to_numpy(), is_named_as_clock(name)
         steps = np.diff(values)
         rises = len(steps) > 0 and (steps > 0).sum() > 3 * (steps < 0).sum()
-        if rises and (is_named or (counts(values) and (usual_step(values) != 1 or values[0] > 1e9))):
+        # Ids of subjects rise too, but only now and then.
+        ticks = rises and (values[0] > 1e9 or (usual_step(values) != 1 and (steps > 0).mean() > FEWEST_TICKS))
+        if rises and (is_named or (ticks and counts(values))):
             ranks[name] = (is_named, cells[name].nunique())
     return max(ranks, key=ranks.__getitem__, default="")
 

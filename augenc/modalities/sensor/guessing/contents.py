@@ -12,6 +12,7 @@ from augenc.modalities.sensor.columns import MISSING, as_numbers, is_filled
 MOST_SENSORS = 32
 MOST_CANDIDATES, MOST_COMPARED = 8, 16  # columns that may name sensors, and columns of readings that they are tried on
 SENSOR_NAME = re.compile("(sensor|device)(_?(id|type|name))?$")
+NEARLY_ALL = 0.98  # of a column's cells; one that is mistyped does not change what the column is
 VOTERS = 100  # cells that decide whether a column is numeric
 NUMBER = re.compile(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*")
 
@@ -27,7 +28,7 @@ def is_numeric(cells: pd.Series) -> bool:
 
 def is_whole(cells: pd.Series) -> bool:
     """True if the cells are written as ids are: without a sign or a fraction."""
-    return bool(cells.str.fullmatch(r"\s*\d+(\.0)?\s*").all())
+    return bool(len(cells) and cells.str.fullmatch(r"\s*\d+(\.0)?\s*").mean() > NEARLY_ALL)
 
 
 def counts(values: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from augenc.data.tables import SYNONYMS
 from augenc.errors import AugencError
 from augenc.modalities.sensor.columns import Columns, Layout, is_filled, read_columns
 from augenc.modalities.sensor.guessing.clocks import usual_step
-from augenc.modalities.sensor.guessing.contents import is_numeric, is_whole
+from augenc.modalities.sensor.guessing.contents import NEARLY_ALL, is_numeric, is_whole
 from augenc.modalities.sensor.guessing.sample import Sample
 from augenc.setup.grouping import ENOUGH_GROUPS, Grouping, find_grouping
 from augenc.setup.name_parts import DATE
@@ -96,9 +96,9 @@ def steady_candidates(samples: Sequence[Sample], skip: Sequence[str]) -> list[st
     """The columns without a role that seldom change in the sampled rows."""
 
     def is_steady(cells: pd.Series) -> bool:
-        if (cells != cells.shift()).iloc[1:].sum() > MOST_CHANGES * len(cells):
+        if cells.empty or (cells != cells.shift()).iloc[1:].sum() > MOST_CHANGES * len(cells):
             return False
-        return bool(is_filled(cells).all()) and (not is_numeric(cells) or is_whole(cells))
+        return bool(is_filled(cells).mean() > NEARLY_ALL) and (not is_numeric(cells) or is_whole(cells))
 
     names = [name for name in ("id", *samples[0].others) if name not in skip and name in samples[0].cells]
     steady = [name for name in names if all(is_steady(s.cells[name]) for s in samples if name in s.cells)]
