@@ -116,7 +116,6 @@ class WholeSamples:
             )
         keys = {"size": options.size or median_low(min(shape[-2:]) for shape in self._shapes_of(options.region))}
         keys |= {} if options.value_range else self._range_keys
-        keys["center_crop"] = options.center_crop or 1.0
         if modality.has_time:
             length = median_low(len(chosen) for chosen in self._chosen_frames(options.resample, options.fps))
             keys["frames"] = options.frames or options.window or (length - 1) // options.stride + 1

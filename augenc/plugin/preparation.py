@@ -125,16 +125,21 @@ def preparation_of(source: object) -> dict[str, Any]:
     return {key: getattr(source, key, None) for key in PREPARATION_KEYS}
 
 
+def without_extremes(values: np.ndarray) -> np.ndarray:
+    """Finite values, without the lowest and the highest, which may mean "no reading". All, if there are no others."""
+    inner = values[(values > values.min()) & (values < values.max())]
+    return inner if len(inner) else values
+
+
 def with_detail_gain(values: np.ndarray, gain: float | None) -> np.ndarray:
     """One band of a frame, with its level kept and its contrast multiplied.
 
-    The level is the mean of the middle 80% of its values, without the lowest and the highest, which may mean
-    "no reading" however many pixels have them.
+    The level is the mean of the middle 80% of its values `without_extremes`.
     """
     if not gain or not len(finite := values[np.isfinite(values)]):
         return values
-    inner = finite[(finite > finite.min()) & (finite < finite.max())]
-    ordered = np.sort((inner if len(inner) else finite)[:: 1 + 2 * (len(inner) // (2 * LEVEL_VALUES))])
+    inner = without_extremes(finite)
+    ordered = np.sort(inner[:: 1 + 2 * (len(inner) // (2 * LEVEL_VALUES))])
     level = ordered[len(ordered) // 10 : len(ordered) - len(ordered) // 10].mean(dtype=np.float64)
     return level + gain * (values.astype(np.float64) - level)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from augenc.plugin.preparation import with_detail_gain
+from augenc.plugin.preparation import with_detail_gain, without_extremes
 
 NARROW = 8  # values that span less than this part of a range would get too few of its 256 greys
 APART = 4  # a band, a placeholder or the files' levels stand apart if they span this many times the rest
@@ -35,9 +35,11 @@ def range_keys(pictures: Sequence[Sequence[np.ndarray]]) -> dict[str, Any]:
     """The `value_range` and `detail_gain` that keep the contrast of pictures, each given as `some_values` per band."""
     count = max(map(len, pictures))
     bands = [_without_placeholders([each[band] for each in pictures if band < len(each)]) for band in range(count)]
-    gain = float(np.median([_detail_gain(band) for band in bands]))
-    gain = float(f"{gain:.2g}") if gain > APART else None
-    pooled = [np.concatenate([with_detail_gain(values, gain) for values in band]) for band in bands]
+    gain = None
+    if (ratio := np.median([_levels_over_contrast(band) for band in bands])) > APART:
+        gain = float(f"{ratio:.2g}")
+        bands = [[with_detail_gain(without_extremes(values), gain) for values in band] for band in bands]
+    pooled = [np.concatenate(band) for band in bands]
     own, shared = [_knots(values) for values in pooled], _knots(np.concatenate(pooled))
     # One range keeps the colours, unless the bands are in different units.
     differ = len(shared) > max(map(len, own)) or any(APART * np.ptp(knots) < np.ptp(shared) for knots in own)
@@ -59,9 +61,9 @@ def _without_placeholders(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [values for values in kept if len(values)]
 
 
-def _detail_gain(pictures: Sequence[np.ndarray]) -> float:
+def _levels_over_contrast(pictures: Sequence[np.ndarray]) -> float:
     """How many times more the pictures differ in level than the values within a typical one do."""
-    lows, levels, highs = np.array([np.quantile(values, [0.01, 0.5, 0.99]) for values in pictures]).T
+    lows, levels, highs = np.array([np.quantile(without_extremes(each), [0.02, 0.5, 0.98]) for each in pictures]).T
     within = np.median(highs - lows)
     return float(np.ptp(np.quantile(levels, [0.1, 0.9])) / within) if within else 1.0
 

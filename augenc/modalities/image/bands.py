@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 
 from augenc.modalities.media.frames import MAX_PIXELS, Unreadable, require_within_limits, unreadable_on_error
 from augenc.modalities.video.colour import stored_values
+from augenc.plugin.preparation import MAX_BANDS
 
 NO_IMAGE = "it is damaged, cut off or not an image"
 MAX_PAGES = 1024  # that are looked at
@@ -50,7 +51,7 @@ class ImageFile:
     """An open file. `pages` leaves out thumbnails, the smaller levels of a pyramid and a JPEG's further pictures."""
 
     pages: Sequence[Page]
-    viewed: Image.Image | None  # None if Pillow cannot open it
+    viewed: Image.Image | None  # None unless Pillow opens it, and its first page has 8 bits
 
     @property
     def is_deep(self) -> bool:
@@ -85,7 +86,7 @@ class ImageFile:
         else:
             last = max(map(int, chosen))
             bands = list(islice(_bands_of(self.pages, alpha_is_band=True), last + 1))
-            if len(bands) <= last and self.is_layered | (self.channels() <= last):
+            if len(bands) <= last and self.channels() <= last:
                 raise Unreadable(f"it has {self.contents}, but data.bands names band {last}, counting from 0")
             bands = [bands[number if last < len(bands) else 0] for number in map(int, chosen)]  # grey for a colour
         if len({band.values.shape for band in bands}) > 1:
@@ -124,7 +125,7 @@ def open_image(file: Path) -> Iterator[ImageFile]:
             pages = _tiff_pages(file, viewed, stack) if viewed.format == "TIFF" else []
             pages = pages or _pillow_pages(file, viewed)
         require_within_limits(*pages[0].size)
-        yield ImageFile(pages, viewed)
+        yield ImageFile(pages, viewed if pages[0].bits == 8 else None)
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -184,7 +185,13 @@ def _tiff_pages(file: Path, viewed: Image.Image | None, stack: ExitStack) -> lis
     import tifffile  # slow to import
 
     with suppress(Exception):
-        listed: list[Any] = list(islice(stack.enter_context(tifffile.TiffFile(file)).pages, MAX_PAGES))
+        tiff = stack.enter_context(tifffile.TiffFile(file))
+        shape = tiff.series[0].shape if tiff.is_shaped else ()
+        # Given an array [H, W, C] with more bands than colours, tifffile writes a page for each row.
+        if len(shape) == 3 and shape[1:] == tiff.pages.first.shape and shape[2] < min(*shape[:2], MAX_BANDS + 1):
+            bits = _bits(tiff.series[0].dtype)
+            return [Page(shape[1::-1], shape[2], False, bits, False, lambda: tiff.asarray().transpose(2, 0, 1))]
+        listed: list[Any] = list(islice(tiff.pages, MAX_PAGES))
         pages = [_tiff_page(file, page, viewed) for page in listed]
         whole = [page for page, tags in zip(pages, listed, strict=True) if not (tags.is_reduced or tags.is_mask)]
         largest = max(whole or pages, key=lambda page: page.size)
@@ -193,29 +200,31 @@ def _tiff_pages(file: Path, viewed: Image.Image | None, stack: ExitStack) -> lis
     return []
 
 
+def _bits(dtype: np.dtype) -> int:
+    """Signed bytes count as 16, since they too need a range."""
+    return max(8 * dtype.itemsize, 8 if dtype.kind in "ub" else 16)
+
+
 def _tiff_page(file: Path, tags: Any, viewed: Image.Image | None) -> Page:
-    size, bits, extras = (tags.imagewidth, tags.imagelength), tags.dtype.itemsize * 8, tags.extrasamples
+    size, bits, extras = (tags.imagewidth, tags.imagelength), _bits(tags.dtype), tags.extrasamples
     has_alpha = bool(extras) and extras[-1] in ALPHAS
     bands = tags.samplesperpixel * tags.imagedepth - has_alpha
     is_plain = bands == (1 if tags.photometric in GREYS else 3)
-    is_byte = tags.dtype.kind in "ub" and bits == 8
-
-    def by_tifffile() -> np.ndarray:
-        values = np.moveaxis(tags.asarray().reshape(tags.shaped), -1, 2).reshape(-1, *size[::-1])
-        return _turned(values, tags.tags.valueof("Orientation", 1))
 
     def values() -> np.ndarray:
+        orientation = tags.tags.valueof("Orientation", 1)
         try:
-            return by_tifffile()
+            planes = np.moveaxis(tags.asarray().reshape(tags.shaped), -1, 2)
+            return _turned(planes.reshape(-1, *size[::-1]), orientation)
         except (ValueError, NotImplementedError, ImportError) as error:  # alone, it lacks LZW and JPEG
             if viewed and tags.samplesperpixel == 1:
                 return _by_pillow(viewed, tags.index, None)
-            if viewed and is_plain and not tags.index:
-                return _turned(_by_ffmpeg(file, "TIFF"), tags.tags.valueof("Orientation", 1))
+            if viewed and tags.photometric == RGB and tags.samplesperpixel <= 4 and not tags.index:
+                return _turned(_by_ffmpeg(file, "TIFF"), orientation)
             raise Unreadable(f"its bands cannot be decoded ({error}); `pip install imagecodecs` may help") from None
 
     is_converted = tags.photometric not in (*GREYS, RGB)  # such as a palette or CMYK
-    if viewed and (is_converted or (is_plain and is_byte)):
+    if viewed and (is_converted or (is_plain and bits == 8)):
         mode = ("L" if tags.photometric in GREYS else "RGB") + "A" * has_alpha
         return Page(size, len(mode) - has_alpha, has_alpha, 8, True, partial(_by_pillow, viewed, tags.index, mode))
-    return Page(size, bands, has_alpha, 8 if is_byte else max(bits, 16), is_plain, values)
+    return Page(size, bands, has_alpha, bits, is_plain, values)

@@ -58,7 +58,7 @@ def _opened(file: Path, path: Path) -> Iterator[ImageFile]:
 
 def _load(image: ImageFile, spec: InputSpec) -> Image.Image | np.ndarray:
     """At full size: a picture in RGB, or uint8 [C, H, W]."""
-    if image.viewed and not (spec.bands or image.is_deep or image.is_layered):
+    if image.viewed and not spec.bands:
         picture = upright(image.viewed)
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, (GREY,) * 3), picture.convert("RGBA"))
@@ -104,7 +104,7 @@ def stated_length(path: Path) -> tuple[int, float]:
 
 def displayed_size(path: Path) -> tuple[int, int]:
     with _opened(frame_files(path)[0], path) as image:
-        return _size(image.pages[0].values())
+        return _size(upright(image.viewed) if image.viewed else image.pages[0].values())
 
 
 def deep_frames(path: Path, count: int, bands: Any, channels: int) -> Iterator[list[np.ndarray]]:

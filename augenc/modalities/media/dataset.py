@@ -68,7 +68,7 @@ class MediaOptions(DataOptions):
         description="The side to decode at; with `center_crop`, the short one. Default: 1.5 × `size`, at most that of "
         "the files.",
     )
-    center_crop: CenterCrop = 0.875
+    center_crop: CenterCrop = None
     gamma: Gamma = None
     levels: Levels = None
     region: Region = None
