@@ -60,8 +60,10 @@ def real_samples(model, files):
 
 
 def square(pixels):
-    """What the metadata asks for: the region, 18 pixels wide and so at `source_size`, and its centre."""
-    return pixels[..., :18, 6:][..., 1:17, 1:17]
+    """What the metadata asks for: the region, 18 pixels wide and so at `source_size`, scaled to `size`."""
+    region = torch.from_numpy(pixels[..., :18, 6:].reshape(-1, 3, 18, 18))
+    scaled = torch.nn.functional.interpolate(region, 16, mode="bilinear", antialias=True)
+    return scaled.reshape(*pixels.shape[:-2], 16, 16).numpy()
 
 
 @pytest.mark.slow

@@ -15,8 +15,8 @@ from augenc.modalities.media.frames import (
     Landmarks,
     Scan,
     Unreadable,
+    decoded_size,
     require_within_limits,
-    scaled_size,
     unreadable_on_error,
 )
 from augenc.modalities.media.framing import resized
@@ -122,7 +122,7 @@ def scan(path: Path, short_side: int, keep_bytes: int, spec: InputSpec = AS_VIEW
     require_within_limits(*(shown := _size(first)), len(files))
     is_partial = image.is_layered and not spec.bands
     warning = f"it has {image.contents}, and only the first picture is read; see data.bands" if is_partial else ""
-    frames = [_pixels(first, size := scaled_size(*shown, short_side))]
+    frames = [_pixels(first, size := decoded_size(shown, short_side, spec))]
     keep = len(files) * frames[0].nbytes <= keep_bytes
     for file in files[1:]:
         with _opened(file, path) as image:
@@ -150,4 +150,4 @@ def read_frame(
     file: Path, path: Path, short_side: int, shown: tuple[int, int], spec: InputSpec = AS_VIEWED
 ) -> np.ndarray:
     with _opened(file, path) as image:
-        return _pixels(_load(image, spec), scaled_size(*shown, short_side))
+        return _pixels(_load(image, spec), decoded_size(shown, short_side, spec))

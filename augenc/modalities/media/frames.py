@@ -66,6 +66,11 @@ def scaled_size(width: int, height: int, short_side: int) -> tuple[int, int]:
     return round(width * scale), round(height * scale)
 
 
+def decoded_size(shown: tuple[int, int], short_side: int, spec: InputSpec) -> tuple[int, int]:
+    """A small frame that will be stretched is not enlarged first, since scaling twice would blur it."""
+    return shown if spec.stretch and min(shown) < short_side else scaled_size(*shown, short_side)
+
+
 def chosen_frames(seconds: np.ndarray, count: int | None, rate: float | None) -> np.ndarray:
     """The frames on show at `count` even moments or at `rate` per second; with neither, all of them."""
     if count:

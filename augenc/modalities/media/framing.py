@@ -20,7 +20,7 @@ class Framing:
         self.region, self._unstretched = region, scaled_size(*part, short_side)
         self.size = (short_side, short_side) if stretch else self._unstretched
         # A region with too few pixels is enlarged alone, since the whole frame could become huge.
-        self._enlarges = (stretch or region is not None) and min(part) < short_side
+        self._enlarges = region is not None and min(part) < short_side
         self.decoded_side = min(shown) if self._enlarges else math.ceil(short_side * min(shown) / min(part))
         self.decoded_pixels = math.prod(scaled_size(*shown, self.decoded_side))
 

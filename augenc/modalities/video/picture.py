@@ -7,7 +7,7 @@ import numpy as np
 from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
-from augenc.modalities.media.frames import AS_VIEWED, require_within_limits, scaled_size
+from augenc.modalities.media.frames import AS_VIEWED, decoded_size, require_within_limits
 from augenc.modalities.media.framing import resized
 from augenc.modalities.video.colour import has_more_bits, stored_values, to_rgb
 from augenc.plugin.component import InputSpec
@@ -20,7 +20,7 @@ class Pictures:
     """Converts the frames of one stream, all to one size, since a stream may change its own midway."""
 
     def __init__(self, shown: tuple[int, int], short_side: int, spec: InputSpec = AS_VIEWED) -> None:
-        self._size, self._spec = scaled_size(*shown, short_side), spec
+        self._size, self._spec = decoded_size(shown, short_side, spec), spec
         self._scaler = VideoReformatter()
         self._weavers: dict[tuple[int, int, str], Graph] = {}
 
