@@ -134,6 +134,11 @@ def timing_of(
     return Timing(recorded / step, window, float(lost), rhythm * recorded if rhythms else None)
 
 
+def keeps_signal(classes: Sequence[Sequence[np.ndarray]], recorded: float, rate: float) -> bool:
+    """Whether resampling to `rate` drops nothing but noise. The arguments are those of `timing_of`."""
+    return rate >= recorded or _keeps([_Spectrum.of(pieces) for pieces in classes], recorded / rate, noise_counts=False)
+
+
 def _envelope(piece: np.ndarray) -> np.ndarray:
     """[T, C] -> [T, C]: how strong the fast part of the signal is at each moment."""
     from scipy.fft import next_fast_len
@@ -152,19 +157,22 @@ def _knocks(pieces: Sequence[np.ndarray]) -> bool:
 
 def _coarsest_step(spectra: Sequence[_Spectrum], most: float, wanted: float) -> int:
     """How many recorded samples may become one: a power of two up to `most`. Until `wanted`, white noise is no loss."""
-    shares = np.stack([each.shares for each in spectra])  # [K, C, B]
-    fastest = max((frequency for each in spectra for frequency, _ in each.peaks), default=0)
-    # White noise of the same strength in every class tells nothing.
-    power = np.stack([each.power for each in spectra])[..., None].clip(min=np.finfo(float).tiny)
-    floor = np.median((shares * power / WIDTHS)[..., -3 * BANDS_PER_OCTAVE :], axis=2, keepdims=True).min(axis=0)
-    without_floor = (shares - 1.5 * floor * WIDTHS / power).clip(min=0)
     step = 1
-    while 2 * step <= most and fastest <= PASSBAND / (2 * step):
-        needed = without_floor if step < wanted else shares
-        if _above(needed, 0.25 / step).mean(axis=0).max() > MOST_LOST:
-            break
+    while 2 * step <= most and _keeps(spectra, 2 * step, noise_counts=step >= wanted):
         step *= 2
     return step
+
+
+def _keeps(spectra: Sequence[_Spectrum], step: float, noise_counts: bool) -> bool:
+    """Whether every peak, and nearly all of each channel's power, is left when `step` samples become one."""
+    if any(frequency > PASSBAND / step for each in spectra for frequency, _ in each.peaks):
+        return False
+    shares = np.stack([each.shares for each in spectra])  # [K, C, B]
+    if not noise_counts:  # white noise of the same strength in every class tells nothing
+        power = np.stack([each.power for each in spectra])[..., None].clip(min=np.finfo(float).tiny)
+        floor = np.median((shares * power / WIDTHS)[..., -3 * BANDS_PER_OCTAVE :], axis=2, keepdims=True).min(axis=0)
+        shares = (shares - 1.5 * floor * WIDTHS / power).clip(min=0)
+    return bool(_above(shares, 0.5 / step).mean(axis=0).max() <= MOST_LOST)
 
 
 def _above(shares: np.ndarray, frequency: float) -> np.ndarray:
