@@ -25,6 +25,7 @@ nav:
   - Compare and search: experiments.md
   - The method: method.md
   - Video and images: data.md
+  - pictures.md
   - Wearable sensors: sensors.md
   - Backbones and pretrained models: backbones.md
   - Training: training.md

@@ -54,7 +54,7 @@ def judge(root: Path, pictures: Sequence[Path]) -> Verdict:
 
 
 def _middle_run(files: Sequence[Path]) -> np.ndarray | None:
-    """Thumbnails [RUN, H, W, 3] of neighbours, if they can be read and are equally sized."""
+    """Thumbnails [RUN, H, W, C] of neighbours, if they can be read and are equally sized."""
     first = max(0, (len(files) - RUN) // 2)
     sizes, thumbnails = set(), []
     with suppress(Exception):  # a bad file is reported when it is decoded
@@ -62,6 +62,7 @@ def _middle_run(files: Sequence[Path]) -> np.ndarray | None:
             with Image.open(file) as image:
                 sizes.add(image.size)
                 image.draft("RGB", (THUMBNAIL, THUMBNAIL))
-                thumbnails.append(image.convert("RGB").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX))
+                mode = "F" if image.mode[0] in "IF" else "RGB"  # RGB would clip values above 8 bits
+                thumbnails.append(np.atleast_3d(image.convert(mode).resize((THUMBNAIL,) * 2, Image.Resampling.BOX)))
         return np.array(thumbnails, float) if len(sizes) == 1 else None
     return None
