@@ -177,10 +177,19 @@ def test_weights_without_their_processor_need_a_mean_and_a_deviation(tmp_path):
     assert loaded(table | {"pretrained": False}, IMAGE)(pixels).isfinite().all()
 
 
-@pytest.mark.parametrize("kind", ["videomae", "vivit"])
-def test_frames_that_a_video_model_would_drop_are_refused(kind, tmp_path):
-    with pytest.raises(augenc.AugencError, match=r"Make data.frames a multiple of 2"):
-        encoder_of(saved(kind, tmp_path)[2], VIDEO.model_copy(update={"frames": 5}))
+@pytest.mark.parametrize(
+    ("kind", "frames", "fix"),
+    [
+        ("videomae", 5, "a multiple of 2"),
+        ("videomae", 1, "a multiple of 2"),
+        ("vivit", 8, "to 4"),
+        ("timesformer", 8, "to 4"),
+    ],
+)
+def test_frames_that_a_video_model_would_drop_or_misplace_are_refused(kind, frames, fix):
+    table = {"name": "hf/a/b", "architecture": FAMILIES[kind][0] | {"model_type": kind}}
+    with pytest.raises(augenc.AugencError, match=f"data.frames {fix}"):
+        encoder_of(table, VIDEO.model_copy(update={"frames": frames}))
 
 
 @pytest.mark.parametrize(("kind", "spec"), [("dinov2", IMAGE), ("videomae", VIDEO)])

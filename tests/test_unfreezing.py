@@ -37,6 +37,7 @@ def test_only_the_last_blocks_change_and_their_batch_norms_too(count, config, tm
         ("dla46_c", "level5"),
         ("efficientvit_b0", "stages.3"),
         ("legacy_seresnet18", "layer4.1"),
+        ("skresnet18", "layer4.1"),
         ("test_vit", "blocks.5"),
     ],
 )

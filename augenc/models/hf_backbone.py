@@ -154,6 +154,8 @@ class HuggingFace(Published):
                 f"hf/{self.model_name} is a video model, so it needs video, and takes neither `frames` nor "
                 "`time_terms`. For images, name an image model, such as hf/facebook/dinov2-small."
             )
+        if self.takes_clips and options.pooling == "own":
+            self._require_fitting_frames(config)
         try:
             self.model: Any = AutoModel.from_config(config, trust_remote_code=False).float()
         except (ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:
@@ -170,17 +172,21 @@ class HuggingFace(Published):
             self.model.predictor = None  # only its own pre-training used it
         self.has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
         self.scaling = options.mean or IMAGENET["mean"], options.std or IMAGENET["std"]
-        if options.pooling == "own":
-            self._require_whole_tubelets(config)
         self.finish(*self.scaling, "Use the data.size and data.frames that it was made for.")
 
-    def _require_whole_tubelets(self, config: Any) -> None:
+    def _require_fitting_frames(self, config: Any) -> None:
+        """Refuse clips whose last frame the model would drop, or whose frames it would take for other places."""
         tubelet = getattr(config, "tubelet_size", 1)
         frames, together = self.spec.frames or 1, tubelet if isinstance(tubelet, int) else tubelet[0]
-        if frames > together and frames % together:
+        if frames % together and (config.model_type, frames) != ("vjepa2", 1):  # it repeats a single frame
             raise AugencError(
                 f"hf/{self.model_name} reads {together} frames at a time, so it would not see the end of a clip of "
                 f"{frames}. Make data.frames a multiple of {together}."
+            )
+        if config.model_type in FAMILIES - SIZED_BY.keys() and frames != config.num_frames:
+            raise AugencError(
+                f"hf/{self.model_name} was made for clips of {config.num_frames} frames, and these have {frames}. "
+                f"Set data.frames to {config.num_frames}."
             )
 
     def _whole_patches(self, side: int, config: Any) -> int:

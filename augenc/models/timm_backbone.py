@@ -115,12 +115,13 @@ class Timm(Published):
         if not isinstance(self.model, ResNet):
             return []
         stages: list[nn.Module] = [self.model.get_submodule(f"layer{number}") for number in range(1, 5)]
-        return stage_points(
-            [
-                (stage, [block.get_submodule("bn3" if hasattr(block, "bn3") else "bn2") for block in stage.children()])
-                for stage in stages
-            ]
-        )
+        return stage_points([(stage, list(map(_last_norm, stage.children()))) for stage in stages])
+
+
+def _last_norm(block: nn.Module) -> nn.Module:
+    """The norm that ends the branch of a ResNet's block. Selective-kernel blocks keep it inside their last layer."""
+    parts = dict(block.named_modules())
+    return next(parts[name] for name in ("bn3", "bn2", "conv3.bn", "conv2.bn") if name in parts)
 
 
 @hookimpl
