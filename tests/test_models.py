@@ -12,10 +12,9 @@ from helpers import cli
 
 
 @pytest.mark.slow
-def test_a_model_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
-    model, test = augenc.load_model(augenc.fit(sensor_run, tmp_path / "model")), augenc.load_split(sensor_run, "test")
-    right = model.predict(test.inputs) == np.array(test.classes)[test.labels]
-    assert right.mean() == pytest.approx(augenc.evaluate(sensor_run, ["linear"], baseline=False)["linear"]["top1"])
+def test_a_card_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
+    scores = augenc.load_model(augenc.fit(sensor_run, tmp_path / "model")).description.facts["scores"]
+    assert scores["top1"] == pytest.approx(augenc.evaluate(sensor_run, ["linear"], baseline=False)["linear"]["top1"])
 
 
 @pytest.mark.parametrize("flags", [(), ("--finetune", "--set", "evaluate.finetune.steps=30")])

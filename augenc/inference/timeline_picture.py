@@ -53,10 +53,11 @@ def _draw_file(axes: "Axes", rows: Rows, classes: Sequence[str]) -> None:
         axes.broken_barh(bars, (lane - 0.4, 0.8), facecolors=shades, edgecolors=shades, linewidth=0.3)
     names = [name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…" for name in shown]
     names += [f"({len(seconds) - len(shown)} more)"] * (len(seconds) > len(shown))
-    end = rows[-1]["end"]
-    for before, after in zip([0, *(row["end"] for row in rows)], (row["start"] for row in rows), strict=False):
-        if after > before:
-            axes.axvspan(before, after, facecolor="none", edgecolor="0.8", hatch="///", linewidth=0)
+    end = 0
+    for row in sorted(rows, key=lambda row: row["start"]):  # a list's spans may come in any order
+        if row["start"] > end:
+            axes.axvspan(end, row["start"], facecolor="none", edgecolor="0.8", hatch="///", linewidth=0)
+        end = max(end, row["end"])
     axes.set_yticks(range(len(names)), map(as_text, names))
     axes.set(xlim=(0, end), ylim=(len(names) - 0.5, -0.5), axisbelow=True)
     if end < CLOCK_FROM:
