@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 
 import augenc
 from augenc.experiments import first_config
+from augenc.modalities.sensor.table_options import TableOptions
 from augenc.setup.timing import LONGEST_WINDOW, timing_of
 
 
@@ -127,3 +128,19 @@ def test_short_recordings_get_a_window_that_fits(tmp_path):
 def test_a_rate_that_the_user_gives_is_kept_and_its_loss_is_stated(tmp_path):
     text, _ = first_try(written(tmp_path / "data", [tone(45, 0), tone(75, 0)], 200, 10), {"data.rate": 100})
     assert "A rate of 100 Hz drops the 50.0% of the power that lies above 50 Hz." in text
+
+
+def test_a_config_without_a_rate_is_refused_where_50_hz_would_lose_the_signal(tmp_path):
+    def start(name, hertz, **keys):
+        data = {"kind": "sensor_table", "path": written(tmp_path / name, [*map(tone, hertz)], 200, 10), **keys}
+        config = {"data": data, "backbone": {"name": "resnet1d", "width": 8}, "augmentations": [{"name": "noise"}]}
+        return augenc.load(augenc.pretrain(config, tmp_path / f"{name}.run", {"train.steps": 0})).spec.rate
+
+    with pytest.raises(augenc.AugencError, match=r"recorded at 200 Hz.*data\.rate = 200"):
+        start("fast", (45, 75))
+    assert start("slow", (2, 4)) == start("chosen", (45, 75), rate=50) == 50
+
+
+@pytest.mark.parametrize(("rate", "window", "seconds"), [(None, 50, 0.2), (12_000, 1200, 0.05), (1000, 10, 0.02)])
+def test_a_gap_of_over_half_a_window_is_not_bridged_by_default(rate, window, seconds):
+    assert TableOptions(path=".", rate=rate, window=window).longest_gap == pytest.approx(seconds)

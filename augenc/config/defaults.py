@@ -46,6 +46,8 @@ CHANGED_DEFAULTS: list[ChangedDefault] = [
     ChangedDefault("data.center_crop", 1.0, None, "memory"),
     ChangedDefault("data.value_range", "full", None, beside="center_crop"),
     ChangedDefault("data.bands", "first", None, beside="source_size"),
+    ChangedDefault("data.rate", 50.0, None, "sensor_table"),
+    ChangedDefault("data.max_gap", 0.2, None, "sensor_table"),
     ChangedDefault("backbone.pooling", "all_tokens", "own", "hf"),
     ChangedDefault("encoder.frozen.pooling", "all_tokens", "own", "hf"),
 ]

@@ -17,8 +17,12 @@ from augenc.errors import AugencError
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset, require_same_input
 
-# That one data set has no subjects, or that its labels are classes, says nothing about another.
-ABOUT_OWN_DATA = (("find_groups", False), ("subject_column", ""), ("subject_from_path", ""), ("target", "classes"))
+# That one data set has no subjects or no clock, or that its labels are classes, says nothing about another.
+ABOUT_OWN_DATA = (
+    *((key, "") for key in ("subject_column", "subject_from_path", "time_column")),
+    ("find_groups", False),
+    ("target", "classes"),
+)
 
 
 def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overrides, device: str) -> Config:

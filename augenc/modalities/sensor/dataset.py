@@ -25,20 +25,37 @@ INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
 AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS} - {"find_groups"}
 
+MOTION_RATE, GAP_SECONDS = 50, 0.2
+FEWEST_BRIDGED = 20  # samples
+
 Segmented = tuple[list[Segment], list[Skipped]]
 
 
 class SensorOptions(DataOptions):
     path: Path = Field(description="The data. For a public set: the folder that its download unpacks to, or one above.")
-    rate: float = Field(50, gt=0, le=100_000, description="Samples per second that everything is resampled to.")
+    rate: float | None = Field(
+        MOTION_RATE, gt=0, le=100_000, description="Samples per second that everything is resampled to."
+    )
     window: int = Field(50, ge=2, le=100_000, description="Samples in a window.")
     hop: int | None = Field(None, ge=1, description="Samples between windows. Default: half a window.")
     context: int | None = Field(
         None, ge=0, description="Further samples within which a window may move in pre-training. Default: a window."
     )
-    max_gap: float = Field(0.2, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged.")
+    max_gap: float | None = Field(
+        GAP_SECONDS, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged."
+    )
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
     cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is held in memory.")
+
+    @property
+    def target_rate(self) -> float:
+        """Samples per second after resampling."""
+        return self.rate or MOTION_RATE
+
+    @property
+    def longest_gap(self) -> float:
+        """Seconds without readings that are still bridged."""
+        return self.max_gap or min(GAP_SECONDS, max(self.window / 2, FEWEST_BRIDGED) / self.target_rate)
 
 
 class SensorDataset(Dataset):
@@ -65,7 +82,7 @@ class SensorDataset(Dataset):
 
     def spec(self) -> InputSpec:
         options, names = self.options, self.channel_names()
-        timing = {"rate": options.rate, "frames": options.window, "hop": options.hop or options.window // 2}
+        timing = {"rate": options.target_rate, "frames": options.window, "hop": options.hop or options.window // 2}
         return InputSpec(modality="sensor", channels=len(names), channel_names=names, **timing)
 
     def segments(self) -> Segmented:
@@ -80,7 +97,7 @@ class SensorDataset(Dataset):
         options, spec, files = self.options, self.spec(), self.source_files()
 
         def read() -> Reading:
-            return read_segments(self.recordings(), spec, options.max_gap)
+            return read_segments(self.recordings(), spec, options.longest_gap)
 
         if files is None:
             return read()

@@ -95,7 +95,7 @@ def read_sitting(item: Item, spec: InputSpec, data: Mapping[str, Any]) -> list[R
 
 
 def open_sitting(item: Item, spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
-    recordings, gap = read_sitting(item, spec, data), max_gap(data)
+    recordings, gap = read_sitting(item, spec, data), max_gap(data, spec)
     try:
         reading = read_segments(recordings, spec, gap)
     except NoWindow:
@@ -109,8 +109,9 @@ def open_sitting(item: Item, spec: InputSpec, data: Mapping[str, Any]) -> Inputs
     return Inputs(samples, lambda _: windows.seconds(samples)[:, None], True, places, used=rows.used / rows.read)
 
 
-def max_gap(data: Mapping[str, Any]) -> float:
-    return float(data.get("max_gap", TableOptions.model_fields["max_gap"].default))
+def max_gap(data: Mapping[str, Any], spec: InputSpec) -> float:
+    trained = TableOptions(path=Path(), rate=spec.rate, window=spec.span, max_gap=data.get("max_gap"))
+    return trained.longest_gap
 
 
 def _in_folder(files: list[Path], root: Path, spec: InputSpec, data: Mapping[str, Any]) -> list[Item]:

@@ -36,7 +36,8 @@ class Sensor(Modality):
         return loose.open_sitting(items[0], spec, data)
 
     def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
-        return sweep_recordings(str(item.path), loose.read_sitting(item, spec, data), spec, loose.max_gap(data), sweep)
+        gap = loose.max_gap(data, spec)
+        return sweep_recordings(str(item.path), loose.read_sitting(item, spec, data), spec, gap, sweep)
 
     def claims(self, file: Path) -> float:
         """Notes and arrays often lie beside other kinds of data."""

@@ -84,7 +84,7 @@ def _segments_at_own_rate(dataset: SensorDataset) -> Iterator[tuple[Segment, flo
         if not isinstance(recording, Recording):
             continue
         if rate := max(measured_rate(stream.times) for stream in recording.streams):
-            segments, _ = segments_of(recording, rate, dataset.options.max_gap, SHORTEST)
+            segments, _ = segments_of(recording, rate, dataset.options.longest_gap, SHORTEST)
             yield from ((segment, rate) for segment in segments)
 
 

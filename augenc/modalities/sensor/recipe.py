@@ -8,12 +8,12 @@ from augenc.data.corpus import Dataset
 from augenc.errors import AugencError
 from augenc.modalities.contract import Recipe
 from augenc.modalities.recipes import render_toml
-from augenc.modalities.sensor.dataset import SensorDataset
+from augenc.modalities.sensor.dataset import GAP_SECONDS, SensorDataset
 from augenc.modalities.sensor.pieces import pieces_of
 from augenc.modalities.sensor.table import SensorTable
 from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Timing, timing_of
 
-GAP_SECONDS, GAP_STEPS, GAP_SHARE = 0.2, 5, 0.25  # a gap that is bridged: at most; at least; and at most, of a window
+GAP_STEPS, GAP_SHARE = 5, 0.25  # a gap that is bridged: at least in recorded samples, at most of a window
 BANDS_PER_DOUBLING, MOST_BANDS = 10, 640  # of the window; of all channels together
 SMALLEST_BATCH = 16
 COMMENTS = {

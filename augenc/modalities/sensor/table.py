@@ -10,10 +10,12 @@ from augenc.data.corpus import Corpus, Dataset, Skipped, remembered
 from augenc.data.listing import expand
 from augenc.data.tables import TEXT_SUFFIXES, TYPED_SUFFIXES, UNREAD_SUFFIXES
 from augenc.errors import AugencError
-from augenc.modalities.sensor.dataset import SensorDataset
+from augenc.modalities.sensor.dataset import MOTION_RATE, SensorDataset
+from augenc.modalities.sensor.pieces import pieces_of
 from augenc.modalities.sensor.recording import Recording
-from augenc.modalities.sensor.table_options import TableOptions, WrongOption
+from augenc.modalities.sensor.table_options import RATE_TOLERANCE, TableOptions, WrongOption
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.timing import keeps_signal, timing_of
 
 if TYPE_CHECKING:
     from augenc.modalities.sensor.guessing.survey import Survey
@@ -46,6 +48,21 @@ class SensorTable(SensorDataset):
 
     def recordings(self) -> Iterator[Recording | Skipped]:
         return read_tables(self.survey, may_skip=self.path.is_dir())
+
+    def open_to_train(self) -> Corpus:
+        """Refuses to filter a fast signal down to the rate of body motion, unless the config names that rate."""
+        corpus = super().open_to_train()
+        rows, seconds = corpus.accounts["rows"].used, corpus.accounts["seconds"].used
+        if self.options.rate is None and rows > (1 + RATE_TOLERANCE) * MOTION_RATE * seconds:
+            pieces = pieces_of(self)
+            if not keeps_signal(pieces.classes, pieces.rate, MOTION_RATE):
+                timing = timing_of(pieces.classes, pieces.rate, pieces.longest)
+                raise AugencError(
+                    f"{self.path} is recorded at {pieces.rate:.5g} Hz, and the default of {MOTION_RATE} Hz would filter "
+                    f"out part of its signal. Set data.rate = {timing.rate:g} and data.window = {timing.window}, or "
+                    f"data.rate = {MOTION_RATE} if nothing above {MOTION_RATE // 2} Hz matters."
+                )
+        return corpus
 
     def require_enough(self, corpus: Corpus) -> None:
         """An export's notes and metadata are listed as skipped, but they are no lost recordings."""

@@ -21,6 +21,12 @@ class WrongOption(AugencError):
 class TableOptions(SensorOptions):
     """What is left out is worked out from a sample of the rows. A column or pattern given as "" does not exist."""
 
+    rate: float | None = Field(
+        None, gt=0, le=100_000, description="Samples per second to resample to. Default: 50, if that drops only noise."
+    )
+    max_gap: float | None = Field(
+        None, gt=0, description="Seconds. A longer gap cuts the recording. Default: 0.2, or less at a high rate."
+    )
     source_rate: float | None = Field(None, gt=0, description="Rows per second. Needed if there is no time column.")
     time_unit: Literal["auto", "s", "ms", "us", "ns", "min", "h", "days"] = Field(
         "auto", description="Of a clock of numbers. `auto`: by its header, its size or its steps."

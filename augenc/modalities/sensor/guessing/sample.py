@@ -159,17 +159,19 @@ def unknown_unit(sample: Sample) -> WrongOption:
 def _unit(sample: Sample, options: TableOptions, for_init: bool) -> Unit:
     """A unit that is given must not contradict the file. That of the training files yields to the file's own."""
     file, clock, trained = sample.layout.path, sample.layout.time_column, _trained(options)
-    own = clocks.guess_unit(clock, sample.stream_ticks, options.rate, sample.layout.source_rate)
+    own = clocks.guess_unit(clock, sample.stream_ticks, options.target_rate, sample.layout.source_rate)
     given = Unit(options.time_unit if options.time_unit != "auto" else trained.time_unit, "as given")
 
     def fits(unit: str) -> bool:
-        return 1 / MAX_UPSAMPLING <= sample.rate_in(unit) / options.rate <= MAX_DOWNSAMPLING
+        return 1 / MAX_UPSAMPLING <= sample.rate_in(unit) / options.target_rate <= MAX_DOWNSAMPLING
 
     # A config that names both the column and its unit overrules a header.
     overrules = (column_name(trained.time_column or ""), trained.time_unit) == (clock, given.name)
     overrules &= given.name != "auto" and (bool(clocks.unit_in_name(clock)) or not isinstance(options, InputOptions))
     if options.time_unit != "auto":
-        is_too_fast = not for_init and sample.rate_in(given.name) > MAX_DOWNSAMPLING * options.rate and fits(own.name)
+        is_too_fast = (
+            not for_init and sample.rate_in(given.name) > MAX_DOWNSAMPLING * options.target_rate and fits(own.name)
+        )
         if own.name != given.name and own.reason and (is_too_fast or (own.is_stated and not overrules)):
             fix = "Correct data.time_unit, or name the clock in data.time_column too if the file is wrong"
             fix = f"Set data.time_unit = {own.name!r}, or give data.source_rate" if is_too_fast else fix
