@@ -58,8 +58,8 @@ class SensorTable(SensorDataset):
             if not keeps_signal(pieces.classes, pieces.rate, MOTION_RATE):
                 timing = timing_of(pieces.classes, pieces.rate, pieces.longest)
                 raise AugencError(
-                    f"{self.path} is recorded at {pieces.rate:.5g} Hz, and the default of {MOTION_RATE} Hz would filter "
-                    f"out part of its signal. Set data.rate = {timing.rate:g} and data.window = {timing.window}, or "
+                    f"{self.path} is recorded at {pieces.rate:.5g} Hz, and the default of {MOTION_RATE} Hz would "
+                    f"drop part of its signal. Set data.rate = {timing.rate:g} and data.window = {timing.window}, or "
                     f"data.rate = {MOTION_RATE} if nothing above {MOTION_RATE // 2} Hz matters."
                 )
         return corpus
