@@ -67,7 +67,8 @@ def _source(reader: Reader, key: int) -> tuple[Reader, int]:
     while isinstance(reader, JoinedReader):
         number = int(np.searchsorted(reader.offsets, key, side="right")) - 1
         part = reader.parts[number]
-        reader, key = part.reader, int(part.keys[key - reader.offsets[number]])
+        key = int(part.keys[key - reader.offsets[number]])
+        reader = part.reader
     return reader, key
 
 

@@ -110,7 +110,8 @@ def traced(backbone: Backbone) -> tuple[Tensor, set[str]]:
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
-            weights.pop(getattr(node, "variable", blank), None)
+            if hasattr(node, "variable"):
+                weights.pop(node.variable, None)
             waiting += [earlier for earlier, _ in node.next_functions]
     return features.detach(), set() if features.grad_fn is None else set(weights.values())
 

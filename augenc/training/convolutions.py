@@ -26,9 +26,9 @@ def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
     """
     forward = partial(type(layer)._conv_forward, layer)
     if weight.shape[1] < FEW_CHANNELS and _is_strided_pointwise(layer):
-        every = (slice(None, None, stride) for stride in layer.stride)
+        every = (slice(None), slice(None), *(slice(None, None, stride) for stride in layer.stride))
         convolve = F.conv2d if isinstance(layer, nn.Conv2d) else F.conv3d
-        return convolve(x[(..., *every)], weight, bias, groups=layer.groups)
+        return convolve(x[every], weight, bias, groups=layer.groups)
     fits = all(side >= kernel for side, kernel in zip(x.shape[2:], weight.shape[2:], strict=True))
     if fits or not torch.is_autocast_enabled("cpu"):
         return forward(x, weight, bias)

@@ -151,7 +151,8 @@ def _turned(values: np.ndarray, orientation: int) -> np.ndarray:
 def _pillow_pages(file: Path, image: Image.Image) -> list[Page]:
     """Those of an animation, or else one."""
     # Pillow opens colours of 16 bits as 8, and only the layout that it would decode tells them apart.
-    layout = image.tile[0][3] if image.tile and image.format in ("PNG", "PPM") else ""
+    tiles = getattr(image, "tile", ()) if image.format in ("PNG", "PPM") else ()
+    layout = tiles[0][3] if tiles else ""
     is_cut = ";16" in layout if isinstance(layout, str) else isinstance(layout[-1], int) and layout[-1] > 255
     is_wide = image.mode[0] in "IF"
     is_grey = Image.getmodebase(image.mode) == "L" or layout == "LA;16B"

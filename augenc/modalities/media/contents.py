@@ -129,7 +129,8 @@ def _alpha_is_a_band(headers: dict[Path, ImageFile]) -> bool:
 
 def _measured(paths: Sequence[Path], bands: Any, channels: int) -> tuple[list[list[np.ndarray]], bool]:
     """`some_values` of each band of some frames above 8 bits, and whether all are unsigned 16-bit integers."""
-    in_depth, kinds = set(spread(paths, HEADERS)), set()
+    in_depth = set(spread(paths, HEADERS))
+    kinds: set[tuple[str, int]] = set()
 
     def measure(path: Path) -> list[list[np.ndarray]]:
         pictures = []

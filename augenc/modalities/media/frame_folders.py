@@ -63,6 +63,7 @@ def _middle_run(files: Sequence[Path]) -> np.ndarray | None:
                 sizes.add(image.size)
                 image.draft("RGB", (THUMBNAIL, THUMBNAIL))
                 mode = "F" if image.mode[0] in "IF" else "RGB"  # RGB would clip values above 8 bits
-                thumbnails.append(np.atleast_3d(image.convert(mode).resize((THUMBNAIL,) * 2, Image.Resampling.BOX)))
+                small = image.convert(mode).resize((THUMBNAIL,) * 2, Image.Resampling.BOX)
+                thumbnails.append(np.atleast_3d(np.asarray(small)))
         return np.array(thumbnails, float) if len(sizes) == 1 else None
     return None

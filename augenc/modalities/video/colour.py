@@ -64,10 +64,10 @@ def stored_values(frame: av.VideoFrame, size: tuple[int, int] | None = None) -> 
     layout, bands = frame.format, []
     kind = "f" if "f16" in layout.name or "f32" in layout.name else "u"
     dtype = np.dtype(f"{'>' if layout.is_big_endian else '<'}{kind}{-(-layout.components[0].bits // 8)}")
-    for component in layout.components:  # PyAV's `to_ndarray` knows only some of these layouts
+    for index, component in enumerate(layout.components):  # PyAV's `to_ndarray` knows only some of these layouts
         plane = frame.planes[component.plane]
         rows = np.frombuffer(memoryview(plane), dtype)[: frame.height * plane.line_size // dtype.itemsize]
-        first, step = (0, 1) if layout.is_planar else (component.index, len(layout.components))
+        first, step = (0, 1) if layout.is_planar else (index, len(layout.components))
         bands.append(rows.reshape(frame.height, -1)[:, first::step][:, : frame.width])
     return np.stack(bands).astype(dtype.newbyteorder("="))
 
