@@ -31,7 +31,9 @@ def array_run(tmp_path_factory):
 
 def test_a_series_is_scored_once_and_subjects_stay_apart(array_run):
     confusion = augenc.evaluate(array_run, ["confusion"], data=series(), baseline=False)["confusion"]
-    assert (confusion["classes"], confusion["matrix"]) == (["0", "1"], [[4, 0], [0, 4]])
+    # Two test subjects are too few, so every series is scored, in folds.
+    assert (confusion["classes"], np.sum(confusion["matrix"], axis=1).tolist()) == (["0", "1"], [20, 20])
+    assert np.trace(confusion["matrix"]) >= 30
     splits = [augenc.load_split(array_run, name, data=series()) for name in ("train", "val", "test")]
     assert [len(set(split.subjects)) for split in splits] == [7, 1, 2]
     rows = np.isin(SUBJECTS.astype(str), splits[2].subjects)

@@ -74,7 +74,7 @@ def test_labels_and_file_names_stay_text(config, videos, tmp_path, monkeypatch):
     (data / "train" / "red").rename(data / "train" / "\x1b[31m[bold]red")
     (data / "train" / "blue" / os.fsdecode(b"caf\xe9.mp4")).touch()
     result = cli("inspect", write_toml(tmp_path / "config.toml", config), "--set", f"data.path={data}")
-    assert "\\x1b[31m[bold]red" in result.stdout and "\x1b" not in result.output and "caf\\udce9.mp4" in result.stderr
+    assert "4: [bold]red" in result.stdout and "\x1b" not in result.output and "caf\\udce9.mp4" in result.stderr
     write_csv(tmp_path / "table.csv", [["=1+1", "@a", -1]])
     assert (tmp_path / "table.csv").read_text() == "'=1+1,'@a,-1\n"
 

@@ -64,8 +64,9 @@ def test_a_model_is_not_calibrated_on_the_few_that_choose_its_decay(run, steady,
         monkeypatch.setattr(module, "MANY", 2)
     monkeypatch.setattr(protocol, "MOST_TO_TUNE_ON", 5)
     monkeypatch.setattr(fitting, "STEADY_VAL", steady)
+    monkeypatch.setattr(fitting, "FEW", 2)
     model = augenc.fit(run, tmp_path / "model", {"data.val_share": 0.3})  # 12 train, and 6 validate
-    assert f"calibrated on {count} held-out" in (model / "README.md").read_text()
+    assert f"adjusted on only {count} held-out" in (model / "README.md").read_text()
 
 
 def test_neighbours_are_found_across_blocks(monkeypatch):

@@ -134,7 +134,7 @@ def test_a_stored_config_without_newer_keys_resumes_and_is_fine_tuned(config, ru
     del config["backbone"]["width"]
     edit_record(old := paused(config, tmp_path / "old"), forget)
     assert len(losses(augenc.train(config, tmp_path / "tuned", start_from=old))) == 4
-    with pytest.raises(augenc.AugencError, match=r"center_crop \(was 0.875, now 0.5\)"):
+    with pytest.raises(augenc.AugencError, match=r"center_crop \(was None, now 0.5\)"):
         augenc.pretrain(config, old, ["data.center_crop=0.5"], resume=True)
     assert len(losses(augenc.pretrain(config, old, resume=True))) == 4
 
