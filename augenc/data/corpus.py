@@ -1,7 +1,6 @@
 """Opened data, the same for every modality: what training and evaluation read from."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,11 +19,12 @@ from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.split_options import SPLIT_KEYS, SplitOptions, split_options
 from augenc.data.splits import Rows, assign_splits, joined_by_copies
+from augenc.data.target import UNLABELLED as UNLABELLED
+from augenc.data.target import Classes, Target
+from augenc.data.target import natural_key as natural_key
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
-
-UNLABELLED = -1
 
 Result = TypeVar("Result")
 _remembered: ContextVar[dict[str, Any] | None] = ContextVar("remembered", default=None)
@@ -51,13 +51,8 @@ def remembered(dataset: "Dataset", read: Callable[[], Result], for_any_split: bo
     return known[key]
 
 
-def natural_key(name: str) -> list[int | str]:
-    """Sorts frame2 before frame10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
 def class_names(labels: Iterable[str | None]) -> list[str]:
-    return sorted({label for label in labels if label}, key=natural_key)
+    return list(Classes.of(labels).names)
 
 
 def digest(content: bytes) -> int:
@@ -196,6 +191,10 @@ class Corpus:
     # By unit: "rows", "seconds", "frames" and so on. Without an entry, "files" follows from `items` and `skipped`.
     accounts: dict[str, Account] = field(default_factory=dict)
     automatic_split: bool = False  # True if neither the data nor the config gave the split
+
+    @property
+    def target(self) -> Target:
+        return Classes(tuple(self.classes))
 
     @property
     def has_labels(self) -> bool:

@@ -1,0 +1,133 @@
+"""What is predicted. Code outside this module holds a `Target`, and does not ask which kind it is."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+UNLABELLED = -1
+
+
+class Target(ABC):
+    """A kind of label: how it is parsed, stratified, learned, scored and shown.
+
+    `labels` are its encoded values, a row per sample. `outputs` [N, width] are what a head or an estimator gives.
+
+    Attributes:
+        kind: Its name in `data.target` and in `model.json`.
+    """
+
+    kind: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of outputs per sample."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str | None]) -> Tensor:
+        """Parse one cell per sample into labels. An empty cell is an unlabelled sample."""
+
+    @abstractmethod
+    def is_labelled(self, labels: Tensor) -> Tensor:
+        """A mask of the samples that have a label, [N]."""
+
+    @abstractmethod
+    def strata(self, labels: Tensor) -> np.ndarray:
+        """An integer per sample, [N]. Splits and folds keep the share of each."""
+
+    @abstractmethod
+    def ideal_outputs(self, labels: Tensor) -> Tensor:
+        """What least squares regresses on, [N, width]."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        """The mean loss of a batch."""
+
+    @abstractmethod
+    def decide(self, outputs: Tensor) -> Tensor:
+        """The predicted labels."""
+
+    @abstractmethod
+    def merit(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """How good each answer is, [N]; higher is better. Its sum chooses hyperparameters."""
+
+    @abstractmethod
+    def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        """The scores that `evaluate` reports."""
+
+    @abstractmethod
+    def estimates(self, outputs: Tensor) -> Tensor:
+        """Outputs in the form that is averaged over windows and members, [N, width]."""
+
+    @abstractmethod
+    def answer(self, estimate: Tensor) -> dict[str, Any]:
+        """The columns of `predict` for one sample's estimate, [width]."""
+
+
+@dataclass(frozen=True)
+class Classes(Target):
+    """One class per sample. Labels are indices into `names`, or -1; outputs are logits; estimates are probabilities."""
+
+    names: tuple[str, ...]
+    kind = "classes"
+
+    @classmethod
+    def of(cls, texts: Iterable[str | None]) -> Self:
+        """The classes that occur in `texts`, in natural order."""
+        return cls(tuple(sorted({text for text in texts if text}, key=natural_key)))
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def encode(self, texts: Sequence[str | None]) -> Tensor:
+        index = {name: number for number, name in enumerate(self.names)}
+        return torch.tensor([index.get(text or "", UNLABELLED) for text in texts], dtype=torch.long)
+
+    def is_labelled(self, labels: Tensor) -> Tensor:
+        return labels != UNLABELLED
+
+    def strata(self, labels: Tensor) -> np.ndarray:
+        return labels.cpu().numpy()
+
+    def ideal_outputs(self, labels: Tensor) -> Tensor:
+        return torch.zeros(len(labels), self.width, device=labels.device).scatter_(1, labels[:, None], 1)
+
+    def loss(self, outputs: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        return F.cross_entropy(outputs, labels, label_smoothing=smoothing)
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(dim=-1)
+
+    def merit(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (self.decide(outputs) == labels).float()
+
+    def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+        """`top1`, `top5`, and `macro_f1` over the classes that occur or are predicted."""
+        predicted = self.decide(outputs)
+        right = labels[predicted == labels].bincount(minlength=self.width).double()
+        involved = labels.bincount(minlength=self.width) + predicted.bincount(minlength=self.width)
+        best_five = outputs.argsort(dim=1, descending=True, stable=True)[:, :5]
+        return {
+            "top1": float(right.sum() / len(labels)),
+            "top5": float((best_five == labels[:, None]).any(dim=1).double().mean()),
+            "macro_f1": float((2 * right / involved)[involved > 0].mean()),
+        }
+
+    def estimates(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(dim=-1)
+
+    def answer(self, estimate: Tensor) -> dict[str, Any]:
+        return {"label": self.names[int(estimate.argmax())], "confidence": float(estimate.max())}
+
+
+def natural_key(name: str) -> list[int | str]:
+    """A sort key that puts frame2 before frame10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
