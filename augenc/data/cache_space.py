@@ -1,3 +1,4 @@
+# SHIM
 """How much of the cache's limit is in use. Threads, ranks and other runs all count in one file."""
 
 import os
