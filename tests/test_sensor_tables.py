@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import augenc
-from augenc.modalities.sensor import columns
+from augenc import table_columns
 from augenc.modalities.sensor.recipe import sensor_recipe
 from augenc.modalities.sensor.table import SensorTable, TableOptions
 from augenc.plugin.registry import Registry
@@ -92,7 +92,7 @@ FORMATS = {
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "clock"), list(enumerate([*CLOCKS, *CLOCKS])))
 def test_a_tone_survives_any_clock_and_format(tmp_path, monkeypatch, seed, clock):
-    monkeypatch.setattr(columns, "CHUNK_ROWS", 150)
+    monkeypatch.setattr(table_columns, "CHUNK_ROWS", 150)
     rng = np.random.default_rng(seed)
     rate, hertz, form = rng.choice([20, 32, 50, 100]), rng.uniform(1, 3), list(FORMATS)[seed % len(FORMATS)]
     frame = tone(hertz, rate)

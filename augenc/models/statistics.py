@@ -35,7 +35,6 @@ class Statistics(Backbone):
     """Levels, spectra and relations between channels, for `encoder.frozen`. It has nothing to train."""
 
     name = "statistics"
-    gives_way = True
     modalities = {"sensor"}
     Options = StatisticsOptions
     mean: Tensor

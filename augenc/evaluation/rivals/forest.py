@@ -52,7 +52,6 @@ class Forest(Rival):
     """An untuned random forest on common statistics of each window: moments, quantiles, spectra and correlations."""
 
     name = "forest"
-    gives_way = True
     modalities = ModalitiesWithAxes("TC")
     Options = ForestOptions
 

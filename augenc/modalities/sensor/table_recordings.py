@@ -15,9 +15,9 @@ from augenc.data.corpus import Skipped
 from augenc.data.splits import parse_split, split_of
 from augenc.data.tables import Spellings, column_name
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import Columns, Layout, read_columns, renamed, sensor_name
 from augenc.modalities.sensor.recording import Recording, Stream, measured_rate
 from augenc.modalities.sensor.table_options import RATE_TOLERANCE, TableOptions, WrongOption
+from augenc.table_columns import Columns, Layout, read_columns, renamed, sensor_name
 
 log = logging.getLogger("augenc")
 

@@ -14,9 +14,9 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import AFTER_SECONDS, SECONDS_PER, as_numbers, as_seconds, is_filled, tidy_dates
 from augenc.modalities.sensor.guessing.contents import counts, is_numeric
 from augenc.modalities.sensor.table_options import RATE_TOLERANCE
+from augenc.table_columns import AFTER_SECONDS, SECONDS_PER, as_numbers, as_seconds, is_filled, tidy_dates
 
 USUAL_RATES = (4, 900)  # Hz; narrower than the factor between two units, so at most one fits
 SECONDS_RATES = (1.5, 30_000)  # Hz at which a clock is believed to count seconds

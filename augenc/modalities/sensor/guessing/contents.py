@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from augenc.modalities.sensor.columns import MISSING, as_numbers, is_filled
+from augenc.table_columns import MISSING, as_numbers, is_filled
 
 MOST_SENSORS = 32
 MOST_CANDIDATES, MOST_COMPARED = 8, 16  # columns that may name sensors, and columns of readings that they are tried on

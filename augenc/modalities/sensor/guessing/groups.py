@@ -14,12 +14,12 @@ import pandas as pd
 from augenc.data.splits import split_of
 from augenc.data.tables import SYNONYMS
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import Columns, Layout, is_filled, read_columns
 from augenc.modalities.sensor.guessing.clocks import usual_step
 from augenc.modalities.sensor.guessing.contents import NEARLY_ALL, is_numeric, is_whole
 from augenc.modalities.sensor.guessing.sample import Sample
 from augenc.setup.grouping import ENOUGH_GROUPS, Grouping, find_grouping
 from augenc.setup.name_parts import DATE
+from augenc.table_columns import Columns, Layout, is_filled, read_columns
 
 MOST_CHANGES = 0.05  # of the rows; a column that changes more often is a signal
 LONG_RUN = 100  # rows

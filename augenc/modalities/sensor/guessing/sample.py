@@ -12,7 +12,6 @@ import pandas as pd
 
 from augenc.data.tables import column_name
 from augenc.errors import AugencError, suggest
-from augenc.modalities.sensor.columns import SECONDS_PER, Layout, as_numbers, as_seconds, is_filled
 from augenc.modalities.sensor.guessing import clocks
 from augenc.modalities.sensor.guessing.clocks import Unit
 from augenc.modalities.sensor.guessing.contents import is_numeric
@@ -20,6 +19,7 @@ from augenc.modalities.sensor.guessing.text import sample_table
 from augenc.modalities.sensor.resampling import MAX_UPSAMPLING
 from augenc.modalities.sensor.table_options import RATE_TOLERANCE, TEXT_KEYS, InputOptions, TableOptions, WrongOption
 from augenc.modalities.sensor.table_recordings import channel_columns
+from augenc.table_columns import SECONDS_PER, Layout, as_numbers, as_seconds, is_filled
 
 NEVER_CHANNELS = re.compile(r"time|timestamp|subject|label|recording|split|index|id|unnamed:_\d+|__index_level_\d+__")
 MAX_DOWNSAMPLING = 45  # beyond this, a clock's unit is more likely wrong; the nearest two units differ by 60

@@ -14,7 +14,6 @@ import pandas as pd
 
 from augenc.data.tables import UNREAD_SUFFIXES, Table, column_name
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import Layout, as_numbers, is_filled, sensor_name
 from augenc.modalities.sensor.guessing.contents import counts, find_sensor_columns, has_own_labels, is_code, is_numeric
 from augenc.modalities.sensor.guessing.groups import find_class_folders, find_subject, steady_candidates, steady_columns
 from augenc.modalities.sensor.guessing.sample import Sample, look_at, sample_text
@@ -28,6 +27,7 @@ from augenc.modalities.sensor.table_recordings import (
     sensor_of,
     sittings_of,
 )
+from augenc.table_columns import Layout, as_numbers, is_filled, sensor_name
 
 log = logging.getLogger("augenc")
 

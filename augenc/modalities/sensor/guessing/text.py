@@ -23,8 +23,8 @@ from augenc.data.tables import (
     typed_frames,
 )
 from augenc.errors import AugencError
-from augenc.modalities.sensor.columns import Layout, thousands
 from augenc.modalities.sensor.table_options import TableOptions
+from augenc.table_columns import Layout, thousands
 
 HEAD_LINES = HEADER_WITHIN + 1000
 BLOCKS, BLOCK_LINES = 24, 100  # further rows, spread over the file
