@@ -21,6 +21,13 @@ def test_help_imports_no_torch():
     assert "pretrain" in result.stdout and "click" in result.stderr and "torch" not in result.stderr
 
 
+def test_help_lists_every_command_in_a_group_on_one_line_and_begins_with_a_first_run():
+    groups = CliRunner().invoke(main, ["--help"], terminal_width=78).stdout.partition("A first run:\n")[2].split("\n\n")
+    listed = [[line.split()[0] for line in group.splitlines() if line.startswith(" ")] for group in groups]
+    assert listed[0] == ["demo", "init", "pretrain", "evaluate", "fit", "predict"]
+    assert [name for names in listed for name in names] == list(main.commands)
+
+
 def test_list_plugins():
     rows = {row["name"]: row for row in json.loads(cli("list-plugins", "--json").stdout)}
     assert rows["crop"] == {

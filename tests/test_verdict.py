@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.cli.scores import text_chart
+from augenc.cli.results import text_chart
 from augenc.evaluation.results import comparison, with_uncertainty
 from augenc.report.score_tables import score_tables
 from augenc.report.verdict import Bar, Verdict, verdict_between, verdict_on

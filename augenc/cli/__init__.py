@@ -1,9 +1,77 @@
-"""Argument parsing and terminal output. Commands import their work late, so that `--help` is instant."""
+"""The `augenc` command: its groups of subcommands, and how it ends.
 
-from augenc.cli import experiments, models, plugins, runs, search
-from augenc.cli.group import main
+Subcommands import their work late, so that `--help` does not wait for torch.
+"""
 
-for command in (*plugins.COMMANDS, *runs.COMMANDS, *models.COMMANDS, *search.COMMANDS, *experiments.COMMANDS):
-    main.add_command(command)
+import io
+import os
+import sys
+from typing import Any
 
-__all__ = ["main"]
+import click
+
+import augenc
+from augenc.cli import commands, plugins, terminal
+from augenc.cli.allocator import collect_less_often, keep_freed_memory
+from augenc.errors import AugencError
+
+# In the order of the manual.
+GROUPS: dict[str, tuple[click.Command, ...]] = {
+    "A first run": (commands.demo, commands.init, commands.pretrain, commands.evaluate, commands.fit, commands.predict),
+    "Look at data and runs": (commands.inspect, commands.preview, commands.bench, commands.report),
+    "Train and use a model": (commands.train, commands.embed, commands.search, commands.export),
+    "Compare": (commands.ablate, commands.select, commands.study),
+    "Plugins": (plugins.list_plugins, plugins.new_plugin, plugins.check_plugin, plugins.schema),
+}
+ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate")
+
+
+class Commands(click.Group):
+    """Lists the subcommands by group, and ends a user's mistake with one message."""
+
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has cp1252, which lacks α and →
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **keywords)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, members in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(120)) for each in members])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with terminal.reporting() if os.environ.get("RANK", "0") == "0" else terminal.silenced():
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (AugencError, OSError) as error:
+            if os.environ.get("AUGENC_DEBUG"):
+                raise
+            raise click.ClickException(terminal.printable(str(error))) from None
+        except KeyboardInterrupt as stop:
+            click.echo(str(stop) or "Stopped.", err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    "augenc",
+    cls=Commands,
+    commands=[command for members in GROUPS.values() for command in members],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(augenc.__version__, prog_name="augenc")
+@click.pass_context
+def main(ctx: click.Context) -> None:
+    """Self-supervised pre-training with composable augmentation encodings.
+
+    `pretrain` and `train` write a run: a folder to resume, score and compare. `fit` turns a run into a model: a folder
+    to hand over and predict with.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and ctx.invoked_subcommand not in ON_SEVERAL_RANKS:
+        raise AugencError(
+            f"Only {', '.join(ON_SEVERAL_RANKS)} run on several ranks. Start {ctx.invoked_subcommand} without torchrun."
+        )
+    keep_freed_memory()
+    collect_less_often()

@@ -1,10 +1,19 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 PATH = click.Path(path_type=Path)
+
+Decorator = Callable[[Any], Any]
+
+
+def out(help: str) -> Decorator:
+    return click.option("--out", required=True, type=PATH, help=help)
+
 
 config = click.argument("config", type=PATH)
 run = click.argument("run", type=PATH)
@@ -34,3 +43,5 @@ source_rate = click.option(
 time_unit = click.option(
     "--time-unit", type=click.Choice(["s", "ms", "us", "ns", "min", "h", "days"]), help="Of the tables' time column."
 )
+jobs = click.option("--jobs", default=1, show_default=True, help="Runs at a time; they share the cores.")
+experiment_folder = out("Its folder. Run again to continue in it.")

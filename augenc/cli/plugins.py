@@ -1,4 +1,4 @@
-"""Commands about plugins."""
+"""The subcommands about plugins."""
 
 import json
 import shlex
@@ -57,7 +57,7 @@ def _toml(value: Any) -> str:
 
 @click.command("new-plugin")
 @click.argument("name")
-@click.option("--out", required=True, type=options.PATH, help="The folder to create.")
+@options.out("The folder to create.")
 @click.option("--modality", "modalities", multiple=True, default=["video"], help="Default: video. Repeatable.")
 @click.option("--stage", type=click.Choice(["time", "input", "feature"]), default="input", show_default=True)
 def new_plugin(name: str, out: Path, modalities: tuple[str, ...], stage: str) -> None:
@@ -96,6 +96,3 @@ def check_plugin(
 def schema(plugins: tuple[Path, ...]) -> None:
     """Print a JSON Schema of the config, for editors."""
     answer(lambda: augenc.config_schema(plugins), as_json=True, show=print)
-
-
-COMMANDS = (list_plugins, new_plugin, check_plugin, schema)

@@ -1,15 +1,39 @@
-"""Results as terminal tables."""
+"""What each command prints when it is not asked for JSON. Modules that need torch are imported late."""
 
+import shlex
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from augenc.cli.terminal import cell_text, print_table
+from augenc.cli.terminal import cell_text, output, print_split_table, print_table, print_text
+
+if TYPE_CHECKING:
+    from augenc.report.verdict import Bar, Verdict
 
 SHOWN_CLASSES = 12
 SHOWN_REASONS = 6
+LONGEST_TRACK, SHORTEST_TRACK = 51, 21  # characters for the scale from 0 to 1
+
+
+def show_demo(result: dict[str, Any]) -> None:
+    rows = [(name, scores["linear"], scores["knn"]) for name, scores in result["top1"].items()]
+    print_table(["encoder", "linear top-1", "kNN top-1"], rows, f"{result['classes']} classes, one seed")
+    click.echo(f"Pairs of views: {result['preview']}\nThe config: {result['config']}\nThe model: {result['model']}\n")
+    answers = [(Path(row["path"]).parent.name, row["label"], row["confidence"]) for row in result["predictions"]]
+    print_table(["the clip shows", "the model says", "confidence"], answers, "New clips")
+
+
+def show_config(file: Path) -> None:
+    """Print the findings and the `[data]` table at the top of a config that `init` wrote."""
+    heading, keys, *_ = file.read_text(encoding="utf-8").split("\n\n")
+    lines = [line.removeprefix("# ") for line in heading.partition("\n#\n")[0].splitlines()[1:]]
+    found = "\n".join([" ".join(lines[:2]), *lines[2:]])
+    click.echo(f"Found {found}\n\n{keys}\n")
+    written = shlex.quote(str(file))
+    click.echo(f"Wrote {written}. Train with: augenc pretrain {written} --out runs/first")
 
 
 def show_inspection(found: dict[str, Any]) -> None:
@@ -47,12 +71,6 @@ def _account_row(unit: str, account: dict[str, Any]) -> list[str]:
     ]
 
 
-def show_scores(results: dict[str, dict[str, Any]], run: Path) -> None:
-    from augenc.cli.scores import print_scores  # slow to import
-
-    print_scores(results, run)
-
-
 def show_timing(report: dict[str, Any]) -> None:
     step = report["step_seconds"]
     phases = {"waiting for data" if phase == "data" else phase: s for phase, s in report["seconds"].items()}
@@ -66,6 +84,72 @@ def show_timing(report: dict[str, Any]) -> None:
             f"the cache spares that for {report['cached']:.0%} of the files."
         )
     click.echo("\n".join(report["advice"]))
+
+
+def show_scores(results: dict[str, dict[str, Any]], folder: Path) -> None:
+    """Print the verdict on the run in `folder`, a chart made of text, and the tables."""
+    from augenc.report.score_tables import score_tables
+    from augenc.report.verdict import verdict_on
+    from augenc.runs.run import Run
+
+    verdict = verdict_on(results, run := Run(folder))
+    print_text(verdict.lines[0], "bold")
+    if verdict.bars:
+        print_text("\n".join(["", *text_chart(verdict, output().width), verdict.caption, ""]))
+    for line in [*verdict.lines[1:], ""]:
+        print_text(line)
+    for table in score_tables(results, run):
+        print_split_table(table.columns, table.rows, table.title)
+    for result in results.values():
+        if "figure" in result:
+            print_text(f"Wrote {result['figure']}")
+
+
+def text_chart(verdict: "Verdict", width: int) -> Iterator[str]:
+    """Draw the verdict's bars in ASCII. In a narrow terminal, each track gets a line of its own."""
+    labels = [cell_text(bar.label) for bar in verdict.bars]
+    figures = [f"{bar.score:.3f} ({bar.low:.3f} to {bar.high:.3f})" for bar in verdict.bars]
+    indent = max(map(len, labels))
+    beside = width - indent - len(figures[0]) - 4
+    length = min(LONGEST_TRACK, beside if beside >= SHORTEST_TRACK else max(2, width - 2))
+    for label, figure, bar in zip(labels, figures, verdict.bars, strict=True):
+        track = _track(bar, verdict.chance, length)
+        yield f"{label:{indent}} |{track}| {figure}" if beside >= SHORTEST_TRACK else f"{label} {figure}\n|{track}|"
+    yield " " * (indent + 1) * (beside >= SHORTEST_TRACK) + f"0{'':{length}}1"
+    yield "o score, --- interval" + ("" if verdict.chance is None else f", : chance ({verdict.chance:.3f})")
+
+
+def _track(bar: "Bar", chance: float | None, length: int) -> str:
+    def place(share: float) -> int:
+        return round(min(1, max(0, share)) * (length - 1))
+
+    marks = dict.fromkeys(range(place(bar.low), place(bar.high) + 1), "-")
+    marks |= ({} if chance is None else {place(chance): ":"}) | {place(bar.score): "o"}
+    return "".join(marks.get(column, " ") for column in range(length))
+
+
+def show_model(folder: Path) -> None:
+    from augenc.inference.card import score_sentence
+    from augenc.inference.model_folder import read_description
+
+    model = shlex.quote(str(folder))
+    click.echo(score_sentence(read_description(folder).facts))
+    click.echo(f"The model is in {model}. Use it with: augenc predict {model} FILES")
+
+
+def show_predictions(rows: list[dict[str, Any]], out: Path | None) -> None:
+    from augenc.inference.prediction import as_table
+
+    if out:
+        click.echo(f"Wrote {len(rows):,} rows to {out}")
+    else:
+        columns, *cells = as_table(rows)
+        print_table(columns, cells)
+
+
+def show_hits(hits: list[dict[str, Any]]) -> None:
+    keys = ["similarity", "path", *(["start", "end"] if any("start" in hit for hit in hits) else [])]
+    print_table(keys, ([hit.get(key) for key in keys] for hit in hits))
 
 
 def show_experiment(report: dict[str, Any]) -> None:

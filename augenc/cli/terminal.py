@@ -22,12 +22,13 @@ from augenc import progress
 
 SECONDS_BETWEEN_LOG_LINES = 20
 PIPE_WIDTH = 160
+COLUMN_MARGIN = 3  # characters
 
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 class _Messages(logging.Handler):
-    """Notices and warnings: each once, though a command may open the same data many times."""
+    """Prints each notice and warning once, though a command may open the same data many times."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
@@ -41,7 +42,7 @@ class _Messages(logging.Handler):
 
 
 def printable(text: str) -> str:
-    """With control codes, the bytes of a file name that are not text, and what the stream cannot encode spelt out."""
+    """Escape control codes, undecodable bytes of file names, and characters that the stream cannot encode."""
     text = re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
@@ -49,6 +50,7 @@ def printable(text: str) -> str:
 
 @contextmanager
 def reporting() -> Iterator[None]:
+    """Show augenc's messages and progress on standard error."""
     logger, handler = logging.getLogger("augenc"), _Messages()
     level = logger.level
     logger.addHandler(handler)
@@ -64,7 +66,7 @@ def reporting() -> Iterator[None]:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For the ranks other than 0, which would repeat it. Their errors still show."""
+    """Hide all output but errors, on the ranks other than 0."""
     logger, handler = logging.getLogger("augenc"), logging.NullHandler()
     logger.addHandler(handler)
     try:
@@ -85,7 +87,7 @@ def _bar(title: str, total: int) -> Iterator[progress.Update]:
 
 @contextmanager
 def _log_lines(title: str, total: int) -> Iterator[progress.Update]:
-    """For logs and pipes: a line now and then, and the last one if it has a status."""
+    """Show progress in logs and pipes: a line now and then, and the last one if it has a status."""
     first: tuple[int, float] | None = None
     printed = time.monotonic()
 
@@ -117,7 +119,7 @@ def output() -> Console:
 
 
 def print_text(text: str, style: str = "") -> None:
-    """Wrapped between words in a terminal, and left in whole lines in a pipe."""
+    """Print text, wrapped between words in a terminal and in whole lines in a pipe."""
     output().print(Text(printable(text), style), soft_wrap=not sys.stdout.isatty())
 
 
@@ -129,6 +131,23 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell_text(cell)) for cell in row))
     output().print(table)
+
+
+def print_split_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str) -> None:
+    """Print a wide table in parts that each repeat the first column, so that no number is broken across lines."""
+    cells, width = [[cell_text(cell) for cell in row] for row in rows], output().width
+    needs = [
+        COLUMN_MARGIN + max(map(len, [*heading.split(), *(row[n] for row in cells)]))
+        for n, heading in enumerate(columns)
+    ]
+    room, parts = width - 1 - min(needs[0], width // 2), [[1]]
+    for n in range(2, len(needs)):
+        if sum(needs[column] for column in (*parts[-1], n)) > room:
+            parts.append([])
+        parts[-1].append(n)
+    for number, part in enumerate(parts):
+        headings, *body = ([row[n] for n in (0, *part)] for row in (columns, *cells))
+        print_table(headings, body, None if number else title)
 
 
 def cell_text(value: Any) -> str:
