@@ -1,11 +1,10 @@
 """One sample on a pair of matplotlib axes."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-
-from augenc.plugin.component import InputSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,17 +12,17 @@ if TYPE_CHECKING:
 MAX_FRAMES = 8
 
 
-def draw_series(axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
-    """[T, C] as a line per channel."""
+def draw_series(axes: "Axes", sample: Tensor, names: Sequence[str]) -> None:
+    """Draw [T, C] as a line per channel."""
     for channel, signal in enumerate(sample.reshape(len(sample), -1).T.numpy()):
-        name = spec.channel_names[channel] if spec.channel_names else None
+        name = names[channel] if names else None
         axes.plot(signal, color=f"C{channel % 10}", linewidth=1, label=name)
     axes.tick_params(labelsize=7)
     axes.margins(x=0)
 
 
-def draw_frames(axes: "Axes", sample: Tensor, spec: InputSpec) -> None:
-    """[T, C, H, W] as a strip of frames, or [C, H, W]. Bands that are not three colours stand side by side, in grey."""
+def draw_frames(axes: "Axes", sample: Tensor) -> None:
+    """Draw [T, C, H, W] or [C, H, W] as a strip. Bands that are not three colours stand side by side, in grey."""
     frames = sample.reshape(-1, *sample.shape[-3:])
     if frames.shape[1] not in (1, 3):
         frames = frames.flatten(0, 1)[:, None]
