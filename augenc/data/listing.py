@@ -1,26 +1,42 @@
-"""Which files a data set has, with their labels and splits: from folders, or from a manifest."""
+"""Which files a data set has, with their labels and splits: from folders, or from a list.
+
+`folder_keys` and `list_keys` ask `augenc.setup` for the options that a config leaves open. `folder_items` and
+`list_items` follow the options.
+"""
 
 import logging
 import math
 import os
 import posixpath
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import Field, field_validator
 
 from augenc.data.corpus import Skipped
-from augenc.data.layouts import Level, check_beside_splits, class_level, class_spellings, without_splits
-from augenc.data.list_files import LOOKED_AT, Form, bare_rows, form_of, resolve, sibling_lists
-from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment, already_cut, parse_seconds, time_columns
-from augenc.data.split_options import PathPattern
-from augenc.data.splits import SPLIT_NAMES, SPLITS, Rows, parse_split, split_of
-from augenc.data.tables import Spellings, Table, column_name, open_table
+from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment
+from augenc.data.splits import SplitOptions, SplitRows
 from augenc.errors import AugencError
-from augenc.plugin.component import Options
-from augenc.setup.grouping import FEWEST_FILES
+from augenc.setup.grouping import FEWEST_FILES, subject_keys
+from augenc.setup.layouts import Folders, find_class_level, splits_and_classes
+from augenc.setup.lists import (
+    LOOKED_AT,
+    ROLES,
+    FileList,
+    ListFormat,
+    already_cut,
+    list_format,
+    listed_path,
+    named_columns,
+    read_list,
+    sibling_lists,
+    split_column,
+)
+from augenc.setup.lists import is_manifest as is_manifest
+from augenc.setup.names import SPLIT_NAMES, Guesses, PathPattern, Spellings, near_misses, parse_split, split_of
+from augenc.table_files import column_name
 
 log = logging.getLogger("augenc")
 
@@ -34,8 +50,8 @@ FAMILIES = [
     )
 ]
 PROBED_FILES, NAMED = 7, 5
-ROLES = ("path", "label", "split", "subject", "start", "end")
-UNUSED = "unused "
+
+Duration = Callable[[Path], float | None]  # of a file in seconds, if it can be read
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ class Item:
     origin: str = field(default="", compare=False)
 
 
-class NameOptions(Options):
+class NameOptions(SplitOptions):
     subject_from_path: PathPattern = Field(
         None,
         description='A regular expression that finds the subject in a file\'s path; "" for none. Default: looked for.',
@@ -117,7 +133,7 @@ def walk(root: Path) -> tuple[list[Path], list[Skipped]]:
 
 
 def passed_over(files: Sequence[Path], suffixes: Collection[str]) -> list[Skipped]:
-    """Of the files without one of `suffixes`, those that would be missed: kindred formats, and links to nowhere."""
+    """The unread files that a user would miss: formats related to `suffixes`, and dangling links."""
     kindred = {suffix for family in FAMILIES if family.intersection(suffixes) for suffix in family}
     others = [file for file in files if file.suffix.lower() not in suffixes]
     read = {os.path.splitext(file)[0] for file in files if file.suffix.lower() in suffixes} if others else set()
@@ -135,6 +151,7 @@ def find_files(root: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def expand(inputs: Sequence[Path], suffixes: frozenset[str], what: str) -> list[Path]:
+    """The files among `inputs`, and the files with one of `suffixes` in its folders. `what` names their kind."""
     files = []
     for path in inputs:
         found, skipped = [path], list[Skipped]()
@@ -151,6 +168,7 @@ def expand(inputs: Sequence[Path], suffixes: frozenset[str], what: str) -> list[
 
 
 def example(skipped: Sequence[Skipped]) -> str:
+    """A sentence on the first skipped file, to end an error with."""
     return f" Not used: {skipped[0].path}: {skipped[0].reason}." if skipped else ""
 
 
@@ -161,181 +179,219 @@ def warn_of(skipped: Sequence[Skipped]) -> None:
         log.warning(f"{len(skipped) - NAMED} more are skipped. `augenc inspect --json` lists them.")
 
 
-def label_level(root: Path, files: Sequence[Path]) -> Level:
-    chains = without_splits(root, {file.relative_to(root).parts[:-1] for file in files}, at_any_level=False)
-    return class_level({chain for _, chain in chains.values()})
+def folder_keys(root: Path, files: Sequence[Path], options: LayoutOptions) -> Guesses:
+    """Guess the level of the class folders and the subjects, where the options leave them open."""
+    looks_for_subjects = options.find_groups and options.subject_from_path is None
+    if options.label_level is not None and not looks_for_subjects:
+        return {}
+    folders, keys, doubt = _folders(root, files), Guesses(), ""
+    if (level := options.label_level) is None:
+        guess = find_class_level(root, set(folders))
+        level, doubt = guess.number, guess.doubt
+    found = splits_and_classes(root, folders, level, warn=False)
+    splits, labels = [split for split, _ in found], [label for _, label in found]
+    if not any(labels):  # nothing is settled, so classes that are added later are found
+        return {}
+    if options.label_level is None:
+        pairs = set(zip(labels, folders, strict=True))
+        is_plain = (
+            level == 1 and not doubt and all(label.lower() == chain[-1].lower() for label, chain in pairs if label)
+        )
+        comment = f"the classes are folders such as {next(filter(None, labels))!r}; 0 means no labels"
+        keys["label_level"] = level, "" if is_plain else comment
+    if looks_for_subjects:
+        keys |= subject_keys(_names(files, root), labels, {}, () if options.replaces_split else splits)
+    return keys
 
 
-def folder_items(root: Path, files: Sequence[Path], level: int | None = None) -> list[Item]:
-    """Files below `root`: in class folders at `level` or not, under `train/`, `val/` and `test/` or not."""
+def folder_items(
+    root: Path, files: Sequence[Path], level: int | None = None, subject_from_path: str | None = None
+) -> list[Item]:
+    """The files below `root`, with the splits and classes of their folders. Without a `level`, it is guessed."""
+    folders = _folders(root, files)
+    found = splits_and_classes(root, folders, find_class_level(root, set(folders)).number if level is None else level)
+    items = [Item(file, label, split) for file, (split, label) in zip(files, found, strict=True)]
+    return _with_subjects_from_paths(items, subject_from_path, root, root)
+
+
+def _folders(root: Path, files: Sequence[Path]) -> list[Folders]:
     depth = len(root.parts)  # `relative_to` takes many seconds on a large data set
-    folders = [file.parts[depth:-1] for file in files]
-    chains = without_splits(root, set(folders), at_any_level=level is not None)
-    if beside := check_beside_splits(root, chains.values()):
-        log.warning(f"{root}: {', '.join(beside[:5])} lie beside the split folders, so they count as training classes.")
-    if level is None:
-        guess = class_level({chain for _, chain in chains.values()})
-        if guess.is_ambiguous and not beside:
-            raise AugencError(
-                f"Cannot tell the classes in {root}: {guess.doubt}. Choose with --set data.label_level="
-                f"{guess.number} for the outer folders or {guess.number + 1} for the inner ones."
-            )
-        if guess.doubt and not beside:
-            log.warning(
-                f"{root}: taking the folders at level {guess.number} for the classes, though {guess.doubt}. "
-                "Set data.label_level to choose; 0 means no labels."
-            )
-        level = guess.number
-    elif level > max((len(chain) for _, chain in chains.values()), default=level):
-        raise AugencError(f"data.label_level: no file in {root} is {level} folders deep. Lower it; 0 means no labels.")
-    found = [(s, chain[level - 1] if 0 < level <= len(chain) else "") for s, chain in map(chains.__getitem__, folders)]
-    classes = class_spellings(found, root)
-    return [Item(file, classes[name] or None, split) for file, (split, name) in zip(files, found, strict=True)]
+    return [file.parts[depth:-1] for file in files]
 
 
-def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
-    """Whether it is a list of files, rather than data."""
-    with suppress(AugencError):
-        return form_of(file, file.parent, encoding) is not None
-    return False
+def list_keys(file: Path, options: ListOptions, duration: Duration | None, for_init: bool = False) -> Guesses:
+    """Guess a list's columns, sibling lists, segments and subjects, where the options leave them open.
+
+    Args:
+        file: The list.
+        options: Of its data set.
+        duration: None if the files have no time, so that rows are never segments.
+        for_init: Also take what a config by hand has to name: a column such as `class` for the label, and the siblings
+            of a list with a header.
+    """
+    keys = Guesses()
+
+    def guess(key: str, value: object, comment: str = "") -> None:
+        nonlocal options
+        if getattr(options, key) is None:
+            keys[key], options = (value, comment), options.model_copy(update={key: value})
+
+    if duration is None:
+        keys["segments"], options = (False, ""), options.model_copy(update={"segments": False})
+    (first,) = lists = _read_lists(file, options.model_copy(update={"sibling_lists": False}))
+    if first.path_column:
+        guess("path_column", first.path_column, "its cells name the files" * (first.path_column != "path"))
+        misses = {role: column for column, role in reversed(list(near_misses(first.cells, "label", "subject")))}
+        for role, column in misses.items() if for_init else ():
+            guess(f"{role}_column", column, "by its name; check that it is right")
+        if (
+            options.find_groups
+            and "split" not in first.cells
+            and (found := split_column(_unused(first, options, file)))
+        ):
+            guess("split_column", found, "its cells name the splits")
+    if (siblings := sibling_lists(file)) and (for_init or not first.path_column):
+        guess("sibling_lists", True, f"the splits are {', '.join(each.name for each in siblings)}")
+
+    lists = _read_lists(file, options) if options.sibling_lists else lists
+    items = _items(file, lists, options, warn=False)
+    if duration and options.segments is None and _are_already_cut(items, duration):
+        guess("segments", False)
+    is_open = options.find_groups and options.subject_from_path is None and options.subject_column is None
+    if is_open and any(item.label for item in items) and not any(item.subject for item in items):
+        rows, unused = item_rows(items, file, options.root), [_unused(each, options, file) for each in lists]
+        columns = {
+            column: [
+                cell
+                for each, own in zip(lists, unused, strict=True)
+                for cell in own.get(column, [""] * len(each.lines))
+            ]
+            for column in dict.fromkeys(column for own in unused for column in own)
+        }
+        keys |= subject_keys(rows.names, rows.labels, columns, () if options.replaces_split else rows.given)
+    return keys
 
 
-def manifest_items(file: Path, options: ListOptions | None = None, warn: bool = True) -> list[Item]:
-    """The rows of a list, and of the lists of other splits beside it."""
-    options = options or ListOptions()
-    form, rows = _form(file, options), _rows_of_all(file, options, warn=warn)
-    labels, subjects = (Spellings().unify([row.get(key, "") for _, row in rows], file) for key in ("label", "subject"))
-    items = []
-    for (where, row), label, subject in zip(rows, labels, subjects, strict=True):
-        if not row["path"]:
-            raise AugencError(f"{where}: the path is empty. Fill it in, or remove the row.")
-        if form.path_column and row.get("split") == "" and {label.lower(), subject.lower()} & SPLIT_NAMES.keys():
-            raise AugencError(f"{where}: the split is in another column, so a cell is missing. Add it, if empty.")
-        path, split = resolve(options.root or file.parent, row["path"]), parse_split(row.get("split", ""), where)
-        is_labelled = label and options.unlabelled not in (label, row["label"])
-        items.append(Item(path, label if is_labelled else None, split, subject, _segment(row, where), where))
-    return items
+def list_items(file: Path, options: ListOptions) -> list[Item]:
+    """The rows of a list and, with `sibling_lists`, of the other splits' lists beside it."""
+    if options.subject_from_path and options.subject_column:
+        raise AugencError("data: give `subject_column` or `subject_from_path`, not both.")
+    lists = _read_lists(file, options)
+    for each in lists:
+        _warn_of_unused_columns(each, options, file)
+    items = _items(file, lists, options, warn=True)
+    _require_one_label(items)
+    return _with_subjects_from_paths(items, options.subject_from_path, options.root or file.parent, file)
 
 
-def unused_columns(file: Path, options: ListOptions) -> dict[str, list[str]]:
-    """The columns that have no role, each with a cell for each of `manifest_items`."""
-    rows = [row for _, row in _rows_of_all(file, options, warn=False, with_unused=True)]
-    names = dict.fromkeys(key for row in rows for key in row if key.startswith(UNUSED))
-    return {name.removeprefix(UNUSED): [row.get(name, "") for row in rows] for name in names}
-
-
-def _rows_of_all(file: Path, options: ListOptions, **how: bool) -> list[tuple[str, dict[str, str]]]:
-    """The `_rows` of a list and of the other splits' lists, each with its place for messages."""
-    form = _form(file, options)
-    together = form.path_column is None if options.sibling_lists is None else options.sibling_lists
-    return [
-        (f"{each}, line {line}", row | {"split": row.get("split") or split} if split else row)
-        for each, split in ((together and sibling_lists(file)) or {file: ""}).items()
-        for line, row in _rows(each, form, options, **how)
-    ]
+def loose_items(file: Path, duration: Duration | None) -> list[Item]:
+    """The rows of a list, whatever its labels and splits. With `duration`, a row may be a part of its file."""
+    options = ListOptions(segments=None if duration else False)
+    items = [item for item, _ in _rows_of(_read_lists(file, options)[0], options, file)]
+    if not items:
+        raise AugencError(f"{file} lists no files. Give it a row for each.")
+    return [replace(item, segment=WHOLE) for item in items] if duration and _are_already_cut(items, duration) else items
 
 
 def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
-    """Only the files of a list, without a word on its other columns."""
-    options = (options or ListOptions()).model_copy(update={"segments": False})
-    rows = _rows(file, _form(file, options), options, warn=False)
-    return [resolve(options.root or file.parent, row["path"]) for _, row in rows]
+    """The files that a list names, without a check of its other columns."""
+    options = options or ListOptions()
+    cells = (cell for each in _read_lists(file, options) for cell in each.cells[each.path_column or "path"])
+    return [listed_path(options.root or file.parent, cell) for cell in cells if cell]
 
 
-def list_keys(file: Path, options: ListOptions) -> dict[str, tuple[str | bool, str]]:
-    """For `augenc init`: the options that a list seems to need, each with its reason."""
-    keys: dict[str, tuple[str | bool, str]] = {}
-    if column := _form(file, options).path_column:
-        table = open_table(file, [column], options.encoding)
-        if column != "path":
-            keys["path_column"] = column, "its cells name the files"
-        for column, role in reversed(list(table.near_misses("path", "label", "subject"))):
-            keys[f"{role}_column"] = column, "by its name; check that it is right"
-        if (column := _columns(table, options, warn=False).get("split", "split")) != "split":
-            keys["split_column"] = column, "its cells name the splits"
-    if lists := sibling_lists(file):
-        keys["sibling_lists"] = True, f"the splits are {', '.join(each.name for each in lists)}"
-    return {key: found for key, found in keys.items() if getattr(options, key) is None}
+def listed_files(file: Path, options: ListOptions | None) -> list[Path]:
+    """Every file that a command may read through a list. With the `options` of a config, its siblings count too."""
+    if options is None:
+        return listed_paths(file)
+    return [*sibling_lists(file), *listed_paths(file, options.model_copy(update={"sibling_lists": True}))]
 
 
-def _form(file: Path, options: ListOptions) -> Form:
-    if options.path_column:
-        return Form(column_name(options.path_column))
-    return form_of(file, options.root or file.parent, options.encoding) or Form("path")
+def _read_lists(file: Path, options: ListOptions) -> list[FileList]:
+    root, form = options.root or file.parent, ListFormat(column_name(options.path_column or "path"))
+    if not options.path_column:
+        form = list_format(file, root, options.encoding) or form
+    files = (options.sibling_lists and sibling_lists(file)) or {file: ""}
+    return [read_list(each, form, root, options.encoding, split) for each, split in files.items()]
 
 
-def _rows(
-    file: Path, form: Form, options: ListOptions, warn: bool = True, with_unused: bool = False
-) -> list[tuple[int, dict[str, str]]]:
-    """Line numbers, and cells by role. A time comes with its heading, under `start_column` and so on."""
-    if form.path_column is None:
-        return list(bare_rows(file, options.root or file.parent, form.separator, options.encoding))
-    table = open_table(file, [form.path_column], options.encoding)
-    columns, rows = _columns(table, options, warn) | {"path": form.path_column}, list(table.rows())
-    is_subject_settled = options.subject_column == "" or (_finds_groups(options) and len(rows) >= FEWEST_FILES)
-    for column, role in table.near_misses("path", "label", "split", *([] if is_subject_settled else ["subject"])):
-        is_plausible = role != "split" or any(
-            split_of(cells[table.columns.index(column)]) for _, cells in rows[:LOOKED_AT]
-        )
-        if warn and is_plausible and role not in columns and column not in columns.values():
-            log.warning(
-                f"{file}: the column '{column}' is not used. If it is the {role}, set data.{role}_column to it."
-            )
-    places = {role: table.columns.index(column) for role, column in columns.items()}
-    headings = {f"{role}_column": column for role, column in columns.items()}
-    if with_unused:
-        places |= {UNUSED + name: n for n, name in enumerate(table.columns) if name and name not in columns.values()}
-    return [(line, headings | {role: cells[place] for role, place in places.items()}) for line, cells in rows]
-
-
-def _finds_groups(options: ListOptions) -> bool:
-    """Only a data set is split, so only its options have the key."""
-    return getattr(options, "find_groups", False)
-
-
-def _split_column(table: Table, taken: Collection[str]) -> dict[str, str]:
-    """The first column that holds the names of two or three splits, and nothing else."""
-    for name, cells in zip(table.columns, zip(*(cells for _, cells in table.rows()), strict=True), strict=False):
-        if (
-            name not in taken
-            and len(found := set(cells) - {""}) < 10
-            and {"train"} < {*map(split_of, found)} <= {*SPLITS}
-        ):
-            return {"split": name}
-    return {}
-
-
-def _columns(table: Table, options: ListOptions, warn: bool) -> dict[str, str]:
-    columns = {role: role for role in ROLES if role in table.columns} | time_columns(table.columns)
+def _roles(listed: FileList, options: ListOptions, file: Path) -> dict[str, str]:
+    """The column of each role in `listed`, which is the list `file` or a sibling of it."""
+    columns = named_columns(listed.cells)
+    if listed.path_column is None:
+        return columns
+    columns["path"] = listed.path_column
     if options.subject_column == "":
         columns.pop("subject", None)
-    for role in ROLES:
-        if name := getattr(options, f"{role}_column"):
-            if column_name(name) not in table.columns:
-                raise AugencError(
-                    f"data.{role}_column: {table.path} has no column '{name}'. Name one of {', '.join(table.columns)}."
-                )
+    for role, name in ((role, getattr(options, f"{role}_column")) for role in ROLES):
+        if name and column_name(name) in listed.cells:
             columns[role] = column_name(name)
-    if "split" not in columns and options.split_column is None and _finds_groups(options):
-        columns |= _split_column(table, columns.values())
-    has_times = "start" in columns and bool(columns.keys() & {"end", "duration"})
-    if options.segments is not False and not has_times:
-        if options.segments:
+        elif name and (listed.path == file or role not in ("split", "subject")):
             raise AugencError(
-                f"data.segments: {table.path} has no start and end. Set data.start_column and end_column."
+                f"data.{role}_column: {listed.path} has no column '{name}'. Name one of {', '.join(listed.cells)}."
             )
-        if warn and (unused := [name for name in table.columns if {"start", "end", "stop"} & set(name.split("_"))]):
-            log.warning(
-                f"{table.path}: each row is a whole file, and '{unused[0]}' is not used. For segments, give both "
-                "`start` and `end` in seconds; else set data.segments = false."
-            )
+    has_times = "start" in columns and bool(columns.keys() & {"end", "duration"})
+    if options.segments and not has_times:
+        raise AugencError(f"data.segments: {listed.path} has no start and end. Set data.start_column and end_column.")
     unwanted = () if has_times and options.segments is not False else ("start", "end", "duration")
     return {role: column for role, column in columns.items() if role not in unwanted}
 
 
-def _segment(row: dict[str, str], where: str) -> Segment:
+def _unused(listed: FileList, options: ListOptions, file: Path) -> dict[str, Sequence[str]]:
+    """The cells of the columns that have no role."""
+    used = _roles(listed, options, file).values()
+    return {column: cells for column, cells in listed.cells.items() if column not in used}
+
+
+def _warn_of_unused_columns(listed: FileList, options: ListOptions, file: Path) -> None:
+    roles = _roles(listed, options, file)
+    times = [column for column in listed.cells if {"start", "end", "stop"} & set(column.split("_"))]
+    if times and "start" not in roles and options.segments is None:
+        log.warning(
+            f"{listed.path}: each row is a whole file, and '{times[0]}' is not used. For segments, give both "
+            "`start` and `end` in seconds; else set data.segments = false."
+        )
+    is_subject_settled = options.subject_column == "" or (options.find_groups and len(listed.lines) >= FEWEST_FILES)
+    for column, role in near_misses(listed.cells, "label", "split", *([] if is_subject_settled else ["subject"])):
+        is_plausible = role != "split" or any(map(split_of, listed.cells[column][:LOOKED_AT]))
+        if is_plausible and role not in roles and column not in roles.values():
+            log.warning(
+                f"{listed.path}: the column '{column}' is not used. If it is the {role}, set data.{role}_column to it."
+            )
+
+
+def _rows_of(listed: FileList, options: ListOptions, file: Path) -> Iterator[tuple[Item, dict[str, str]]]:
+    """Each row as an item without label, split or subject, and its cells by role."""
+    roles, root = _roles(listed, options, file), options.root or file.parent
+    for line, *cells in zip(listed.lines, *(listed.cells[column] for column in roles.values()), strict=True):
+        row, where = dict(zip(roles, cells, strict=True)), f"{listed.path}, line {line}"
+        if not row["path"]:
+            raise AugencError(f"{where}: the path is empty. Fill it in, or remove the row.")
+        if listed.split and not row.get("split"):
+            row["split"] = listed.split
+        segment = _parse_segment(row, roles, where) if "start" in roles else WHOLE
+        yield Item(listed_path(root, row["path"]), segment=segment, origin=where), row
+
+
+def _items(file: Path, lists: Sequence[FileList], options: ListOptions, warn: bool) -> list[Item]:
+    rows = [row for each in lists for row in _rows_of(each, options, file)]
+    labels, subjects = (
+        Spellings().unify([row.get(role, "") for _, row in rows], file if warn else None)
+        for role in ("label", "subject")
+    )
+    items = []
+    for (item, row), label, subject in zip(rows, labels, subjects, strict=True):
+        if lists[0].path_column and row.get("split") == "" and {label.lower(), subject.lower()} & SPLIT_NAMES.keys():
+            raise AugencError(f"{item.origin}: the split is in another column, so a cell is missing. Add it, if empty.")
+        is_labelled = label and options.unlabelled not in (label, row["label"])
+        split = parse_split(row.get("split", ""), item.origin)
+        items.append(Item(item.path, label if is_labelled else None, split, subject, item.segment, item.origin))
+    return items
+
+
+def _parse_segment(row: Mapping[str, str], roles: Mapping[str, str], where: str) -> Segment:
     def seconds(role: str, default: float) -> float:
-        return parse_seconds(row[role], row[f"{role}_column"], where) if row.get(role) else default
+        return _parse_seconds(row[role], roles[role], where) if row.get(role) else default
 
     if bool(row.get("start")) != bool(row.get("end", row.get("duration"))):
         raise AugencError(f"{where}: only one of its times is given. Give both, or neither for the whole file.")
@@ -346,17 +402,32 @@ def _segment(row: dict[str, str], where: str) -> Segment:
     return start, end
 
 
-def settle_segments(items: list[Item], wanted: bool | None, duration: Callable[[Path], float | None]) -> list[Item]:
-    """Drop the times if they refer to sources from which the files were cut, and refuse labels that contradict."""
+def _parse_seconds(text: str, column: str, where: str) -> float:
+    """Parse `75.5`, `75,5`, `1:15.5` or `0:01:15.5`; milliseconds if the column says so."""
+    number = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?"
+    plain = re.sub(r"\s*s$", "", text.lower().replace(",", "."))
+    if re.fullmatch(number, plain):
+        return float(plain) / (1000 if re.search(r"ms\W?$", column) else 1)
+    if re.fullmatch(r"\d{1,6}(:[0-5]?\d){1,2}(\.\d*)?", plain):
+        return sum(float(part) * 60**power for power, part in enumerate(reversed(plain.split(":"))))
+    raise AugencError(f"{where}: {column} is {text!r:.60}. Write seconds, as in 75.5 or 1:15.5. {NOT_SEGMENTS}")
+
+
+def _are_already_cut(items: Sequence[Item], duration: Duration) -> bool:
+    """Whether the times refer to the sources from which the files were cut. Warns if so."""
     later = [item for item in items if item.segment[0]]
-    if wanted is None and later and len({item.path for item in later}) > 0.9 * len(later):
-        probed = [(item.segment, duration(item.path)) for item in later[:: math.ceil(len(later) / PROBED_FILES)]]
-        if already_cut((segment, seconds) for segment, seconds in probed if seconds):
-            log.warning(
-                f"{later[0].origin}: the files seem to be cut to their start and end already, so each is read whole. "
-                "Set data.segments = false to say so."
-            )
-            items = [replace(item, segment=WHOLE) for item in items]
+    if len({item.path for item in later}) <= 0.9 * len(later):
+        return False
+    probed = [(item.segment, duration(item.path)) for item in later[:: math.ceil(len(later) / PROBED_FILES)]]
+    if are_cut := already_cut((segment, seconds) for segment, seconds in probed if seconds):
+        log.warning(
+            f"{later[0].origin}: the files seem to be cut to their start and end already, so each is read whole. "
+            "Set data.segments = false to say so."
+        )
+    return are_cut
+
+
+def _require_one_label(items: Sequence[Item]) -> None:
     first: dict[tuple[str, Segment], Item] = {}
     for item in (item for item in items if item.label):
         if (other := first.setdefault((os.path.normpath(item.path), item.segment), item)).label != item.label:
@@ -365,14 +436,79 @@ def settle_segments(items: list[Item], wanted: bool | None, duration: Callable[[
                 f"in {other.origin}. "
                 "A sample has one label: remove a row, or give each a `start` and `end` of its own, in seconds."
             )
+
+
+def _with_subjects_from_paths(items: list[Item], pattern: str | None, root: Path, source: Path) -> list[Item]:
+    if not (pattern and items):
+        return items
+    names = _names((item.path for item in items), root)
+    subjects = [(match[1] or "") if (match := re.search(pattern, name)) else "" for name in names]
+    if not any(subjects):
+        raise AugencError(f"data.subject_from_path finds nothing in paths such as {names[0]}. Mend it.")
+    return [replace(item, subject=name) for item, name in zip(items, Spellings().unify(subjects, source), strict=True)]
+
+
+def item_rows(items: Sequence[Item], source: Path, root: Path | None = None) -> SplitRows:
+    """What decides the split of the items that the folder or manifest `source` lists."""
+    names = _names((item.path for item in items), root or (source if source.is_dir() else source.parent))
+    given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
+    return SplitRows(given, subjects, labels, names, any(item.segment != WHOLE for item in items))
+
+
+def _names(paths: Iterable[Path], root: Path) -> list[str]:
+    """Relative names with slashes, so that the split is the same wherever the data is."""
+    prefix = f"{root.as_posix().rstrip('/')}/"
+    return [posixpath.normpath(path.as_posix().removeprefix(prefix)) for path in paths]
+
+
+# SHIM: all below
+def label_level(root, files):
+    return find_class_level(root, set(_folders(root, files)))
+
+
+def _filled(file, options):
+    options = options or ListOptions()
+    keys = _list_keys(file, options, lambda path: None)
+    return options.model_copy(update={key: value for key, (value, _) in keys.items()})
+
+
+def manifest_items(file, options=None, warn=True):
+    options = _filled(file, options)
+    return _items(file, _read_lists(file, options), options, False) if not warn else _listed(file, options)
+
+
+def _listed(file, options):
+    for each in (lists := _read_lists(file, options)):
+        _warn_of_unused_columns(each, options, file)
+    items = _items(file, lists, options, warn=True)
+    return _with_subjects_from_paths(items, options.subject_from_path, options.root or file.parent, file)
+
+
+def settle_segments(items, wanted, duration):
+    if wanted is None and _are_already_cut(items, duration):
+        items = [replace(item, segment=WHOLE) for item in items]
+    _require_one_label(items)
     return items
 
 
-def item_rows(items: Sequence[Item], source: Path, root: Path | None = None) -> Rows:
-    """What decides the split of the items that the folder or manifest `source` lists."""
-    root = root or (source if source.is_dir() else source.parent)
-    # Relative names with slashes, so that the split is the same wherever the data is.
-    prefix = f"{root.as_posix().rstrip('/')}/"
-    names = [posixpath.normpath(item.path.as_posix().removeprefix(prefix)) for item in items]
-    given, subjects, labels = zip(*((item.split, item.subject, item.label) for item in items), strict=True)
-    return Rows(given, subjects, labels, names, any(item.segment != WHOLE for item in items))
+def _form(file, options):
+    return None
+
+
+def _rows(file, form, options, warn):
+    (listed,) = _read_lists(file, options)
+    return [
+        (n, row | {"segment": i.segment})
+        for n, (i, row) in zip(listed.lines, _rows_of(listed, options, file), strict=True)
+    ]
+
+
+def _segment(row, where):
+    return row["segment"]
+
+
+_list_keys = list_keys
+
+
+def list_keys(file, options, duration=lambda path: None, for_init=False):  # noqa: F811
+    return _list_keys(file, options, duration, for_init)

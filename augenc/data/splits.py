@@ -1,42 +1,90 @@
-"""Who trains and who tests."""
+"""The train, validation and test splits, and the folds of cross-validation."""
 
 import logging
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, compress
+from statistics import multimode
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import BaseModel, Field, field_validator, model_validator
 
-from augenc.data.split_options import EACH_SUBJECT, SplitOptions
 from augenc.errors import AugencError, suggest
+from augenc.plugin.component import Options
 from augenc.seeds import derive_seed
+from augenc.setup.names import SPLIT_NAMES as SPLIT_NAMES  # SHIM
+from augenc.setup.names import SPLITS as SPLITS
+from augenc.setup.names import parse_split as parse_split  # SHIM
+from augenc.setup.names import split_of as split_of  # SHIM
 
 log = logging.getLogger("augenc")
 
-SPLITS = ("train", "val", "test")
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development", "eval", "evaluation"), "val"),
-    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
-}
-# What may stand beside a split's name: `train_images` and `val2017` are splits, `train_station` and `test1` are not.
-_FILLER = r"(?:(?:data|sub)?set|data|split|list|(?:file|image|img|video|clip|frame|sample|label)s?|\d{3,4}){0,3}"
 TEST_SHARE, VAL_SHARE = 0.2, 0.1
+FOLDS = 4
+EACH_SUBJECT = "subjects"
+
+Fold = tuple[np.ndarray, np.ndarray]  # the indices of the rows to fit on, and of those held out
 
 
-def split_of(name: str) -> str | None:
-    """`train`, `val` or `test` for a folder called `Train_set`, `validate`, `testing-data` and the like."""
-    match = re.fullmatch(f"{_FILLER}({'|'.join(SPLIT_NAMES)}){_FILLER}", re.sub(r"[-_. ]", "", name.lower()))
-    return SPLIT_NAMES[match[1]] if match else None
+class SplitOptions(Options):
+    """The keys that decide the split, for every kind of data."""
+
+    split_seed: int = Field(0, description="Decides the folds, and the split where none is given.")
+    folds: int | Literal["subjects"] | None = Field(
+        None, description='Cross-validation by subject, in place of any given split. `"subjects"`: one fold for each.'
+    )
+    fold: int | None = Field(None, ge=0, description="Which of the `folds` is the test split. Default: 0, the first.")
+    test_subjects: tuple[str, ...] = Field((), description="The test split's subjects, in place of any given split.")
+    val_share: float | None = Field(
+        None, gt=0, lt=1, description="Where the data has no validation split, hold this share of train out as one."
+    )
+    find_groups: bool = Field(
+        True,
+        description="Keep copies in one split, and look for the column or the part of the names that groups files.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _first_fold(cls, keys: Any) -> Any:
+        return {**keys, "fold": keys.get("fold") or 0} if isinstance(keys, Mapping) and keys.get("folds") else keys
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _two_or_more(cls, folds: Any) -> Any:
+        if folds not in (None, EACH_SUBJECT) and not (isinstance(folds, int) and folds >= 2):
+            raise ValueError(f'give a whole number from 2, or "{EACH_SUBJECT}" to leave one subject out at a time')
+        return folds
+
+    @field_validator("test_subjects", mode="before")
+    @classmethod
+    def _as_names(cls, subjects: Any) -> Any:
+        listed = [subjects] if isinstance(subjects, str | int | float) else subjects
+        return [str(subject) for subject in listed] if isinstance(listed, list | tuple) else listed
+
+    @model_validator(mode="after")
+    def _one_test_split(self) -> Self:
+        if self.folds and self.test_subjects:
+            raise ValueError("give `folds` or `test_subjects`, not both")
+        if self.fold is not None and not self.folds:
+            raise ValueError("`fold` needs `folds`, the number of folds. Add it, or remove `fold`")
+        if isinstance(self.folds, int) and (self.fold or 0) >= self.folds:
+            raise ValueError(f"`fold` is {self.fold}, but there are {self.folds} folds. Give 0 to {self.folds - 1}")
+        return self
+
+    @property
+    def replaces_split(self) -> bool:
+        return bool(self.folds or self.test_subjects)
 
 
-def parse_split(text: str, where: str) -> str | None:
-    if text and not split_of(text):
-        raise AugencError(f"{where}: the split is {text!r:.60}. Write train, val or test.")
-    return split_of(text)
+SPLIT_KEYS = frozenset(SplitOptions.model_fields)
+
+
+def split_options(options: BaseModel) -> SplitOptions:
+    """The split keys among a data set's options. A plugin's own options may lack some."""
+    return SplitOptions(**options.model_dump(include=set(SPLIT_KEYS)))
 
 
 def shuffled(names: Sequence[str], seed: int) -> list[str]:
@@ -44,19 +92,56 @@ def shuffled(names: Sequence[str], seed: int) -> list[str]:
     return sorted(set(names), key=lambda name: derive_seed("split", seed, name))
 
 
-def _divide(names: Sequence[str], seed: int) -> dict[str, str]:
-    order = shuffled(names, seed)
-    test = max(1, round(TEST_SHARE * len(order))) if len(order) > 1 else 0
-    val = round(VAL_SHARE * len(order))
-    return {name: "test" if i < test else "val" if i < test + val else "train" for i, name in enumerate(order)}
+def make_folds(
+    groups: np.ndarray, strata: np.ndarray, count: int = FOLDS, *, seed: int = 0, stratify_groups: bool = False
+) -> list[Fold]:
+    """Up to `count` folds, as `fold_numbers` assigns them. A fold that would leave nothing to fit on is left out."""
+    numbers = fold_numbers(groups, strata, count, seed=seed, stratify_groups=stratify_groups)
+    masks = (numbers == number for number in np.unique(numbers[numbers >= 0]))
+    return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks if not held.all()]
+
+
+def fold_numbers(
+    groups: np.ndarray, strata: np.ndarray, count: int = FOLDS, *, seed: int = 0, stratify_groups: bool = False
+) -> np.ndarray:
+    """The fold of each row, [N]: whole groups are dealt out in turn, and the other rows are cut up within each stratum.
+
+    Args:
+        groups: The name of what must stay in one fold, or "", [N]. A single group of all rows counts as none.
+        strata: An integer per row, as `Target.strata` gives, [N].
+        count: The number of folds.
+        seed: Decides the order of the groups.
+        stratify_groups: Deal the groups by their commonest stratum, so that a rare one is not held out all at once.
+            Rows without a group then get -1, and are never held out.
+    """
+    order = [group for group in shuffled(groups.tolist(), seed) if group]
+    if stratify_groups:
+        strata_of = defaultdict(list)
+        for group, stratum in zip(groups.tolist(), strata.tolist(), strict=True):
+            strata_of[group].append(stratum)
+        order.sort(key=lambda group: min(multimode(strata_of[group])))
+    elif len(order) == 1 and all(groups):
+        order = []
+    fold_of = {group: place % count for place, group in enumerate(order)}
+    numbers = np.array([fold_of.get(group, -1) for group in groups], int)
+    # Neighbours are often near copies, such as overlapping windows, so each stratum is cut into unbroken blocks.
+    for stratum in () if stratify_groups else np.unique(strata[numbers < 0]):
+        rows = np.flatnonzero((strata == stratum) & (numbers < 0))
+        numbers[rows] = (np.arange(len(rows)) * count // len(rows) + stratum) % count
+    return numbers
 
 
 @dataclass(frozen=True)
-class Rows:
-    """What a split is made of, with an entry per sample or recording. Rows of one name stay together.
+class SplitRows:
+    """What decides a split, with an entry per sample or recording.
 
     Attributes:
-        copies: A name that a row shares with its exact copies, or "". Empty if they were not looked for.
+        given: The split that the data gives each row, or None.
+        subjects: Who or what each row shows, or "".
+        labels: The class of each row, or None.
+        names: The file of each row. The rows of a file stay together.
+        are_segments: Whether the rows are parts of files.
+        copies: A name that a row shares with its exact copies, or "". Empty if copies were not looked for.
         by_class: Whether subjects that each show one class are divided within their classes.
     """
 
@@ -68,8 +153,8 @@ class Rows:
     copies: Sequence[str] = ()
     by_class: bool = False
 
-    def completed(self, options: SplitOptions, find_copies: Callable[[], Sequence[str]]) -> "Rows":
-        """Rows of whole samples, with their copies. Those are looked for only if a split has to be made."""
+    def completed(self, options: SplitOptions, find_copies: Callable[[], Sequence[str]]) -> "SplitRows":
+        """Add the copies among whole samples. `find_copies` is called only if a split has to be made."""
         is_made = options.replaces_split or options.val_share or (any(self.labels) and not any(self.given))
         return replace(self, copies=find_copies(), by_class=True) if options.find_groups and is_made else self
 
@@ -92,7 +177,10 @@ class Rows:
         return ["" if len(held[name]) > 1 else next(iter(held[name]), None) for name in self.files]
 
     def units(self, among: Sequence[bool] | None = None) -> tuple[Sequence[str], list[list[str]]]:
-        """What moves as one: each row's subject, or else its file. And those that can be scored, in lists to divide."""
+        """The unit that each row moves with (its subject, or else its file), and the pools of units to divide.
+
+        A pool holds the units of one class, or of all. Only units with a row to score, `among` those given, are in one.
+        """
         has_labels = any(self.labels)
         scorable = [bool(label) or not has_labels for label in self.labels]
         chosen = scorable if among is None else [a and b for a, b in zip(scorable, among, strict=True)]
@@ -115,7 +203,7 @@ class Rows:
         return [sorted(subjects)]
 
     def subject_count(self) -> int:
-        """The folds that leave one subject out at a time."""
+        """The number of folds that leave one subject out at a time."""
         units, pools = self.units()
         if units is not self.groups:
             raise AugencError(
@@ -125,7 +213,7 @@ class Rows:
         return sum(map(len, pools))
 
 
-def assign_splits(rows: Rows, options: SplitOptions) -> list[str]:
+def assign_splits(rows: SplitRows, options: SplitOptions) -> list[str]:
     """A fold or chosen subjects; else the given splits; else 70/10/20, by subject or else within each class."""
     seed = options.split_seed
     if options.replaces_split:
@@ -144,22 +232,25 @@ def assign_splits(rows: Rows, options: SplitOptions) -> list[str]:
     return splits
 
 
-def _in_fold(rows: Rows, options: SplitOptions) -> list[bool]:
+def _in_fold(rows: SplitRows, options: SplitOptions) -> list[bool]:
     (units, pools), fold = rows.units(), options.fold or 0
     folds = options.folds if isinstance(options.folds, int) else rows.subject_count()
-    order = [unit for pool in pools for unit in shuffled(pool, options.split_seed)]
-    if folds > len(order):
+    pool_of = {unit: number for number, pool in enumerate(pools) for unit in pool}
+    if folds > len(pool_of):
         what = "subjects" if units is rows.groups else "files"
-        raise AugencError(f"data.folds: {folds} folds need as many {what}, and the data has {len(order)}. Give fewer.")
+        raise AugencError(
+            f"data.folds: {folds} folds need as many {what}, and the data has {len(pool_of)}. Give fewer."
+        )
     if fold >= folds:
         raise AugencError(f"data.fold: it is {fold}, but there are {folds} subjects. Give 0 to {folds - 1}.")
     if nameless := sum(not unit for unit in compress(units, rows.labels)):
         log.warning(f"{nameless} labelled samples have no subject, so they train in every fold. Name their subjects.")
-    tested = set(order[fold::folds])
-    return [unit in tested for unit in units]
+    groups = np.array([unit if unit in pool_of else "" for unit in units], object)
+    strata = np.array([pool_of.get(unit, 0) for unit in units])
+    return (fold_numbers(groups, strata, folds, seed=options.split_seed, stratify_groups=True) == fold).tolist()
 
 
-def _of_subjects(rows: Rows, wanted: Collection[str]) -> list[bool]:
+def _of_subjects(rows: SplitRows, wanted: Collection[str]) -> list[bool]:
     known, named = set(rows.subjects) - {""}, set()
     if not known:
         raise AugencError("data.test_subjects: the data names no subjects. Name them in it, or use data.folds.")
@@ -184,7 +275,7 @@ def _same_number(one: str, other: str) -> bool:
         return False
 
 
-def _with_validation(rows: Rows, splits: Sequence[str], seed: int, share: float | None) -> list[str]:
+def _with_validation(rows: SplitRows, splits: Sequence[str], seed: int, share: float | None) -> list[str]:
     """Move `share` of the train split to validation. None: the usual share of all, where three or more train."""
     units, pools = rows.units([split == "train" for split in splits])
     all_units, all_pools = rows.units()
@@ -202,8 +293,15 @@ def _with_validation(rows: Rows, splits: Sequence[str], seed: int, share: float 
     return ["val" if split == "train" and unit in held else split for unit, split in zip(units, splits, strict=True)]
 
 
-def _automatic(rows: Rows, seed: int) -> list[str]:
-    """Without labels, all is for training."""
+def _divide(names: Sequence[str], seed: int) -> dict[str, str]:
+    order = shuffled(names, seed)
+    test = max(1, round(TEST_SHARE * len(order))) if len(order) > 1 else 0
+    val = round(VAL_SHARE * len(order))
+    return {name: "test" if i < test else "val" if i < test + val else "train" for i, name in enumerate(order)}
+
+
+def _automatic(rows: SplitRows, seed: int) -> list[str]:
+    """Split 70/10/20 by subject, or else by file within each class. Rows without a label train."""
     subjects = rows.groups if rows.are_segments or rows.by_class else rows.subjects
     labels = rows.strata if rows.are_segments else rows.labels
     known = {subject for subject, label in zip(subjects, labels, strict=True) if subject and label is not None}
@@ -264,13 +362,4 @@ def _warn_of_shared(what: str, groups: Sequence[str], splits: Sequence[str]) -> 
             )
 
 
-def fold_numbers(groups: np.ndarray, labels: np.ndarray, folds: int) -> np.ndarray:
-    """A fold for each sample, [N]: whole groups where there are several, and a part of each class for the rest."""
-    order = [group for group in shuffled(groups.tolist(), 0) if group]
-    rank = {group: number for number, group in enumerate(order) if len(order) > 1 or not all(groups)}
-    numbers = np.array([rank[group] % folds if group in rank else -1 for group in groups], int)
-    # Neighbours are often near copies, such as overlapping windows, so each class is cut into unbroken blocks.
-    for label in np.unique(labels[numbers < 0]):
-        rows = np.flatnonzero((labels == label) & (numbers < 0))
-        numbers[rows] = (np.arange(len(rows)) * folds // len(rows) + label) % folds
-    return numbers
+Rows = SplitRows  # SHIM

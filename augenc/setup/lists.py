@@ -1,0 +1,184 @@
+"""Lists of files: which column names the files, what the other columns hold, and which lists belong together."""
+
+import csv
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from augenc.errors import AugencError
+from augenc.setup.headers import SEPARATORS, named_table
+from augenc.setup.names import SPLIT_NAMES, SPLITS, split_of
+from augenc.table_files import TEXT_SUFFIXES, TYPED_SUFFIXES, as_text, column_name, reading
+
+LOOKED_AT = 60  # lines
+ROLES = ("path", "label", "split", "subject", "start", "end")
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)))
+_TIME_WORDS = {"start": "start|begin|onset|from", "end": "end|stop|offset|to", "duration": "duration"}
+_TIME_PREFIX = r"(?:(?:time|t|segment|seg|clip)[_-]?)?"
+_TIME_SUFFIX = r"(?:[_-]?time(?:stamp)?)?(?:_?[(\[]?(?:m?s|secs?|seconds)[)\]]?)?"
+
+
+@dataclass(frozen=True)
+class ListFormat:
+    """How a list is written: with `path_column` in its header, or without a header and with `separator`."""
+
+    path_column: str | None = None
+    separator: str = " "
+
+
+@dataclass(frozen=True)
+class FileList:
+    """The content of one list.
+
+    Attributes:
+        path_column: None if it has no header. Its columns are then `path`, `label` and `split`.
+        lines: The line number of each row.
+        cells: By column.
+        split: The split that the list's name stands for, or "".
+    """
+
+    path: Path
+    path_column: str | None
+    lines: Sequence[int]
+    cells: Mapping[str, Sequence[str]]
+    split: str = ""
+
+
+def read_list(file: Path, form: ListFormat, root: Path, encoding: str, split: str = "") -> FileList:
+    if form.path_column:
+        table = named_table(file, [form.path_column], encoding)
+        columns, rows = table.columns, list(table.rows())
+    else:
+        columns, rows = ROLES[:3], list(_rows_without_header(file, root, form.separator, encoding))
+    cells = {column: [row[place] for _, row in rows] for place, column in enumerate(columns)}
+    return FileList(file, form.path_column, [line for line, _ in rows], cells, split)
+
+
+def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
+    """Whether a table is a list of files, rather than data."""
+    with suppress(AugencError):
+        return list_format(file, file.parent, encoding) is not None
+    return False
+
+
+def listed_path(root: Path, cell: str) -> Path:
+    return root / cell.replace("\\", "/")
+
+
+def list_format(file: Path, root: Path, encoding: str = "utf-8") -> ListFormat | None:
+    """Find the column that names the files: `path`, or one whose cells exist below `root`. None if there is none."""
+    with reading(file, encoding), as_text(file, encoding) as text:
+        lines = [line[:10_000].strip("\r\n") for line in islice(text, LOOKED_AT) if line.strip()]
+    tables = {separator: [_cells(line, separator) for line in lines] for separator in SEPARATORS + " "}
+    if any("path" in map(column_name, row) for separator in SEPARATORS for row in tables[separator]):
+        return ListFormat("path")
+    for separator, rows in tables.items():
+        rows = [row for row in rows if any(row) and not row[0].startswith("#")]
+        for place in range(1 if separator == " " else max(map(len, rows), default=0)):
+            wide = [row for row in rows if len(row) > place]
+            if not (found := [row for row in wide if _is_sample(root, row[place])]):
+                continue
+            # A list of classes names folders too, but each with a label of its own, and in a column it repeats them.
+            if os.path.isdir(listed_path(root, found[0][place])) and not (
+                len({row[place] for row in found}) == len(found) > len({row[-1] for row in found})
+            ):
+                continue
+            suffix = Path(found[0][place]).suffix
+            above = [row for row in wide[: wide.index(found[0])] if len(row) == len(found[0])]
+            headers = [row[place] for row in above if not _is_like(row[place], found[0][place], suffix)]
+            if headers and separator != " ":
+                return ListFormat(column_name(headers[-1]))
+            if place == 0:
+                return ListFormat(None, separator)
+    return None
+
+
+def _is_like(cell: str, path: str, suffix: str) -> bool:
+    """Whether a cell names a missing file like `path`, rather than heading the column."""
+    return bool(Path(cell).suffix) if suffix else "/" in cell or re.sub(r"\d", "", cell) == re.sub(r"\d", "", path)
+
+
+def _is_sample(root: Path, cell: str) -> bool:
+    """Whether a cell names a file, or a folder of files, other than tables."""
+    path = listed_path(root, cell)
+    if not cell.strip("./\\") or not os.access(str(path).replace("\0", "?"), os.R_OK):
+        return False
+    files = (child for child in path.iterdir() if child.is_file()) if path.is_dir() else [path]
+    return any(f.suffix and f.suffix.lower() not in TEXT_SUFFIXES | TYPED_SUFFIXES for f in files)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator != " ":
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    # A path may hold spaces: it ends at its closing quote, at its extension, or before the numbers or the last word.
+    for pattern in (
+        r'"(.+?)"(?:\s+(.*))?',
+        r"(.+\.\d?[A-Za-z]\w{1,3})(?:\s+(.*))?",
+        r"(.+?)((?:\s+\d+){1,2})",
+        r"(.+)\s+(\S+)",
+    ):
+        if match := re.fullmatch(pattern, line.strip()):
+            rest = (match[2] or "").strip()
+            return [match[1], *(rest.split() if re.fullmatch(r"[-\d.\s]*", rest) else [rest.strip('"')])]
+    return [line.strip()]
+
+
+def _rows_without_header(file: Path, root: Path, separator: str, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Lines such as `path`, `path label`, `path,label,split` or, for a folder of frames, `path count label`."""
+    with reading(file, encoding), as_text(file, encoding) as text:
+        lines = [(number, line.strip()) for number, line in enumerate(text, start=1)]
+    for number, line in lines:
+        path, *rest = _cells(line, separator) or [""]
+        while rest and not rest[-1]:
+            rest.pop()
+        if not (path or rest) or (path.startswith("#") and not _is_sample(root, path)):
+            continue
+        if separator == " " and len(rest) == 2 and _is_sample(root, f"{path} {rest[0]}"):
+            path = f"{path} {rest.pop(0)}"
+        split = rest.pop() if len(rest) == 2 and split_of(rest[1]) else ""
+        if len(rest) == 2 and rest[0].isdigit() and not os.path.isfile(listed_path(root, path)):
+            rest.pop(0)
+        if len(rest) > 1:
+            raise AugencError(
+                f"{file}, line {number}: {line!r:.80} has more than a path and a label. "
+                "Save the list as CSV, with a header such as path,label,start,end."
+            )
+        yield number, [path, "".join(rest), split]
+
+
+def sibling_lists(file: Path) -> dict[Path, str]:
+    """The lists named like `train.txt` but for the split, with their splits. Empty unless train has a sibling."""
+    if not (words := list(_SPLIT_WORD.finditer(name := file.name.lower()))):
+        return {}
+    pattern = f"{re.escape(name[: words[-1].start()])}({_SPLIT_WORD.pattern}){re.escape(name[words[-1].end() :])}"
+    matches = {other: re.fullmatch(pattern, other.name.lower()) for other in file.parent.iterdir()}
+    lists = {other: SPLIT_NAMES[match[1]] for other in sorted(matches, key=str) if (match := matches[other])}
+    return lists if {"train"} < set(lists.values()) else {}
+
+
+def named_columns(columns: Collection[str]) -> dict[str, str]:
+    """The column of each role that a header names: the `ROLES` by their own names, and times by their usual ones."""
+    found = {role: role for role in ROLES if role in columns}
+    for role, words in _TIME_WORDS.items():
+        alike = [column for column in columns if re.fullmatch(f"{_TIME_PREFIX}(?:{words}){_TIME_SUFFIX}", column)]
+        if alike:
+            found[role] = role if role in alike else alike[0]
+    return found
+
+
+def split_column(cells: Mapping[str, Sequence[str]]) -> str | None:
+    """The first column that holds the names of two or three splits, and nothing else."""
+    for column, texts in cells.items():
+        if len(found := set(texts) - {""}) < 10 and {"train"} < {*map(split_of, found)} <= {*SPLITS}:
+            return column
+    return None
+
+
+def already_cut(files: Iterable[tuple[tuple[float, float], float]]) -> bool:
+    """Whether most files are too short to hold their segment, and no longer than it. Each is (segment, duration)."""
+    votes = [end > duration + 0.25 and duration <= 1.1 * (end - start) + 0.25 for (start, end), duration in files]
+    return sum(votes) > len(votes) / 2
