@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -151,20 +151,3 @@ def as_text(path: Path, encoding: str = "utf-8", sheet_rows: int | None = None) 
 
 def split_line(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000].strip("\n ")], delimiter=separator, skipinitialspace=True), [])
-
-
-def as_numbers(cells: "pd.Series") -> "pd.Series":
-    """Parse text cells, with NaN for the rest. Commas are decimal only if no cell has a point, as 1,234.5 does."""
-    import pandas as pd
-
-    with suppress(ValueError, TypeError):  # plain numbers, at a fraction of the cost
-        return pd.Series(pd.to_numeric(cells.to_numpy(object)), cells.index, float, cells.name)
-    text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
-    return pd.to_numeric(text.str.strip().str.replace("−", "-"), errors="coerce").astype(float)
-
-
-def thousands(cells: "pd.Series", separator: str) -> "pd.Series":
-    """A mask of the cells whose mark may separate thousands, as in 1,024 beside 998."""
-    marked = cells.str.contains("," if separator == "," else "[.,]", na=False)
-    is_grouped = cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all()
-    return marked & bool(is_grouped and (separator == "," or (as_numbers(cells[~marked]).abs() >= 100).any()))

@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -237,7 +238,7 @@ def list_keys(file: Path, options: ListOptions, duration: Duration | None, for_i
             keys[key], options = (value, comment), options.model_copy(update={key: value})
 
     if duration is None:
-        keys["segments"], options = (False, ""), options.model_copy(update={"segments": False})
+        guess("segments", False)
     (first,) = lists = _read_lists(file, options.model_copy(update={"sibling_lists": False}))
     if first.path_column:
         guess("path_column", first.path_column, "its cells name the files" * (first.path_column != "path"))
@@ -253,11 +254,14 @@ def list_keys(file: Path, options: ListOptions, duration: Duration | None, for_i
     if (siblings := sibling_lists(file)) and (for_init or not first.path_column):
         guess("sibling_lists", True, f"the splits are {', '.join(each.name for each in siblings)}")
 
+    may_be_cut = options.segments is None and "start" in _roles(first, options, file)
+    is_open = options.find_groups and options.subject_from_path is None and options.subject_column is None
+    if not (may_be_cut or is_open):
+        return keys
     lists = _read_lists(file, options) if options.sibling_lists else lists
     items = _items(file, lists, options, warn=False)
-    if duration and options.segments is None and _are_already_cut(items, duration):
+    if may_be_cut and duration and _are_already_cut(items, duration):
         guess("segments", False)
-    is_open = options.find_groups and options.subject_from_path is None and options.subject_column is None
     if is_open and any(item.label for item in items) and not any(item.subject for item in items):
         rows, unused = item_rows(items, file, options.root), [_unused(each, options, file) for each in lists]
         columns = {
@@ -302,9 +306,12 @@ def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
 
 def listed_files(file: Path, options: ListOptions | None) -> list[Path]:
     """Every file that a command may read through a list. With the `options` of a config, its siblings count too."""
-    if options is None:
-        return listed_paths(file)
-    return [*sibling_lists(file), *listed_paths(file, options.model_copy(update={"sibling_lists": True}))]
+    files = list(sibling_lists(file)) if options else []
+    alone = options and options.model_copy(update={"sibling_lists": False})
+    for each in dict.fromkeys([file, *files]):
+        with suppress(AugencError):  # the command itself says what is wrong with a list
+            files += listed_paths(each, alone)
+    return files
 
 
 def _read_lists(file: Path, options: ListOptions) -> list[FileList]:
@@ -510,5 +517,5 @@ def _segment(row, where):
 _list_keys = list_keys
 
 
-def list_keys(file, options, duration=lambda path: None, for_init=False):  # noqa: F811
+def list_keys(file, options, duration=lambda path: None, for_init=False):
     return _list_keys(file, options, duration, for_init)

@@ -24,7 +24,6 @@ from augenc.table_files import (
     column_names,
     reading,
     split_line,
-    thousands,
     typed_frames,
 )
 
@@ -38,6 +37,7 @@ BLOCKS, BLOCK_LINES = 24, 100  # further rows, spread over the file
 MOST_CELLS, FEWEST_LINES = 500_000, 500  # of the sample
 FARTHEST_ROW, FARTHEST_BYTE = 3_000_000, 100_000_000  # where seeking means decoding all that comes before
 NUMBER = re.compile(r"[-+−]?[\d.,]*\d\.?([eE][-+]?\d+)?")
+FRACTION = re.compile(r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?")
 COLUMNS_OF_READINGS = ("time", "timestamp", "subject", "label")
 ENOUGH_READINGS = 40  # lines; a preamble may have a few that look like readings
 
@@ -93,7 +93,7 @@ def sample_table(
         parsed = (split_line(line.split(comment or "\n")[0], separator) for line in kept)
         rows = [[*row, *[""] * width][:width] for row in parsed if any(row)]
     cells = pd.DataFrame(rows, None, list(table.columns), "string")
-    decimal = decimal or _decimal_mark(cells, pd.Series(chain(*rows), dtype="string"), separator)
+    decimal = decimal or _decimal_mark(cells, rows, separator)
     return replace(table, encoding=encoding, data_line=data_line, comment=comment, decimal=decimal), cells
 
 
@@ -182,12 +182,15 @@ def _comment_mark(body: Sequence[str], separator: str) -> str:
     return ""
 
 
-def _decimal_mark(cells: "pd.DataFrame", every: "pd.Series", separator: str) -> str:
-    """The commoner mark in `every` cell, or "" if a column's marks may separate thousands."""
-    may_group = separator != "," or every.str.contains(",", regex=False).any()
-    if may_group and any(thousands(cells[name], separator).any() for name in cells):
+def _decimal_mark(cells: "pd.DataFrame", rows: Sequence[Sequence[str]], separator: str) -> str:
+    """The commoner mark in the sampled `rows`, or "" if the marks in a column of `cells` may separate thousands."""
+    from augenc.table_columns import thousands
+
+    with_comma = [cell for cell in chain(*rows) if "," in cell]
+    if (with_comma or separator != ",") and any(thousands(cells[name], separator).any() for name in cells):
         return ""
-    commas, points = (every.str.fullmatch(rf"[-+−]?\d*\{mark}\d+([eE].*)?").sum() for mark in ",.")
+    commas = sum(map(bool, map(FRACTION.fullmatch, with_comma)))
+    points = sum("." in cell and bool(FRACTION.fullmatch(cell)) for cell in chain(*rows)) if commas else 0
     return "," if commas > points else "."
 
 
