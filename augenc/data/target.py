@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from augenc.data.uncertainty import Uncertainty
+
 UNLABELLED = -1
+IDEAL_LOGIT = 10  # with this lead for the right class, least squares suits the temperatures of logistic regression
 
 
 class Target(ABC):
@@ -21,9 +24,24 @@ class Target(ABC):
 
     Attributes:
         kind: Its name in `data.target` and in `model.json`.
+        main_metric: The one of `metrics` that is the mean `merit`.
+        balanced_metric: The one of `metrics` in which rare labels count as much as common ones.
+        meanings: A few words on each metric that has an interval.
     """
 
     kind: ClassVar[str]
+    main_metric: ClassVar[str]
+    balanced_metric: ClassVar[str]
+    meanings: ClassVar[Mapping[str, str]]
+
+    @staticmethod
+    def from_table(table: Mapping[str, Any]) -> "Target":
+        """Restore a target from its `table`."""
+        return Classes(tuple(table["classes"]))
+
+    @abstractmethod
+    def table(self) -> dict[str, Any]:
+        """The target as JSON, with its kind under `target`."""
 
     @property
     @abstractmethod
@@ -63,6 +81,12 @@ class Target(ABC):
         """The scores that `evaluate` reports."""
 
     @abstractmethod
+    def uncertainty(
+        self, outputs: Tensor, labels: Tensor, ids: np.ndarray, groups: np.ndarray, sources: np.ndarray
+    ) -> Uncertainty:
+        """The intervals of the metrics. The last three arguments are the attributes of `Uncertainty`."""
+
+    @abstractmethod
     def estimates(self, outputs: Tensor) -> Tensor:
         """Outputs in the form that is averaged over windows and members, [N, width]."""
 
@@ -77,11 +101,21 @@ class Classes(Target):
 
     names: tuple[str, ...]
     kind = "classes"
+    main_metric, balanced_metric = "top1", "macro_f1"
+    meanings = {"top1": "the share of right answers", "macro_f1": "the F1 score, averaged over the classes"}
 
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> Self:
         """The classes that occur in `texts`, in natural order."""
         return cls(tuple(sorted({text for text in texts if text}, key=natural_key)))
+
+    @classmethod
+    def numbered(cls, count: int) -> Self:
+        """Classes without names of their own."""
+        return cls(tuple(map(str, range(count))))
+
+    def table(self) -> dict[str, Any]:
+        return {"target": self.kind, "classes": list(self.names)}
 
     @property
     def width(self) -> int:
@@ -98,7 +132,7 @@ class Classes(Target):
         return labels.cpu().numpy()
 
     def ideal_outputs(self, labels: Tensor) -> Tensor:
-        return torch.zeros(len(labels), self.width, device=labels.device).scatter_(1, labels[:, None], 1)
+        return torch.zeros(len(labels), self.width, device=labels.device).scatter_(1, labels[:, None], IDEAL_LOGIT)
 
     def loss(self, outputs: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         return F.cross_entropy(outputs, labels, label_smoothing=smoothing)
@@ -120,6 +154,11 @@ class Classes(Target):
             "top5": float((best_five == labels[:, None]).any(dim=1).double().mean()),
             "macro_f1": float((2 * right / involved)[involved > 0].mean()),
         }
+
+    def uncertainty(
+        self, outputs: Tensor, labels: Tensor, ids: np.ndarray, groups: np.ndarray, sources: np.ndarray
+    ) -> Uncertainty:
+        return Uncertainty(labels.numpy(), self.decide(outputs).numpy(), ids, groups, sources)
 
     def estimates(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)

@@ -11,7 +11,6 @@ class Rivals(Protocol):
     """What you would get without pre-training, on the same samples and split."""
 
     name = PROTOCOL
-    gives_way = True
     modalities = ANY
     Options = RivalsOptions
     uses_encoder = False

@@ -52,7 +52,6 @@ class MiniRocket(RidgeRival):
     """MiniRocket (Dempster et al., 2021): how often fixed, dilated kernels exceed thresholds; then ridge regression."""
 
     name = "minirocket"
-    gives_way = True
     modalities = ModalitiesWithAxes("TC")
     Options = MiniRocketOptions
 

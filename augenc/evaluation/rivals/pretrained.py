@@ -31,7 +31,6 @@ class Pretrained(RidgeRival):
     """Ridge regression on a frozen ImageNet model. For video, validation picks how frames are pooled over time."""
 
     name = "pretrained"
-    gives_way = True
     modalities = ModalitiesWithAxes("CHW", "TCHW")
     Options = PretrainedOptions
     standardize = (False, True)

@@ -26,7 +26,6 @@ class RawFrames(RidgeRival):
     """Ridge regression on small pictures. For video, validation picks the mean frame, all frames, or their changes."""
 
     name = "raw_frames"
-    gives_way = True
     modalities = ModalitiesWithAxes("CHW", "TCHW")
     Options = RawFramesOptions
     standardize = (False,)  # it would blow up the noise of a still background
