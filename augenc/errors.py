@@ -16,6 +16,22 @@ class PluginError(AugencError):
     """A plugin broke its contract. The message names the plugin."""
 
 
+class HubError(AugencError):
+    """A file cannot be fetched from Hugging Face.
+
+    Attributes:
+        reason: What went wrong and how to mend it, without a full stop.
+        otherwise: How to do without the file.
+    """
+
+    def __init__(self, reason: str, otherwise: str) -> None:
+        super().__init__(reason, otherwise)
+        self.reason, self.otherwise = reason, otherwise
+
+    def __str__(self) -> str:
+        return f"{self.reason}, or {self.otherwise}."
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or with all of them when none is near."""
     names = sorted(set(known))

@@ -59,3 +59,12 @@ def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[
             if len(waiting) > workers or not number:  # the first result does not wait for later jobs to be made
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
+
+
+def prefetch(items: Iterator[Result]) -> Generator[Result, None, None]:
+    """Yield the items of an iterator, each made in a thread while the one before is used. No item may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(next, items, None)
+        while (item := waiting.result()) is not None:
+            waiting = pool.submit(next, items, None)
+            yield item

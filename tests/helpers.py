@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import augenc
 from augenc.cli import main
-from augenc.models.building import make_encoder
+from augenc.models.encoder import make_encoder
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble, make_dataset
 from augenc.training.loop import Trainer

@@ -16,9 +16,9 @@ from augenc import ranks
 from augenc.experiments.runs import advance
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.batch_norm import global_statistics
 from augenc.training.gradients import Gradients
 from augenc.training.loop import Trainer
+from augenc.training.patches import global_statistics
 
 
 @contextmanager

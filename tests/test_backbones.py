@@ -5,9 +5,9 @@ from torch import nn
 import augenc
 from augenc.config.models import TrainOptions
 from augenc.models.backbone import checked_normalization
-from augenc.models.hub import NoSuchFile
+from augenc.models.published import NoSuchFile
 from augenc.training.optimizers import make_optimizer
-from augenc.training.recompute import recomputing
+from augenc.training.patches import recomputing
 from helpers import encoder_of, small_sensor_config
 
 VIDEO = augenc.InputSpec(modality="video", size=32, frames=4)

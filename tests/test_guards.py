@@ -4,9 +4,8 @@ import pytest
 import torch
 
 import augenc
-from augenc.objectives.symptoms import effective_rank
-from augenc.objectives.token_scores import pair_accuracy, shortcut_scores, token_use
-from augenc.training.watch import alarms, idle_encodings
+from augenc.objectives.shortcuts import pair_accuracy, shortcut_scores, token_use
+from augenc.training.diagnostics import alarms, effective_rank, idle_encodings
 from helpers import losses
 
 

@@ -10,9 +10,9 @@ from augenc.config.models import TrainOptions
 from augenc.files import locked
 from augenc.runs import tensors as tensor_files
 from augenc.runs.run import Run
-from augenc.training.convolutions import cpu_convolutions
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
+from augenc.training.patches import cpu_convolutions
 from helpers import built_ins, losses
 
 

@@ -7,7 +7,7 @@ import augenc
 from augenc.experiments import runs
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.unfreezing import freeze_below
+from augenc.training.optimizers import freeze_below
 from helpers import encoder_of, trainer_for
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import augenc
 from augenc.plugin.fusion import HueShift
-from augenc.views import fused_cpu, fused_torch
-from augenc.views.passes import Pass
+from augenc.views import fused, kernels
+from augenc.views.fused import Pass
 from helpers import built_ins, random_clips
 
 TOLERANCE = 2e-4  # stated in docs/encodings.md
@@ -24,7 +24,7 @@ def tables(*names, **options):
     ]
 
 
-@pytest.mark.parametrize("backend", [fused_cpu, fused_torch])
+@pytest.mark.parametrize("backend", [kernels, fused])
 @given(
     names=st.lists(st.sampled_from(PIXEL_PLUGINS), max_size=6),
     height=st.integers(5, 70),
@@ -37,7 +37,7 @@ def test_fused_matches_the_reference(backend, names, height, width, size, layout
     batch = random_clips(5, *layout, height, width, seed=seed)
     views = augenc.Views(tables(*names), "video" if len(layout) == 2 else "image", size, seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fused_cpu, "run_pass", backend.run_pass)
+        patch.setattr(kernels, "run_pass", backend.run_pass)
         fused = views(batch, 0)[1].data
     assert fused.shape == (5, *layout, size, size)
     torch.testing.assert_close(fused, views(batch, 0, fused=False)[1].data, atol=TOLERANCE, rtol=0)
@@ -53,7 +53,7 @@ def test_fused_matches_the_reference_at_full_size():
 def test_the_hue_turns_as_colorsys_turns_it(turns):
     pixels = torch.cartesian_prod(*[torch.tensor([0, 0.3, 0.8, 1])] * 3)
     job = Pass(torch.tensor([[0, 0, 8, 8]]), torch.tensor([False]), 8, 8, colors=[HueShift(torch.tensor([turns]))])
-    found = fused_cpu.run_pass(pixels.T.reshape(1, 1, 3, 8, 8), job).reshape(3, 64).T
+    found = kernels.run_pass(pixels.T.reshape(1, 1, 3, 8, 8), job).reshape(3, 64).T
     in_hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels.tolist()]
     expected = torch.tensor([colorsys.hsv_to_rgb((hue + turns) % 1, *rest) for hue, *rest in in_hsv])
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)

@@ -2,20 +2,29 @@
 
 import pickle
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from augenc.authoring.checks import Checks, NotApplicable, close, options_survive_json, require, some, without_gradient
-from augenc.authoring.specimen import BATCH, Specimen, as_rows, copy_of
+from augenc.config.models import AugmentationChoice
 from augenc.errors import PluginError
-from augenc.plugin.contract import Augmentation, kind_of
-from augenc.plugin.faults import blaming
+from augenc.plugin.augmentation import Augmentation, Params, Shape, kind_of
+from augenc.plugin.component import InputSpec
+from augenc.plugin.registry import blaming
+from augenc.plugin.windows import window_at
 from augenc.seeds import generator, seeded_globals
-from augenc.views.passes import plan_passes
+from augenc.views.fused import plan_passes
 from augenc.views.render import follow
+from augenc.views.step import Step
+
+# Sizes differ from each other and from the batch, so that a mixed-up axis shows.
+SOURCE_FRAME = (28, 36)
+FEATURE_MAPS = {"TCHW": (8, 4, 5, 7), "CHW": (8, 5, 7), "TC": (8, 20), "C": (8,)}
+BATCH = 48
 
 FUSION_TOLERANCE = 2e-3
 TOKEN_WIDTH = 20
@@ -24,8 +33,61 @@ CHECKS = Checks()
 check = CHECKS.add
 
 
+class AugmentationCase:
+    def __init__(
+        self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec
+    ) -> None:
+        self.component, self.options, self.choice, self.spec = component, options, choice, spec
+        self.step = self.fresh_step()
+        self.plugin = self.step.plugin
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.plugin.stage == "input" and self.spec.handler.has_pixels
+
+    def fresh_step(self) -> Step:
+        return Step(self.component, self.options, self.choice, self.spec)
+
+    def input(self, batch: int = BATCH) -> Tensor:
+        """What `apply` gets in the plugin's stage."""
+        rng, spec = generator("specimen"), self.spec
+        if self.plugin.stage == "time":
+            return window_at(torch.full((batch,), spec.span), spec)
+        if self.plugin.stage == "feature":
+            return torch.randn(batch, *FEATURE_MAPS[spec.handler.axes], generator=rng)
+        if not spec.handler.has_pixels:
+            return torch.randn(batch, *spec.sample_shape, generator=rng)
+        # Uneven brightness and a limited range give tone curves and equalisers something to change.
+        return 0.1 + 0.8 * torch.rand(batch, *spec.sample_shape[:-2], *SOURCE_FRAME, generator=rng) ** 2
+
+    def shape(self, batch: int = BATCH) -> Shape:
+        if self.plugin.stage == "time":
+            return Shape.of_times(self.input(batch), torch.full((batch,), 3 * self.spec.span))
+        return Shape((batch,) if self.plugin.stage == "feature" else (batch, *self.input(1).shape[1:]))
+
+    def draw(self, seed: int = 0, batch: int = BATCH) -> Params:
+        return self.step.draw(self.shape(batch), seed)
+
+    def apply(self, x: Tensor, params: Params) -> Tensor:
+        """On copies, so that a plugin that works in place fails only the check for that."""
+        return self.step.apply(x.clone(), copy_of(params))
+
+    def relative(self, first: Params, second: Params) -> Params:
+        with blaming(self.step.id, "relative"):
+            return self.plugin.relative(copy_of(first), copy_of(second))
+
+
+def copy_of(params: Params) -> Params:
+    return {key: value.clone() for key, value in params.items()}
+
+
+def as_rows(params: Params, batch: int = BATCH) -> Tensor:
+    """All numbers of each sample, [B, N]."""
+    return torch.cat([torch.zeros(batch, 1), *(value.reshape(batch, -1).double() for value in params.values())], dim=1)
+
+
 @check
-def shapes(case: Specimen) -> None:
+def shapes(case: AugmentationCase) -> None:
     """Parameters have a row per sample. `apply` is finite, and keeps shape, dtype and a feature map's gradient."""
     x, params = case.input(), case.draw()
     require(case.apply(x, params).isfinite().all(), "`apply` returned NaN or infinity. Guard its divisions and logs.")
@@ -36,7 +98,7 @@ def shapes(case: Specimen) -> None:
 
 
 @check
-def batch_of_one(case: Specimen) -> None:
+def batch_of_one(case: AugmentationCase) -> None:
     """A batch of one sample works."""
     try:
         for seed in range(4):
@@ -53,7 +115,7 @@ def batch_of_one(case: Specimen) -> None:
 
 
 @check
-def inputs_unchanged(case: Specimen) -> None:
+def inputs_unchanged(case: AugmentationCase) -> None:
     """Neither the input nor the parameters are changed in place."""
     x, drawn, other = case.input(), case.draw(), case.draw(1)
     first, second = copy_of(drawn), copy_of(other)
@@ -68,7 +130,7 @@ def inputs_unchanged(case: Specimen) -> None:
 
 
 @check
-def apply_is_pure(case: Specimen) -> None:
+def apply_is_pure(case: AugmentationCase) -> None:
     """The same input and parameters give the same output."""
     x, params = case.input(), case.draw()
     require(
@@ -82,7 +144,7 @@ def _global_states() -> tuple[object, ...]:
 
 
 @check
-def no_global_random(case: Specimen) -> None:
+def no_global_random(case: AugmentationCase) -> None:
     """`sample` draws from its `rng` alone."""
     draws = []
     for seed in range(2):
@@ -98,7 +160,7 @@ def no_global_random(case: Specimen) -> None:
 
 
 @check
-def draws_differ(case: Specimen) -> None:
+def draws_differ(case: AugmentationCase) -> None:
     """Samples get their own draws, and each step new ones."""
     rows = as_rows(case.draw())
     require(
@@ -109,7 +171,7 @@ def draws_differ(case: Specimen) -> None:
 
 
 @check
-def frames_alike(case: Specimen) -> None:
+def frames_alike(case: AugmentationCase) -> None:
     """All frames of a clip are treated alike."""
     if not (case.changes_pixels and case.spec.handler.has_time):
         raise NotApplicable("it changes no pixels of a clip")
@@ -123,7 +185,7 @@ def frames_alike(case: Specimen) -> None:
 
 
 @check
-def pixel_range(case: Specimen) -> None:
+def pixel_range(case: AugmentationCase) -> None:
     """Pixels stay in [0, 1], also where the input is black or white."""
     if not case.changes_pixels:
         raise NotApplicable("it changes no pixels")
@@ -140,7 +202,7 @@ def pixel_range(case: Specimen) -> None:
 
 
 @check
-def parameters_are_applied(case: Specimen) -> None:
+def parameters_are_applied(case: AugmentationCase) -> None:
     """The reported parameters, and nothing else, decide what happens to each sample."""
     x, params = case.input(), case.draw()
     result = case.apply(x, params)
@@ -167,7 +229,7 @@ def parameters_are_applied(case: Specimen) -> None:
 
 
 @check
-def identity(case: Specimen) -> None:
+def identity(case: AugmentationCase) -> None:
     """The parameters of a skipped sample change nothing."""
     if case.plugin.resizes:
         raise NotApplicable("it always resizes")
@@ -180,7 +242,7 @@ def identity(case: Specimen) -> None:
 
 
 @check
-def relative_identity(case: Specimen) -> None:
+def relative_identity(case: AugmentationCase) -> None:
     """`relative(p, p)` is the identity: the same, whatever p is."""
     params = case.draw()
     relative = case.relative(params, params)
@@ -198,7 +260,7 @@ def relative_identity(case: Specimen) -> None:
 
 
 @check
-def relative_composes(case: Specimen) -> None:
+def relative_composes(case: AugmentationCase) -> None:
     """`compose(first, relative(first, second))` has the effect of `second`."""
     x, first, second = case.input(), case.draw(), case.draw(1)
     relative = case.relative(first, second)
@@ -226,7 +288,7 @@ def _products(value: Tensor) -> tuple[Callable[[Tensor, Tensor], Tensor], str] |
 
 
 @check
-def relative_chains(case: Specimen) -> None:
+def relative_chains(case: AugmentationCase) -> None:
     """Permutations and rotation matrices are not subtracted: the same change gives the same `relative` anywhere."""
     first, second, third = case.draw(), case.draw(1), case.draw(2)
     found = {key: product for key, value in first.items() if (product := _products(value))}
@@ -246,11 +308,10 @@ def relative_chains(case: Specimen) -> None:
 
 
 @check
-def kinds(case: Specimen) -> None:
+def kinds(case: AugmentationCase) -> None:
     """`kinds` and `periods` name relative parameters, and fit their values."""
     plugin, relative = case.plugin, case.relative(case.draw(), case.draw(1))
-    declared = plugin.kinds if isinstance(plugin.kinds, Mapping) else {}
-    for key in declared:
+    for key in plugin.kinds:
         require(key in relative, f"`kinds` has '{key}', which `relative` does not return. Use: {some(relative)}.")
         kind, value = kind_of(plugin, key, relative[key]), relative[key]
         if kind in ("continuous", "angle"):
@@ -263,15 +324,15 @@ def kinds(case: Specimen) -> None:
                 close(value.double(), value.double().round()),
                 f"'{key}' is declared {kind}, but has fractions. Round it in `sample`, or declare it continuous.",
             )
-    for key, period in plugin.periods.items() if isinstance(plugin.periods, Mapping) else ():
+    for key, period in plugin.periods.items():
         require(
-            declared.get(key) == "angle" and period > 0,
+            plugin.kinds.get(key) == "angle" and period > 0,
             f"`periods` has '{key}': {period}. Give periods above 0, and only for keys whose kind is 'angle'.",
         )
 
 
 @check
-def embedder(case: Specimen) -> None:
+def embedder(case: AugmentationCase) -> None:
     """The embedder is finite, tells different parameters apart, and gets gradients."""
     if not case.plugin.encodable():
         raise NotApplicable("it has no embedder")
@@ -298,7 +359,7 @@ def embedder(case: Specimen) -> None:
 
 
 @check
-def tokens_bear_noise(case: Specimen) -> None:
+def tokens_bear_noise(case: AugmentationCase) -> None:
     """A trace of noise on a continuous parameter, as the guard against shortcuts adds, barely moves the token."""
     if not case.plugin.encodable():
         raise NotApplicable("it has no embedder")
@@ -317,7 +378,7 @@ def tokens_bear_noise(case: Specimen) -> None:
 
 
 @check
-def fusion(case: Specimen) -> None:
+def fusion(case: AugmentationCase) -> None:
     """A description for the fused renderer agrees with `apply`."""
     x, params = case.input(), case.draw()
     operations = case.step.describe(params, case.shape()) if case.changes_pixels else None

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from augenc.authoring import augmentation_checks, backbone_checks, dataset_checks, modality_checks, objective_checks
+from augenc.authoring.augmentation_checks import AugmentationCase
 from augenc.authoring.checks import Case, Check, Checks, NotApplicable
-from augenc.authoring.specimen import Specimen
-from augenc.config.models import AugmentationChoice
+from augenc.config.models import AugmentationChoice, validate
 from augenc.config.resolve import options_of
-from augenc.config.validation import validate
 from augenc.errors import AugencError, PluginError, suggest
 from augenc.files import PathLike
 from augenc.plugin.component import Component, InputSpec
-from augenc.plugin.faults import blaming
-from augenc.plugin.registry import Registry, declaration_fault
-from augenc.plugin.sources import register
+from augenc.plugin.registry import Registry, blaming, declaration_fault, register
 from augenc.seeds import seeded_globals
 
 # A name is looked up in this order.
@@ -98,7 +95,7 @@ def _kind_of(name: str, registry: Registry) -> str:
     raise AugencError(f"There is no plugin '{wanted}'. {suggest(wanted, names)}{''.join(broken)}")
 
 
-def _cases(name: str, component: Any, table: dict[str, Any], registry: Registry) -> Sequence[Case | Specimen]:
+def _cases(name: str, component: Any, table: dict[str, Any], registry: Registry) -> Sequence[Case | AugmentationCase]:
     fields = component.Options.model_fields
     if component.kind == "modalities":
         if component not in (entry.component for entry in registry.entries("modalities")):
@@ -124,12 +121,12 @@ def _cases(name: str, component: Any, table: dict[str, Any], registry: Registry)
         raise AugencError(f"No installed modality suits '{name}'. Check its `modalities`, and specimen.modality.")
     if component.kind == "augmentations":
         choice = validate(AugmentationChoice, {**table, "name": name}, name)
-        return [Specimen(component, options_of(component, choice, name), choice, spec) for spec in specs]
+        return [AugmentationCase(component, options_of(component, choice, name), choice, spec) for spec in specs]
     options = validate(component.Options, table, name)
     return [Case(component, options, registry, spec, changes.get("backbone")) for spec in specs]
 
 
-def _run(check: Check, plugin: str, cases: Sequence[Case | Specimen]) -> CheckResult:
+def _run(check: Check, plugin: str, cases: Sequence[Case | AugmentationCase]) -> CheckResult:
     name, reasons = check.__name__, []
     for case in cases:
         try:

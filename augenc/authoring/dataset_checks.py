@@ -11,8 +11,8 @@ from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples
 from augenc.data.memory import Memory
 from augenc.data.splits import SPLITS
 from augenc.plugin.component import InputSpec
+from augenc.plugin.windows import covering_windows, inside
 from augenc.seeds import seeded_globals
-from augenc.views.windows import covering_windows, inside
 
 READ_PER_SPLIT = 8
 

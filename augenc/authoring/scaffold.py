@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike, new_folder
 from augenc.modalities.contract import Modality
+from augenc.plugin.augmentation import STAGES
 from augenc.plugin.component import CONTRACT_VERSION
-from augenc.plugin.contract import STAGES
 from augenc.plugin.registry import Registry
 
 
@@ -55,7 +55,7 @@ def new_plugin(name: str, out: PathLike, modalities: Sequence[str] = ("video",),
 def _check_request(name: str, modalities: Sequence[str], stage: str, registry: Registry) -> list[Modality]:
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 60:
         raise AugencError(f"{name!r:.70} cannot name a plugin. Use lower-case letters, digits and _, as in my_noise.")
-    taken = [entry for entry in registry.entries("augmentations") if entry.name == name and not entry.gives_way]
+    taken = [entry for entry in registry.entries("augmentations") if entry.name == name]
     if taken or name == "plugins":  # augenc_plugins is the package of the built-ins
         raise AugencError(f"The name '{name}' is taken by {taken[0].package if taken else 'augenc'}. Choose another.")
     if stage not in STAGES:

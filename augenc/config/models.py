@@ -1,15 +1,22 @@
-"""The shape of a config. A plugin's own keys are checked by that plugin's `Options`, in `resolve`."""
+"""The shape of a config, and errors that give the key, the value and the nearest valid name.
 
+A plugin's own keys are checked by that plugin's `Options`, in `resolve`.
+"""
+
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from augenc.devices import DEVICES
+from augenc.errors import AugencError, suggest
 from augenc.plugin.component import Options
 
 DEFAULT_OBJECTIVE = "cate"
-DEVICES = r"^(auto|cpu|mps|cuda(:\d+)?)$"
 OBJECTIVE_WITH_LABELS = "supervised"  # what `train` uses in place of a self-supervised one
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class OpenTable(Options):
@@ -35,8 +42,9 @@ Choices = Annotated[tuple[Choice, ...], BeforeValidator(_names_as_tables)]
 
 
 class BackboneChoice(Choice):
-    # Checked in `blocks_to_train`, since a plugin may have a key of this name, which is then its own.
-    unfreeze: Any = Field(None, description="Train only this many of its last blocks; 0 freezes it. Default: all.")
+    unfreeze: int | None = Field(
+        None, ge=0, strict=True, description="Train only this many of its last blocks; 0 freezes it. Default: all."
+    )
 
 
 class DataChoice(OpenTable):
@@ -165,3 +173,43 @@ class Config(Options):
     def backbones(self) -> tuple[Choice, ...]:
         """The trained one, and then the frozen ones."""
         return self.backbone, *self.encoder.frozen
+
+
+def validate(model: type[Model], values: Mapping[str, Any], where: str = "", also: Iterable[str] = ()) -> Model:
+    """Validate the table at the key `where`; `also` are keys of that table that someone else reads."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        lines = [_explain(model, values, problem, where, also) for problem in error.errors()]
+        raise AugencError("\n".join(lines)) from None
+
+
+def _explain(
+    model: type[BaseModel], values: Mapping[str, Any], problem: Mapping[str, Any], where: str, also: Iterable[str]
+) -> str:
+    location = problem["loc"]
+    parts = [where] * bool(where) + list(map(str, location))
+    if location[:1] == ("augmentations",) and len(location) > 2:  # by the id that --set uses, not by position
+        entry = values["augmentations"][location[1]]
+        parts[1] = str(entry.get("id") or entry.get("name") or location[1])
+    key = ".".join(parts)
+    if problem["type"] == "extra_forbidden":
+        known = [*_keys_at(model, location[:-1]), *(also if len(location) == 1 else ())]
+        return f"{key}: unknown key. {suggest(str(location[-1]), known)}"
+    if problem["type"] == "missing":
+        return f"{key}: missing. Add it to the config, or give it with --set."
+    message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list in [brackets]")
+    message = message.replace("Tuple ", "The list ").replace(" after validation", "")
+    found = "" if isinstance(problem["input"], Mapping) else f" (found {problem['input']!r:.80})"
+    return f"{key}: {message[0].lower()}{message[1:]}{found}."
+
+
+def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[str]:
+    for part in location:
+        if part in model.model_fields:
+            annotation = model.model_fields[str(part)].annotation
+            nested = [
+                t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)
+            ]
+            model = nested[0] if nested else model
+    return list(model.model_fields)

@@ -1,6 +1,7 @@
-"""Check a config against the plugins that it names, and fill in their defaults."""
+"""Check a config against the plugins that it names, fill in their defaults, and compare two configs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +15,9 @@ from augenc.config.models import (
     EvaluateOptions,
     OpenTable,
     TrainOptions,
+    validate,
 )
-from augenc.config.tables import Overrides, Table, anchor_paths, apply_overrides, read_table
-from augenc.config.validation import validate
+from augenc.config.tables import Overrides, TomlTable, anchor_paths, apply_overrides, is_path, read_table
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike
 from augenc.plugin.registry import Registry
@@ -25,6 +26,13 @@ ConfigLike = Config | Mapping[str, Any] | PathLike
 AnyTable = TypeVar("AnyTable", bound=OpenTable)
 
 PLUGIN_TABLES = ("data", "augmentations", "backbone", "encoder", "objective")
+
+# These say where, how and how often, not what is learned, so a run may resume with other values.
+FREE_KEYS = (
+    *("evaluate", "data.cache_gb", "data.max_skipped", "data.target"),
+    *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
+    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard", "train.loggers"),
+)
 
 
 def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
@@ -49,11 +57,10 @@ def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | 
         choose_protocol(registry, config.evaluate, name)
     choose_loggers(registry, config.train)
     filled = {key: with_defaults(registry, key, getattr(config, key)) for key in PLUGIN_TABLES}
-    blocks_to_train(registry, config.backbone)
     return config.model_copy(update=filled), registry
 
 
-def table_of(source: ConfigLike) -> Table:
+def table_of(source: ConfigLike) -> TomlTable:
     """A config as a plain table with absolute paths, unchecked."""
     if isinstance(source, Config):
         return source.model_dump(mode="json")
@@ -83,21 +90,10 @@ def options_of(component: Any, table: OpenTable, where: str) -> Any:
     options = table.options
     if isinstance(table, AugmentationChoice) and table.p is not None and "p" in component.Options.model_fields:
         options["p"] = table.p
-    if isinstance(table, BackboneChoice) and table.unfreeze is not None and _owns_unfreeze(component):
-        options["unfreeze"] = table.unfreeze
     return component.completed_options(validate(component.Options, options, where, also=type(table).model_fields))
 
 
-def _owns_unfreeze(component: Any) -> bool:
-    return "unfreeze" in component.Options.model_fields
-
-
-def blocks_to_train(registry: Registry, table: BackboneChoice) -> int | None:
-    """What `backbone.unfreeze` asks of augenc."""
-    if table.unfreeze is None or _owns_unfreeze(registry.find("backbones", table.name)):
-        return None
-    if type(table.unfreeze) is not int or table.unfreeze < 0:
-        raise AugencError(f"backbone.unfreeze: expected a number of blocks, 0 or more (found {table.unfreeze!r:.80}).")
+def blocks_to_train(registry: Registry, table: BackboneChoice) -> int | None:  # SHIM
     return table.unfreeze
 
 
@@ -166,3 +162,42 @@ def check_modality(registry: Registry, config: Config, modality: str) -> None:
     for number, frozen in enumerate(config.encoder.frozen):
         require_modality(registry, "backbones", frozen.name, modality, f"encoder.frozen.{number}.name")
     require_modality(registry, "objectives", config.objective.name, modality, "objective.name")
+
+
+def changed_keys(before: Config, after: Config, registry: Registry) -> list[str]:
+    """What differs in meaning: a key that one of them is too old to have counts as its default."""
+    differing = [key for key in PLUGIN_TABLES if getattr(before, key) != getattr(after, key)]
+    old, new = (
+        dict(flatten(with_current_defaults(c, registry, differing).model_dump(mode="json"))) for c in (before, after)
+    )
+    return [
+        f"{key} (was {old.get(key)!r:.200}, now {new.get(key)!r:.200})"
+        for key in dict.fromkeys([*old, *new])
+        if old.get(key) != new.get(key) and not _is_free(key)
+    ]
+
+
+def with_current_defaults(stored: Config, registry: Registry, tables: Iterable[str]) -> Config:
+    """A stored config with today's defaults in these tables. One that its plugin cannot read stays as it is."""
+    filled = {}
+    for key in tables:
+        with suppress(AugencError):
+            filled[key] = with_defaults(registry, key, getattr(stored, key))
+    return stored.model_copy(update=filled)
+
+
+def _is_free(key: str) -> bool:
+    return is_path(key) or any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS)
+
+
+def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            names = [str(entry.get("id") or entry.get("name") or number) for number, entry in enumerate(value)]
+            names = [f"{name}.{number}" if name in names[:number] else name for number, name in enumerate(names)]
+            yield prefix + key, names
+            value = dict(zip(names, value, strict=True))
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

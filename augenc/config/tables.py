@@ -11,12 +11,13 @@ from augenc.errors import AugencError, suggest
 from augenc.files import read_text
 from augenc.plugin.preparation import PREPARATION_KEYS
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
+Table = TomlTable  # SHIM
 Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_EXTENDS_DEPTH = 16
 MAX_CONFIG_BYTES = 1_000_000
-_RIVALS = {"steps": "epochs", "epochs": "steps"}
+_OTHER_BUDGET = {"steps": "epochs", "epochs": "steps"}
 # These shape the encoder's input, so they carry over to another kind of data. All other keys start afresh.
 INPUT_KEYS = (
     *("modality", "size", "frames", "stride", "resample", "fps", "source_size", "center_crop", "cache_dir", "cache_gb"),
@@ -24,12 +25,12 @@ INPUT_KEYS = (
 )
 
 
-def _carried_over(data: Table) -> Table:
+def _carried_over(data: TomlTable) -> TomlTable:
     """A preparation that is not set stays behind, since the other kind may not know its key."""
     return {k: v for k, v in data.items() if k in INPUT_KEYS and not (k in PREPARATION_KEYS and v is None)}
 
 
-def read_table(path: Path, children: tuple[Path, ...] = ()) -> Table:
+def read_table(path: Path, children: tuple[Path, ...] = ()) -> TomlTable:
     """A TOML file merged over the file that it extends, with its paths made absolute."""
     path = path.resolve()
     if path in children or len(children) > MAX_EXTENDS_DEPTH:
@@ -75,15 +76,15 @@ def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
     return value
 
 
-def merge(base: Table, changes: Table, where: str = "") -> Table:
+def merge(base: TomlTable, changes: TomlTable, where: str = "") -> TomlTable:
     """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
     merged = dict(base)
     if where == "data" and changes.get("kind", base.get("kind")) != base.get("kind"):
         merged = _carried_over(base)
     for key, value in changes.items():
         old = merged.get(key)
-        if where == "train" and key in _RIVALS and _RIVALS[key] not in changes:
-            merged.pop(_RIVALS[key], None)
+        if where == "train" and key in _OTHER_BUDGET and _OTHER_BUDGET[key] not in changes:
+            merged.pop(_OTHER_BUDGET[key], None)
         if not where and key == "augmentations" and value and _are_tables(old) and _are_tables(value):
             by_id = {_id(entry): entry for entry in old}  # type: ignore[union-attr]
             changed = {_id(entry): entry for entry in value}
@@ -108,11 +109,11 @@ def _are_tables(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
 
 
-def _id(entry: Table) -> str:
+def _id(entry: TomlTable) -> str:
     return str(entry.get("id") or default_id(str(entry.get("name"))))
 
 
-def apply_overrides(table: Table, overrides: Overrides) -> Table:
+def apply_overrides(table: TomlTable, overrides: Overrides) -> TomlTable:
     """Set dotted keys, given as `key=value` texts or as a mapping. Paths are relative to the working directory."""
     if isinstance(overrides, Mapping):
         pairs = list(overrides.items())
@@ -122,8 +123,8 @@ def apply_overrides(table: Table, overrides: Overrides) -> Table:
     for key, value in pairs:
         *parents, last = key.split(".")
         target = _descend(table, parents, key)
-        if parents == ["train"] and last in _RIVALS:
-            target.pop(_RIVALS[last], None)
+        if parents == ["train"] and last in _OTHER_BUDGET:
+            target.pop(_OTHER_BUDGET[last], None)
         if key == "data.kind" and target.get("kind") not in (None, value):
             for stale in set(target) - {*_carried_over(target), *_set_below("data.", pairs)}:
                 del target[stale]
@@ -154,7 +155,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     return key, raw if is_path(key) and not isinstance(value, str | list) else value
 
 
-def _descend(table: Table, parents: list[str], key: str) -> Table:
+def _descend(table: TomlTable, parents: list[str], key: str) -> TomlTable:
     node: Any = table
     for depth, part in enumerate(parents):
         if isinstance(node, dict):
@@ -170,7 +171,7 @@ def _descend(table: Table, parents: list[str], key: str) -> Table:
     return node
 
 
-def _augmentation(entries: list[Table], wanted: str, key: str) -> Table:
+def _augmentation(entries: list[TomlTable], wanted: str, key: str) -> TomlTable:
     by_id = {_id(entry): entry for entry in entries}
     if wanted in by_id:
         return by_id[wanted]

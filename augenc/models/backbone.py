@@ -1,4 +1,4 @@
-"""The contract of a backbone."""
+"""The contract of a backbone, and the parts and inspections that several backbones share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from augenc.errors import PluginError
+from augenc.plugin.augmentation import FeaturePoint, stage_points
 from augenc.plugin.component import Component, InputSpec
-from augenc.plugin.contract import FeaturePoint
 
 
 @dataclass(frozen=True)
@@ -136,3 +136,20 @@ def checked_normalization(backbone: Backbone) -> tuple[Tensor, Tensor] | None:
 def channels_first(clips: Tensor) -> Tensor:
     """[B, T, C, H, W] -> [B, C, T, H, W], stored channels-last, which 3D convolutions run fastest on."""
     return clips.permute(0, 1, 3, 4, 2).contiguous().permute(0, 4, 1, 2, 3)
+
+
+class Residual(nn.Module):
+    """A branch that ends in a normalisation, added to its shortcut."""
+
+    def __init__(self, branch: nn.Sequential, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.branch, self.shortcut = branch, shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.branch(x) + self.shortcut(x)).relu_()
+
+
+def residual_points(stages: nn.Sequential) -> list[FeaturePoint]:
+    return stage_points(
+        [(stage, [block.branch[-1] for block in stage.modules() if isinstance(block, Residual)]) for stage in stages]
+    )

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from augenc.devices import without_autocast
 from augenc.models.backbone import Backbone
+from augenc.plugin.augmentation import FeaturePoint, stage_points
 from augenc.plugin.component import InputSpec, Options
-from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
 

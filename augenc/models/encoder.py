@@ -1,23 +1,27 @@
-"""A backbone with the normalisation of its input, and with any frozen ones beside it."""
+"""The encoder: a backbone with the normalisation of its input, and with any frozen backbones beside it."""
 
 import copy
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
-from typing import Self, cast
+from typing import Protocol, Self, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from augenc.config.models import Choice, EncoderOptions
+from augenc.config.resolve import choose
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, checked_normalization
-from augenc.models.stages import with_earlier_stages
+from augenc.plugin.augmentation import FeaturePoint, per_frame
 from augenc.plugin.component import InputSpec
-from augenc.plugin.contract import FeaturePoint
 from augenc.plugin.preparation import toned
-from augenc.plugin.tensors import per_frame
+from augenc.plugin.registry import Registry
+from augenc.seeds import seeded_globals
 
 PIXEL_MEAN, PIXEL_STD = 0.45, 0.225
 
@@ -78,7 +82,7 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         normalized = self.normalize(x)
-        own = with_earlier_stages(self.backbone, normalized) if self._reads_all_stages else self.backbone(normalized)
+        own = _with_earlier_stages(self.backbone, normalized) if self._reads_all_stages else self.backbone(normalized)
         return torch.cat([own, *(part(x) for part in self.frozen)], dim=1) if self.frozen else own
 
     def feature_points(self) -> list[FeaturePoint]:
@@ -144,6 +148,68 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def _width_of_all_stages(self) -> int:
         was_training, blank = self.backbone.training, self.mean.new_zeros(1, *self.backbone.spec.sample_shape)
-        width = with_earlier_stages(self.backbone.eval(), blank).shape[1]
+        width = _with_earlier_stages(self.backbone.eval(), blank).shape[1]
         self.backbone.train(was_training)
         return width
+
+
+def _with_earlier_stages(backbone: Backbone, x: Tensor) -> Tensor:
+    """Its features [B, D], and then the mean of each channel of each stage but the last: [B, D + E]."""
+    means, thread = [], threading.get_ident()
+
+    def note(maps: Tensor) -> Tensor:
+        if threading.get_ident() == thread:  # a server may run one encoder in several threads
+            # A 2D backbone sees the frames of a clip as a batch.
+            means.append(maps[..., None].flatten(2).mean(dim=2).reshape(x.shape[0], -1, maps.shape[1]).mean(dim=1))
+        return maps
+
+    with ExitStack() as hooks:
+        for point in backbone.feature_points():
+            if point.position == "output" and point.stage < point.stages:
+                hooks.enter_context(point.attach(note))
+        features = backbone(x)
+    return torch.cat([features, *means], dim=1)
+
+
+class EncoderPlan(Protocol):
+    """A config, or a model's description."""
+
+    @property
+    def backbone(self) -> Choice: ...
+    @property
+    def encoder(self) -> EncoderOptions: ...
+
+
+def make_encoder(
+    registry: Registry,
+    plan: EncoderPlan,
+    spec: InputSpec,
+    seed: int,
+    normalization: tuple[Tensor, Tensor] | None = None,
+) -> Encoder:
+    """An encoder with the random weights that a run of this seed starts from."""
+    with seeded_globals(seed, "backbone"):
+        trained = _backbone(registry, plan.backbone, "backbone", _backbone_spec(plan.encoder, spec))
+    frozen = []
+    for number, choice in enumerate(plan.encoder.frozen):
+        with seeded_globals(0, "frozen", number):  # the same for all seeds, so that their features are cached once
+            backbone = _backbone(registry, choice, f"encoder.frozen.{number}", spec)
+        frozen.append(Encoder(backbone, None if backbone.normalization else normalization))
+    return Encoder(trained, normalization).joined(frozen, spec)
+
+
+def _backbone(registry: Registry, choice: Choice, where: str, spec: InputSpec) -> Backbone:
+    component, options = choose(registry, "backbones", choice, where)
+    return component(options, spec)
+
+
+def _backbone_spec(options: EncoderOptions, spec: InputSpec) -> InputSpec:
+    if options.backbone_size is None:
+        return spec
+    if spec.size is None:
+        raise AugencError(f"encoder.backbone_size: {spec.modality} data has no pictures to shrink. Remove the key.")
+    if options.backbone_size > spec.size:
+        raise AugencError(
+            f"encoder.backbone_size: {options.backbone_size} is more than data.size, {spec.size}. Lower or remove it."
+        )
+    return spec.model_copy(update={"size": options.backbone_size})

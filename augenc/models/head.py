@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from augenc.config.validation import validate
+from augenc.config.models import validate
 from augenc.devices import sent
 from augenc.errors import PluginError
+from augenc.plugin.augmentation import Augmentation, Params
 from augenc.plugin.component import Options
-from augenc.plugin.contract import Augmentation, Params
-from augenc.plugin.faults import blaming
+from augenc.plugin.registry import blaming
 
 
 class HeadOptions(Options):

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, field_validator
@@ -16,9 +17,7 @@ from torch import Tensor, nn
 from augenc.errors import AugencError, require_packages
 from augenc.files import read_text
 from augenc.models.backbone import Backbone, ParameterGroup, main_sequence
-from augenc.models.hf_processor import PROCESSOR_FILES, measured_scaling
-from augenc.models.hub import WEIGHTS, NoSuchFile, cached_file, explaining, hub_file
-from augenc.models.published import FrameOptions, Published
+from augenc.models.published import WEIGHTS, FrameOptions, NoSuchFile, Published, cached_file, hub_errors, hub_file
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
@@ -38,6 +37,14 @@ SIZED_BY = {"videomae": ("image_size", "num_frames"), "vjepa2": ("crop_size", "f
 UNSAFE_KEYS = ("implementation", "auto_map", "quantization", "backbone", "use_kernels")
 ELSEWHERE = "give a folder that holds it as `path`"
 SMALL_EXAMPLE = {"model_type": "vit", "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+IMAGE_FILE, VIDEO_FILE, JOINT_FILE = (
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "processor_config.json",
+)
+PROCESSOR_FILES = (IMAGE_FILE, VIDEO_FILE, JOINT_FILE)
+SIDE = 32  # of the plain pictures
 
 
 class HuggingFaceOptions(FrameOptions):
@@ -73,7 +80,6 @@ class HuggingFace(Published):
     """A Hugging Face image or video model, as `hf/OWNER/NAME`. It needs `pip install transformers`."""
 
     name = "hf"
-    gives_way = True
     example = ("example", {"pretrained": False, "architecture": SMALL_EXAMPLE | {"patch_size": 8}})
     Options = HuggingFaceOptions
 
@@ -120,7 +126,7 @@ class HuggingFace(Published):
         is_given = options.mean and options.std
         if file := cls._first_file(options, *PROCESSOR_FILES):
             with _quietly(), suppress(*[AugencError] if is_given else []):
-                return measured_scaling(file, channels)
+                return _measured_scaling(file, channels)
         if options.pretrained and not is_given:
             raise AugencError(
                 f"hf/{cls.model_name} has no {PROCESSOR_FILES[0]} in {options.path or 'its repository'}, so the "
@@ -133,7 +139,7 @@ class HuggingFace(Published):
     @classmethod
     def _first_file(cls, options: Any, *names: str) -> Path | None:
         """The first of these files that the model has, in `path` or from the hub."""
-        with explaining(cls.model_name, ELSEWHERE):
+        with hub_errors(cls.model_name, ELSEWHERE):
             cached = [name for name in names if not options.path and cached_file(cls.model_name, name)]
         for name in cached or names:
             with suppress(NoSuchFile):
@@ -321,6 +327,42 @@ def _quietly() -> Iterator[None]:
         logging.set_verbosity(level)
         if has_bars:
             logging.enable_progress_bar()
+
+
+def _measured_scaling(file: Path, channels: int) -> dict[str, Any]:
+    """The options `mean`, `std` and `bgr` that do to pixels in [0, 1] what the processor in `file` does to bytes."""
+    colours = np.zeros((3, channels), np.uint8)
+    colours[1], colours[2, 0] = 255, 255
+    try:
+        black, white, red = _processed(file, colours)
+    except Exception as error:  # transformers raises many classes
+        raise AugencError(
+            f"transformers cannot use the processor in {file}: {str(error)[:300]} Save it again with "
+            "`save_pretrained`, or give the backbone's `mean` and `std`."
+        ) from None
+    std = 1 / (white - black)
+    mean = -black * std
+    # Rounded, so that float32's errors do not show in the config.
+    rounded = {key: [float(f"{x:.6g}") + 0.0 for x in values] for key, values in (("mean", mean), ("std", std))}
+    if is_bgr := bool((red - black).argmax() > 0):  # `mean` and `std` are applied before the channels are reversed
+        rounded = {key: values[::-1] for key, values in rounded.items()}
+    return rounded | {"bgr": is_bgr}
+
+
+def _processed(file: Path, colours: np.ndarray) -> np.ndarray:
+    """uint8 [N, C] -> what the processor makes of a picture of each colour, at its centre: [N, C]."""
+    import transformers
+
+    loaders = [transformers.AutoImageProcessor, transformers.AutoVideoProcessor]
+    first, second = loaders[::-1] if file.name == VIDEO_FILE else loaders
+    try:
+        processor = first.from_pretrained(file.parent, trust_remote_code=False)
+    except (OSError, ValueError):  # either kind may be stored under the other's name
+        processor = second.from_pretrained(file.parent, trust_remote_code=False)
+    pictures = [np.tile(colour, (SIDE, SIDE, 1)) for colour in colours]
+    output = processor(pictures, return_tensors="pt", input_data_format="channels_last")
+    pixels = next(value for key, value in output.items() if key.startswith("pixel_values")).flatten(0, -4)
+    return pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double().numpy()
 
 
 @hookimpl

@@ -27,7 +27,6 @@ class OwnModule(Backbone):
     """Your own `nn.Module`, passed in Python as `backbone=`."""
 
     name = "module"
-    gives_way = True
     modalities = ANY
     Options = ModuleOptions
     bound: ClassVar[nn.Module | None] = None

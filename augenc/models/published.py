@@ -1,16 +1,20 @@
-"""What the families of published models, `timm` and `hf`, share."""
+"""What the families of published models, `timm` and `hf`, share: running on frames, and fetching files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.errors import AugencError
+from augenc.errors import AugencError, HubError
 from augenc.models.backbone import Backbone, traced
 from augenc.plugin.component import Options
 from augenc.plugin.pooling import cosine_terms
+
+HUB_TIMEOUT = 10  # seconds to wait for the hub's first answer
+WEIGHTS = "model.safetensors"
 
 
 class FrameOptions(Options):
@@ -76,3 +80,45 @@ class Published(Backbone):
         self.features = features.shape[1]  # what a model says of its width is not always its output's
         for name in self.unused:  # such as a mask token, or a pooler that is not read
             self.get_parameter(name).requires_grad_(False)
+
+
+class NoSuchFile(HubError):
+    """The model exists, but lacks the file."""
+
+
+def cached_file(repository: str, name: str) -> str | None:
+    import huggingface_hub as hub
+
+    file = hub.try_to_load_from_cache(repository, name)
+    return file if isinstance(file, str) else None
+
+
+def hub_file(repository: str, name: str, otherwise: str) -> str:
+    """From Hugging Face's cache, or else downloaded. `otherwise` tells the user how to do without it."""
+    import huggingface_hub as hub
+
+    with hub_errors(repository, otherwise):
+        if file := cached_file(repository, name):
+            return file
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), timeout=HUB_TIMEOUT)
+        return hub.hf_hub_download(repository, name)
+
+
+@contextmanager
+def hub_errors(repository: str, otherwise: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except Exception as error:  # which ones depends on the hub's HTTP library
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, errors.OfflineModeIsEnabled):
+            cause = "it is not in the cache, and HF_HUB_OFFLINE is set. Unset that"
+        elif isinstance(error, errors.GatedRepoError):
+            cause = "it is gated. Accept its terms on its page and run `hf auth login`"
+        elif isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
+            cause = "there is no such model or file, or you may not read it. Check the name, run `hf auth login`"
+        else:
+            cause = f"{type(error).__name__}: {str(error)[:200]}. Check the network and the disk"
+        kind = NoSuchFile if status == 404 and not isinstance(error, errors.RepositoryNotFoundError) else HubError
+        raise kind(f"Cannot fetch {repository} from Hugging Face: {cause}", otherwise) from None

@@ -3,10 +3,9 @@ from typing import Any
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from augenc.models.backbone import Backbone
-from augenc.models.residual import Residual, residual_points
+from augenc.models.backbone import Backbone, Residual, residual_points
+from augenc.plugin.augmentation import FeaturePoint
 from augenc.plugin.component import InputSpec, Options
-from augenc.plugin.contract import FeaturePoint
 from augenc.plugin.hooks import hookimpl
 
 

@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
-from augenc.models.backbone import Backbone, channels_first
-from augenc.models.residual import Residual, residual_points
+from augenc.models.backbone import Backbone, Residual, channels_first, residual_points
+from augenc.plugin.augmentation import FeaturePoint
 from augenc.plugin.component import InputSpec, Options
-from augenc.plugin.contract import FeaturePoint
 from augenc.plugin.hooks import hookimpl
 
 TEMPORAL_KERNELS = (1, 1, 3, 3)

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError, suggest
 from augenc.models.backbone import Backbone, ParameterGroup, layer_count, main_sequence
-from augenc.models.hub import WEIGHTS, NoSuchFile, hub_file
-from augenc.models.published import FrameOptions, Published
+from augenc.models.published import WEIGHTS, FrameOptions, NoSuchFile, Published, hub_file
+from augenc.plugin.augmentation import FeaturePoint, stage_points
 from augenc.plugin.component import InputSpec
-from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
 MOST_LAYERS = 0.8  # a sequence with this share of a model's layers is its trunk

@@ -5,8 +5,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.models.backbone import Backbone
+from augenc.plugin.augmentation import FeaturePoint, stage_points
 from augenc.plugin.component import InputSpec, Options
-from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
 MULTIPLES = (1, 2, 4, 8)  # of the width, per layer
@@ -21,7 +21,6 @@ class Tiny2d(Backbone):
 
     name = "tiny2d"
     modalities = {"image"}
-    gives_way = True
     Options = Tiny2dOptions
 
     def __init__(self, options: Any, spec: InputSpec) -> None:

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, channels_first
+from augenc.plugin.augmentation import FeaturePoint, stage_points
 from augenc.plugin.component import InputSpec, Options
-from augenc.plugin.contract import FeaturePoint, stage_points
 from augenc.plugin.hooks import hookimpl
 
 # Per layer: width as a multiple, kernel and stride in (time, height, width).

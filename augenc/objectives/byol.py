@@ -4,26 +4,25 @@ from torch import Tensor
 
 from augenc.models.backbone import ParameterGroup
 from augenc.objectives.objective import Objective
-from augenc.objectives.taught import TaughtObjective, TaughtOptions
+from augenc.objectives.paired import MomentumObjective, MomentumOptions
 from augenc.plugin.hooks import hookimpl
 
 # Nothing here pushes samples apart. A head as quick as the predictor gives up most of its directions in a short run.
 HEAD_RATE = 0.05
 
 
-class ByolOptions(TaughtOptions):
-    memory: float = Field(0.004, gt=0, le=1, description=TaughtOptions.model_fields["memory"].description)
+class ByolOptions(MomentumOptions):
+    memory: float = Field(0.004, gt=0, le=1, description=MomentumOptions.model_fields["memory"].description)
 
 
-class Byol(TaughtObjective):
-    """BYOL with encodings: told how two views differ, predict from one what a momentum teacher makes of the other."""
+class Byol(MomentumObjective):
+    """BYOL with encodings: given how two views differ, predict from one what a momentum teacher makes of the other."""
 
     name = "byol"
-    gives_way = True
     Options = ByolOptions
 
-    def compare(self, plain: Tensor, told: Tensor) -> Tensor:
-        return 2 - 2 * F.cosine_similarity(plain, told).mean()
+    def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
+        return 2 - 2 * F.cosine_similarity(plain, conditioned).mean()
 
     def parameter_groups(self) -> list[ParameterGroup]:
         return [ParameterGroup(list(self.head.parameters()), lr_scale=HEAD_RATE)]

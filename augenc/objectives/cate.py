@@ -17,8 +17,8 @@ class Cate(PairedObjective):
     name = "cate"
     Options = CateOptions
 
-    def compare(self, plain: Tensor, told: Tensor) -> Tensor:
-        return info_nce(plain, told, self.options.temperature)
+    def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
+        return info_nce(plain, conditioned, self.options.temperature)
 
 
 @hookimpl

@@ -27,13 +27,12 @@ class Lejepa(PairedObjective):
     """LeJEPA with encodings: bring two views together, and keep the batch Gaussian. It needs no teacher."""
 
     name = "lejepa"
-    gives_way = True
     Options = LejepaOptions
 
-    def compare(self, plain: Tensor, told: Tensor) -> Tensor:
-        from_their_mean = ((plain - told) / 2).square().mean()
+    def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
+        from_their_mean = ((plain - conditioned) / 2).square().mean()
         share = self.options.gaussian
-        return (1 - share) * from_their_mean + share * (sigreg(plain) + sigreg(told)) / 2
+        return (1 - share) * from_their_mean + share * (sigreg(plain) + sigreg(conditioned)) / 2
 
 
 @hookimpl

@@ -1,15 +1,16 @@
-"""The contract of an objective."""
+"""The contract of an objective, and the momentum teacher that one may hold."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from augenc.data.target import Target
 from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head
-from augenc.objectives.teacher import Teacher
 from augenc.plugin.component import Component
 from augenc.views.views import Draw, View, Views
 
@@ -20,7 +21,7 @@ class Objective(Component, nn.Module):
     Attributes:
         view_count: How many views of each sample it needs. To take it from the options, set it in `__init__`.
         needs_labels: True if it trains on labelled samples only.
-        takes_encodings: Whether `encode = true` has any effect on it. None, the default, means that it may.
+        takes_encodings: Whether `encode = true` has any effect on it. The default is True.
         classifier: Set only if it learns the classes: a module from features [B, D] to logits [B, classes].
             It counts only together with `needs_labels`.
         logging: True during the steps that are logged, so that costly scalars can be left out of the others.
@@ -29,13 +30,18 @@ class Objective(Component, nn.Module):
     kind = "objectives"
     view_count: int = 2
     needs_labels: ClassVar[bool] = False
-    takes_encodings: ClassVar[bool | None] = None
+    takes_encodings: ClassVar[bool] = True
     classifier: nn.Module  # no default: torch refuses a weight or buffer whose name is taken
     logging = False
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__()
         self.options = options
+
+    @classmethod
+    def for_target(cls, options: Any, encoder: Encoder, views: Views, target: Target) -> Self:
+        """Build the objective as augenc does, with the target's number of outputs as `classes`."""
+        return cls(options, encoder, views, target.width)
 
     def forward(self, encoder: Encoder, views: Sequence[View], labels: Tensor) -> dict[str, Tensor]:
         """Return scalars: `loss`, and any others to log. Encode the views in one call, concatenated.
@@ -56,6 +62,11 @@ class Objective(Component, nn.Module):
         """What it is given as its encoder. A classifier reads the frozen backbones too; pre-training skips them."""
         return encoder.with_stages("last") if cls.needs_labels else encoder.learner()
 
+    def find_classifier(self) -> nn.Module | None:
+        """Return `classifier` if the objective trains one with labels."""
+        classifier = self._modules.get("classifier")
+        return classifier if self.needs_labels else None
+
     def find_heads(self) -> list[Head]:
         """Every `augenc.Head` that it trains. A teacher's copy is none of them."""
         copies = {copy for module in self.modules() if isinstance(module, Teacher) for copy in module.modules()}
@@ -73,8 +84,8 @@ class FeatureObjective(Objective):
         with torch.no_grad():
             targets = self.teacher_targets(inputs)
         loss: Callable[..., dict[str, Tensor]] = self.loss
-        taught = [] if targets is None else [targets.chunk(len(views))]
-        return loss(encoder(inputs).chunk(len(views)), views, labels, *taught)
+        extra = [] if targets is None else [targets.chunk(len(views))]
+        return loss(encoder(inputs).chunk(len(views)), views, labels, *extra)
 
     def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
         """Each view's features [B, D] and parameters, and the labels [B] -> scalars: `loss`, and any others to log.
@@ -89,3 +100,36 @@ class FeatureObjective(Objective):
         It is called without gradients, on any part of the batch.
         """
         return None
+
+
+class Teacher(nn.Module):
+    """A copy of a module whose weights follow the original's as a moving average. Call it like the original.
+
+    It gets no gradients, and feature-stage augmentations leave it alone. A run starts it from the weights that the
+    original starts from, pretrained ones included, and saves it with the objective that holds it.
+
+    Args:
+        student: The module to follow, such as the encoder or a head.
+    """
+
+    def __init__(self, student: nn.Module) -> None:
+        super().__init__()
+        self.average = copy.deepcopy(student).requires_grad_(False)
+        self._student = (student,)  # in a tuple, so that it is not saved a second time
+
+    @torch.no_grad()
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        # Layer by layer, so that batch norm is in eval mode just where the student's is frozen.
+        for own, followed in zip(self.average.modules(), self._student[0].modules(), strict=True):
+            own.training = followed.training
+        return self.average(*arguments, **keywords)
+
+    @torch.no_grad()
+    def update(self, momentum: float) -> None:
+        """Each weight becomes `momentum` × itself + (1 − `momentum`) × the student's."""
+        for own, followed in zip(self.average.parameters(), self._student[0].parameters(), strict=True):
+            own.lerp_(followed, 1 - momentum)
+
+    def reset(self) -> None:
+        """Become equal to the student."""
+        self.average.load_state_dict(self._student[0].state_dict())

@@ -1,22 +1,24 @@
-"""What the objectives that compare two views have in common: a head that is told how they differ, and its guards."""
+"""The base classes of objectives that compare two views, without and with a momentum teacher."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from augenc.devices import without_autocast
+from augenc.devices import keep_on_host, without_autocast
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
-from augenc.objectives.guards import Guards
-from augenc.objectives.losses import Pair, embed_pairs
-from augenc.objectives.objective import FeatureObjective
-from augenc.objectives.side_head import SideHead, noisy_encodings
+from augenc.objectives.losses import Guards, Pair, embed_pairs
+from augenc.objectives.objective import FeatureObjective, Teacher
+from augenc.objectives.shortcuts import SideHead, noisy_encodings
 from augenc.plugin.component import ANY, Options
 from augenc.views.views import Draw, Views
+
+PREDICTOR_WIDTH = 4  # times the head's output
 
 
 class PairedOptions(Options):
@@ -35,7 +37,6 @@ class PairedObjective(FeatureObjective):
     """Implement `compare`."""
 
     modalities = ANY
-    takes_encodings = True
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
@@ -54,7 +55,7 @@ class PairedObjective(FeatureObjective):
             for name in noisy:
                 self.head.gate(name)
 
-    def compare(self, plain: Tensor, told: Tensor) -> Tensor:
+    def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
         """Embeddings [B, output] of the same samples, in float32 -> the loss."""
         raise NotImplementedError
 
@@ -71,9 +72,49 @@ class PairedObjective(FeatureObjective):
             features = self.side.restrained(torch.cat(list(features))).chunk(2)
         pairs = self.pairs(features, draws, targets)
         with without_autocast(features[0].device):
-            loss = torch.stack([p.weight * self.compare(p.plain.float(), p.told.float()) for p in pairs]).sum()
+            loss = torch.stack([p.weight * self.compare(p.plain.float(), p.conditioned.float()) for p in pairs]).sum()
         if not self.side:
             return {"loss": loss}
         side = self.side.loss(features, self.options.guards, *(draw.params for draw in draws))
         # It adds its gradient but not its value, so that `loss` compares across runs with and without it.
         return {"loss": loss + (side - side.detach()), "side_loss": side.detach()}
+
+
+class MomentumOptions(PairedOptions):
+    memory: float = Field(
+        0.01, gt=0, le=1, description="The share of the run that the teacher averages over at first. It then grows."
+    )
+
+
+class MomentumObjective(PairedObjective):
+    """The plain view goes through a momentum teacher, and the conditioned one through a predictor after the head."""
+
+    progress: Tensor
+
+    def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
+        super().__init__(options, encoder, views, classes)
+        output, hidden = options.head.output, PREDICTOR_WIDTH * options.head.output
+        self.predictor = nn.Sequential(
+            nn.Linear(output, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, output)
+        )
+        self.teacher, self.teacher_head = Teacher(encoder), Teacher(self.head)
+        keep_on_host(self, "progress", torch.zeros((), dtype=torch.float64))
+
+    def teacher_targets(self, inputs: Tensor) -> Tensor:
+        return self.teacher(inputs)
+
+    def pairs(self, features: Sequence[Tensor], draws: Sequence[Draw], targets: Sequence[Tensor]) -> list[Pair]:
+        unchanged = [self.head.relative(draw.params, draw.params) for draw in draws]
+        wanted = [self.teacher_head(*view) for view in zip(targets, unchanged, strict=True)]
+        return [
+            Pair(wanted[pair.plain_view], self.predictor(pair.conditioned), pair.weight, pair.plain_view)
+            for pair in super().pairs(features, draws, targets)
+        ]
+
+    def after_step(self, progress: float) -> None:
+        elapsed = max(0.0, progress - float(self.progress))
+        self.progress.fill_(progress)
+        rate = (1 - math.exp(-elapsed / self.options.memory)) * (1 + math.cos(math.pi * progress)) / 2
+        for teacher in (self.teacher, self.teacher_head):
+            teacher.update(1 - rate)
+        cast(Head, self.teacher_head.average).gates.load_state_dict(self.head.gates.state_dict())

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc.data.target import Classes, Target
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.plugin.component import ANY, Options
@@ -20,7 +21,7 @@ class SupervisedOptions(Options):
 
 
 class Supervised(FeatureObjective):
-    """A linear classifier on the features, trained with the encoder by cross-entropy."""
+    """A linear classifier on the features, trained with the encoder by the target's loss: cross-entropy for classes."""
 
     name = "supervised"
     modalities = ANY
@@ -28,16 +29,24 @@ class Supervised(FeatureObjective):
     needs_labels = True
     takes_encodings = False
     classifier: nn.Linear
+    target: Target
     Options = SupervisedOptions
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
         self.classifier = nn.Linear(encoder.features, max(classes, 1))
+        self.target = Classes(("",) * classes)  # SHIM
+
+    @classmethod
+    def for_target(cls, options: Any, encoder: Encoder, views: Views, target: Target) -> Self:
+        objective = super().for_target(options, encoder, views, target)
+        objective.target = target
+        return objective
 
     def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
-        logits = self.classifier(F.dropout(features[0], self.options.dropout, self.training)).float()
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.options.label_smoothing)
-        return {"loss": loss, "accuracy": (logits.argmax(dim=1) == labels).float().mean()}
+        outputs = self.classifier(F.dropout(features[0], self.options.dropout, self.training)).float()
+        loss = self.target.loss(outputs, labels, self.options.label_smoothing)
+        return {"loss": loss, "accuracy": self.target.merit(outputs, labels).mean()}
 
 
 @hookimpl

@@ -17,11 +17,14 @@ class Vicreg(PairedObjective):
     """VICReg with encodings: bring two views together, and keep the batch spread over uncorrelated dimensions."""
 
     name = "vicreg"
-    gives_way = True
     Options = VicregOptions
 
-    def compare(self, plain: Tensor, told: Tensor) -> Tensor:
-        return self.options.invariance * F.mse_loss(plain, told) + self._crowding(plain) + self._crowding(told)
+    def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
+        return (
+            self.options.invariance * F.mse_loss(plain, conditioned)
+            + self._crowding(plain)
+            + self._crowding(conditioned)
+        )
 
     def _crowding(self, embeddings: Tensor) -> Tensor:
         covariances = embeddings.T.cov().reshape(embeddings.shape[1], -1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from augenc.errors import AugencError
-from augenc.plugin.contract import Params
+from augenc.plugin.augmentation import Params
 
 
 def _read(params: Params, key: str) -> Tensor:

@@ -1,30 +1,52 @@
-"""Find components by name. A plugin that fails is kept with its reason and stops only those who ask for it."""
+"""Find plugins by name, in entry points, single files and the classes registered in this process.
 
+A plugin that fails to load is kept with its reason, and stops only those who ask for it.
+"""
+
+import hashlib
 import logging
-from collections.abc import Iterable
+import os
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, partial
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeVar
 
+import cloudpickle
 import pluggy
+import torch
 
 from augenc.errors import AugencError, PluginError, suggest
 from augenc.files import PathLike
 from augenc.plugin import hooks
+from augenc.plugin.augmentation import STAGES, Augmentation
 from augenc.plugin.component import CONTRACT_VERSION, Component, Options
-from augenc.plugin.contract import STAGES, Augmentation
-from augenc.plugin.sources import Source, sources
 
 log = logging.getLogger("augenc")
 
+BUILT_IN = "augenc"  # the package of the built-in plugins
+RESERVED_KEYS = {"augmentations": {"name", "id", "encode"}, "backbones": {"unfreeze"}}
 AXES = ("C", "TC", "CHW", "TCHW")
 # An `InputSpec` names its modality and travels without a registry, so every registry leaves its modalities here.
 _modalities: dict[str, Any] = {}
 
+AnyComponent = TypeVar("AnyComponent", bound=type[Component])
+
+_FILE_MODULE = "augenc_file_"
+_registered: dict[tuple[str, str], type[Component]] = {}
+
+_NOT_PLUGINS = (f"{Path(__file__).parent.parent}{os.sep}", f"{Path(torch.__file__).parent}{os.sep}")
+
 
 @dataclass(frozen=True)
 class Entry:
+    """One plugin: its class as `component`, or the reason why it failed to load as `error`."""
+
     name: str
     package: str
     version: str | None
@@ -36,8 +58,20 @@ class Entry:
         return f"{self.package}:{self.name}"
 
     @property
-    def gives_way(self) -> bool:
-        return bool(self.component and self.component.gives_way)
+    def is_built_in(self) -> bool:
+        return self.package == BUILT_IN
+
+    gives_way = is_built_in  # SHIM
+
+
+@dataclass(frozen=True)
+class _Provider:
+    """An entry point, a file or a registered class. `load` returns the object that has its hooks."""
+
+    package: str
+    version: str | None
+    name: str
+    load: Callable[[], object]
 
 
 class Registry:
@@ -52,14 +86,15 @@ class Registry:
                 raise AugencError(f"The plugin file {file} does not exist. Check `plugins` in the config.")
 
     def provide(self, component: type[Component]) -> None:
-        """Let a class that holds a user's object stand in for the installed one of its name."""
+        """Let a class that holds a user's object, such as their arrays or their module, replace the one of its name."""
         self._provided[component.kind, component.name] = component
 
     def entries(self, kind: str) -> list[Entry]:
+        """All plugins of a kind, sorted by name, including those that failed to load."""
         if kind not in self._entries:
             if kind != "modalities":
                 self.entries("modalities")
-            found = [entry for source in sources(kind, self.files) for entry in _load(source, kind)]
+            found = [entry for provider in _providers(kind, self.files) for entry in _load(provider, kind)]
             # Two entry points of one package may lead to the same module.
             self._entries[kind] = sorted(dict.fromkeys(found), key=lambda entry: (entry.name, entry.package))
             if kind == "modalities":
@@ -71,7 +106,10 @@ class Registry:
         return [_modalities[entry.name] for entry in self.entries("modalities") if entry.component]
 
     def entry(self, kind: str, name: str) -> Entry:
-        """The one working entry for `name`, `package:name` or `family/member`."""
+        """The one working entry for `name`, `package:name` or `family/member`.
+
+        A plugin hides a built-in of its name, so that a new built-in breaks no config. Of two plugins, neither wins.
+        """
         wanted = name.partition("/")[0]
         entries = self.entries(kind)
         matches = [entry for entry in entries if wanted in (entry.name, entry.qualified_name)]
@@ -82,7 +120,12 @@ class Registry:
                 f" {e.qualified_name} failed to load and may hold it: {e.error}" for e in entries if e.error
             )
             raise AugencError(f"There is no {noun} '{wanted}'. {suggest(wanted, names)}{broken}")
-        matches = [entry for entry in matches if not entry.gives_way] or matches
+        if len(matches) > 1 and len(others := [entry for entry in matches if not entry.is_built_in]) == 1:
+            _warn_once(
+                f"The {noun} '{wanted}' is {others[0].qualified_name}, which hides the built-in of that name. "
+                f"Write '{BUILT_IN}:{wanted}' for the built-in."
+            )
+            matches = others
         if len(matches) > 1:
             claims = " and ".join(f"'{entry.qualified_name}'" for entry in matches)
             raise PluginError(f"The {noun} name '{wanted}' is claimed by {claims}. Write one of these as the name.")
@@ -116,24 +159,24 @@ def modality_names() -> list[str]:
     return sorted(_modalities)
 
 
-def _load(source: Source, kind: str) -> list[Entry]:
-    # A manager per source: one module under two names, or one hook that raises, must not affect the others.
+def _load(provider: _Provider, kind: str) -> list[Entry]:
+    # A manager per provider: one module under two names, or one hook that raises, must not affect the others.
     manager = pluggy.PluginManager("augenc")
     manager.add_hookspecs(hooks)
     try:
-        manager.register(source.load(), name=f"{source.package}:{source.name}")
+        manager.register(provider.load(), name=f"{provider.package}:{provider.name}")
         manager.check_pending()
         if not any(getattr(manager.hook, f"augenc_{other}").get_hookimpls() for other in hooks.KINDS):
             raise PluginError("it has no hook. Add an `augenc_augmentations` function marked @augenc.hookimpl")
         components = [component for result in getattr(manager.hook, f"augenc_{kind}")() for component in result]
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
-        entries = [Entry(source.name, source.package, source.version, error=reason)]
+        entries = [Entry(provider.name, provider.package, provider.version, error=reason)]
     else:
         entries = []
         for component in components:
-            name, fault = str(getattr(component, "name", source.name)), declaration_fault(component, kind)
-            entries.append(Entry(name, source.package, source.version, None if fault else component, fault))
+            name, fault = str(getattr(component, "name", provider.name)), declaration_fault(component, kind)
+            entries.append(Entry(name, provider.package, provider.version, None if fault else component, fault))
     for entry in entries:
         if entry.error:
             _warn_once(f"The plugin {entry.qualified_name} failed to load: {entry.error}")
@@ -146,7 +189,7 @@ def _warn_once(message: str) -> None:
 
 
 def declaration_fault(component: Any, kind: str) -> str | None:
-    """Why a class cannot be used, if it cannot."""
+    """Say what is wrong with a plugin class, or return None if it can be used."""
     if not (isinstance(component, type) and issubclass(component, Component) and component.kind == kind):
         return f"its hook returned {component!r}. Return a list of subclasses of augenc.{hooks.KINDS[kind]}."
     if component.contract != CONTRACT_VERSION:
@@ -167,6 +210,95 @@ def declaration_fault(component: Any, kind: str) -> str | None:
     if issubclass(component, Augmentation):
         if component.stage not in STAGES:
             return f"`stage` is {component.stage!r}. Use one of: {', '.join(STAGES)}."
-        if reserved := {"name", "id", "encode"} & set(component.Options.model_fields):
-            return f"augenc reads the key '{min(reserved)}' itself. Give the option another name."
+        if not (isinstance(component.kinds, Mapping) and isinstance(component.periods, Mapping)):
+            return "`kinds` and `periods` must be dicts by parameter. Give an attribute of your own another name."
+    if reserved := RESERVED_KEYS.get(kind, set()) & set(component.Options.model_fields):
+        return f"augenc reads the key '{min(reserved)}' itself. Give the option another name."
     return None
+
+
+def register(component: AnyComponent) -> AnyComponent:
+    """Make a class available to configs in this process. Works as a decorator; a redefinition replaces it."""
+    if not (isinstance(component, type) and issubclass(component, Component) and hasattr(component, "name")):
+        raise PluginError(f"Cannot register {component!r}. Pass a subclass of augenc.Augmentation that has a `name`.")
+    if not component.__module__.startswith(_FILE_MODULE):  # a plugin file's classes are found without this
+        _registered[component.kind, component.name] = component
+    return component
+
+
+def registered() -> list[type[Component]]:
+    """The classes given to `register`, to hand on to other processes."""
+    return list(_registered.values())
+
+
+def _providers(kind: str, files: Iterable[Path]) -> Iterator[_Provider]:
+    """List what may supply this kind. The group `augenc.<kind>` is imported only when that kind is needed."""
+    installed = _installed(tuple((folder, _modified(folder)) for folder in sys.path))
+    yield from (provider for group, provider in installed if group == "augenc")
+    yield from (provider for group, provider in installed if group == f"augenc.{kind}")
+    for file in files:
+        yield _Provider(file.name, None, file.stem, partial(_import_file, file))
+    for (_, name), component in _registered.items():
+        if component.kind == kind:
+            yield _Provider("local", None, name, partial(_hooks_for, [component]))
+
+
+def _modified(folder: str) -> int | None:
+    return os.stat(folder).st_mtime_ns if os.path.exists(folder) else None
+
+
+@lru_cache(maxsize=1)
+def _installed(search_path: Hashable) -> list[tuple[str, _Provider]]:
+    """List the entry points. That is slow, so it is repeated only when a folder of the search path has changed."""
+    installed = metadata.entry_points()
+    groups = [group for group in installed.groups if group.partition(".")[0] == "augenc"]
+    points = [point for group in groups for point in installed.select(group=group)]
+    return [(p.group, _Provider(p.dist.name, p.dist.version, p.name, p.load)) for p in points if p.dist]
+
+
+def _hooks_for(components: list[type[Component]]) -> object:
+    def hook(kind: str) -> Callable[[], list[type[Component]]]:
+        return hooks.hookimpl(lambda: [component for component in components if component.kind == kind])
+
+    return SimpleNamespace(**{f"augenc_{kind}": hook(kind) for kind in hooks.KINDS})
+
+
+def _import_file(file: Path) -> object:
+    """Execute a plugin file once, and return its hooks. A file without hooks supplies the classes that it defines."""
+    code = file.read_bytes()
+    name = f"{_FILE_MODULE}{hashlib.sha256(bytes(file) + code).hexdigest()[:12]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(code, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)
+    members = vars(sys.modules[name])
+    if any(f"augenc_{kind}" in members for kind in hooks.KINDS):
+        return sys.modules[name]
+    classes = [value for value in members.values() if isinstance(value, type) and issubclass(value, Component)]
+    own = [value for value in classes if value.__module__ == name and hasattr(value, "name")]
+    if not own:
+        raise PluginError("it defines no subclass of augenc.Augmentation with a `name`")
+    return _hooks_for(own)
+
+
+@contextmanager
+def blaming(plugin: str, method: str, unless: type[Exception] = PluginError) -> Iterator[None]:
+    """Turn whatever the block raises into a `PluginError` that names the plugin, the method and the line."""
+    try:
+        yield
+    except (PluginError, unless, torch.OutOfMemoryError):
+        raise
+    except AugencError as error:
+        raise PluginError(f"'{plugin}': {error}") from error
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(_NOT_PLUGINS)]
+        place = f" ({Path(own[0].filename).name}, line {own[0].lineno})" if own else ""
+        raise PluginError(
+            f"The plugin '{plugin}' failed in `{method}`{place}: {type(error).__name__}: {error}."
+        ) from error

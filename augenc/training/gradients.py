@@ -1,6 +1,8 @@
 """From a batch to gradients: in one pass or in micro-batches, on one rank or on several."""
 
+import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from math import ceil
@@ -12,24 +14,36 @@ from torch.nn.parallel import DistributedDataParallel
 
 from augenc import ranks
 from augenc.config.models import TrainOptions
-from augenc.devices import sent, uploaded, without_autocast
+from augenc.devices import DTYPES, choose_precision, sent, uploaded, without_autocast
 from augenc.errors import AugencError, PluginError
 from augenc.models.backbone import traced
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
-from augenc.objectives.symptoms import symptoms
 from augenc.seeds import derive_seed, generator, seed_torch
-from augenc.training.batch_norm import frozen_statistics, global_statistics
 from augenc.training.batches import Batch
-from augenc.training.convolutions import cpu_convolutions
-from augenc.training.hardware import DTYPES, choose_precision
-from augenc.training.recompute import blocks_of, recomputing
-from augenc.training.stopwatch import Stopwatch
+from augenc.training.diagnostics import batch_diagnostics
+from augenc.training.patches import blocks_of, cpu_convolutions, frozen_statistics, global_statistics, recomputing
 from augenc.views.views import View, Views
 
 Scalars = dict[str, Tensor]
 PerView = Sequence[Tensor]
 Rows = slice | Tensor
+
+
+class Stopwatch:
+    """Sums seconds by phase. On a GPU, they mean something only with `synchronize`, which slows the step."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.synchronize: torch.device | None = None
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        if self.synchronize:
+            torch.cuda.synchronize(self.synchronize)
+        self.seconds[phase] += time.perf_counter() - began
 
 
 def require_supported(encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
@@ -101,12 +115,13 @@ class Gradients:
                 scalars, features = self._in_micro_batches(batch, step, self.options.micro_batch)
             else:
                 views, labels = self._render(batch)
-                targets = self._targets(views, step, 0)
-                with self._features(views, step, 0) as own:
+                inputs = torch.cat([view.data for view in views])
+                targets = self._targets(views, inputs, step, 0)
+                with self._features(views, inputs, step, 0) as own:
                     scalars, features = self._from_features(own, targets, batch, labels, step)
         if self.objective.logging and features:
             with self._forward():
-                scalars = scalars | symptoms(self.objective, features, batch.draws) | scalars
+                scalars = scalars | batch_diagnostics(self.objective, features, batch.draws) | scalars
         return scalars
 
     def _per_rank(self, batch: Batch, step: int) -> tuple[Scalars, PerView]:
@@ -134,8 +149,8 @@ class Gradients:
         """Every rank gathers all features and computes the same loss, so the number of ranks changes no result."""
         self._seed(step, "dropout")
         with self._forward():
-            features, taught = _gathered(own), [_gathered(targets)] if targets else []
-            scalars = self.loss(features, batch.draws, labels, *taught)
+            features, extra = _gathered(own), [_gathered(targets)] if targets else []
+            scalars = self.loss(features, batch.draws, labels, *extra)
         self._backward(self.scaler.scale(scalars["loss"]))
         return scalars, features
 
@@ -143,44 +158,44 @@ class Gradients:
         """Gradient caching (Gao et al., 2021): encode without a graph, take the loss's gradient by the features, then
         encode each micro-batch again and pass its part of that gradient on."""
         parts = _micro_batches(batch.sources.shape[1], len(batch.draws), len(batch.labels), size)
-        encoded, taught = [], []
+        encoded, targets = [], []
         with torch.no_grad():
             for number, part in enumerate(parts):
                 views, labels = self._render(batch, part)
-                taught.append(self._targets(views, step, number))
-                with self._features(views, step, number) as features:
+                inputs = torch.cat([view.data for view in views])
+                targets.append(self._targets(views, inputs, step, number))
+                with self._features(views, inputs, step, number) as features:
                     encoded.append(features)
         cached = torch.stack(_in_order(encoded, parts)).to(self.encoder.mean.dtype).requires_grad_()
-        result = self._from_features(cached.unbind(), _in_order(taught, parts), batch, labels, step)
+        result = self._from_features(cached.unbind(), _in_order(targets, parts), batch, labels, step)
         if not any(parameter.requires_grad for parameter in self.encoder.parameters()):
             return result
         assert cached.grad is not None
         for number, part in enumerate(parts):
             waiting = getattr(self.encode, "no_sync", nullcontext) if number + 1 < len(parts) else nullcontext
             views, _ = self._render(batch, part)
-            with waiting(), frozen_statistics(self.encoder), self._features(views, step, number) as features:
+            inputs = torch.cat([view.data for view in views])
+            with waiting(), frozen_statistics(self.encoder), self._features(views, inputs, step, number) as features:
                 self._backward(torch.stack([(features[v] * cached.grad[v, r]).sum() for v, r in enumerate(part)]).sum())
         return result
 
     @contextmanager
-    def _features(self, views: Sequence[View], step: int, number: int) -> Iterator[PerView]:
+    def _features(self, views: Sequence[View], inputs: Tensor, step: int, number: int) -> Iterator[PerView]:
         """The features of some of this rank's rows. The feature stage lasts for the backward pass."""
         self._seed(step, "encoder", ranks.rank(), number)
         with self.views.perturbing(self.encoder, *views):
             with self._forward():
-                features = self.encode(torch.cat([view.data for view in views]))
+                features = self.encode(inputs)
             yield features.split([len(view.data) for view in views])
 
     @torch.no_grad()
-    def _targets(self, views: Sequence[View], step: int, number: int) -> PerView:
+    def _targets(self, views: Sequence[View], inputs: Tensor, step: int, number: int) -> PerView:
         """The teacher's targets for some of this rank's rows, or nothing if there is no teacher."""
-        if getattr(type(self.objective), "teacher_targets", None) is FeatureObjective.teacher_targets:
-            return ()
         self._seed(step, "teacher", ranks.rank(), number)
         sizes = [len(view.data) for view in views]
         # Only here does the objective see a share of the batch, so only here does its batch norm join the ranks.
         with self._forward(), global_statistics(self.objective) if ranks.count() > 1 else nullcontext():
-            targets = cast(FeatureObjective, self.objective).teacher_targets(torch.cat([view.data for view in views]))
+            targets = cast(FeatureObjective, self.objective).teacher_targets(inputs)
         if targets is None:
             return ()
         if not isinstance(targets, Tensor) or targets.shape[:1] != (sum(sizes),):

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import nn
@@ -15,21 +17,34 @@ from torch import nn
 from augenc import progress, ranks
 from augenc.config.models import TrainOptions
 from augenc.data.corpus import Samples
+from augenc.devices import choose_device, device_name, tuned_convolutions
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
-from augenc.objectives.objective import Objective
-from augenc.objectives.teacher import Teacher
-from augenc.runs.run import Run
+from augenc.objectives.objective import Objective, Teacher
+from augenc.plugin.registry import Registry
 from augenc.seeds import forked
 from augenc.training.batches import Batch, Feed
 from augenc.training.gradients import Gradients, Scalars
-from augenc.training.hardware import choose_device, device_name, tuned_convolutions
-from augenc.training.metrics_log import metrics_log
-from augenc.training.optimizers import learning_rate, make_optimizer
-from augenc.training.unfreezing import block_rates
+from augenc.training.metrics_log import Log, metrics_log
+from augenc.training.optimizers import block_rates, learning_rate, make_optimizer
 from augenc.views.views import Views
 
-Monitor = Callable[[Encoder], float]
+log = logging.getLogger("augenc")
+
+Monitor = Callable[[Encoder], float]  # scores the encoder on validation data; higher is better
+
+
+class RunFolder(Protocol):
+    """Where the loop saves and restores its state. `runs.Run` is one."""
+
+    path: Path
+    metrics_file: Path
+    registry: Registry
+
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> int: ...
+    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None: ...
+    def keep_if_best(self, step: int, score: float, model: nn.Module) -> None: ...
+    def best(self) -> tuple[int, float] | None: ...
 
 
 def require_a_batch(samples: Samples, options: TrainOptions) -> None:
@@ -60,11 +75,11 @@ class Trainer:
         self,
         samples: Samples,
         title: str,
-        folder: Run | None = None,
+        run: RunFolder | None = None,
         monitor: Monitor | None = None,
         until: int | None = None,
     ) -> None:
-        """Train to the last step or to `until`, from the checkpoint in `folder` if it has one."""
+        """Train to the last step or to `until`, from the checkpoint in `run` if it has one."""
         options = self.options
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
@@ -73,22 +88,24 @@ class Trainer:
             if isinstance(module, Teacher):
                 module.reset()  # the encoder may have been given its starting weights after the teacher copied it
         state = self.model, self.optimizer, self.gradients.scaler
-        start = folder.restore(*state) if folder else 0
+        start = run.restore(*state) if run else 0
         if ranks.differ(start):
             raise AugencError("The ranks find different checkpoints. Put --out on a disk that all nodes share.")
-        if folder and start < last:
+        if run and start < last:
             where = device_name(self.device) + (f", {ranks.count()} ranks" if ranks.count() > 1 else "")
-            logging.getLogger("augenc").info(f"Training on {where}, in {self.gradients.precision}.")
-        if monitor and options.keep_best and not (start or self.objective.needs_labels):  # its classifier is random
-            self._monitored(monitor, 0, folder)
+            log.info(f"Training on {where}, in {self.gradients.precision}.")
+        if (
+            monitor and options.keep_best and not start and self.objective.find_classifier() is None
+        ):  # it would be random
+            self._monitored(monitor, 0, run)
         self.model.train()
         with (
             forked(self.device),
             tuned_convolutions(),
             closing(self.batches(samples, range(start, last))) as batches,
             progress.task(title, last) as update,
-            metrics_log(None if ranks.rank() else folder, start, total) as log,
-            _stop_requests(enabled=folder is not None) as stop,
+            _recording(None if ranks.rank() else run, start, total) as record,
+            _stop_requests(enabled=run is not None) as stop,
         ):
             update(start, "")
             logged_step, logged_at, knn_status = start, time.perf_counter(), ""
@@ -96,34 +113,39 @@ class Trainer:
                 rate = learning_rate(step - 1, total, options)
                 monitored = monitor and options.knn_every and (step % options.knn_every == 0 or step == total)
                 logged = bool(step in (1, last) or step % options.log_every == 0 or monitored)
-                self.objective.logging = logged and folder is not None
+                self.objective.logging = logged and run is not None
                 scalars = self.step(batch, step, rate, step / total)
                 if logged:
                     speed = (step - logged_step) * options.batch_size / (time.perf_counter() - logged_at)
                     if monitor and monitored:
-                        scalars["knn_top1"] = self._monitored(monitor, step, folder)
+                        scalars["knn_top1"] = self._monitored(monitor, step, run)
                         knn_status = f"  kNN {scalars['knn_top1']:.3f}"
                         self.model.train()
                     update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
-                    log(step, {**scalars, "lr": rate, "samples_per_second": float(f"{speed:.4g}")})
+                    record(step, {**scalars, "lr": rate, "samples_per_second": float(f"{speed:.4g}")})
                     logged_step, logged_at = step, time.perf_counter()
                 stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and step < last
-                if folder and (step % options.checkpoint_every == 0 or step == last or stopping):
-                    ranks.on_first(partial(folder.save, step, *state))
+                if run and (step % options.checkpoint_every == 0 or step == last or stopping):
+                    ranks.on_first(partial(run.save, step, *state))
                 if stopping:
                     raise KeyboardInterrupt(f"Stopped and saved at step {step} of {total}. Continue with --resume.")
-        if folder and not total:
-            ranks.on_first(partial(folder.save, 0, *state))
+        if run and not total:
+            ranks.on_first(partial(run.save, 0, *state))
+        if run and start < last == total and not ranks.rank() and (best := run.best()) and best[0] < total:
+            log.warning(
+                f"{run.path} keeps the weights of step {best[0]} of {total}: their kNN score, {best[1]:.3f}, "
+                "was the best. If that is early, lower train.backbone_lr or backbone.unfreeze."
+            )
         self.model.eval()
 
     def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
         feed = Feed(samples, self.views, self.options.batch_size, self.objective.view_count, self.device)
         return feed.batches(steps, self.options.workers)
 
-    def _monitored(self, monitor: Monitor, step: int, folder: Run | None) -> float:
+    def _monitored(self, monitor: Monitor, step: int, run: RunFolder | None) -> float:
         score = monitor(self.encoder.learner())
-        if folder and self.options.keep_best:
-            ranks.on_first(partial(folder.keep_if_best, step, score, self.model))
+        if run and self.options.keep_best:
+            ranks.on_first(partial(run.keep_if_best, step, score, self.model))
         return score
 
     def step(self, batch: Batch, step: int, rate: float, progress: float = 0.0) -> dict[str, float]:
@@ -161,6 +183,16 @@ class Trainer:
         scaler.step(self.optimizer)
         scaler.update()
         return numbers
+
+
+@contextmanager
+def _recording(run: RunFolder | None, start: int, total: int) -> Iterator[Log]:
+    if run is None:
+        yield lambda step, scalars: None
+        return
+    config = run.record.config  # type: ignore[attr-defined]  # SHIM
+    with metrics_log(run.metrics_file, config, run.registry, start, total) as record:
+        yield record
 
 
 @contextmanager

@@ -9,13 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.devices import sent, without_autocast
+from augenc.plugin.augmentation import Params, Shape, per_frame
 from augenc.plugin.component import InputSpec
-from augenc.plugin.contract import Params, Shape
 from augenc.plugin.fusion import Box, Operation
 from augenc.plugin.preparation import toned
-from augenc.plugin.tensors import per_frame
-from augenc.views import fused_torch
-from augenc.views.passes import Pass, plan_passes
+from augenc.views.fused import Pass, plan_passes, run_pass
 from augenc.views.step import Step
 
 
@@ -112,10 +110,10 @@ def _as_float(x: Tensor) -> Tensor:
 
 def _run_pass(x: Tensor, job: Pass) -> Tensor:
     """Video [B, T, C, H, W] or images [B, C, H, W], to float32."""
-    run_pass = fused_torch.run_pass
+    run = run_pass
     if x.is_cpu and not x.requires_grad:
-        from augenc.views.fused_cpu import run_pass  # Numba takes half a second to import
+        from augenc.views.kernels import run_pass as run  # Numba takes half a second to import
 
     clips = x if x.dim() == 5 else x[:, None]
-    clips = run_pass(clips if clips.dtype == torch.uint8 else clips.float(), job)
+    clips = run(clips if clips.dtype == torch.uint8 else clips.float(), job)
     return clips if x.dim() == 5 else clips[:, 0]

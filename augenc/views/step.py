@@ -1,21 +1,24 @@
-"""One augmentation as the host runs it: derived randomness, `p`, and errors that name the plugin."""
+"""One augmentation as the host runs it: derived randomness, `p`, and errors that name the plugin.
 
-from collections.abc import Sequence
+A step of the feature stage acts inside the backbone, in training only.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import cloudpickle
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from augenc.config.models import AugmentationChoice
+from augenc.config.models import AugmentationChoice, validate
 from augenc.config.resolve import choose, require_modality
-from augenc.errors import PluginError
+from augenc.errors import AugencError, PluginError
+from augenc.plugin.augmentation import Augmentation, FeaturePoint, Params, Shape, per_sample
 from augenc.plugin.component import InputSpec
-from augenc.plugin.contract import Augmentation, Params, Shape
-from augenc.plugin.faults import blaming
 from augenc.plugin.fusion import Operation
-from augenc.plugin.registry import Registry
-from augenc.plugin.tensors import per_sample
+from augenc.plugin.registry import Registry, blaming, modality_names
 from augenc.seeds import generator, kept_globals, seed_globals
 
 
@@ -121,3 +124,63 @@ def _sketch(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_sketch(item)}" for key, item in value.items()) + "}"
     return type(value).__name__
+
+
+def points_for(step: Step, model: Any) -> list[FeaturePoint]:
+    available = model.feature_points()
+    with blaming(step.id, "acts_at"):
+        points = [point for point in available if step.plugin.acts_at(point)]
+    if not points:
+        offer = f"{available[0].stages} stages" if available else "no feature points"
+        raise AugencError(
+            f"augmentations.{step.id}: it would act nowhere in this backbone, which has {offer} "
+            f"({', '.join(sorted({point.position for point in available})) or 'none'}). "
+            "Change its options, or choose another backbone."
+        )
+    return points
+
+
+@contextmanager
+def acting_on(model: Any, steps: Sequence[tuple[Step, Params]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for step, params in steps:
+            for point in points_for(step, model):
+                stack.enter_context(point.attach(partial(_perturb, step, params, point.module)))
+        yield
+
+
+def _perturb(step: Step, params: Params, module: nn.Module, x: Tensor) -> Tensor:
+    if not module.training:
+        return x
+    batch = len(next(iter(params.values()), x))
+    if len(x) == batch:
+        return step.apply(x, params)
+    # A 2D backbone sees frames [B * T, C, H, W]; the plugin gets whole clips [B, C, T, H, W].
+    return step.apply(x.unflatten(0, (batch, -1)).transpose(1, 2), params).transpose(1, 2).flatten(0, 1)
+
+
+class FeatureLayer(nn.Module):
+    """A feature-stage plugin as a layer for your own model, on maps [B, C, ...]. The identity in eval mode.
+
+    Like dropout, it draws from torch's global generator.
+
+    Args:
+        name: The plugin.
+        **options: The keys of its config table.
+    """
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__()
+        registry = Registry()
+        component = registry.find("augmentations", name)
+        if component.stage != "feature":
+            raise AugencError(f"'{name}' acts in the {component.stage} stage. Use augenc.Views for it.")
+        choice = validate(AugmentationChoice, {"name": name, **options}, name)
+        self.step = Step.chosen(
+            choice, InputSpec(modality=max(set(component.modalities) & set(modality_names()))), registry
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        return self.step.apply(x, self.step.draw(Shape((len(x),)), int(torch.randint(2**62, ()))))

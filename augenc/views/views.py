@@ -8,20 +8,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from augenc.config.models import AugmentationChoice
+from augenc.config.models import AugmentationChoice, validate
 from augenc.config.resolve import resolve_augmentations
-from augenc.config.validation import validate
 from augenc.devices import sent, without_autocast
 from augenc.errors import AugencError
+from augenc.plugin.augmentation import Augmentation, Params, Shape
 from augenc.plugin.component import InputSpec
-from augenc.plugin.contract import Augmentation, Params, Shape
 from augenc.plugin.registry import Registry, find_modality
-from augenc.plugin.timeline import interpolate, nearest_frames
+from augenc.plugin.windows import inside, interpolate, nearest_frames, room, window_at
 from augenc.seeds import CPU, generator, kept_globals
-from augenc.views.features import acting_on
 from augenc.views.render import Plan, entry_shape, follow, plan
-from augenc.views.step import Step
-from augenc.views.windows import inside, room, window_at
+from augenc.views.step import Step, acting_on
 
 
 @dataclass(frozen=True)

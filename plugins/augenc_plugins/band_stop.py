@@ -14,7 +14,6 @@ class BandStop(augenc.Augmentation):
 
     name = "band_stop"
     modalities = {"sensor"}
-    gives_way = True
     p = 0.5
     kinds = {"shift": "continuous", "widening": "continuous"}
 

@@ -11,7 +11,6 @@ class Gamma(augenc.Augmentation):
 
     name = "gamma"
     modalities = {"video", "image"}
-    gives_way = True
     kinds = {"log_power": "continuous"}
 
     class Options(augenc.Options):

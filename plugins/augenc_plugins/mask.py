@@ -13,7 +13,6 @@ class Mask(augenc.Augmentation):
 
     name = "mask"
     modalities = {"video", "image", "sensor"}
-    gives_way = True
     p = 0.5
     kinds = {"center": "continuous", "size": "continuous"}
 

@@ -11,7 +11,6 @@ class Permutation(augenc.Augmentation):
 
     name = "permutation"
     modalities = {"sensor"}
-    gives_way = True
     p = 0.5
     kinds = {"order": "categorical"}
 

@@ -14,7 +14,6 @@ class Rotate(augenc.Augmentation):
 
     name = "rotate"
     modalities = {"video", "image"}
-    gives_way = True
     kinds = {"degrees": "angle"}
     periods = {"degrees": FULL_TURN}
 

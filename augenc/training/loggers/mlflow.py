@@ -7,17 +7,16 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from augenc.config.changes import flatten
+from augenc.config.resolve import flatten
 from augenc.plugin import component
 from augenc.plugin.hooks import hookimpl
-from augenc.training.loggers.contract import Logger
+from augenc.training.metrics_log import Logger
 
 
 class MLflow(Logger):
     """A run in MLflow, with the config as its parameters. Needs the `mlflow` extra."""
 
     name = "mlflow"
-    gives_way = True
     packages = ("mlflow",)
 
     class Options(component.Options):

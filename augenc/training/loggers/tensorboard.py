@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from augenc.plugin.hooks import hookimpl
-from augenc.training.loggers.contract import Logger
+from augenc.training.metrics_log import Logger
 
 
 class TensorBoard(Logger):
     """Event files in `RUN/tensorboard`. Needs the `tensorboard` extra."""
 
     name = "tensorboard"
-    gives_way = True
     packages = ("tensorboard",)
 
     def start(self, config: dict[str, Any], step: int) -> None:

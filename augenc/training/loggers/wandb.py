@@ -8,14 +8,13 @@ from pydantic import Field
 
 from augenc.plugin import component
 from augenc.plugin.hooks import hookimpl
-from augenc.training.loggers.contract import Logger
+from augenc.training.metrics_log import Logger
 
 
 class WeightsAndBiases(Logger):
     """A run in Weights & Biases, with its files in `RUN/wandb`. Needs the `wandb` extra, and `wandb login`."""
 
     name = "wandb"
-    gives_way = True
     packages = ("wandb",)
 
     class Options(component.Options):

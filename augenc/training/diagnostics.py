@@ -1,0 +1,133 @@
+"""Label-free signs of a shortcut and of collapse: the metrics of a batch, and the warnings drawn from them."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from statistics import fmean
+
+import torch
+from torch import Tensor, nn
+
+from augenc.config.models import Config
+from augenc.models.head import Head
+from augenc.objectives.objective import Objective
+from augenc.objectives.paired import MomentumObjective
+from augenc.objectives.shortcuts import (
+    EASY_ABOVE,
+    SHORTCUT_ABOVE,
+    SideHead,
+    call_without_update,
+    pair_accuracy,
+    probing,
+    shortcut_scores,
+    token_use,
+)
+from augenc.views.views import Draw
+
+# Their names among a run's metrics. An encoding's id follows a slash.
+RANK, ACCURACY, SHORTCUT, USE, BLANKED = "effective_rank", "pair_accuracy", "shortcut/", "token_use/", "blanked/"
+FEWEST_FOR_RANK = 6  # samples; fewer cannot spread over enough directions to show a collapse
+
+Rows = Sequence[Mapping[str, float]]
+
+READINGS = 5  # one batch is too noisy to judge by
+RANK_BELOW = 2.0
+USE_READINGS = 20  # telling a little use from none takes more
+USE_BELOW = 0.1
+
+
+def _input_width(head: Head) -> int:
+    return next((layer.in_features for layer in head.project.modules() if isinstance(layer, nn.Linear)), head.width)
+
+
+def head_on_features(objective: Objective, width: int) -> Head | None:
+    """The objective's head that reads features of this width; of several, the one with the most encodings."""
+    heads = [head for head in objective.find_heads() if _input_width(head) == width]
+    return max(heads, key=lambda head: len(head.encoded), default=None)
+
+
+def exact_head(objective: Objective, head: Head, name: str) -> Head:
+    """The head that gets an encoding's exact parameters: a side head, or else `head`."""
+    return next((h for h in objective.find_heads() if isinstance(h, SideHead) and name in h.serves), head)
+
+
+@torch.no_grad()
+def batch_diagnostics(objective: Objective, features: Sequence[Tensor], draws: Sequence[Draw]) -> dict[str, Tensor]:
+    """Each view's features [B, D] and parameters -> the metrics to log. It changes nothing in the objective."""
+    head = head_on_features(objective, features[0].shape[1])
+    if head is None and objective.needs_labels:  # few classes rightly need few directions
+        return {}
+    found = {RANK: effective_rank(features[0])} if len(features[0]) >= FEWEST_FOR_RANK else {}
+    if head is None or not head.encoded or len(features) < 2 or set(head.encoded) - set(draws[0].params):
+        return found
+    params = draws[0].params, draws[1].params
+    predict = partial(
+        call_without_update, objective.predictor if isinstance(objective, MomentumObjective) else nn.Identity()
+    )
+    with probing(head, features) as projected:
+        found |= {SHORTCUT + name: score for name, score in shortcut_scores(head, *projected, *params, predict).items()}
+        found[ACCURACY] = pair_accuracy(head, *projected, *params, predict)
+        use = token_use(head, *projected, *params, predict)
+    for side in (each for each in objective.find_heads() if isinstance(each, SideHead)):
+        with probing(side, features) as projected:
+            use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.serves}
+        found |= {BLANKED + name: 1 - side.gate(name) for name in side.serves}
+    return found | {USE + name: score for name, score in use.items()}
+
+
+def effective_rank(features: Tensor) -> Tensor:
+    """How many directions the features [N, D] spread over: the exponential of their singular values' entropy."""
+    features = (
+        features.detach().cpu().double().nan_to_num(0, 0, 0)
+    )  # the loop refuses such a step, with a better message
+    values = torch.linalg.svdvals(features - features.mean(dim=0))
+    if values.sum() <= 1e-3 * features.norm():  # what is left of a constant is rounding, which has full rank
+        return values.new_zeros(())
+    return torch.special.entr(values / values.sum()).sum().exp()
+
+
+def _levels(rows: Rows, count: int) -> dict[str, float]:
+    """Each metric's mean over the last readings, if there are that many."""
+    recent = rows[-count:]
+    if len(recent) < count:
+        return {}
+    return {name: fmean(row.get(name, first) for row in recent) for name, first in recent[0].items()}
+
+
+def alarms(rows: Rows) -> dict[str, str]:
+    """For each metric whose last readings mean harm to the features, a message with the cause and what to do."""
+    levels, found = _levels(rows, READINGS), {}
+    is_easy = levels.get(ACCURACY, 1) > EASY_ABOVE  # older runs did not log it
+    for name, level in levels.items():
+        if name.startswith(SHORTCUT) and level > SHORTCUT_ABOVE and is_easy:
+            token = name.removeprefix(SHORTCUT)
+            found[name] = (
+                f"The encoding of '{token}' has become a shortcut: by its parameters alone, the head pairs views of "
+                f"unrelated samples (score {level:.2f}; 0 is chance, 1 is always), and the task has become easy. The "
+                f"loss will look good while the features get worse. Set augmentations.{token}.encode = false. Or, "
+                "under [objective.guards], keep noise on and lower bits; for whole numbers and categories, which get "
+                "no noise, set token_dropout."
+            )
+        elif name == RANK and level < RANK_BELOW:
+            found[name] = (
+                f"The features have collapsed: their effective rank is {level:.1f}, so most samples look alike. "
+                "Lower train.lr, weaken the augmentations, or check the views with `augenc preview`."
+            )
+    return found
+
+
+def idle_encodings(rows: Rows, config: Config) -> list[str]:
+    """A message for each encoding that does nothing at the end of a run. They do no harm, so they are no alarms."""
+    found, levels = [], _levels(rows, USE_READINGS)
+    for token in (choice.key for choice in config.augmentations if rows and choice.p != 0):
+        if rows[-1].get(BLANKED + token):
+            found.append(
+                f"The guard blanked the token of '{token}', since it made the task too easy. The run went on "
+                f"without it, so set augmentations.{token}.encode = false."
+            )
+        elif (level := levels.get(USE + token, 1)) < USE_BELOW:
+            found.append(
+                f"The head ignores the token of '{token}': a pair matches as well with another pair's (use "
+                f"{level:.2f}; 0 is chance, 1 is always). Set augmentations.{token}.encode = false, or train for "
+                "longer. If the plugin is yours, check that `relative` says how two views differ."
+            )
+    return found
