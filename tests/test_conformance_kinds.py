@@ -16,7 +16,7 @@ import augenc
 from augenc.authoring.conformance import CHECKS
 from augenc.data.whole_files import Files
 from augenc.models.backbone import ParameterGroup
-from augenc.plugin import registry
+from augenc.plugin import component
 from helpers import cli
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "plugins"
@@ -121,7 +121,7 @@ class ForgetfulOptions(Files.Options):
 
 @pytest.fixture(autouse=True)
 def _sound(monkeypatch):
-    monkeypatch.setattr(registry, "_modalities", dict(registry._modalities))
+    monkeypatch.setattr(component, "_modalities", dict(component._modalities))
     for component in (Sound, Loud, Net):
         augenc.register(component)
 

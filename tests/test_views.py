@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import augenc
 from augenc.plugin.fusion import HueShift
-from augenc.views import fused, kernels
+from augenc.views import fused as torch_backend
+from augenc.views import kernels
 from augenc.views.fused import Pass
 from helpers import built_ins, random_clips
 
@@ -24,7 +25,7 @@ def tables(*names, **options):
     ]
 
 
-@pytest.mark.parametrize("backend", [kernels, fused])
+@pytest.mark.parametrize("backend", [kernels, torch_backend])
 @given(
     names=st.lists(st.sampled_from(PIXEL_PLUGINS), max_size=6),
     height=st.integers(5, 70),

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from augenc.authoring.checks import Case, Checks, NotApplicable, options_survive_json, require, some
-from augenc.data.corpus import UNLABELLED, Corpus, Dataset, Samples
+from augenc.data.dataset import Corpus, Dataset
 from augenc.data.memory import Memory
+from augenc.data.samples import Samples
 from augenc.data.splits import SPLITS
+from augenc.data.target import UNLABELLED
 from augenc.plugin.component import InputSpec
 from augenc.plugin.windows import covering_windows, inside
 from augenc.seeds import seeded_globals

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from augenc.errors import PluginError
-from augenc.plugin.component import Component, InputSpec
+from augenc.plugin.component import Component, InputSpec, ModalitiesWithAxes
 from augenc.plugin.fusion import Operation
 
 Params = dict[str, Tensor]
@@ -98,7 +98,7 @@ class Augmentation(Component):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.stage == "time" and cls.modalities is Component.modalities:
-            cls.modalities = frozenset({"video", "sensor"})
+            cls.modalities = ModalitiesWithAxes("TC", "TCHW")
 
     def __init__(self, options: Any, spec: InputSpec) -> None:
         self.options = options

@@ -25,15 +25,14 @@ from augenc.errors import AugencError, PluginError, suggest
 from augenc.files import PathLike
 from augenc.plugin import hooks
 from augenc.plugin.augmentation import STAGES, Augmentation
-from augenc.plugin.component import CONTRACT_VERSION, Component, Options
+from augenc.plugin.component import CONTRACT_VERSION, Component, Modality, Options, add_modality, modality_names
+from augenc.plugin.component import find_modality as find_modality
 
 log = logging.getLogger("augenc")
 
 BUILT_IN = "augenc"  # the package of the built-in plugins
 RESERVED_KEYS = {"augmentations": {"name", "id", "encode"}, "backbones": {"unfreeze"}}
 AXES = ("C", "TC", "CHW", "TCHW")
-# An `InputSpec` names its modality and travels without a registry, so every registry leaves its modalities here.
-_modalities: dict[str, Any] = {}
 
 AnyComponent = TypeVar("AnyComponent", bound=type[Component])
 
@@ -97,13 +96,15 @@ class Registry:
             found = [entry for provider in _providers(kind, self.files) for entry in _load(provider, kind)]
             # Two entry points of one package may lead to the same module.
             self._entries[kind] = sorted(dict.fromkeys(found), key=lambda entry: (entry.name, entry.package))
-            if kind == "modalities":
-                _modalities.update({entry.name: entry.component() for entry in found if entry.component})
+            if kind == "modalities":  # built-ins first, so that a plugin of the same name hides them
+                for entry in sorted(found, key=lambda entry: not entry.is_built_in):
+                    if entry.component:
+                        add_modality(entry.component)
         return self._entries[kind]
 
-    def modalities(self) -> list[Any]:
+    def modalities(self) -> list[Modality]:
         """The working `Modality` plugins."""
-        return [_modalities[entry.name] for entry in self.entries("modalities") if entry.component]
+        return [find_modality(entry.name) for entry in self.entries("modalities") if entry.component]
 
     def entry(self, kind: str, name: str) -> Entry:
         """The one working entry for `name`, `package:name` or `family/member`.
@@ -142,21 +143,6 @@ class Registry:
         if member and not component.family:
             raise AugencError(f"'{family}' has no members. Write '{family}' without '/{member}'.")
         return component.member(member) if member else component
-
-
-def find_modality(name: str) -> Any:
-    if name not in _modalities:
-        try:
-            Registry().entry("modalities", name)
-        except AugencError as error:
-            raise AugencError(f"{error} If it comes from a plugin, install that, or name it with --plugin.") from None
-    return _modalities[name]
-
-
-def modality_names() -> list[str]:
-    if not _modalities:
-        Registry().entries("modalities")
-    return sorted(_modalities)
 
 
 def _load(provider: _Provider, kind: str) -> list[Entry]:

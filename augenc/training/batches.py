@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from augenc import ranks
-from augenc.data.corpus import LazyReader, Samples
 from augenc.data.readers import of_one_dtype
+from augenc.data.samples import LazyReader, Samples
 from augenc.devices import staging
 from augenc.seeds import CPU, generator
 from augenc.threads import in_threads, read_ahead

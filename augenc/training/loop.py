@@ -16,7 +16,7 @@ from torch import nn
 
 from augenc import progress, ranks
 from augenc.config.models import TrainOptions
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.devices import choose_device, device_name, tuned_convolutions
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder

@@ -16,9 +16,9 @@ from augenc.config.models import AugmentationChoice, validate
 from augenc.config.resolve import choose, require_modality
 from augenc.errors import AugencError, PluginError
 from augenc.plugin.augmentation import Augmentation, FeaturePoint, Params, Shape, per_sample
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import InputSpec, modality_names
 from augenc.plugin.fusion import Operation
-from augenc.plugin.registry import Registry, blaming, modality_names
+from augenc.plugin.registry import Registry, blaming
 from augenc.seeds import generator, kept_globals, seed_globals
 
 

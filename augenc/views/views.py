@@ -13,8 +13,8 @@ from augenc.config.resolve import resolve_augmentations
 from augenc.devices import sent, without_autocast
 from augenc.errors import AugencError
 from augenc.plugin.augmentation import Augmentation, Params, Shape
-from augenc.plugin.component import InputSpec
-from augenc.plugin.registry import Registry, find_modality
+from augenc.plugin.component import InputSpec, find_modality
+from augenc.plugin.registry import Registry
 from augenc.plugin.windows import inside, interpolate, nearest_frames, room, window_at
 from augenc.seeds import CPU, generator, kept_globals
 from augenc.views.render import Plan, entry_shape, follow, plan
