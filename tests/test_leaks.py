@@ -14,8 +14,7 @@ from scipy.spatial.distance import cdist
 
 import augenc
 from augenc.config.models import DataChoice
-from augenc.data.split_options import SplitOptions
-from augenc.data.splits import Rows, assign_splits, fold_numbers
+from augenc.data.splits import Rows, SplitOptions, assign_splits, fold_numbers
 from augenc.modalities.media import copies
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import make_dataset

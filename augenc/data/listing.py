@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from augenc.data.corpus import Skipped
+from augenc.data.samples import Skipped
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment
 from augenc.data.splits import SplitOptions, SplitRows
 from augenc.errors import AugencError

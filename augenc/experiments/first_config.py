@@ -1,12 +1,13 @@
-"""From a folder or a CSV to a commented config that suits the data and the machine."""
+"""`augenc init`: from a folder or a CSV to a commented config that suits the data and the machine."""
 
 import logging
 import os
 import time
 import tomllib
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,15 +15,19 @@ from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.config.validation import validate
-from augenc.data.measurements import require_classes
-from augenc.data.recognition import recognise
+from augenc.data.dataset import Dataset
+from augenc.data.listing import find_files, listed_paths
+from augenc.data.opening import bare_dataset, open_dataset, require_classes, with_guesses
 from augenc.errors import AugencError
 from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
 from augenc.files import PathLike
 from augenc.modalities.recipes import render_toml
 from augenc.outputs import claim_output
-from augenc.plugin.registry import Registry, find_modality
-from augenc.training.assembly import make_dataset, make_models
+from augenc.plugin.component import InputSpec, Recipe, find_modality
+from augenc.plugin.registry import Registry
+from augenc.setup.layouts import NotFound, locate
+from augenc.setup.lists import is_manifest
+from augenc.training.assembly import make_models
 from augenc.training.batches import Batch
 from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer
@@ -31,6 +36,7 @@ log = logging.getLogger("augenc")
 
 MOST_EPOCHS = 500
 WARM_STEPS, TIMED_STEPS = 3, 5
+MANIFEST_SUFFIXES = (".csv", ".tsv")
 
 
 def init(
@@ -52,7 +58,7 @@ def init(
         offline: Download nothing, now or later. Otherwise it tries a pretrained model on images and video.
         force: Replace `out` even if augenc did not write it, or it has changed since.
     """
-    target, registry = Path(out), Registry()
+    registry = Registry()
     output = claim_output(out, force, [Path(data).expanduser()])
     if not 0 < minutes < float("inf"):
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
@@ -60,42 +66,65 @@ def init(
     if other := sorted(changes.keys() - {"data"}):
         raise AugencError(f"{other[0]}: here, --set takes keys under data. Change the others in the file afterwards.")
     given, path = changes.get("data", {}), Path(data).expanduser().resolve()
-    table = {"path": str(path)} | given if "kind" in given else recognise(path, registry) | given
-    path = Path(table["path"])
-    dataset, device = make_dataset(registry, validate(DataChoice, table, "data")), choose_device("auto").type
-    modality = find_modality(dataset.modality)
-    recipe = modality.first_recipe(dataset, table, device)
-    if recipe.classes > 1:
-        require_classes(make_dataset(registry, validate(DataChoice, {**recipe.data, **table}, "data")), table)
-    batch, folder = max(2, min(recipe.batch_size, recipe.samples // 2)), target.resolve().parent
+    table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | given
+    dataset, recipe = _first_recipe(table, registry)
+    modality, batch = find_modality(dataset.modality), max(2, min(recipe.batch_size, recipe.samples // 2))
+    path, folder = Path(table["path"]), Path(out).resolve().parent
     if path.is_relative_to(folder):  # the two can then move together
         table["path"] = Path(os.path.relpath(path, folder)).as_posix()
-    keys = {"kind": table["kind"], "path": table["path"], **recipe.data, **table}
-    facts = {"has_pixels": modality.has_pixels, "has_time": modality.has_time, "offline": offline, "minutes": minutes}
-    text = partial(render_toml, __package__, "first_config", recipe=recipe, data=keys, batch=batch, **facts)
-    text = partial(text, pretrained=Decision(), backbone_size=None)
+    fields: dict[str, Any] = {  # of the template
+        "recipe": recipe,
+        "data": {"kind": table["kind"], "path": table["path"], **recipe.data, **table},
+        "batch": batch,
+        "has_pixels": modality.has_pixels,
+        "has_time": modality.has_time,
+        "offline": offline,
+        "minutes": minutes,
+        "pretrained": Decision(),
+        "backbone_size": None,
+    }
+
+    def text(steps: int) -> str:
+        return render_toml(__package__, "first_config", steps=steps, **fields)
 
     def config() -> Config:
         return resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)[0]
 
+    dataset = open_dataset(registry, config().data, dataset.guessed)
+    if recipe.classes > 1:
+        require_classes(dataset, table)
+    spec = dataset.spec()
     if beside := recipe.beside_pretrained:
-        spec, side = make_dataset(registry, config().data).spec(), given.get("size", SIDE)
-        decision = decide_on_pretrained(beside, config(), registry, spec, side, offline)
+        side = given.get("size", SIDE)
+        fields["pretrained"] = decision = decide_on_pretrained(beside, config(), registry, spec, side, offline)
         log.info(" ".join(decision.reasons))
-        text = partial(text, pretrained=decision)
         if decision.table:
-            recipe = replace(recipe, tables=beside.tables, found=beside.found(side) if beside.found else recipe.found)
-            changed = {"recipe": recipe, "data": keys | {"size": side}}
-            text = partial(text, **changed, backbone_size=spec.size if spec.size != side else None)
-    steps = min(60 * minutes / _seconds_per_step(config(), registry), MOST_EPOCHS * recipe.samples / batch)
+            found = beside.found(side) if beside.found else recipe.found
+            fields["recipe"] = replace(recipe, tables=beside.tables, found=found)
+            fields["data"]["size"], fields["backbone_size"] = side, spec.size if spec.size != side else None
+            spec = spec.model_copy(update={"size": side})
+    steps = min(60 * minutes / _seconds_per_step(config(), registry, spec), MOST_EPOCHS * recipe.samples / batch)
     with output.writing() as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
-    return target
+    return Path(out)
 
 
-def _seconds_per_step(config: Config, registry: Registry) -> float:
-    """Timed on noise, so that nothing has to be decoded yet."""
-    spec, batch = make_dataset(registry, config.data).spec(), config.train.batch_size
+def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, Recipe]:
+    """The data set of a `[data]` table, and its modality's recipe with the guessed keys that are worth writing."""
+    dataset = bare_dataset(registry, validate(DataChoice, table, "data"))
+    suggested = dataset.suggested_keys() if os.path.exists(table["path"]) else {}
+    suggested = {key: guess for key, guess in suggested.items() if key not in table}
+    values = {key: value for key, (value, _) in suggested.items()}
+    comments = {key: comment for key, (_, comment) in suggested.items() if comment}
+    dataset = with_guesses(dataset, values)
+    recipe = find_modality(dataset.modality).first_recipe(dataset, table, choose_device("auto").type)
+    data = {**{key: values[key] for key in comments}, **recipe.data}
+    return dataset, replace(recipe, data=data, comments={**recipe.comments, **comments})
+
+
+def _seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
+    """Time a training step on noise, so that nothing has to be decoded yet."""
+    batch = config.train.batch_size
     views, encoder, objective = make_models(config, registry, spec, 2, None)
     trainer, shape = Trainer(encoder, objective, views, config.train), spec.sample_shape
     if not spec.handler.has_pixels:
@@ -110,3 +139,53 @@ def _seconds_per_step(config: Config, registry: Registry) -> float:
             trainer.step(Batch(sources, views.draw(lengths, frame_shape, step), torch.zeros(batch)), step, 0)
             seconds.append(time.perf_counter() - began)
     return sorted(seconds[WARM_STEPS:])[TIMED_STEPS // 2]
+
+
+def recognise(path: Path, registry: Registry) -> dict[str, Any]:
+    """Tell which data set a folder or file is: its `kind`, its `path`, and its `modality` if that kind needs one."""
+    modalities = registry.modalities()
+    names = ", ".join(modality.name for modality in modalities)
+    if not path.exists():
+        raise AugencError(f"{path} does not exist. Name a folder of data ({names}), or a CSV.")
+    if path.is_file():
+        return _recognise_file(path, registry)
+    known = [entry.name for entry in registry.entries("datasets") if _has_signature(path, entry.component)]
+    if len(known) > 1:
+        raise AugencError(f"{path} holds {', '.join(known)}. Name one's folder, or choose with --set data.kind=...")
+    if known:
+        return {"kind": known[0], "path": str(path)}
+    tables = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in MANIFEST_SUFFIXES]
+    manifests = [file for file in tables if is_manifest(file)]
+    if len(manifests) > 1:
+        raise AugencError(f"{path} has several lists of files, such as {manifests[0].name}. Name the one to use.")
+    if manifests:
+        return _recognise_file(manifests[0], registry)
+    found = find_files(path, {suffix for modality in modalities for suffix in modality.suffixes})
+    if not found:
+        raise AugencError(f"There are no files of any modality ({names}) in {path}. Name the folder that holds them.")
+    modality = max(modalities, key=lambda m: (sum(map(m.claims, found)), not m.one_sample_per_file))
+    return _data_table(modality.folder_kind, path, modality.name, registry)
+
+
+def _recognise_file(file: Path, registry: Registry) -> dict[str, Any]:
+    modalities = registry.modalities()
+    for modality in modalities:
+        if modality.one_sample_per_file and file.suffix.lower() in modality.suffixes:
+            raise AugencError(f"{file} is one {modality.name} sample. Name the folder that holds them all.")
+    if not is_manifest(file):
+        modality = max(modalities, key=lambda m: (not m.one_sample_per_file, m.claims(file)))
+        return _data_table(modality.folder_kind, file, modality.name, registry)
+    listed = listed_paths(file)
+    modality = max((m for m in modalities if m.manifest_kind), key=lambda m: sum(map(m.claims, listed)))
+    return _data_table(modality.manifest_kind, file, modality.name, registry)
+
+
+def _data_table(kind: str, path: Path, modality: str, registry: Registry) -> dict[str, Any]:
+    key = registry.find("datasets", kind).Options.model_fields.get("modality")
+    return {"kind": kind, "path": str(path)} | ({"modality": modality} if key and key.is_required() else {})
+
+
+def _has_signature(path: Path, dataset: type[Dataset] | None) -> bool:
+    with suppress(NotFound):
+        return bool(dataset and dataset.signature and locate(path, dataset.signature, dataset.name, prefer="*"))
+    return False

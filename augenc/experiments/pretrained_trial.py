@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from augenc import progress
 from augenc.config.models import Choice, Config, EncoderOptions, EvaluateOptions
 from augenc.config.resolve import with_defaults
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.errors import AugencError
-from augenc.evaluation.features import encode_pooled
 from augenc.evaluation.protocol import cross_validation
 from augenc.evaluation.readout import ReadOut, right_with, to_extract
+from augenc.fitting.features import encode_pooled
 from augenc.modalities.contract import BesidePretrained
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder

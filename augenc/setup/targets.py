@@ -6,11 +6,29 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from augenc.errors import AugencError
+
 MOST_GRADES = 10  # so many numbers may be a scale, such as half stars
 CLASSES_PER_SAMPLE = 0.7
 FEW_SAMPLES = 20  # a trial with so few may well have one of each class
 MOST_COUNTS = 200  # an unbroken run of more whole numbers is a list of ids
 MISSING = frozenset({"nan", "null", "n/a", "#n/a", "<na>", "?"})
+
+
+def refuse_other_targets(sizes: Mapping[str, int]) -> None:
+    """Ask the user about labels that may not be classes. `sizes` has the number of samples with each label."""
+    settle = 'set data.target = "classes"'
+    if doubt := doubt_of_classes(sizes):
+        raise AugencError(
+            f"The labels look like {doubt}. augenc predicts one class per sample. If each value is a class of its own, "
+            f"{settle}. Otherwise check data.label_column, or group the values into classes; for numbers or tags, fit "
+            "your own model on the features from `augenc embed`."
+        )
+    if mark := mark_of_no_label(sizes):
+        raise AugencError(
+            f"Cannot tell whether the label {mark}, which {sizes[mark]:,} samples have, means that they have none. If "
+            f'so, leave it empty, or in a list or table set data.unlabelled = "{mark}". If it is a class, {settle}.'
+        )
 
 
 def mark_of_no_label(labels: Collection[str]) -> str | None:
@@ -47,14 +65,17 @@ def _number(label: str) -> float | None:
 
 
 def _are_codes(numbers: Mapping[str, float]) -> bool:
-    """Whether they are written as no measurement is: `007`, or `1.1` beside `1.10`."""
+    """Whether the numbers are written as no measurement is: `007`, or `1.1` beside `1.10`."""
     if any(re.match(r"0\d", label) for label in numbers):
         return True
     return all(re.fullmatch(r"\d+\.[1-9]\d?", label) for label in numbers) and len(set(numbers.values())) < len(numbers)
 
 
 def are_counts(sizes: Mapping[float, int]) -> bool:
-    """Ids run from 0 or 1, or each has its share of samples. Counts start anywhere, and thin out towards their ends."""
+    """Whether whole numbers, given with how often each occurs, are counts rather than ids.
+
+    Ids run from 0 or 1, or each has its share of samples. Counts start anywhere, and get rarer towards their ends.
+    """
     values = sorted(sizes)
     heights = np.array([sizes[value] for value in values])
     filled, peak = len(values) / (values[-1] - values[0] + 1), heights.max()

@@ -2,13 +2,17 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from augenc.config.models import Config, DataChoice
+from augenc.config.models import Config
 from augenc.config.resolve import blocks_to_train, check_modality, choose
-from augenc.data.corpus import Corpus, Dataset, Samples
+from augenc.data.dataset import Corpus, Dataset
+from augenc.data.opening import open_dataset
+from augenc.data.samples import Samples
 from augenc.errors import AugencError
 from augenc.models.building import make_encoder
 from augenc.models.encoder import Encoder
@@ -40,16 +44,22 @@ class Assembly:
         return self.corpus.splits["train"].labelled() if self.objective.needs_labels else self.corpus.pretraining
 
 
-def make_dataset(registry: Registry, data: DataChoice) -> Dataset:
-    component, options = choose(registry, "datasets", data, "data")
-    return component(options, registry)
+make_dataset = open_dataset  # SHIM
 
 
-def assemble(config: Config, registry: Registry, to_train: bool = False) -> Assembly:
-    """With `to_train` there is no test split, and files may be decoded only when they are drawn."""
-    dataset = make_dataset(registry, config.data)
+def assemble(
+    config: Config, registry: Registry, to_train: bool = False, guessed: Mapping[str, Any] | None = None
+) -> Assembly:
+    """Open the data of a config, and build its views, encoder and objective.
+
+    Args:
+        config: A resolved config.
+        registry: Its plugins.
+        to_train: Leave out the test split, and decode files only when they are drawn.
+        guessed: The keys of `[data]` that a run stored, as for `open_dataset`.
+    """
+    dataset = open_dataset(registry, config.data, guessed)
     check_modality(registry, config, dataset.modality)
-    make_models(config, registry, dataset.spec(), 2, None)  # whatever they refuse is refused before decoding
     corpus = dataset.open_to_train() if to_train else dataset.open()
     models = make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization)
     return Assembly(dataset, corpus, *models)
