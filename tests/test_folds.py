@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import augenc
+from augenc.data.opening import open_dataset
 from augenc.experiments.objects import resolve_with
 from augenc.modalities.sensor.table import SensorTable
-from augenc.training.assembly import make_dataset
 from helpers import cli, open_data, small_sensor_config, write_toml
 
 
@@ -37,7 +37,7 @@ def subjects_of(corpus):
 def open_arrays(keys, count=24, **columns):
     data = augenc.from_arrays(np.random.default_rng(0).normal(size=(count, 8, 2)), modality="sensor", **columns)
     config, registry = resolve_with({"data": keys, "backbone": {"name": "resnet1d"}}, (), data)
-    return make_dataset(registry, config.data).open()
+    return open_dataset(registry, config.data).open()
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import augenc
+from augenc.data.opening import open_dataset
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
 from helpers import frame_numbers, numbered_frames, open_data, small_config, write_video
 
 
@@ -195,4 +195,4 @@ def test_a_folder_without_classes_leaves_init_nothing_to_guess(tmp_path, tops):
     for top, name in itertools.product(tops, ["cat", "dog", "owl"]):
         paint(tmp_path / top / f"{name}.png")
     config = augenc.load_config({"data": {"kind": "folder", "path": str(tmp_path)}, "backbone": {"name": "tiny3d"}})
-    assert make_dataset(Registry(), config.data).guessed_keys() == {}
+    assert open_dataset(Registry(), config.data).guessed_keys() == {}

@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist
 
 import augenc
 from augenc.config.models import DataChoice
-from augenc.data.splits import Rows, SplitOptions, assign_splits, fold_numbers
+from augenc.data.opening import open_dataset
+from augenc.data.splits import SplitOptions, SplitRows, assign_splits, fold_numbers
 from augenc.modalities.media import copies
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
 from helpers import open_data, small_config, write_toml
 
 SOURCES, VERSIONS, CLASSES = 45, 3, 3
@@ -65,7 +65,7 @@ def test_labels_without_signal_score_at_chance(grouping, tmp_path):
         return list(labels[known[distances[held][:, known].argmin(axis=1)]] == labels[held])
 
     def score(*splits):
-        sets = [make_dataset(registry, DataChoice(**data, **keys)) for keys in splits]
+        sets = [open_dataset(registry, DataChoice(**data, **keys)) for keys in splits]
         return np.mean(
             [
                 hit
@@ -96,7 +96,7 @@ def test_no_copy_or_subject_is_in_two_splits(seed, classes, people, keys):
     subjects = [f"p{n}" for n in rng.integers(people, size=60)] if people else [""] * 60
     labels = [str(n) if n else None for n in rng.integers(classes + 1, size=60)]
     names = [f"copy {n}" if (contents == n).sum() > 1 else "" for n in contents]
-    rows = Rows([None] * 60, subjects, labels, [str(n) for n in range(60)], copies=names, by_class=True)
+    rows = SplitRows([None] * 60, subjects, labels, [str(n) for n in range(60)], copies=names, by_class=True)
     table = pd.DataFrame({"split": assign_splits(rows, SplitOptions(split_seed=seed, **keys)), "content": contents})
     assert {"train", "test"} <= set(table.split)
     assert table.groupby("content").split.nunique().max() == 1
@@ -105,7 +105,7 @@ def test_no_copy_or_subject_is_in_two_splits(seed, classes, people, keys):
 
 def test_a_blank_that_everyone_has_does_not_make_them_one_person():
     subjects, names = [f"p{n % 10}" for n in range(100)], ["blank"] * 10 + [""] * 90
-    rows = Rows(
+    rows = SplitRows(
         [None] * 100, subjects, ["a", "b", "c", "d"] * 25, [str(n) for n in range(100)], copies=names, by_class=True
     )
     assert Counter(split for _, split in set(zip(subjects, assign_splits(rows, SplitOptions()), strict=True))) == {
@@ -118,7 +118,7 @@ def test_a_blank_that_everyone_has_does_not_make_them_one_person():
 def test_every_class_is_tested_when_each_subject_shows_one():
     subjects, labels = [f"p{n // 2}" for n in range(200)], [str(n // 10) for n in range(200)]
     splits = assign_splits(
-        Rows([None] * 200, subjects, labels, [str(n) for n in range(200)], by_class=True), SplitOptions()
+        SplitRows([None] * 200, subjects, labels, [str(n) for n in range(200)], by_class=True), SplitOptions()
     )
     assert Counter(label for label, split in zip(labels, splits, strict=True) if split == "test") == dict.fromkeys(
         labels, 2
