@@ -6,8 +6,8 @@ import torch
 
 import augenc
 from augenc.evaluation.results import with_uncertainty
-from augenc.experiments.row_scores import Repeats, best_rival, protocol_scores
-from augenc.report.tables import ablation_tables, ablation_verdict
+from augenc.experiments.ablation import Repeats, best_rival, protocol_scores
+from augenc.report.summaries import summary
 from augenc.training.loop import Trainer
 from helpers import cli, small_sensor_config, write_toml
 from test_folds import write_table
@@ -20,7 +20,7 @@ def test_leaving_each_subject_out_matches_a_plain_run_and_continues(tmp_path, mo
     arguments += ["--seeds", 1, "--protocol", "knn", "--variant", "quiet: augmentations.noise.p=0"]
     arguments += ["--variant", "told: augmentations.noise.encode=true"]
     shown = cli(*arguments).stdout
-    assert "test split, 3 folds" in shown and "per subject" in shown
+    assert "3 folds, one seed, on the test split" in shown and "per subject" in shown
     report = json.loads((tmp_path / "out/results.json").read_text())
     assert [row["augmentations"]["noise"] for row in report["rows"]] == ["applied", "off", "encoded"]
     plain = augenc.evaluate(augenc.pretrain(config, tmp_path / "plain", ["data.folds=3", "data.fold=2"]), ["knn"])[
@@ -59,7 +59,7 @@ def report_of(first, second, **opponents):
     rival = best_rival(Repeats([{"scores": {"weak": answering(55), "forest": answering(99)}}] * len(first)), "top1")
     runs = [Repeats([answering(right) for right in row]) for row in (first, second)]
     rows = [
-        {"name": name, "warnings": [], "seconds": 1, "runs": first}
+        {"name": name, "warnings": [], "seconds": 1, "runs": first, "per_subject": {}, "augmentations": {}}
         | {"scores": {"linear top1": protocol_scores(own, against, baselines, rival)["top1"]}}
         for name, own, against in zip("ab", runs, (None, runs[0]), strict=True)
     ]
@@ -70,21 +70,20 @@ def report_of(first, second, **opponents):
     ("first", "second", "said"),
     [
         ([60, 61, 62], [80, 82, 81], "is better than 'a'"),
-        ([60, 61, 62], [62, 63, 64], "cannot be told from chance"),  # on every seed, but by two samples
-        ([60, 61, 62], [95, 62, 90], "cannot be told from chance"),  # by many samples, but not on every seed
-        ([60], [90], "cannot be told from chance"),
+        ([60, 61, 62], [62, 63, 64], "cannot be told from 'a'"),  # on every seed, but by two samples
+        ([60, 61, 62], [95, 62, 90], "cannot be told from 'a'"),  # by many samples, but not on every seed
+        ([60], [90], "cannot be told from 'a'"),
         ([60, 61, 62], [50, 51, 52], "No variant beats"),
     ],
 )
 def test_a_variant_is_better_only_beyond_both_seeds_and_samples(first, second, said):
-    assert said in ablation_verdict(report_of(first, second, random_init=50))[0]
+    assert said in summary(report_of(first, second, random_init=50))[1][0]
 
 
 def test_the_verdict_is_against_the_starting_weights_and_the_best_rival():
     report = report_of([60, 61, 62], [80, 82, 81], random_init=50, start=95)
-    _, start, rival = ablation_verdict(report)
+    (table,), (_, start, rival) = summary(report)
     assert "worse than starting weights (-14.0" in start and "worse than the best rival, forest (-18.0" in rival
-    (table,) = ablation_tables(report)
     assert "starting weights" in table.columns and table.rows[-1][:2] == ["best rival: forest", "0.990 ± 0.000"]
 
 
@@ -94,4 +93,4 @@ def test_the_results_of_a_study_ranked_by_test_scores_still_make_a_page(tmp_path
     target = {"ranking": ranking, "range": 0.2, "all_sets_share_of_best": 1.0, "including_target": including}
     report = {"kind": "study", "protocol": "mlp", "measure": "macro_f1", "steps": 4}
     (tmp_path / "results.json").write_text(json.dumps(report | {"targets": {"a": target | {"random_init": 0.5}}}))
-    assert "a + b has the highest test score" in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
+    assert "the test split prefers a + b" in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()

@@ -10,11 +10,11 @@ from pydantic import Field
 
 import augenc
 from augenc.config.resolve import resolve
+from augenc.config.states import State, overrides_for
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
 from augenc.experiments.runs import advance, branch
-from augenc.experiments.selection_plan import GRID_SHARE, longest_plan
-from augenc.experiments.state_search import Candidate, Grid, search
-from augenc.experiments.states import ENCODED, IGNORED, LEFT_OUT, overrides_for, state_options
+from augenc.experiments.selection import GRID_SHARE, Candidate, Grid, longest_plan, search
+from augenc.experiments.variants import state_options
 from augenc.modalities.media.reader import MediaReader
 from augenc.objectives.cate import Cate
 from augenc.runs.checkpoint import Checkpoint
@@ -23,6 +23,7 @@ from augenc.training.assembly import make_dataset
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
+LEFT_OUT, IGNORED, ENCODED = State
 ALL = [IGNORED, ENCODED, LEFT_OUT]
 
 
@@ -224,8 +225,8 @@ def test_a_folder_of_the_earlier_select_is_reported_and_left_as_it_is(sensor_con
     files = {"results.json": results, "plan.json": {"of": [["nothing encoded", "noise"], None], "steps": [20]}}
     for name, content in {**files, ".select": ""}.items():
         (tmp_path / name).write_text(json.dumps(content))
-    with pytest.raises(augenc.AugencError, match="begun by an earlier augenc"):
-        augenc.select(sensor_config, tmp_path)
+    with pytest.raises(augenc.AugencError, match="Use a new --out"):
+        augenc.select(sensor_config, tmp_path, force=True)
     assert files == {name: json.loads((tmp_path / name).read_text()) for name in files}
     assert "The winner is &#39;noise" in augenc.write_report(tmp_path, tmp_path / "page.html").read_text()
 

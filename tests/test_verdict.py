@@ -7,8 +7,8 @@ import torch
 import augenc
 from augenc.cli.results import text_chart
 from augenc.evaluation.results import comparison, with_uncertainty
-from augenc.report.score_tables import score_tables
-from augenc.report.verdict import Bar, Verdict, verdict_between, verdict_on
+from augenc.evaluation.verdict import Bar, Verdict, verdict_between, verdict_on
+from augenc.report.tables import score_tables
 
 COUNT, CLASSES = 96, 6
 
@@ -55,9 +55,9 @@ def test_a_better_rival_is_in_the_lead_sentence_and_one_left_out_is_named():
     results["linear"]["lead"] = lead = comparison(results["linear"], forest, "forest", "top1")
     rivals = {"scores": {"raw": scored(30), "forest": forest}, "best": "forest", "left_out": {"rocket": "Install it."}}
     results["rivals"] = rivals | {"split": "test", "skipped": 0}
-    verdict, (low, high) = verdict_on(results, a_run()), -100 * np.array(lead["interval"][::-1])
+    verdict, (low, high) = verdict_on(results, a_run()), 100 * np.array(lead["interval"])
     assert verdict.lines[0].endswith(
-        f"but the rival forest is 18.8 points better (95% interval {low:.1f} to {high:.1f})."
+        f"but it is worse than the best rival, forest (-18.8 points, 95% interval {low:.1f} to {high:.1f})."
     )
     assert verdict.lines[1:] == ["The rival rocket is left out. Install it."] and verdict.chance == pytest.approx(1 / 6)
     assert [bar.label for bar in verdict.bars] == ["augenc", "rival forest", "rival raw", "random weights"]

@@ -11,7 +11,7 @@ import click
 from augenc.cli.terminal import cell_text, output, print_split_table, print_table, print_text
 
 if TYPE_CHECKING:
-    from augenc.report.verdict import Bar, Verdict
+    from augenc.evaluation.verdict import Bar, Verdict
 
 SHOWN_CLASSES = 12
 SHOWN_REASONS = 6
@@ -88,8 +88,8 @@ def show_timing(report: dict[str, Any]) -> None:
 
 def show_scores(results: dict[str, dict[str, Any]], folder: Path) -> None:
     """Print the verdict on the run in `folder`, a chart made of text, and the tables."""
-    from augenc.report.score_tables import score_tables
-    from augenc.report.verdict import verdict_on
+    from augenc.evaluation.verdict import verdict_on
+    from augenc.report.tables import score_tables
     from augenc.runs.run import Run
 
     verdict = verdict_on(results, run := Run(folder))
@@ -153,9 +153,9 @@ def show_hits(hits: list[dict[str, Any]]) -> None:
 
 
 def show_experiment(report: dict[str, Any]) -> None:
-    from augenc.report.tables import SUMMARIES
+    from augenc.report.summaries import summary
 
-    tables, verdict = SUMMARIES[report["kind"]]
-    for table in tables(report):
-        print_table(table.columns, table.rows, table.title)
-    click.echo("\n".join(verdict(report)))
+    tables, verdict = summary(report)
+    for table in tables:
+        print_split_table(table.columns, table.rows, table.title)
+    print_text("\n".join(verdict))

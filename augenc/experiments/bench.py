@@ -11,11 +11,11 @@ from augenc import progress
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
-from augenc.data.corpus import CachingReader
+from augenc.data.samples import CachingReader
+from augenc.devices import choose_device, choose_precision, device_name, tuned_convolutions
 from augenc.errors import AugencError
-from augenc.plugin.contract import Augmentation
+from augenc.plugin.augmentation import Augmentation
 from augenc.training.assembly import Assembly, assemble
-from augenc.training.hardware import choose_device, choose_precision, device_name, tuned_convolutions
 from augenc.training.loop import Trainer, require_a_batch
 
 WARM_STEPS = 2

@@ -1,5 +1,6 @@
 """Start or resume a run."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -9,38 +10,33 @@ import torch
 from torch import nn
 
 from augenc import ranks
-from augenc.config.changes import changed_keys
 from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
-from augenc.config.resolve import ConfigLike, resolve
-from augenc.config.tables import Overrides
-from augenc.data.corpus import Samples
-from augenc.data.measurements import require_classes
+from augenc.config.resolve import ConfigLike, changed_keys, resolve, table_of
+from augenc.config.tables import Overrides, apply_overrides
 from augenc.data.memory import Data
+from augenc.data.opening import require_classes
+from augenc.data.samples import Samples
+from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.evaluation.features import measure_data
 from augenc.evaluation.monitor import knn_monitor
 from augenc.evaluation.speed import typical_window
-from augenc.experiments.objects import resolve_with
-from augenc.experiments.resuming import (
-    config_to_resume,
-    has_steps_left,
-    resumed,
-    with_same_module,
-    without_unreadable_additions,
-)
 from augenc.files import PathLike, locked
+from augenc.fitting.features import measure_data
 from augenc.inference.model import calibrate_run
 from augenc.models.encoder import Encoder
+from augenc.models.own_module import OwnModule, backbone_from_module
+from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.code import code_hashes, components_of, plugin_versions
+from augenc.runs.code import changed_code, code_hashes, components_of, plugin_versions
 from augenc.runs.record import Record
 from augenc.runs.run import Run
-from augenc.runs.sources import SampleList
+from augenc.runs.sources import Changes, SampleList, some_of
 from augenc.training.assembly import Assembly, assemble, make_models, require_same_input
-from augenc.training.hardware import choose_device
-from augenc.training.loggers.dispatch import require_loggers
 from augenc.training.loop import Trainer, require_a_batch
+from augenc.training.metrics_log import require_loggers
+
+log = logging.getLogger("augenc")
 
 
 def pretrain(
@@ -65,7 +61,7 @@ def pretrain(
         accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
     resolved, registry = resolve_with(config, overrides, data, backbone)
-    if _needs_labels(resolved, registry):
+    if needs_labels(resolved, registry):
         raise AugencError(f"objective.name: '{resolved.objective.name}' trains on labels. Use `augenc train`.")
     return advance(Run(out, registry), resolved, "Pre-training", resume=resume, accept_changes=accept_changes)
 
@@ -97,7 +93,7 @@ def train(
     changes: dict[str, object] = {
         "evaluate.protocols": list(dict.fromkeys(["classifier", *resolved.evaluate.protocols]))
     }
-    changes |= {} if _needs_labels(resolved, registry) else {"objective.name": OBJECTIVE_WITH_LABELS}
+    changes |= {} if needs_labels(resolved, registry) else {"objective.name": OBJECTIVE_WITH_LABELS}
     resolved, run = resolve(resolved, changes, registry)[0], Run(out, registry)
     parent = None if start_from is None or run.has_weights else Run.open(start_from, registry)
     if parent:
@@ -105,13 +101,38 @@ def train(
     return advance(run, resolved, "Training", resume=resume, parent=parent, accept_changes=accept_changes)
 
 
-def _needs_labels(config: Config, registry: Registry) -> bool:
+def resolve_with(
+    source: ConfigLike, overrides: Overrides, data: Data | None, backbone: nn.Module | None = None
+) -> tuple[Config, Registry]:
+    """As `resolve`. The config then records the objects, and the registry holds them."""
+    table = apply_overrides(table_of(source), overrides)
+    provided: list[type[Component]] = []
+    if data is not None:
+        if not isinstance(data, Data):
+            raise AugencError(
+                f"`data` is a {type(data).__name__}. Wrap it with augenc.from_arrays or augenc.from_dataset, or name "
+                "files in the config's [data]."
+            )
+        table["data"] = data.table(table.get("data", {}))
+        provided.append(data.dataset_class())
+    if backbone is not None:
+        component, own = backbone_from_module(backbone)
+        written = table.get("backbone", {})  # the keys of another backbone go with it
+        table["backbone"] = (written if written.get("name") in (None, own["name"]) else {}) | own
+        provided.append(component)
+    config, registry = resolve(table)
+    for each in provided:
+        registry.provide(each)
+    return config, registry
+
+
+def needs_labels(config: Config, registry: Registry) -> bool:
     return registry.find("objectives", config.objective.name).needs_labels
 
 
 def _with_backbone_of(parent: Run, config: Config) -> Config:
     theirs = parent.record.config
-    kept = keeping_earlier_defaults(config := with_same_module(parent, config), theirs)
+    kept = keeping_earlier_defaults(config := _with_same_module(parent, config), theirs)
     backbone, encoder = kept.backbone, kept.encoder
     same_but_for_training = backbone.model_copy(update={"unfreeze": theirs.backbone.unfreeze})
     ours = theirs.model_copy(update={"backbone": same_but_for_training, "encoder": encoder})
@@ -139,12 +160,12 @@ def advance(
         ranks.on_first(lambda: run.require_unused(resume))
         require_loggers(run.registry, config.train)
         if run.config_file.exists():
-            config = config_to_resume(run, config)
-        is_done = run.has_weights and not has_steps_left(run, until)
+            config = _config_to_resume(run, config)
+        is_done = run.has_weights and not _has_steps_left(run, until)
         parts = _assemble(run, config)
         samples, corpus = parts.samples, parts.corpus
         if run.has_weights:
-            samples = without_unreadable_additions(run, samples)
+            samples = _without_unreadable_additions(run, samples)
         if parts.objective.needs_labels:
             require_classes(corpus, config.data.options)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
@@ -152,7 +173,7 @@ def advance(
         window = typical_window(corpus.splits["train"], corpus.spec, config.evaluate.windows)
         record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)), window=window)
         if run.has_weights:
-            record, samples, unrecorded = resumed(run, record, samples, listed, accept_changes)
+            record, samples, unrecorded = _resumed(run, record, samples, listed, accept_changes)
             prepare = partial(run.carry_on, record, unrecorded)
         else:
             prepare = partial(run.begin, _start(parts.encoder, record, parent, samples), listed, parts.encoder, parent)
@@ -207,3 +228,101 @@ def _start(encoder: Encoder, record: Record, parent: Run | None, samples: Sample
     is_random = all(map(torch.equal, seeded, encoder.state_dict().values()))
     is_measured = measure_data(encoder, samples)
     return replace(record, start="pretrained" if not is_random else "measured" if is_measured else "random")
+
+
+# Resuming
+
+
+def _config_to_resume(run: Run, config: Config) -> Config:
+    config = keeping_earlier_defaults(_with_same_module(run, config), run.record.config)
+    if changes := changed_keys(run.record.config, config, run.registry):
+        raise AugencError(
+            f"Cannot resume {run.path}: the config differs in {'; '.join(changes)}. Undo that, or use a new --out."
+        )
+    return config
+
+
+def _with_same_module(run: Run, config: Config) -> Config:
+    """Refuse a user's module whose layers are not the run's. Its class may have been renamed."""
+    if config.backbone.name != OwnModule.name or "fingerprint" not in config.backbone.options:
+        return config
+    run.require_module(config.backbone.model_dump())
+    named = config.backbone.model_copy(update={"class_name": run.record.config.backbone.options["class_name"]})
+    return config.model_copy(update={"backbone": named})
+
+
+def _has_steps_left(run: Run, until: int | None) -> bool:
+    """Whether a run that has weights is still short of its last step, or of `until`."""
+    step, total = run.saved_step(), run.record.total_steps
+    if step >= min(until or total, total):
+        return False
+    if not run.checkpoint_file.exists():
+        raise AugencError(
+            f"Cannot resume {run.path}: its {run.checkpoint_file.name} is gone, and starting again would overwrite the "
+            f"encoder of step {step} of {total}. Restore that file, or use a new --out."
+        )
+    return True
+
+
+def _without_unreadable_additions(run: Run, samples: Samples) -> Samples:
+    """A file with a sound header that does not decode is no new sample. Earlier releases never listed it."""
+    if (known := run.trained_on(samples)) is None or known.all() or not known.any():
+        return samples
+    usable = known.clone()
+    usable[~known] = samples.true_lengths((~known).nonzero()[:, 0]) > 0
+    return samples.subset(usable)
+
+
+def _resumed(
+    run: Run, today: Record, samples: Samples, listed: SampleList, accept_changes: bool
+) -> tuple[Record, Samples, SampleList | None]:
+    """The record to go on with, the samples in the run's order, and their list if it is to be stored."""
+    earlier, stored = run.record, run.sample_list()
+    if (listed.labels >= 0).any():
+        _require_same_labels(run, today.classes, listed, stored)
+    if names := changed_code(earlier.plugin_code, today.plugin_code):
+        log.warning(f"The code of {', '.join(names)} has changed since {run.path} began.")
+    plugin_code = today.plugin_code | earlier.plugin_code
+    record = replace(
+        earlier, config=today.config, plugins=today.plugins, classes=today.classes, plugin_code=plugin_code
+    )
+    changes = listed.changes_since(stored) if stored else _changes_by_digest(run, listed)
+    if not changes:
+        return (record, samples.subset(listed.rows_in_order_of(stored)), None) if stored else (record, samples, listed)
+    if not accept_changes:
+        raise AugencError(
+            f"Cannot resume {run.path}: the files to train on are not those that it began with ({changes}). Restore "
+            "them, or use a new --out. To go on with the data as it is now, give `pretrain` or `train` "
+            "--accept-changes (in Python, accept_changes=True)."
+        )
+    if not _has_steps_left(run, None):
+        return record, samples, None
+    log.warning(f"{run.path} goes on with other files than it began with ({changes}).")
+    accepted = [*earlier.accepted_changes, {"step": run.saved_step(), **vars(changes)}]
+    return replace(record, samples=len(samples), accepted_changes=accepted), samples, listed
+
+
+def _changes_by_digest(run: Run, listed: SampleList) -> Changes:
+    """For a run that knows only how many samples it had, and the hashes of their sources."""
+    known = run.trained_on(listed)
+    added = [] if known is None else listed.names_at(~known)
+    surplus = len(listed.digests) - run.record.samples - (0 if known is None else int((~known).sum()))
+    unnamed = [f"{abs(surplus)} of its samples, whose names the run has not kept"]
+    return Changes(missing=unnamed * (surplus < 0), added=added + unnamed * (surplus > 0))
+
+
+def _require_same_labels(run: Run, classes: list[str], listed: SampleList, stored: SampleList | None) -> None:
+    before = run.record.classes
+    if classes != before:
+        sorts = {"gone": [c for c in before if c not in classes], "new": [c for c in classes if c not in before]}
+        found = "; ".join(f"{sort}: {some_of(names)}" for sort, names in sorts.items() if names)
+        problem = f"the classes have changed ({found or f'their order was {some_of(before)}'})"
+    elif relabelled := stored and listed.relabelled_since(stored):
+        names = [f"{name} from '{classes[old]}' to '{classes[new]}'" for name, old, new in relabelled]
+        problem = f"labels have changed ({some_of(names)})"
+    else:
+        return
+    raise AugencError(
+        f"Cannot resume {run.path}: {problem}, and its classifier learned the old ones. Restore them, or keep the "
+        "encoder and learn the new ones: `augenc train` with this run as --from and a new --out."
+    )

@@ -1,22 +1,23 @@
-"""Which data sets to pre-train on: every combination, scored on every target."""
+"""`augenc study`: which data sets to pre-train on. Every combination is scored on every set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from augenc.config.models import Config
+from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.figures import save_figure
 from augenc.evaluation.results import Result, comparison, facts_in
-from augenc.experiments.trials import Scoring, Trial, claim_results, experiment, keys_to_hold_out, run_trials
-from augenc.files import PathLike, write_csv, write_json
+from augenc.evaluation.verdict import BASELINES
+from augenc.experiments.trials import Scoring, Trial, experiment, keys_to_hold_out, run_trials, write_results
+from augenc.files import PathLike, write_csv
 from augenc.plugin.registry import Registry
-from augenc.report.study_figures import FIGURES, study_figures
+from augenc.report.charts import STUDY_FIGURES, study_figures
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 
@@ -50,14 +51,14 @@ def study(
         raise AugencError("train.epochs would give larger combinations more steps. Set train.steps instead.")
     targets, protocol = list(parts), base.evaluate.protocols[0]
     subsets = [sets for size in range(1, len(targets) + 1) for sets in combinations(targets, size)]
-    with experiment(folder, "study"):
-        names = ["results.json", "results.csv", *(f"{name}.png" for name in FIGURES)]
-        outputs = claim_results(folder, names, force, config, base)
+    files = ["results.csv", *(f"{name}.png" for name in STUDY_FIGURES)]
+    with experiment(folder, "study", files, force, config, base) as outputs:
         for _, part in parts.values():
             part.open()  # a missing set shows at once
         alone = [(base.model_copy(update={"data": table}), registry) for table, _ in parts.values()]
         base, _ = resolve(base, keys_to_hold_out(alone), registry)
-        outcomes = run_trials([_trial(base, registry, folder, sets) for sets in subsets], jobs)
+        tables = {name: table for name, (table, _) in make_dataset(registry, base.data).parts().items()}
+        outcomes = run_trials([_trial(base, registry, folder, sets, tables) for sets in subsets], jobs)
     results = {
         sets: {name: each[protocol] for name, each in outcome.scores.items()}
         for sets, outcome in zip(subsets, outcomes, strict=True)
@@ -72,9 +73,7 @@ def study(
     for key, summary in by_target.items():
         summary |= _against_baselines(results[tuple(summary["ranking"][0]["sets"])][key], results[key,][key])
     report = {"kind": "study", "protocol": protocol, "measure": MEASURE, "steps": base.train.total_steps(0)}
-    report |= {"ranked_on": "val", "targets": by_target}
-    with outputs["results.json"].writing() as scratch:
-        write_json(scratch, report)
+    report = write_results(outputs, report | {"ranked_on": "val", "targets": by_target})
     rows = [["+".join(sets), *test[sets].values(), *val[sets].values()] for sets in subsets]
     for weights in (key for key in ("random_init", "start") if key in by_target[targets[0]]):
         rows.append([weights, *(each.get(weights) for each in by_target.values()), *[None] * len(targets)])
@@ -86,8 +85,8 @@ def study(
     return report
 
 
-def _trial(base: Config, registry: Registry, folder: Path, sets: Sets) -> Trial:
-    tables = {key: table for key, (table, _) in make_dataset(registry, base.data).parts().items()}
+def _trial(base: Config, registry: Registry, folder: Path, sets: Sets, tables: Mapping[str, DataChoice]) -> Trial:
+    """Pre-training on `sets`, and scoring on each of the `tables`."""
     members, protocols = dict(zip(tables, base.data.options["sets"], strict=True)), base.evaluate.protocols[:1]
     # The baselines do not depend on the combination, so the target's own run scores them.
     # Folds would favour the combinations that pre-trained on the target's subjects, and score those that rank them.
@@ -98,14 +97,16 @@ def _trial(base: Config, registry: Registry, folder: Path, sets: Sets) -> Trial:
 
 
 def _against_baselines(chosen: Result, own: Result) -> dict[str, Any]:
-    """`own` is the result of the target's own run, which holds the baselines."""
-    baselines = {name: own[name][MEASURE] for name in ("random_init", "start") if name in own}
-    began_with = list(baselines)[-1]
+    """Compare the `chosen` combination with the baselines, which are in the result of the target's `own` run."""
+    baselines = {name: own[name][MEASURE] for name in BASELINES if name in own}
+    began_with = "start" if "start" in own else "random_init"
     return baselines | facts_in(own) | {"gain": comparison(chosen, own[began_with], began_with, MEASURE)}
 
 
 def summarize(target: str, scores: Scores, val: Scores) -> dict[str, Any]:
-    """One target's ranking by `val`. All else in its summary comes from the test `scores`."""
+    """Rank the combinations for one target by `val`. The rest of the summary comes from the test `scores`."""
+    from scipy.stats import wilcoxon  # slow to import
+
     by_sets = {frozenset(sets): row[target] for sets, row in scores.items()}
     gains = [by_sets[sets | {target}] - score for sets, score in by_sets.items() if target not in sets]
     ranking = sorted(scores, key=lambda sets: -val[sets][target])
@@ -118,13 +119,6 @@ def summarize(target: str, scores: Scores, val: Scores) -> dict[str, Any]:
             "pairs": len(gains),
             "gains": sum(gain > 0 for gain in gains),
             "mean_gain": fmean(gains),
-            "p_value": wilcoxon_p(gains),
+            "p_value": float(wilcoxon(gains).pvalue) if any(gains) else 1.0,
         },
     }
-
-
-def wilcoxon_p(differences: Sequence[float]) -> float:
-    """Two-sided Wilcoxon signed-rank test."""
-    from scipy.stats import wilcoxon
-
-    return float(wilcoxon(differences).pvalue) if any(differences) else 1.0

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from joblib import Parallel, delayed
 
@@ -15,13 +16,14 @@ from augenc import progress
 from augenc.config.defaults import keeping_earlier_defaults
 from augenc.config.models import Config, DataChoice, EvaluateOptions
 from augenc.config.resolve import ConfigLike
-from augenc.data.corpus import digest, reading_once
+from augenc.data.dataset import reading_once
+from augenc.data.samples import digest
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import reads_test
 from augenc.evaluation.runner import score_with_answers
 from augenc.evaluation.scoring import Results
 from augenc.evaluation.target import evaluation_config
-from augenc.experiments.runs import advance, branch
+from augenc.experiments.runs import advance, branch, needs_labels
 from augenc.experiments.stored_answers import restore_answers, save_answers
 from augenc.files import locked, require_empty_folder, write_json
 from augenc.outputs import Output, claim_output
@@ -31,8 +33,8 @@ from augenc.plugin.registry import Registry
 from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of, fingerprint
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
+from augenc.training.diagnostics import alarms
 from augenc.training.metrics_log import training_seconds
-from augenc.training.watch import alarms
 
 log = logging.getLogger("augenc")
 
@@ -43,6 +45,8 @@ VAL_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Scoring:
+    """One way in which a trial's run is scored."""
+
     name: str
     protocols: tuple[str, ...]
     split: str
@@ -52,6 +56,8 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Trial:
+    """A run to train, and how to score it."""
+
     config: Config
     run: Run
     scorings: tuple[Scoring, ...]
@@ -72,13 +78,9 @@ def require_few_runs(runs: int) -> None:
         raise AugencError(f"That makes {runs:,} runs, and the limit is {MAX_RUNS:,}. Vary less, or use fewer seeds.")
 
 
-def any_trains_on_labels(configs: Sequence[tuple[Config, Registry]]) -> bool:
-    return any(registry.find("objectives", config.objective.name).needs_labels for config, registry in configs)
-
-
 def keys_to_hold_out(configs: Sequence[tuple[Config, Registry]], split: str = "val") -> dict[str, float]:
-    """The override for all `configs`, if a run would otherwise be scored on samples whose labels it trained on."""
-    if not any_trains_on_labels(configs):
+    """Overrides that hold out a validation split, if a run would otherwise be scored on labels that it trained on."""
+    if not any(needs_labels(*pair) for pair in configs):
         return {}
     for config, registry in {pair[0].data.model_dump_json(): pair for pair in configs}.values():
         splits = make_dataset(registry, config.data).open(test=split == "test").splits
@@ -92,26 +94,32 @@ def keys_to_hold_out(configs: Sequence[tuple[Config, Registry]], split: str = "v
 
 
 @contextmanager
-def experiment(folder: Path, command: str) -> Iterator[None]:
-    """Hold a folder that is new, or was begun by the same command."""
+def experiment(
+    folder: Path, command: str, files: Sequence[str], force: bool, source: ConfigLike, config: Config
+) -> Iterator[dict[str, Output]]:
+    """Lock a folder that is new, or was begun by the same `command`, and claim `results.json` and other `files` in it.
+
+    `source` is what the user gave as the config, and `config` what that was resolved to.
+    """
     marker = folder / f".{command}"
     if not marker.exists():
         require_empty_folder(folder)
+    inputs = [source] if isinstance(source, str | os.PathLike) else []
     with locked(folder), reading_once():
         marker.touch()
-        yield
+        yield {name: claim_output(folder / name, force, inputs, [config]) for name in ("results.json", *files)}
 
 
-def claim_results(
-    folder: Path, names: Sequence[str], force: bool, source: ConfigLike, config: Config
-) -> dict[str, Output]:
-    """An experiment's files for the user, by name. `config` is what `source` was resolved to."""
-    inputs = [source] if isinstance(source, str | os.PathLike) else []
-    return {name: claim_output(folder / name, force, inputs, [config]) for name in names}
+def write_results(outputs: Mapping[str, Output], report: Mapping[str, Any]) -> dict[str, Any]:
+    """Write `results.json`, and return what it holds."""
+    content = json.loads(json.dumps(report, default=str))
+    with outputs["results.json"].writing() as scratch:
+        write_json(scratch, content)
+    return content
 
 
 def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
-    """The outcomes in order. Several `jobs` run in processes of their own, which share the cores."""
+    """Train and score the trials. Several `jobs` run in processes of their own, which share the cores."""
     if jobs < 1:
         raise AugencError(f"--jobs is {jobs}. Give 1 or more.")
     hashes = [_code_of(trial) for trial in trials]

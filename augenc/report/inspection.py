@@ -8,8 +8,8 @@ from typing import Any
 
 from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
-from augenc.data.corpus import Corpus
-from augenc.data.measurements import require_classes
+from augenc.data.dataset import Corpus
+from augenc.data.opening import require_classes
 from augenc.data.splits import SPLITS, TEST_SHARE, VAL_SHARE
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import FEWEST_TEST_GROUPS

@@ -1,30 +1,72 @@
-"""One self-contained HTML page about runs and experiments."""
+"""`augenc report`: one self-contained HTML page about runs and experiments."""
 
+import copy
 import json
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from augenc.config.changes import as_of_today
-from augenc.errors import AugencError
-from augenc.evaluation.runner import require_split
+from augenc.config.resolve import with_current_defaults
+from augenc.config.states import State, augmentation_states
+from augenc.data.dataset import reading_once
+from augenc.devices import choose_device
+from augenc.errors import AugencError, noting_warnings
+from augenc.evaluation.runner import default_protocols, require_split, score_with_answers
+from augenc.evaluation.scoring import Results
+from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.verdict import BASELINES, Bar, Verdict, headline, measure_of, verdict_between, verdict_on
 from augenc.files import PathLike, read_text
 from augenc.outputs import claim_output
 from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
-from augenc.report.charts import curves, data_url, seeds_chart
-from augenc.report.score_tables import without_empty_columns
-from augenc.report.sections import Chapter, RunChapter, Section
-from augenc.report.study_figures import study_figures
-from augenc.report.tables import SUMMARIES, Table
-from augenc.report.verdict import WEIGHTS, Bar, Verdict, headline, measure_of, rivals_in, verdict_between, verdict_on
+from augenc.report.charts import curves, data_url, seeds_chart, study_figures
+from augenc.report.preview import views_figure
+from augenc.report.summaries import summary
+from augenc.report.tables import ResultTable, beside_baselines, score_tables
 from augenc.runs.run import Run
-from augenc.training.hardware import choose_device
+from augenc.training.diagnostics import alarms, idle_encodings
+
+DIAGNOSTICS = {
+    "effective_rank": "How many directions the features spread over. Near 1, they have collapsed.",
+    "readability": "How well the change of each augmentation's parameters can be read from two views' features.",
+    "equivariance": "The share of other views that the head ranks below the true one. Chance is 0.5.",
+    "token_reliance": "How much the loss rises when a token is shuffled, and each token's shortcut score, from 0 to 1.",
+}
+OF_TOKENS = ("equivariance", "token_reliance")
+# Keys of [data] that change how a sample is shown to the encoder, or stored, but not which samples are scored.
+NOT_ABOUT_SAMPLES = {
+    *("size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context", *PREPARATION_KEYS),
+    *("cache_dir", "cache_gb", "max_skipped"),
+}
+
+
+@dataclass
+class Section:
+    title: str
+    notes: list[str] = field(default_factory=list)
+    tables: list[ResultTable] = field(default_factory=list)
+    charts: dict[str, str] = field(default_factory=dict)  # data URLs by description; side by side
+    pictures: dict[str, str] = field(default_factory=dict)  # the same, each at full width
+    gains: list[tuple[str, float, float]] = field(default_factory=list)  # class, trained, before
+    before: str = ""  # which weights the gains are over
+    code: str = ""
+
+
+@dataclass
+class Chapter:
+    """The part of the page about one run or experiment."""
+
+    title: str
+    verdict: Verdict
+    sections: list[Section]
+    warnings: list[str] = field(default_factory=list)
 
 
 def write_report(
@@ -59,16 +101,16 @@ def write_report(
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
     registry = Registry(plugins)
     runs = {
-        p: RunChapter(Run.open(p, registry), titles[p], split, device, baseline)
+        p: _RunChapter(Run.open(p, registry), titles[p], split, device, baseline)
         for p in paths
         if Run(p, registry).config_file.exists()
     }
-    experiments = {path: _experiment(path, titles[path], registry) for path in paths if path not in runs}
+    experiments = {path: _experiment_chapter(path, titles[path], registry) for path in paths if path not in runs}
     results = [path / "results.json" for path in experiments]
     output = claim_output(out, force, results, [chapter.run for chapter in runs.values()])
     chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
     if len(runs) > 1:
-        chapters.insert(0, _comparison(list(runs.values())))
+        chapters.insert(0, _comparison_chapter(list(runs.values())))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     with output.writing() as scratch:
@@ -77,43 +119,143 @@ def write_report(
     return Path(out)
 
 
-def _comparison(runs: Sequence[RunChapter]) -> Chapter:
-    rows: list[tuple[Any, ...]] = []
-    results, questions = {}, set()
+class _RunChapter:
+    """Scores a run and fills its sections. One that cannot be made, for lack of the data or a plugin, says why."""
+
+    def __init__(self, run: Run, title: str, split: str, device: str, baseline: bool) -> None:
+        self.run, self.title, self.config, self.metrics = run, title, run.record.config, run.metrics()
+        self.split, self.device, self.baseline = split, device, baseline
+        self.scores: Results = {}  # of the run's own protocols
+        self._results: Results = {}  # of all protocols that the page has asked for
+        self._pictures: dict[str, str] = {}  # by protocol
+
+    def chapter(self) -> Chapter:
+        fillers = {
+            "Scores": self._scores,
+            "Gain per class": self._per_class,
+            "Training": self._training,
+            "Sample views": self._views,
+            "Diagnostics": self._diagnostics,
+            **({"t-SNE": self._tsne} if self.baseline else {}),
+        }
+        sections = [Section(title) for title in fillers]
+        with noting_warnings() as warnings, reading_once():
+            # One pass shares the features. If it fails, each section tries by itself.
+            with suppress(AugencError):
+                own, pictured = default_protocols(self.run, self.config, self.baseline), ["tsne"] * self.baseline
+                self._evaluate([*own, "average_precision", *self._diagnostic_names(), *pictured])
+            for section in sections:
+                try:
+                    fillers[section.title](section)
+                except AugencError as error:
+                    section.notes.append(f"Not shown. {error}")
+        verdict = self._verdict()
+        unsaid = [warning for warning in dict.fromkeys(warnings) if warning not in verdict.lines]
+        signs = [*alarms(self.metrics).values(), *idle_encodings(self.metrics, self.config)]
+        return Chapter(self.title, verdict, [*sections, _config_section(self.run)], [*unsaid, *signs])
+
+    def _verdict(self) -> Verdict:
+        verdict = Verdict(["There is no score; the section Scores says why."])
+        if self.scores:
+            verdict = verdict_on(self.scores, self.run)
+        if (step := self.run.saved_step()) < (total := self.run.record.total_steps):
+            return replace(verdict, lines=[*verdict.lines, f"The run is unfinished: it is at step {step} of {total}."])
+        return verdict
+
+    def _evaluate(self, protocols: Sequence[str]) -> Results:
+        """The results of `protocols`. Each is computed once."""
+        if missing := [name for name in dict.fromkeys(protocols) if name not in self._results]:
+            config = evaluation_config(self.run, None, (), self.device)
+            with tempfile.TemporaryDirectory() as figures:
+                results = score_with_answers(self.run, config, missing, self.split, self.baseline, figures)
+                self._pictures |= {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
+            self._results |= results
+        return {name: self._results[name] for name in protocols}
+
+    def _scores(self, section: Section) -> None:
+        self.scores = self._evaluate(default_protocols(self.run, self.config, self.baseline))
+        section.tables = score_tables(self.scores, self.run)
+        section.pictures = {name: url for name, url in self._pictures.items() if name in self.scores and name != "tsne"}
+
+    def _per_class(self, section: Section) -> None:
+        (result,) = self._evaluate(["average_precision"]).values()
+        section.notes.append("The linear probe's average precision.")
+        if "gain" not in result:
+            section.tables.append(ResultTable("", ["class", "trained"], list(result["per_class"].items())))
+            return
+        over = result["gain"]["over"]
+        gains = [(name, score, result[over]["per_class"][name]) for name, score in result["per_class"].items()]
+        section.gains, section.before = sorted(gains, key=lambda row: row[2] - row[1]), BASELINES[over]
+
+    def _training(self, section: Section) -> None:
+        section.charts = curves({self.title: self.metrics})
+        if not self.metrics:
+            section.notes.append("No training step is on record.")
+
+    def _views(self, section: Section) -> None:
+        for choice in self.config.augmentations:
+            self.run.require_trusted("augmentations", choice.name)
+        section.pictures["pairs of views"] = data_url(views_figure(self.config, self.run.registry, count=3))
+
+    def _diagnostics(self, section: Section) -> None:
+        for name in self._diagnostic_names():
+            table = beside_baselines(DIAGNOSTICS[name], name, {"": self._evaluate([name])[name]})
+            if rows := [(k.removeprefix("encodings ").removeprefix("augmentations "), *r) for k, *r in table.rows]:
+                section.tables.append(replace(table, rows=rows))
+
+    def _diagnostic_names(self) -> Iterator[str]:
+        """Lazily, so that the diagnostics of the encoder are shown even if the objective's plugin is missing."""
+        yield from (name for name in DIAGNOSTICS if name not in OF_TOKENS)
+        self.run.require_trusted("objectives", self.config.objective.name)
+        if State.ENCODED in augmentation_states(self.config, self.run.registry).values():
+            yield from OF_TOKENS
+
+    def _tsne(self, section: Section) -> None:
+        self._evaluate(["tsne"])
+        section.pictures = {name: url for name, url in self._pictures.items() if name == "tsne"}
+
+
+def _config_section(run: Run, *notes: str) -> Section:
+    config = json.dumps(run.record.config.model_dump(mode="json"), indent=2, ensure_ascii=False)
+    return Section("Config", list(notes), code=config)
+
+
+def _comparison_chapter(chapters: Sequence[_RunChapter]) -> Chapter:
+    """Several runs side by side. They are ranked only if one protocol scored them all on the same data."""
+    records, results, questions = [], {}, set()
     rivals: list[Bar] = []
-    for run in runs:
-        encoded = ", ".join(choice.key for choice in run.record.config.augmentations if choice.encode) or "nothing"
-        protocol = headline(run.scores) or ""
-        result = run.scores.get(protocol, {})
-        measure, rival = measure_of(result, run.run), result.get("lead", {}).get("over")
-        scores = [each.get(measure) for each in (result, *(result.get(key, {}) for key in WEIGHTS))]
-        best = rival and f"{rival} {rivals_in(run.scores)['scores'][rival][measure]:.3f}"
-        rows.append((run.name, encoded, protocol and f"{protocol} {measure}, {result['split']}", *scores, best))
-        questions.add((protocol, measure, result.get("split"), _scored_on(run)))
+    for each in chapters:
+        protocol = headline(each.scores, measure := measure_of(each.run)) or ""
+        result = each.scores.get(protocol, {})
+        data = with_current_defaults(each.config, each.run.registry, ["data"]).data
+        samples = json.dumps(data.model_dump(mode="json", exclude=NOT_ABOUT_SAMPLES), sort_keys=True)
+        questions.add((protocol, measure, result.get("split"), samples))
+        best_rival = None
         if result:
-            results[run.name] = result
-            rivals += [bar for bar in verdict_on(run.scores, run.run).bars if bar.kind == "rival"]
+            results[each.title] = result
+            best_rival = next((bar for bar in verdict_on(each.scores, each.run).bars if bar.kind == "rival"), None)
+            rivals += [best_rival] if best_rival else []
+        records.append(
+            {
+                "run": each.title,
+                "encoded": ", ".join(choice.key for choice in each.config.augmentations if choice.encode) or "nothing",
+                "measure": f"{protocol} {measure}, {result['split']}" if result else None,
+                "trained": result.get(measure),
+                **{label: result.get(key, {}).get(measure) for key, label in BASELINES.items()},
+                "best rival": best_rival and f"{result['lead']['over']} {best_rival.score:.3f}",
+            }
+        )
     verdict = Verdict(["These runs differ in their data or protocol, or lack labels, so their scores do not compare."])
     if len(results) > 1 and len(questions) == 1:
         verdict = verdict_between(results, protocol, measure)
         verdict = replace(verdict, bars=[*verdict.bars, *sorted(rivals, key=lambda bar: -bar.score)[:1]])
-    table = Table("", ["run", "encoded", "measure", "trained", *WEIGHTS.values(), "best rival"], rows)
-    sections = [Section("Scores", tables=[without_empty_columns(table)])]
-    if charts := curves({run.name: run.metrics for run in runs}):
+    sections = [Section("Scores", tables=[ResultTable.of("", records)])]
+    if charts := curves({each.title: each.metrics for each in chapters}):
         sections.append(Section("Training", charts=charts))
-    return Chapter(f"{len(runs)} runs", verdict, sections)
+    return Chapter(f"{len(chapters)} runs", verdict, sections)
 
 
-def _scored_on(run: RunChapter) -> str:
-    """The data's keys, less those that change only how a sample is shown to the encoder."""
-    shown = {"size", "frames", "stride", "center_crop", "source_size", "resample", "fps", "context", *PREPARATION_KEYS}
-    data = as_of_today(run.record.config, run.run.registry, ["data"]).data
-    return json.dumps(
-        data.model_dump(mode="json", exclude={*shown, "cache_dir", "cache_gb", "max_skipped"}), sort_keys=True
-    )
-
-
-def _experiment(folder: Path, title: str, registry: Registry) -> Chapter:
+def _experiment_chapter(folder: Path, title: str, registry: Registry) -> Chapter:
     file = folder / "results.json"
     if not file.exists():
         raise AugencError(
@@ -121,24 +263,37 @@ def _experiment(folder: Path, title: str, registry: Registry) -> Chapter:
             "ablate, select or study."
         )
     try:
-        results = json.loads(read_text(file))
-        tables, verdict = SUMMARIES[results["kind"]]
-        lines, sections = verdict(results), [Section("Scores", tables=tables(results))]
-        if results["kind"] == "study":
-            sections[0].pictures = {name: data_url(figure) for name, figure in study_figures(results).items()}
-            runs = {path.name: path for path in sorted(folder.glob("runs/*"))}
-        elif results["kind"] == "ablation":
-            sections[0].charts = {measure: seeds_chart(results, measure) for measure in results["measures"]}
-            runs = {row["name"]: folder / row["runs"][0] for row in results["rows"]}
+        report = migrated_results(json.loads(read_text(file)))
+        tables, lines = summary(report)
+        sections = [scores := Section("Scores", tables=tables)]
+        if report["kind"] == "study":
+            scores.pictures = {name: data_url(figure) for name, figure in study_figures(report).items()}
+            paths = {path.name: path for path in sorted(folder.glob("runs/*"))}
+        elif report["kind"] == "ablation":
+            scores.charts = {measure: seeds_chart(report, measure) for measure in report["measures"]}
+            paths = {row["name"]: folder / row["runs"][0] for row in report["rows"]}
         else:
-            runs = {row["name"]: folder / row["run"] for row in results["rounds"][0]["candidates"]}
-            runs |= {"warm-up": folder / results["warm_up"]["run"]} if "warm_up" in results else {}
-    except (json.JSONDecodeError, KeyError, TypeError, IndexError) as error:
+            paths = {row["name"]: folder / row["run"] for row in report["rounds"][0]["candidates"]}
+            paths["warm-up"] = folder / report["warm_up"]["run"]
+    except (ValueError, KeyError, TypeError, IndexError) as error:
         raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
-    present = {name: run for name, path in runs.items() if (run := Run(path, registry)).config_file.exists()}
-    if present:
-        name, first = next(iter(present.items()))
-        config = json.dumps(first.record.config.model_dump(mode="json"), indent=2, ensure_ascii=False)
-        sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in present.items()})))
-        sections.append(Section("Config", notes=[f"That of '{name}'."], code=config))
+    if runs := {name: run for name, path in paths.items() if (run := Run(path, registry)).config_file.exists()}:
+        sections.append(Section("Training", charts=curves({name: run.metrics() for name, run in runs.items()})))
+        first = next(iter(runs))
+        sections.append(_config_section(runs[first], f"This is the config of '{first}'."))
     return Chapter(title, Verdict(lines), sections)
+
+
+def migrated_results(report: dict[str, Any]) -> dict[str, Any]:  # SHIM: belongs in migrations.py
+    """The `results.json` of an experiment, with the keys that its first releases lacked."""
+    if report["kind"] == "ablation":
+        return report | {"rows": [{"per_subject": {}, "augmentations": {}} | row for row in report["rows"]]}
+    if report["kind"] == "selection":  # it once compared encodings alone, in several rounds without a warm-up
+        lacking = {"augmentations": {}, "has_labels": True, "warm_up": {"warnings": [], "run": "runs/warm-up"}}
+        return lacking | report | {"rounds": report["rounds"][-1:]}
+    if "ranked_on" not in report:  # a study once ranked by test scores
+        report = copy.deepcopy(report) | {"ranked_on": "test"}
+        for target in report["targets"].values():
+            target["split"] = "test"
+            target["ranking"] = [row | {"test": row[report["measure"]]} for row in target["ranking"]]
+    return report

@@ -15,7 +15,7 @@ from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name, save_figure
 from augenc.files import PathLike
 from augenc.outputs import claim_output
-from augenc.plugin.contract import Params
+from augenc.plugin.augmentation import Params
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
 from augenc.training.assembly import assemble
