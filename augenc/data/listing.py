@@ -21,19 +21,19 @@ from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment
 from augenc.data.splits import SplitOptions, SplitRows
 from augenc.errors import AugencError
 from augenc.setup.grouping import FEWEST_FILES, subject_keys
-from augenc.setup.layouts import Folders, find_class_level, splits_and_classes
+from augenc.setup.layouts import Folders, class_level_keys, find_class_level, splits_and_classes
 from augenc.setup.lists import (
     LOOKED_AT,
     ROLES,
     FileList,
     ListFormat,
     already_cut,
+    column_keys,
     list_format,
     listed_path,
     named_columns,
-    read_list,
+    read_cells,
     sibling_lists,
-    split_column,
 )
 from augenc.setup.lists import is_manifest as is_manifest
 from augenc.setup.names import SPLIT_NAMES, Guesses, PathPattern, Spellings, near_misses, parse_split, split_of
@@ -182,26 +182,13 @@ def warn_of(skipped: Sequence[Skipped]) -> None:
 
 def folder_keys(root: Path, files: Sequence[Path], options: LayoutOptions) -> Guesses:
     """Guess the level of the class folders and the subjects, where the options leave them open."""
-    looks_for_subjects = options.find_groups and options.subject_from_path is None
-    if options.label_level is not None and not looks_for_subjects:
-        return {}
-    folders, keys, doubt = _folders(root, files), Guesses(), ""
-    if (level := options.label_level) is None:
-        guess = find_class_level(root, set(folders))
-        level, doubt = guess.number, guess.doubt
-    found = splits_and_classes(root, folders, level, warn=False)
-    splits, labels = [split for split, _ in found], [label for _, label in found]
-    if not any(labels):  # nothing is settled, so classes that are added later are found
-        return {}
-    if options.label_level is None:
-        pairs = set(zip(labels, folders, strict=True))
-        is_plain = (
-            level == 1 and not doubt and all(label.lower() == chain[-1].lower() for label, chain in pairs if label)
-        )
-        comment = f"the classes are folders such as {next(filter(None, labels))!r}; 0 means no labels"
-        keys["label_level"] = level, "" if is_plain else comment
-    if looks_for_subjects:
-        keys |= subject_keys(_names(files, root), labels, {}, () if options.replaces_split else splits)
+    folders = _folders(root, files)
+    keys = class_level_keys(root, folders) if options.label_level is None else {}
+    level = keys["label_level"][0] if keys else options.label_level
+    if level and options.find_groups and options.subject_from_path is None:
+        found = splits_and_classes(root, folders, level, warn=False)
+        splits = [] if options.replaces_split else [split for split, _ in found]
+        keys |= subject_keys(_names(files, root), [label for _, label in found], {}, splits)
     return keys
 
 
@@ -230,49 +217,24 @@ def list_keys(file: Path, options: ListOptions, duration: Duration | None, for_i
         for_init: Also take what a config by hand has to name: a column such as `class` for the label, and the siblings
             of a list with a header.
     """
-    keys = Guesses()
-
-    def guess(key: str, value: object, comment: str = "") -> None:
-        nonlocal options
-        if getattr(options, key) is None:
-            keys[key], options = (value, comment), options.model_copy(update={key: value})
-
-    if duration is None:
-        guess("segments", False)
     (first,) = lists = _read_lists(file, options.model_copy(update={"sibling_lists": False}))
-    if first.path_column:
-        guess("path_column", first.path_column, "its cells name the files" * (first.path_column != "path"))
-        misses = {role: column for column, role in reversed(list(near_misses(first.cells, "label", "subject")))}
-        for role, column in misses.items() if for_init else ():
-            guess(f"{role}_column", column, "by its name; check that it is right")
-        if (
-            options.find_groups
-            and "split" not in first.cells
-            and (found := split_column(_unused(first, options, file)))
-        ):
-            guess("split_column", found, "its cells name the splits")
-    if (siblings := sibling_lists(file)) and (for_init or not first.path_column):
-        guess("sibling_lists", True, f"the splits are {', '.join(each.name for each in siblings)}")
+    keys = column_keys(first, _unused(first, options) if options.find_groups else {}, for_init)
+    keys |= {} if duration else {"segments": (False, "")}
+    keys = {key: guess for key, guess in keys.items() if dict(options)[key] is None}
+    options = options.model_copy(update={key: value for key, (value, _) in keys.items()})
 
-    may_be_cut = options.segments is None and "start" in _roles(first, options, file)
-    is_open = options.find_groups and options.subject_from_path is None and options.subject_column is None
-    if not (may_be_cut or is_open):
+    may_be_cut = options.segments is None and "start" in _roles(first, options)
+    may_be_grouped = options.find_groups and options.subject_from_path is None and options.subject_column is None
+    if not (may_be_cut or may_be_grouped):
         return keys
     lists = _read_lists(file, options) if options.sibling_lists else lists
     items = _items(file, lists, options, warn=False)
     if may_be_cut and duration and _are_already_cut(items, duration):
-        guess("segments", False)
-    if is_open and any(item.label for item in items) and not any(item.subject for item in items):
-        rows, unused = item_rows(items, file, options.root), [_unused(each, options, file) for each in lists]
-        columns = {
-            column: [
-                cell
-                for each, own in zip(lists, unused, strict=True)
-                for cell in own.get(column, [""] * len(each.lines))
-            ]
-            for column in dict.fromkeys(column for own in unused for column in own)
-        }
-        keys |= subject_keys(rows.names, rows.labels, columns, () if options.replaces_split else rows.given)
+        keys["segments"] = False, ""
+    if may_be_grouped and any(item.label for item in items) and not any(item.subject for item in items):
+        rows = item_rows(items, file, options.root)
+        splits = () if options.replaces_split else rows.given
+        keys |= subject_keys(rows.names, rows.labels, _unused_in_all(lists, options), splits)
     return keys
 
 
@@ -282,7 +244,7 @@ def list_items(file: Path, options: ListOptions) -> list[Item]:
         raise AugencError("data: give `subject_column` or `subject_from_path`, not both.")
     lists = _read_lists(file, options)
     for each in lists:
-        _warn_of_unused_columns(each, options, file)
+        _warn_of_unused_columns(each, options)
     items = _items(file, lists, options, warn=True)
     _require_one_label(items)
     return _with_subjects_from_paths(items, options.subject_from_path, options.root or file.parent, file)
@@ -291,7 +253,7 @@ def list_items(file: Path, options: ListOptions) -> list[Item]:
 def loose_items(file: Path, duration: Duration | None) -> list[Item]:
     """The rows of a list, whatever its labels and splits. With `duration`, a row may be a part of its file."""
     options = ListOptions(segments=None if duration else False)
-    items = [item for item, _ in _rows_of(_read_lists(file, options)[0], options, file)]
+    items = [item for item, _ in _rows_of(_read_lists(file, options)[0], options)]
     if not items:
         raise AugencError(f"{file} lists no files. Give it a row for each.")
     return [replace(item, segment=WHOLE) for item in items] if duration and _are_already_cut(items, duration) else items
@@ -299,9 +261,8 @@ def loose_items(file: Path, duration: Duration | None) -> list[Item]:
 
 def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
     """The files that a list names, without a check of its other columns."""
-    options = options or ListOptions()
-    cells = (cell for each in _read_lists(file, options) for cell in each.cells[each.path_column or "path"])
-    return [listed_path(options.root or file.parent, cell) for cell in cells if cell]
+    lists = _read_lists(file, options or ListOptions())
+    return [listed_path(each.root, cell) for each in lists for cell in each.cells[each.path_column or "path"] if cell]
 
 
 def listed_files(file: Path, options: ListOptions | None) -> list[Path]:
@@ -319,11 +280,14 @@ def _read_lists(file: Path, options: ListOptions) -> list[FileList]:
     if not options.path_column:
         form = list_format(file, root, options.encoding) or form
     files = (options.sibling_lists and sibling_lists(file)) or {file: ""}
-    return [read_list(each, form, root, options.encoding, split) for each, split in files.items()]
+    return [
+        FileList(each, root, form.path_column, *read_cells(each, form, root, options.encoding), split, each != file)
+        for each, split in files.items()
+    ]
 
 
-def _roles(listed: FileList, options: ListOptions, file: Path) -> dict[str, str]:
-    """The column of each role in `listed`, which is the list `file` or a sibling of it."""
+def _roles(listed: FileList, options: ListOptions) -> dict[str, str]:
+    """The column of each role: the one that the options name, or else the one that the header does."""
     columns = named_columns(listed.cells)
     if listed.path_column is None:
         return columns
@@ -333,7 +297,7 @@ def _roles(listed: FileList, options: ListOptions, file: Path) -> dict[str, str]
     for role, name in ((role, getattr(options, f"{role}_column")) for role in ROLES):
         if name and column_name(name) in listed.cells:
             columns[role] = column_name(name)
-        elif name and (listed.path == file or role not in ("split", "subject")):
+        elif name and not (listed.is_sibling and role in ("split", "subject")):
             raise AugencError(
                 f"data.{role}_column: {listed.path} has no column '{name}'. Name one of {', '.join(listed.cells)}."
             )
@@ -344,14 +308,24 @@ def _roles(listed: FileList, options: ListOptions, file: Path) -> dict[str, str]
     return {role: column for role, column in columns.items() if role not in unwanted}
 
 
-def _unused(listed: FileList, options: ListOptions, file: Path) -> dict[str, Sequence[str]]:
+def _unused(listed: FileList, options: ListOptions) -> dict[str, Sequence[str]]:
     """The cells of the columns that have no role."""
-    used = _roles(listed, options, file).values()
+    used = _roles(listed, options).values()
     return {column: cells for column, cells in listed.cells.items() if column not in used}
 
 
-def _warn_of_unused_columns(listed: FileList, options: ListOptions, file: Path) -> None:
-    roles = _roles(listed, options, file)
+def _unused_in_all(lists: Sequence[FileList], options: ListOptions) -> dict[str, list[str]]:
+    """The `_unused` columns of several lists, end to end. A list that lacks one has empty cells there."""
+    unused = [_unused(each, options) for each in lists]
+    columns: dict[str, list[str]] = {column: [] for own in unused for column in own}
+    for each, own in zip(lists, unused, strict=True):
+        for column, cells in columns.items():
+            cells += own.get(column, [""] * len(each.lines))
+    return columns
+
+
+def _warn_of_unused_columns(listed: FileList, options: ListOptions) -> None:
+    roles = _roles(listed, options)
     times = [column for column in listed.cells if {"start", "end", "stop"} & set(column.split("_"))]
     if times and "start" not in roles and options.segments is None:
         log.warning(
@@ -367,9 +341,9 @@ def _warn_of_unused_columns(listed: FileList, options: ListOptions, file: Path) 
             )
 
 
-def _rows_of(listed: FileList, options: ListOptions, file: Path) -> Iterator[tuple[Item, dict[str, str]]]:
+def _rows_of(listed: FileList, options: ListOptions) -> Iterator[tuple[Item, dict[str, str]]]:
     """Each row as an item without label, split or subject, and its cells by role."""
-    roles, root = _roles(listed, options, file), options.root or file.parent
+    roles = _roles(listed, options)
     for line, *cells in zip(listed.lines, *(listed.cells[column] for column in roles.values()), strict=True):
         row, where = dict(zip(roles, cells, strict=True)), f"{listed.path}, line {line}"
         if not row["path"]:
@@ -377,11 +351,11 @@ def _rows_of(listed: FileList, options: ListOptions, file: Path) -> Iterator[tup
         if listed.split and not row.get("split"):
             row["split"] = listed.split
         segment = _parse_segment(row, roles, where) if "start" in roles else WHOLE
-        yield Item(listed_path(root, row["path"]), segment=segment, origin=where), row
+        yield Item(listed_path(listed.root, row["path"]), segment=segment, origin=where), row
 
 
 def _items(file: Path, lists: Sequence[FileList], options: ListOptions, warn: bool) -> list[Item]:
-    rows = [row for each in lists for row in _rows_of(each, options, file)]
+    rows = [row for each in lists for row in _rows_of(each, options)]
     labels, subjects = (
         Spellings().unify([row.get(role, "") for _, row in rows], file if warn else None)
         for role in ("label", "subject")
@@ -486,7 +460,7 @@ def manifest_items(file, options=None, warn=True):
 
 def _listed(file, options):
     for each in (lists := _read_lists(file, options)):
-        _warn_of_unused_columns(each, options, file)
+        _warn_of_unused_columns(each, options)
     items = _items(file, lists, options, warn=True)
     return _with_subjects_from_paths(items, options.subject_from_path, options.root or file.parent, file)
 
@@ -505,8 +479,7 @@ def _form(file, options):
 def _rows(file, form, options, warn):
     (listed,) = _read_lists(file, options)
     return [
-        (n, row | {"segment": i.segment})
-        for n, (i, row) in zip(listed.lines, _rows_of(listed, options, file), strict=True)
+        (n, row | {"segment": i.segment}) for n, (i, row) in zip(listed.lines, _rows_of(listed, options), strict=True)
     ]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from augenc.errors import AugencError
-from augenc.setup.names import SPLIT_NAMES, Spellings, split_of
+from augenc.setup.names import SPLIT_NAMES, Guesses, Spellings, split_of
 
 log = logging.getLogger("augenc")
 
@@ -34,6 +34,19 @@ class ClassLevel:
     number: int
     doubt: str = ""
     is_ambiguous: bool = False
+
+
+def class_level_keys(root: Path, folders: Sequence[Folders]) -> Guesses:
+    """`find_class_level` as a key of `[data]`. Without classes there is no key, so that any added later are found."""
+    distinct = list(dict.fromkeys(folders))
+    level = find_class_level(root, distinct)
+    found = splits_and_classes(root, distinct, level.number, warn=False)
+    classes = {chain: name for chain, (_, name) in zip(distinct, found, strict=True) if name}
+    if not classes:
+        return {}
+    is_nested = any(name.lower() != chain[-1].lower() for chain, name in classes.items())
+    comment = f"the classes are folders such as {next(iter(classes.values()))!r}; 0 means no labels"
+    return {"label_level": (level.number, comment if level.doubt or level.number > 1 or is_nested else "")}
 
 
 def find_class_level(root: Path, folders: Collection[Folders]) -> ClassLevel:

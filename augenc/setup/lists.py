@@ -11,7 +11,7 @@ from pathlib import Path
 
 from augenc.errors import AugencError
 from augenc.setup.headers import SEPARATORS, named_table
-from augenc.setup.names import SPLIT_NAMES, SPLITS, split_of
+from augenc.setup.names import SPLIT_NAMES, SPLITS, Guesses, near_misses, split_of
 from augenc.table_files import TEXT_SUFFIXES, TYPED_SUFFIXES, as_text, column_name, reading
 
 LOOKED_AT = 60  # lines
@@ -35,27 +35,56 @@ class FileList:
     """The content of one list.
 
     Attributes:
+        root: The folder that its paths start from.
         path_column: None if it has no header. Its columns are then `path`, `label` and `split`.
         lines: The line number of each row.
         cells: By column.
         split: The split that the list's name stands for, or "".
+        is_sibling: Whether it is read only because it lies beside the list that the user named.
     """
 
     path: Path
+    root: Path
     path_column: str | None
     lines: Sequence[int]
     cells: Mapping[str, Sequence[str]]
     split: str = ""
+    is_sibling: bool = False
 
 
-def read_list(file: Path, form: ListFormat, root: Path, encoding: str, split: str = "") -> FileList:
+def read_cells(file: Path, form: ListFormat, root: Path, encoding: str) -> tuple[list[int], dict[str, list[str]]]:
+    """The line number of each row of a list, and its cells by column."""
     if form.path_column:
         table = named_table(file, [form.path_column], encoding)
         columns, rows = table.columns, list(table.rows())
     else:
         columns, rows = ROLES[:3], list(_rows_without_header(file, root, form.separator, encoding))
-    cells = {column: [row[place] for _, row in rows] for place, column in enumerate(columns)}
-    return FileList(file, form.path_column, [line for line, _ in rows], cells, split)
+    return [line for line, _ in rows], {name: [row[place] for _, row in rows] for place, name in enumerate(columns)}
+
+
+def column_keys(listed: FileList, unused: Mapping[str, Sequence[str]], for_init: bool) -> Guesses:
+    """Guess which columns hold the paths and the splits, and whether other lists belong to this one.
+
+    Args:
+        listed: The list that the user named.
+        unused: The cells of the columns that may hold the splits.
+        for_init: Also take a column such as `class` for the label, and the siblings of a list with a header.
+    """
+    keys = Guesses()
+    if column := listed.path_column:
+        keys["path_column"] = column, "" if column == "path" else "its cells name the files"
+        for column, role in reversed(list(near_misses(listed.cells, "label", "subject"))) if for_init else ():
+            keys[f"{role}_column"] = column, "by its name; check that it is right"
+        if "split" not in listed.cells and (column := next((c for c in unused if _are_splits(unused[c])), None)):
+            keys["split_column"] = column, "its cells name the splits"
+    if (for_init or not listed.path_column) and (siblings := sibling_lists(listed.path)):
+        keys["sibling_lists"] = True, f"the splits are {', '.join(each.name for each in siblings)}"
+    return keys
+
+
+def _are_splits(cells: Sequence[str]) -> bool:
+    """Whether a column holds the names of two or three splits, and nothing else."""
+    return len(found := set(cells) - {""}) < 10 and {"train"} < {*map(split_of, found)} <= {*SPLITS}
 
 
 def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
@@ -168,14 +197,6 @@ def named_columns(columns: Collection[str]) -> dict[str, str]:
         if alike:
             found[role] = role if role in alike else alike[0]
     return found
-
-
-def split_column(cells: Mapping[str, Sequence[str]]) -> str | None:
-    """The first column that holds the names of two or three splits, and nothing else."""
-    for column, texts in cells.items():
-        if len(found := set(texts) - {""}) < 10 and {"train"} < {*map(split_of, found)} <= {*SPLITS}:
-            return column
-    return None
 
 
 def already_cut(files: Iterable[tuple[tuple[float, float], float]]) -> bool:
