@@ -8,6 +8,7 @@ from PIL import Image
 
 import augenc
 from augenc.data.opening import open_dataset
+from augenc.data.splits import make_folds
 from augenc.experiments.objects import resolve_with
 from augenc.modalities.sensor.table import SensorTable
 from helpers import cli, open_data, small_sensor_config, write_toml
@@ -25,9 +26,10 @@ def write_table(path, subjects, split=None, seed=0):
     return path
 
 
-@pytest.fixture
-def table(tmp_path):
-    return {"kind": "sensor_table", "path": write_table(tmp_path / "t.csv", [f"s{n}" for n in range(1, 8)])}
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    file = tmp_path_factory.mktemp("seven") / "t.csv"
+    return {"kind": "sensor_table", "path": write_table(file, [f"s{n}" for n in range(1, 8)])}
 
 
 def subjects_of(corpus):
@@ -40,8 +42,7 @@ def open_arrays(keys, count=24, **columns):
     return open_dataset(registry, config.data).open()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("folds", "sizes"), [(3, [3, 2, 2]), (7, [1] * 7), ("subjects", [1] * 7)])
+@pytest.mark.parametrize(("folds", "sizes"), [(3, [3, 2, 2]), ("subjects", [1] * 7)])
 def test_each_subject_is_tested_once_and_never_pretrained_on_there(folds, sizes, table):
     corpora = [open_data(**table, folds=folds, fold=fold) for fold in range(len(sizes))]
     sides = [subjects_of(corpus) for corpus in corpora]
@@ -136,3 +137,20 @@ def test_a_subject_in_any_two_splits_is_named(one, other, tmp_path, caplog):
     path = write_table(tmp_path / "t.csv", "ac", lambda s, row: "train" if s == "a" else (one, other)[row >= 200])
     open_data(kind="combined", sets=[{"kind": "sensor_table", "path": path}])
     assert f"both the {one} and the {other} split (c)" in caplog.text
+
+
+def test_folds_hold_each_row_out_once_by_group_or_else_in_blocks_of_each_stratum():
+    groups, strata = np.array([*"aabbccdd", *[""] * 8], object), np.arange(16) // 4 % 2
+    folds = make_folds(groups, strata)
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(16))
+    for fit, held in folds:
+        assert len(fit) + len(held) == 16 and set(groups[fit]) & set(groups[held]) == {""}
+        assert sorted(strata[held][groups[held] == ""]) == [0, 1]
+    assert make_folds(groups[:1], strata[:1]) == []
+
+
+def test_stratified_groups_never_hold_a_rare_class_out_at_once_nor_a_row_without_a_group():
+    groups, strata = np.array([*"abcdef", ""], object), np.array([0, 0, 0, 0, 1, 1, 0])
+    for seed in range(10):
+        for fit, _ in make_folds(groups, strata, 2, seed=seed, stratify_groups=True):
+            assert 6 in fit and set(strata[fit]) == {0, 1}

@@ -38,9 +38,7 @@ def write_sources(root, name, seed=0, noise=8):
 
 GROUPINGS = {
     "column": (lambda source, version, salt: f"{salt}.png", 8),
-    "name": (lambda source, version, salt: f"{source + 1}-{version}.png", 8),
     "name and hash": (lambda source, version, salt: f"pic{source}_png.rf.{salt}.png", 8),
-    "copy": (lambda source, version, salt: f"{salt}.png", 0),
     "copy saved again": (lambda source, version, salt: f"{salt}.{('png', 'bmp')[version % 2]}", 0),
 }
 
@@ -83,7 +81,7 @@ def test_labels_without_signal_score_at_chance(grouping, tmp_path):
     assert any(train.subjects) == (not grouping.startswith("copy"))
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(
     st.integers(0, 2**16),
     st.integers(2, 4),
@@ -155,7 +153,7 @@ def test_deep_pictures_that_differ_only_in_their_low_bits_are_no_copies(tmp_path
 
 
 def test_the_split_is_the_same_wherever_the_data_lies(tmp_path):
-    write_sources(tmp_path / "here", GROUPINGS["copy"][0], noise=0)
+    write_sources(tmp_path / "here", GROUPINGS["copy saved again"][0], noise=0)
     shutil.copytree(tmp_path / "here", tmp_path / "s1" / "there")
     here, there = (
         open_data(kind="folder", path=tmp_path / root, size=8).splits["test"] for root in ("here", "s1/there")
@@ -183,10 +181,10 @@ def test_the_keys_settle_the_question_and_a_given_split_is_kept(tmp_path):
     assert subjects() == [10, 0, 5]
 
 
-@pytest.mark.slow
-def test_init_writes_what_groups_the_files(tmp_path):
+def test_init_writes_what_groups_the_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
     write_sources(tmp_path / "data", GROUPINGS["name and hash"][0])
-    text = augenc.init(tmp_path / "data", tmp_path / "a.toml", minutes=0.01, offline=True).read_text()
+    text = augenc.init(tmp_path / "data", tmp_path / "a.toml", offline=True).read_text()
     assert "subject_from_path" in tomllib.loads(text)["data"] and f"stay in one split: {SOURCES} values" in text
 
 

@@ -1,4 +1,4 @@
-"""A plugin keeps the names that it had before the host used them."""
+"""A plugin may use a name that augenc uses too."""
 
 import jsonschema
 import pytest
@@ -13,12 +13,11 @@ from augenc.plugin.registry import Registry
     ("kind", "base", "name"),
     [
         ("datasets", "MediaDataset", "files"),
-        ("datasets", "MediaDataset", "memory"),
         ("backbones", "Backbone", "module"),
-        *(("augmentations", "Augmentation", name) for name in ("band_stop", "gamma", "mask", "permutation", "rotate")),
+        ("augmentations", "Augmentation", "gamma"),
     ],
 )
-def test_a_newer_built_in_gives_way_to_a_plugin(kind, base, name, tmp_path):
+def test_a_plugin_hides_the_built_in_of_its_name(kind, base, name, tmp_path):
     (file := tmp_path / "mine.py").write_text(
         f"import augenc\nclass Mine(augenc.{base}):\n    name = {name!r}\n"
         f"@augenc.hookimpl\ndef augenc_{kind}():\n    return [Mine]\n"

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from augenc.config.models import Config, DataChoice
+from augenc.config.models import Config, DataChoice, validate
 from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, apply_overrides
-from augenc.config.validation import validate
 from augenc.data.dataset import Dataset
 from augenc.data.listing import find_files, listed_paths
 from augenc.data.opening import bare_dataset, open_dataset, require_classes, with_guesses
+from augenc.data.target import Classes
+from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
 from augenc.files import PathLike
@@ -29,7 +30,6 @@ from augenc.setup.layouts import NotFound, locate
 from augenc.setup.lists import is_manifest
 from augenc.training.assembly import make_models
 from augenc.training.batches import Batch
-from augenc.training.hardware import choose_device
 from augenc.training.loop import Trainer
 
 log = logging.getLogger("augenc")
@@ -125,7 +125,7 @@ def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, R
 def _seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
     """Time a training step on noise, so that nothing has to be decoded yet."""
     batch = config.train.batch_size
-    views, encoder, objective = make_models(config, registry, spec, 2, None)
+    views, encoder, objective = make_models(config, registry, spec, Classes(("a", "b")), None)
     trainer, shape = Trainer(encoder, objective, views, config.train), spec.sample_shape
     if not spec.handler.has_pixels:
         sources, frame_shape = torch.randn(2, batch, *shape), shape[-1:]

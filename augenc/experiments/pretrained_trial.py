@@ -8,17 +8,16 @@ from augenc import progress
 from augenc.config.models import Choice, Config, EncoderOptions, EvaluateOptions
 from augenc.config.resolve import with_defaults
 from augenc.data.samples import Samples
-from augenc.errors import AugencError
+from augenc.devices import choose_device
+from augenc.errors import AugencError, HubError
 from augenc.evaluation.protocol import cross_validation
 from augenc.evaluation.readout import ReadOut, right_with, to_extract
 from augenc.fitting.features import encode_pooled
 from augenc.modalities.contract import BesidePretrained
-from augenc.models.building import make_encoder
-from augenc.models.encoder import Encoder
-from augenc.models.hub import WEIGHTS, cached_file
+from augenc.models.encoder import Encoder, make_encoder
+from augenc.models.published import WEIGHTS, cached_file
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
-from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 
@@ -29,6 +28,8 @@ SETTINGS = EvaluateOptions(windows=4, pooling="auto", stages="auto")
 
 @dataclass(frozen=True)
 class Offer:
+    """A pretrained model that `init` may add."""
+
     name: str
     megabytes: int
     frames: int  # of each clip; the clips overlap, so a few show all of a video
@@ -40,6 +41,8 @@ DINO = Offer("hf/facebook/dinov2-small", 88, 1)
 
 @dataclass(frozen=True)
 class Decision:
+    """What `init` writes about a pretrained model."""
+
     reasons: tuple[str, ...] = ()  # lines for the config
     table: str | None = None  # the entry of `encoder.frozen`, as TOML
 
@@ -47,7 +50,10 @@ class Decision:
 def decide_on_pretrained(
     beside: BesidePretrained, alone: Config, registry: Registry, spec: InputSpec, side: int, offline: bool
 ) -> Decision:
-    """`alone` is the config without one, and `spec` its input. The model would see pictures of `side` pixels."""
+    """Try a pretrained model on a few labelled samples, and keep it if it beats the untrained backbone.
+
+    `alone` is the config without it, and `spec` that config's input. The model would see pictures of `side` pixels.
+    """
     model = DINO if find_spec("transformers") else RESNET
     keys = {"frames": model.frames} if spec.handler.has_time else {}
     table = f'{{ name = "{model.name}"{"".join(f", {key} = {value}" for key, value in keys.items())} }}'
@@ -65,7 +71,8 @@ def decide_on_pretrained(
         own, frozen = make_encoder(registry, plan, large, seed=0).to(choose_device("auto")).parts()
         frozen.backbone.load_pretrained()
     except AugencError as error:
-        log.warning(f"The config does without a pretrained model. {str(error).partition(', or ')[0]}.")
+        reason = f"{error.reason}." if isinstance(error, HubError) else error
+        log.warning(f"The config does without a pretrained model. {reason}")
         return Decision((f"No pretrained model is used, since {model.name} could not be loaded.",))
     what = f"A frozen model that was pretrained on photos ({model.megabytes} MB from Hugging Face, once)."
     better = ("With `pip install transformers`, init offers DINOv2, which is better and slower.",) * (model is RESNET)

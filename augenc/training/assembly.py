@@ -9,21 +9,21 @@ from typing import Any
 from torch import Tensor
 
 from augenc.config.models import Config
-from augenc.config.resolve import blocks_to_train, check_modality, choose
+from augenc.config.resolve import check_modality, choose
 from augenc.data.dataset import Corpus, Dataset
 from augenc.data.opening import open_dataset
 from augenc.data.samples import Samples
+from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
-from augenc.models.building import make_encoder
-from augenc.models.encoder import Encoder
+from augenc.models.encoder import Encoder, make_encoder
 from augenc.objectives.objective import Objective
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals
 from augenc.training.gradients import require_supported
-from augenc.training.unfreezing import block_rates, freeze_below
-from augenc.views.features import points_for
+from augenc.training.optimizers import block_rates, freeze_below
+from augenc.views.step import points_for
 from augenc.views.views import Views
 
 log = logging.getLogger("augenc")
@@ -41,6 +41,7 @@ class Assembly:
 
     @property
     def samples(self) -> Samples:
+        """The samples that the objective trains on."""
         return self.corpus.splits["train"].labelled() if self.objective.needs_labels else self.corpus.pretraining
 
 
@@ -61,30 +62,32 @@ def assemble(
     dataset = open_dataset(registry, config.data, guessed)
     check_modality(registry, config, dataset.modality)
     corpus = dataset.open_to_train() if to_train else dataset.open()
-    models = make_models(config, registry, corpus.spec, len(corpus.classes), corpus.normalization)
+    models = make_models(config, registry, corpus.spec, corpus.target, corpus.normalization)
     return Assembly(dataset, corpus, *models)
 
 
 def make_models(
-    config: Config, registry: Registry, spec: InputSpec, classes: int, normalization: tuple[Tensor, Tensor] | None
+    config: Config, registry: Registry, spec: InputSpec, target: Target, normalization: tuple[Tensor, Tensor] | None
 ) -> tuple[Views, Encoder, Objective]:
+    """Build what a config trains, with its seed's random weights, and refuse parts that do not work together."""
     seed = config.train.seed
     encoder = make_encoder(registry, config, spec, seed, normalization)
-    freeze_below(encoder.backbone, blocks_to_train(registry, config.backbone))
+    freeze_below(encoder.backbone, config.backbone.unfreeze)
     trained = choose(registry, "objectives", config.objective, "objective")[0].part_to_train(encoder)
     views = Views.from_choices(config.augmentations, trained.spec, registry, seed, config.train.fused)
     for step in views.stage("feature"):
         points_for(step, encoder)
-    objective = make_objective(registry, config, encoder, views, classes)
+    objective = make_objective(registry, config, encoder, views, target)
     require_supported(encoder, objective, views, config.train)
     block_rates(encoder.backbone, config.train)
     return views, encoder, objective
 
 
-def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, classes: int) -> Objective:
+def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, target: Target) -> Objective:
     component, options = choose(registry, "objectives", config.objective, "objective")
+    target = Classes(("",) * target) if isinstance(target, int) else target  # SHIM
     with seeded_globals(config.train.seed, "objective"):
-        return component(options, component.part_to_train(encoder), views, classes)
+        return component.for_target(options, component.part_to_train(encoder), views, target)
 
 
 def require_same_input(spec: InputSpec, trained: InputSpec) -> None:
