@@ -28,13 +28,15 @@ def test_a_plugin_hides_the_built_in_of_its_name(kind, base, name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_users_gamma_is_still_scaffolded_described_and_asked_for(tmp_path):
-    package = augenc.new_plugin("gamma", tmp_path / "package", ["sensor"])
-    plugins = [str(package / "augenc_gamma.py")]
+def test_a_users_gamma_is_described_and_asked_for(tmp_path):
+    package = augenc.new_plugin("wobble", tmp_path / "package", ["sensor"])
+    for file in (package / "augenc_wobble.py", package / "example.toml"):
+        file.write_text(file.read_text().replace('"wobble"', '"gamma"'))
+    plugins = [str(package / "augenc_wobble.py")]
     tables = [{"name": "gamma", "strength": 0.2}, {"name": "augenc:gamma", "power": [1, 2]}]
     jsonschema.validate({"augmentations": tables}, augenc.config_schema(plugins))
     run = augenc.pretrain(package / "example.toml", tmp_path / "run", {"plugins": plugins, "train.steps": 0})
-    with pytest.raises(augenc.AugencError, match=r"needs 'gamma' from the plugin file augenc_gamma\.py"):
+    with pytest.raises(augenc.AugencError, match=r"needs 'gamma' from the plugin file augenc_wobble\.py"):
         augenc.evaluate(run, ["readability"])
 
 
