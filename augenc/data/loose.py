@@ -1,10 +1,9 @@
-"""Files that are handed to a trained encoder: what a list names, and what to say of those that cannot be read."""
-
+# SHIM
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from augenc.data.corpus import Skipped
+from augenc.data.samples import Skipped
 from augenc.data.list_files import resolve
 from augenc.data.listing import Item, ListOptions, _form, _rows, _segment, is_manifest, settle_segments
 from augenc.data.segments import WHOLE, require_inside
@@ -34,21 +33,6 @@ def unlabelled_items(file: Path, duration: Callable[[Path], float | None] | None
     return settle_segments(items, None, duration) if duration else items
 
 
-def within_file(items: Sequence[Item], seconds: float) -> tuple[list[int], list[Skipped]]:
-    """The places of the items that lie within their file of `seconds`, and why each other one does not."""
-    places, skipped = [], []
-    for place, item in enumerate(items):
-        try:
-            if item.segment != WHOLE:
-                require_inside(item.segment, seconds, item.origin)
-            places.append(place)
-        except AugencError as error:
-            skipped.append(Skipped(str(item.path), str(error).partition(" If the files")[0].rstrip(".")))
-    if not places:
-        raise AugencError(skipped[0].reason)
-    return places, skipped
-
-
 def failure(path: Path, error: Exception) -> Skipped:
     reason = str(getattr(error, "strerror", None) or error).rstrip(".")
     if reason.startswith(f"{path} "):
@@ -56,16 +40,3 @@ def failure(path: Path, error: Exception) -> Skipped:
     return Skipped(str(path), reason.removeprefix(f"{path}, ").removeprefix(f"{path}: "))
 
 
-def report_skipped(skipped: Sequence[Skipped], total: int, what: str = "files") -> None:
-    """The closing word on `total` inputs. It is an error only if none is left."""
-    if len(skipped) == total == 1:
-        raise AugencError(f"Cannot use {skipped[0].path}: {skipped[0].reason}.")
-    if len(skipped) == total:
-        raise AugencError(
-            f"None of the {total:,} {what} can be read. The first is {skipped[0].path}: {skipped[0].reason}."
-        )
-    for each in skipped[:NAMED]:
-        log.warning(f"Skipping {each.path}: {each.reason}.")
-    if skipped:
-        named = f" The first {NAMED} are named above." if len(skipped) > NAMED else ""
-        log.warning(f"{len(skipped):,} of {total:,} {what} could not be read.{named}")

@@ -1,86 +1,30 @@
-"""Data without files: arrays, and torch data sets."""
+"""A user's arrays, pictures and torch data sets, checked and converted to `Arrays`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from augenc.config.tables import INPUT_KEYS
-from augenc.config.validation import validate
-from augenc.data.conversion import are_whole_numbers, as_sample, as_texts
-from augenc.data.corpus import Corpus, Dataset
-from augenc.data.split_options import split_options
-from augenc.data.splits import Rows, copy_names, parse_split
+from augenc.data.arrays import Arrays, Memory
+from augenc.data.arrays import Arrays as Data  # noqa: F401  # SHIM
+from augenc.data.dataset import Dataset
+from augenc.data.listing import Item
+from augenc.data.splits import parse_split
 from augenc.data.tables import printable
-from augenc.data.whole import WholeOptions, WholeSamples
 from augenc.errors import AugencError
-from augenc.plugin.component import ANY, InputSpec
+from augenc.plugin.component import Modality
 from augenc.plugin.hooks import hookimpl
-from augenc.plugin.registry import Registry, find_modality
+from augenc.plugin.registry import find_modality
 
 log = logging.getLogger("augenc")
-
-
-@dataclass(frozen=True, repr=False)
-class Data:
-    """Samples with their labels, for the `data=` of a call. Make one with `from_arrays` or `from_dataset`."""
-
-    samples: WholeSamples
-    labels: Sequence[str]
-    subjects: Sequence[str]
-    splits: Sequence[str | None]
-    has_whole_number_labels: bool = False
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} {self.samples.modality.name} samples of {len(set(self.labels) - {''})} classes>"
-
-    def table(self, base: Mapping[str, Any]) -> dict[str, Any]:
-        """The `[data]` table that stands for it in a config or run whose own is `base`."""
-        own = WholeOptions.model_fields
-        # Keys about files do not apply. Any other that is unknown is a slip, unless it belongs to another kind.
-        kept = {k: v for k, v in base.items() if k in own or not (k in INPUT_KEYS or k == "context" or "kind" in base)}
-        kept["modality"] = self.samples.modality.name
-        return {"kind": Memory.name, **kept, **self.samples.defaults(validate(WholeOptions, kept, "data"))}
-
-    def dataset_class(self) -> type[Dataset]:
-        """The data set `memory`, holding these samples."""
-        return type(Memory.__name__, (Memory,), {"data": self})
-
-
-class Memory(Dataset):
-    """Arrays or a torch data set, given in Python as `data=`."""
-
-    name = "memory"
-    gives_way = True
-    modalities = ANY
-    Options = WholeOptions
-    data: ClassVar[Data]
-
-    def __init__(self, options: Any, registry: Registry) -> None:
-        if not hasattr(self, "data"):
-            raise AugencError(
-                "The data was given in Python, and a run keeps no copy of it. Pass it again as "
-                "data=augenc.from_arrays(...), or name files with --set data.kind=... --set data.path=..."
-            )
-        self.options, self.registry = options, registry
-
-    def spec(self) -> InputSpec:
-        return self.data.samples.spec(self.options)
-
-    def split_rows(self) -> Rows:
-        data = self.data
-        rows = Rows(data.splits, data.subjects, [label or None for label in data.labels], data.samples.names)
-        return rows.completed(split_options(self.options), lambda: copy_names(data.samples.digests))
-
-    def open(self, test: bool = True) -> Corpus:
-        data, splits = self.data, self.assigned_splits()
-        return data.samples.corpus(self.spec(), {"label": data.labels, "subject": data.subjects, "split": splits}, test)
 
 
 def from_arrays(
@@ -91,7 +35,7 @@ def from_arrays(
     modality: str,
     rate: float | None = None,
     splits: Any = None,
-) -> Data:
+) -> Arrays:
     """Data from NumPy arrays or tensors. Each sample is a whole series, clip or image.
 
     Args:
@@ -106,12 +50,12 @@ def from_arrays(
     if isinstance(x, str | Mapping) or not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
         raise AugencError(f"Expected an array or a list of arrays, found {x!r:.60}.")
     rows = getattr(x, "iloc", x)  # pandas would look a number up in its index
-    return _data(rows.__getitem__, len(x), labels, subjects, splits, modality, rate)
+    return _arrays(rows.__getitem__, len(x), labels, subjects, splits, modality, rate)
 
 
 def from_dataset(
     dataset: Any, *, modality: str, subjects: Any = None, rate: float | None = None, splits: Any = None
-) -> Data:
+) -> Arrays:
     """Data from a torch `Dataset` whose items are `x` or `(x, label)`. Give it no random transform or normalisation.
 
     It is read once now. Pixels are then fetched again as they are needed; series, and all of an `IterableDataset`, are
@@ -133,12 +77,12 @@ def from_dataset(
         labels[number] = item[1] if len(item) == 2 else None
         return item[0]
 
-    return _data(fetch, len(items), labels, subjects, splits, modality, rate)
+    return _arrays(fetch, len(items), labels, subjects, splits, modality, rate)
 
 
-def _data(
+def _arrays(
     fetch: Callable[[int], Any], count: int, labels: Any, subjects: Any, splits: Any, name: str, rate: float | None
-) -> Data:
+) -> Arrays:
     modality = find_modality(name)
     if not count:
         raise AugencError("There are no samples. Give at least one.")
@@ -148,15 +92,102 @@ def _data(
     def sample(number: int) -> Tensor:
         return as_sample(fetch(number), modality, f"Sample {number}")
 
-    samples = WholeSamples.of(modality, sample, [f"sample {number}" for number in range(count)], [rate] * count)
-    if modality.axes == "TC" and samples.channels > max(shape[0] for shape in samples.shapes):
+    unlabelled = [Item(Path(f"sample {number}")) for number in range(count)]
+    arrays = Arrays.of(modality, unlabelled, sample, [rate] * count)  # a data set's labels are known only after this
+    if modality.axes == "TC" and arrays.channels > max(shape[0] for shape in arrays.shapes):
         log.warning(
-            f"Reading {samples.channels} channels of {samples.shapes[0][0]} steps. If the time comes last, "
+            f"Reading {arrays.channels} channels of {arrays.shapes[0][0]} steps. If the time comes last, "
             "pass x.swapaxes(1, 2)."
         )
-    given = [parse_split(text, f"Sample {n}") for n, text in enumerate(as_texts(splits, count, "splits"))]
-    texts = [printable(text) for text in as_texts(labels, count, "labels")]
-    return Data(samples, texts, as_texts(subjects, count, "subjects"), given, are_whole_numbers(labels, texts))
+    given = [parse_split(text, f"Sample {n}") for n, text in enumerate(_as_texts(splits, count, "splits"))]
+    texts = [printable(text) for text in _as_texts(labels, count, "labels")]
+    rows = zip(unlabelled, texts, given, _as_texts(subjects, count, "subjects"), strict=True)
+    items = [Item(item.path, label or None, split, subject) for item, label, split, subject in rows]
+    return replace(arrays, items=items, has_whole_number_labels=_are_whole_numbers(labels, texts))
+
+
+def as_sample(value: Any, modality: Modality, name: str) -> Tensor:
+    """Convert to [T, C] in float32, or to [T, C, H, W] in uint8, int64 or float32. Without time, T is 1."""
+    sample = _as_tensor(value, name)
+    axes, found = modality.axes, list(sample.shape)
+    if sample.dim() == len(axes) - 1:
+        sample = sample.unsqueeze(axes.index("C"))
+    if sample.dim() != len(axes) or not sample.numel():
+        raise AugencError(
+            f"{name} has the shape {found}, but a {modality.name} sample is [{', '.join(axes)}]. "
+            f"Give all of them as {modality.layout.replace('B', 'N')}, or as a list."
+        )
+    if sample.is_floating_point() and not (sample := sample.float()).isfinite().all():
+        raise AugencError(
+            f"{name} holds NaN, or is infinite in float32. Fill the gaps or leave it out; "
+            "give uneven lengths as a list."
+        )
+    sample = _as_pixels(sample, name) if modality.has_pixels else sample.float()
+    return sample if modality.has_time else sample[None]
+
+
+def _as_tensor(value: Any, name: str) -> Tensor:
+    if isinstance(value, Image.Image) and value.mode != "L" and value.mode[0] not in "IF":
+        value = value.convert("RGB")
+    try:
+        # A copy, since torch takes neither negative strides nor read-only memory.
+        tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+    except (TypeError, ValueError):
+        tensor = None
+    if tensor is None or tensor.is_complex():
+        raise AugencError(f"{name} is not an array of real numbers: found {value!r:.60}. Convert it to one.")
+    return tensor
+
+
+def _as_pixels(sample: Tensor, name: str) -> Tensor:
+    if sample.shape[-3] not in (1, 3) and sample.shape[-1] in (1, 3):
+        sample = sample.movedim(-1, -3)
+    if sample.shape[-3] not in (1, 3):
+        raise AugencError(f"{name} has the shape {list(sample.shape)}. Give it 1 or 3 channels, as in [C, H, W].")
+    if sample.dtype == torch.uint8:
+        return sample
+    if not sample.is_floating_point():
+        return sample.float() if sample.dtype == torch.bool else sample.long()
+    low, high = map(float, sample.aminmax())
+    if low >= 0 and 1.01 < high <= 255 and not sample.frac().any():
+        raise AugencError(f"{name} has whole numbers up to {high:g} as floats. Give integers, or floats in [0, 1].")
+    return sample
+
+
+def _as_texts(values: Any, count: int, what: str) -> list[str]:
+    """One label, subject or split per sample as text; "" where there is none."""
+    if values is None:
+        return [""] * count
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(listed, str) or not hasattr(listed, "__len__") or len(listed) != count:
+        found = f"{len(listed)}" if isinstance(listed, list | tuple) else f"{listed!r:.40}"
+        raise AugencError(f"There are {count} samples, but the {what} are {found}. Give one per sample.")
+    return [_as_text(value, what) for value in listed]
+
+
+def _are_whole_numbers(values: Any, texts: list[str]) -> bool:
+    """Whether `values`, of which `_as_texts` made `texts`, were given as numbers, and none has a fraction."""
+    if not any(texts) or not all(text.removeprefix("-").isdigit() for text in texts if text):
+        return False
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    return not any(
+        isinstance(value[0] if isinstance(value, list | tuple) else value, str)
+        for value, text in zip(listed, texts, strict=True)
+        if text
+    )
+
+
+def _as_text(value: Any, what: str) -> str:
+    import pandas as pd  # slow to import
+
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | dict):
+        if isinstance(value, dict) or len(value) != 1:
+            raise AugencError(f"One of the {what} is {value!r:.60}. Give one name or number per sample, not one-hot.")
+        return _as_text(value[0], what)
+    if pd.isna(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and math.isfinite(value) and value.is_integer() else value)
 
 
 @hookimpl

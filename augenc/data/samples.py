@@ -56,7 +56,7 @@ class Extent(NamedTuple):
 
 @runtime_checkable
 class ClipReader(Reader, Protocol):
-    """A reader of pixels that can decode its samples again, at another speed or size."""
+    """A reader of pixels that knows the frames behind its samples, and can take others."""
 
     def source_frames(self, key: int) -> np.ndarray:
         """The number, in its file or array, of the frame behind each position of a sample, [T]."""
@@ -67,7 +67,12 @@ class ClipReader(Reader, Protocol):
     def resampled(self, key: int, count: int) -> "ClipReader":
         """A reader whose only sample, key 0, is `count` evenly timed frames of this one."""
 
-    def reopened(self, keys: Sequence[int], spec: InputSpec) -> "ClipReader":
+
+@runtime_checkable
+class ResizingReader(Protocol):
+    """A data set's reader of pixels that can decode its samples again, at another size."""
+
+    def reopened(self, keys: Sequence[int], spec: InputSpec) -> ClipReader:
         """A reader of these samples, as keys from 0, decoded for `spec`. It chooses the `source_size` itself."""
 
 
@@ -199,7 +204,7 @@ class Samples:
 
     def reopened(self, spec: InputSpec) -> Self:
         """The same images or clips, decoded for another `size` or `resample`. Unchanged if their reader cannot."""
-        if not (len(self) and isinstance(self.reader, ClipReader)):
+        if not (len(self) and isinstance(self.reader, ResizingReader)):
             return self
         reader, keys = self.reader.reopened(self.keys.tolist(), spec), range(len(self))
         lengths = torch.tensor([len(reader.source_frames(key)) for key in keys])

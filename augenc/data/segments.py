@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from augenc.data.corpus import digest
+from augenc.data.samples import digest
 from augenc.errors import AugencError
 
 Segment = tuple[float, float]  # seconds; the end is not included
@@ -48,14 +48,21 @@ def frames_within(seconds: np.ndarray, segment: Segment) -> np.ndarray:
     return np.arange(first, last) if last > first else np.array([max(first - 1, 0)])
 
 
-def require_inside(segment: Segment, duration: float, where: str) -> None:
-    """An end may overshoot a little, as rounded times do."""
+def why_outside(segment: Segment, duration: float, where: str) -> str | None:
+    """The reason why a segment does not lie in its file, if it does not. Rounded times may overshoot a little."""
     start, end = segment
     if (start >= duration - TOLERANCE and start) or duration + max(1, 0.1 * duration) < end < math.inf:
-        raise AugencError(
+        return (
             f"{where}: the segment is from {start:g} to {end:g} s, but its file lasts {duration:.2f} s. "
-            f"Give times in seconds from the start of the file. {NOT_SEGMENTS}"
+            "Give times in seconds from the start of the file"
         )
+    return None
+
+
+def require_inside(segment: Segment, duration: float, where: str) -> None:
+    """Refuse a data set's segment that does not lie in its file."""
+    if reason := why_outside(segment, duration, where):
+        raise AugencError(f"{reason}. {NOT_SEGMENTS}")
 
 
 def already_cut(files: Iterable[tuple[Segment, float]]) -> bool:

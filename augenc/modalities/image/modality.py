@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from augenc.modalities import generated
-from augenc.modalities.contract import Modality, Recipe
+from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.modality import COMMENTS, Media
 from augenc.modalities.media.survey import MediaFacts

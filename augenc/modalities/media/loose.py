@@ -8,12 +8,12 @@ import numpy as np
 
 from augenc import progress
 from augenc.data.listing import Item
-from augenc.data.loose import within_file
+from augenc.data.samples import Extent, Samples, Skipped
+from augenc.data.source import within_file
 from augenc.data.segments import WHOLE, Segment, frames_within
 from augenc.errors import AugencError
-from augenc.modalities.inputs import Inputs
 from augenc.modalities.media.cache import FrameCache
-from augenc.modalities.media.dataset import samples_of
+from augenc.modalities.media.dataset import VIDEO_SUFFIXES, samples_of
 from augenc.modalities.media.files import decoder_for, require_file
 from augenc.modalities.media.frames import AS_VIEWED, Unreadable, chosen_frames
 from augenc.modalities.media.index import Index
@@ -35,28 +35,21 @@ def index_file(
         raise AugencError(str(error)) from None
 
 
-def open_media(items: Sequence[Item], spec: InputSpec) -> Inputs:
+def open_media(items: Sequence[Item], spec: InputSpec) -> tuple[Samples, list[Skipped]]:
     """A whole file, or segments of one."""
     path = items[0].path
     if items[0].segment == WHOLE:
         index = index_file(path, spec.resample, spec.rate, spec)
         samples = samples_of(MediaReader([path], _Uncached(index, spec)), items, [])
-        return Inputs(samples, lambda positions: np.take(index.chosen, positions), used=_used(index, items)[0])
+        return replace(samples, used=_used(index, items)), []
     index = index_file(path, spec=spec)
-    places, skipped = within_file(items, index.duration)
-    inside = [items[place] for place in places]
+    rows, skipped = within_file(items, index.duration)
+    inside = [items[row] for row in rows]
     reader = SegmentReader(MediaReader([path], _Uncached(index, spec)), inside, spec)
     if not reader.usable:
         raise AugencError(reader.skipped[0].reason)
-
-    def frames_at(positions: np.ndarray) -> np.ndarray:
-        return np.stack(
-            [reader._frames[key][1].numpy()[row] for key, row in zip(reader.usable, positions, strict=True)]
-        )
-
-    kept = np.take(places, reader.usable)
-    used = _used(index, items)[kept]
-    return Inputs(samples_of(reader, inside, []), frames_at, places=kept, skipped=skipped + reader.skipped, used=used)
+    kept = np.take(rows, reader.usable)
+    return replace(samples_of(reader, inside, []), owners=kept, used=_used(index, items)[kept]), skipped + reader.skipped
 
 
 def resampled_media(files: MediaReader, key: int, segment: Segment, count: int) -> tuple[MediaReader, np.ndarray]:
@@ -101,3 +94,28 @@ class _Uncached(FrameCache):
 
     def _stored_index(self, key: str) -> Index:
         return self._index
+
+
+# SHIM: from here on, until the readers are `ClipReader`s themselves
+def _extent(files, key, segment, frames):
+    duration, path = files.durations[key], files.paths[key]
+    seconds = max(0, min(segment[1], duration) - segment[0] - duration / files.details[key]["frames"])
+    return Extent(seconds, frames, path.suffix.lower() in VIDEO_SUFFIXES or not path.is_dir())
+
+
+def _keeping_items(self, files, items, spec, build=SegmentReader.__init__):
+    build(self, files, items, spec)
+    self.items = items
+
+
+SegmentReader.__init__ = _keeping_items
+MediaReader.source_frames = lambda self, key: np.asarray(self.cache.index(self.paths[key], self._cache_key(key)).chosen)
+MediaReader.extent = lambda self, key: _extent(self, key, WHOLE, self.details[key]["frames"] - 1)
+MediaReader.resampled = lambda self, key, count: resampled_media(self, key, WHOLE, count)[0]
+SegmentReader.source_frames = lambda self, key: self._frames[key][1].numpy()
+SegmentReader.extent = lambda self, key: _extent(
+    self.files, self._frames[key][0], self.items[key].segment, int(np.ptp(self.source_frames(key)))
+)
+SegmentReader.resampled = lambda self, key, count: resampled_media(
+    self.files, self._frames[key][0], self.items[key].segment, count
+)[0]

@@ -5,14 +5,16 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from augenc.data.corpus import Dataset
 from augenc.data.listing import Item
 from augenc.errors import AugencError
-from augenc.modalities.contract import BesidePretrained, Inputs, Modality, Recipe
+from augenc.plugin.component import BesidePretrained, Modality, Recipe
+from augenc.data.samples import Samples, Skipped
+from augenc.data.source import Opener
 from augenc.modalities.media.contents import KEYS
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
@@ -39,25 +41,31 @@ COMMENTS = {
 }
 
 
-class Media(Modality):
-    channels = 3
-    folder_kind, manifest_kind = "folder", "manifest"
-    opens_in_threads = True
+class MediaOpener(Opener):
+    """Opens a video or an image without the cache, so that nothing is written."""
 
-    def open_items(self, items: Sequence[Item], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
-        path, (other,) = items[0].path, SUFFIXES.keys() - {self.name}
-        if path.suffix.lower() in SUFFIXES[other] - {".gif"}:
-            raise AugencError(f"it is {other} data, but the encoder was trained on {self.name} data")
-        if path.is_dir() and not self.has_time:
-            raise AugencError("it is a folder. List the files in it")
-        if spec.value_range:
-            _require_within_range(path, spec)
-        return open_media(items, spec)
+    in_threads = True
 
     def duration(self, file: Path) -> float | None:
         with suppress(AugencError):
             return index_file(file).duration
         return None
+
+    def read(self, items: Sequence[Item]) -> tuple[Samples, list[Skipped]]:
+        path, (other,) = items[0].path, SUFFIXES.keys() - {self.modality.name}
+        if path.suffix.lower() in SUFFIXES[other] - {".gif"}:
+            raise AugencError(f"it is {other} data, but the encoder was trained on {self.modality.name} data")
+        if path.is_dir() and not self.modality.has_time:
+            raise AugencError("it is a folder. List the files in it")
+        if self.spec.value_range:
+            _require_within_range(path, self.spec)
+        return open_media(items, self.spec)
+
+
+class Media(Modality):
+    channels = 3
+    folder_kind, manifest_kind = "folder", "manifest"
+    opener: ClassVar[type[Opener]] = MediaOpener
 
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
         if not isinstance(dataset, MediaDataset):

@@ -2,18 +2,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from dataclasses import replace
 from torch import Tensor
 
 from augenc.data.corpus import Dataset, Skipped
 from augenc.data.listing import Item
 from augenc.modalities import generated
-from augenc.modalities.contract import Inputs, Modality, Recipe
+from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.sensor import loose, table
 from augenc.modalities.sensor.recipe import sensor_recipe
 from augenc.modalities.sensor.streaming import sweep_recordings
-from augenc.modalities.sweep import Excerpts, Sweep
+from augenc.data.sweep import Sweep, WindowBatch
+from augenc.data.source import Opener
+from augenc.data.samples import Samples
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
+
+
+class SensorOpener(Opener):
+    """Opens each recording, which may lie in several files, as the windows that cover it."""
+
+    def items(self, paths: Sequence[Path]) -> list[Item | Skipped]:
+        return loose.list_sittings(paths, self.spec, self.reading)
+
+    def read(self, items: Sequence[Item]) -> tuple[Samples, list[Skipped]]:
+        opened = loose.open_sitting(items[0], self.spec, self.reading)
+        starts, used = opened.starts(np.zeros((0, 1)))[:, 0], np.full(len(opened.samples), opened.used)
+        return replace(opened.samples, owners=opened.owners, used=used, starts=starts), []
+
+    def windows(self, item: Item, sweep: Sweep) -> Iterator[WindowBatch]:
+        recordings, gap = loose.read_sitting(item, self.spec, self.reading), loose.max_gap(self.reading, self.spec)
+        return sweep_recordings(str(item.path), recordings, self.spec, gap, sweep)
 
 
 class Sensor(Modality):
@@ -26,18 +46,9 @@ class Sensor(Modality):
     suffixes = table.SUFFIXES
     folder_kind, manifest_kind = "sensor_table", None
     one_sample_per_file = False
+    opener = SensorOpener
     reading_keys = loose.READING_KEYS
     starter = {"data": {"kind": "sensor_table"}, "augmentation": "time_shift", "backbone": "resnet1d"}
-
-    def list_inputs(self, paths: Sequence[Path], spec: InputSpec, data: Mapping[str, Any]) -> list[Item | Skipped]:
-        return loose.list_sittings(paths, spec, data)
-
-    def open_items(self, items: Sequence[Item], spec: InputSpec, data: Mapping[str, Any]) -> Inputs:
-        return loose.open_sitting(items[0], spec, data)
-
-    def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
-        gap = loose.max_gap(data, spec)
-        return sweep_recordings(str(item.path), loose.read_sitting(item, spec, data), spec, gap, sweep)
 
     def claims(self, file: Path) -> float:
         """Notes and arrays often lie beside other kinds of data."""

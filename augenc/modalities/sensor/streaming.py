@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from augenc.data.corpus import Skipped
+from augenc.data.samples import Skipped
 from augenc.errors import AugencError
 from augenc.modalities.sensor.recording import Recording, Segment
 from augenc.modalities.sensor.resampling import segments_of
-from augenc.modalities.sweep import Excerpts, Sweep, sweep_steps
+from augenc.data.sweep import WindowBatch, Sweep, sweep_steps
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
@@ -19,7 +19,7 @@ log = logging.getLogger("augenc")
 
 def sweep_recordings(
     path: str, found: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float, sweep: Sweep
-) -> Iterator[Excerpts]:
+) -> Iterator[WindowBatch]:
     """Through the recordings of one file."""
     assert spec.rate
     recordings = [each for each in found if isinstance(each, Recording)]

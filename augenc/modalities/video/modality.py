@@ -7,14 +7,14 @@ import numpy as np
 from augenc.data.corpus import Samples
 from augenc.data.listing import Item, find_files
 from augenc.modalities import generated
-from augenc.modalities.contract import Modality, Recipe
+from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.dataset import VIDEO_SUFFIXES
 from augenc.modalities.media.frame_folders import by_folder, is_numbered
-from augenc.modalities.media.modality import COMMENTS, Media
+from augenc.modalities.media.modality import COMMENTS, Media, MediaOpener
 from augenc.modalities.media.survey import MediaFacts
-from augenc.modalities.sweep import Excerpts, Sweep
-from augenc.modalities.video.streaming import seconds_spanned, sweep_video
+from augenc.data.sweep import Sweep, WindowBatch
+from augenc.modalities.video.streaming import sweep_video
 from augenc.plugin.component import InputSpec
 from augenc.plugin.hooks import hookimpl
 
@@ -24,34 +24,30 @@ FEWEST_FRAMES = 4
 LONG_RATE, LONG_SHIFT = 8, 4  # for longer videos: frames a second, and the seconds that a view may move
 
 
+class VideoOpener(MediaOpener):
+    def files(self, path: Path) -> list[Path]:
+        """In a folder without video files, each folder of numbered pictures is a video."""
+        pictures = find_files(path, SUFFIXES) if path.is_dir() and not find_files(path, VIDEO_SUFFIXES) else []
+        folders = by_folder(pictures)
+        is_frames = 2 * sum(map(is_numbered, folders.values())) > len(folders)
+        return list(folders) if is_frames else super().files(path)
+
+    def windows(self, item: Item, sweep: Sweep) -> Iterator[WindowBatch]:
+        return sweep_video(item.path, self.spec, sweep)
+
+
 class Video(Media):
     """Clips of RGB frames, from any file that FFmpeg decodes or from a folder of frames."""
 
     name = "video"
     axes = "TCHW"
     suffixes = VIDEO_SUFFIXES
+    opener = VideoOpener
     size_keys = "data.size or data.frames"
     starter = {"data": {"kind": "folder", "size": 32}, "augmentation": "crop", "backbone": "tiny3d"}
 
     def claims(self, file: Path) -> float:
         return super().claims(file) or 0.01  # FFmpeg goes by the content, and a folder of frames has no suffix
-
-    def loose_files(self, paths: Sequence[Path]) -> list[Path]:
-        """In a folder without video files, each folder of numbered pictures is a video."""
-        found = []
-        for path in paths:
-            pictures = find_files(path, SUFFIXES) if path.is_dir() and not find_files(path, self.suffixes) else []
-            folders = by_folder(pictures)
-            is_frames = 2 * sum(map(is_numbered, folders.values())) > len(folders)
-            found += list(folders) if is_frames else super().loose_files([path])
-        return found
-
-    def sweep_item(self, item: Item, spec: InputSpec, data: Mapping[str, Any], sweep: Sweep) -> Iterator[Excerpts]:
-        return sweep_video(item.path, spec, sweep)
-
-    def seconds_spanned(self, samples: Samples) -> np.ndarray:
-        seconds = seconds_spanned(samples)
-        return super().seconds_spanned(samples) if seconds is None else seconds
 
     def specimen(self) -> InputSpec:
         return super().specimen().model_copy(update={"stride": 2})

@@ -19,13 +19,13 @@ from augenc.data.corpus import Samples
 from augenc.data.segments import TOLERANCE, WHOLE, Segment
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
-from augenc.modalities.inputs import in_grey
+from augenc.data.readers import in_grey
 from augenc.modalities.media.files import require_file
 from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
 from augenc.modalities.media.framing import Framing
 from augenc.modalities.media.reader import MediaReader
 from augenc.modalities.media.segments import SegmentReader
-from augenc.modalities.sweep import BATCH_BYTES, BATCH_WINDOWS, Excerpts, Sweep
+from augenc.data.sweep import BATCH_BYTES, BATCH_WINDOWS, WindowBatch, Sweep
 from augenc.modalities.video.clock import timed
 from augenc.modalities.video.decoding import open_video, start
 from augenc.modalities.video.picture import Pictures
@@ -43,7 +43,7 @@ class Frame(NamedTuple):
     picture: Callable[[], np.ndarray]  # uint8 [3, H, W]; most frames are never converted
 
 
-def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts]:
+def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[WindowBatch]:
     if sweep.in_steps:
         raise AugencError("the encoder was trained on arrays without a frame rate; give theirs with --source-rate")
     try:
@@ -52,9 +52,9 @@ def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[Excerpts]
             raise Unreadable("it is a single picture")
         frames = (_folder_frames if path.is_dir() else _file_frames)(path, spec)
         playhead = _Playhead(frames)
-        for place, span in enumerate(sweep.spans):
+        for number, span in enumerate(sweep.spans):
             for batch in _batches(str(path), playhead, sweep) if playhead.enter(span) else ():
-                yield replace(batch, source=in_grey(batch.source) if spec.channels == 1 else batch.source, place=place)
+                yield replace(batch, source=in_grey(batch.source) if spec.channels == 1 else batch.source, owner=number)
     except Unreadable as error:
         raise AugencError(str(error)) from None
 
@@ -167,19 +167,19 @@ def _windows(playhead: _Playhead, offsets: list[float], hop: float) -> Iterator[
             yield unfinished.pop(window)
 
 
-def _batches(path: str, playhead: _Playhead, sweep: Sweep) -> Iterator[Excerpts]:
+def _batches(path: str, playhead: _Playhead, sweep: Sweep) -> Iterator[WindowBatch]:
     offsets, places = np.unique(sweep.offsets, return_inverse=True)
     first = 0
     numbers: list[list[int]] = []  # [N, offsets]
     pictures: dict[int, np.ndarray] = {}
 
-    def batch() -> Excerpts:
+    def batch() -> WindowBatch:
         used, rows = np.unique(numbers, return_inverse=True)
         source = torch.from_numpy(np.stack([pictures[number] for number in used]))
         clips = torch.from_numpy(rows.reshape(len(numbers), -1)[:, places.reshape(sweep.offsets.shape)])
-        began, end = playhead.span[0], min(playhead.end or sweep.seconds, playhead.span[1])
-        starts = began + (first + np.arange(len(numbers))) * sweep.hop
-        return Excerpts(path, starts, source, clips, (began, end), playhead.frame.share)
+        stretch = playhead.span[0], min(playhead.end or sweep.seconds, playhead.span[1])
+        starts = stretch[0] + (first + np.arange(len(numbers))) * sweep.hop
+        return WindowBatch(path, starts, sweep.ends(starts, stretch), source, clips, stretch, playhead.frame.share)
 
     for window in _windows(playhead, offsets.tolist(), sweep.hop):
         if len(numbers) == BATCH_WINDOWS or len(pictures) * window[0][1].nbytes > BATCH_BYTES:
@@ -188,14 +188,3 @@ def _batches(path: str, playhead: _Playhead, sweep: Sweep) -> Iterator[Excerpts]
         numbers.append([number for number, _ in window])
         pictures.update(window)
     yield batch()
-
-
-def seconds_spanned(samples: Samples) -> np.ndarray | None:
-    """From the first frame of each video or segment to its last, [N]. None unless they come from files."""
-    files = samples.reader.files if isinstance(samples.reader, SegmentReader) else samples.reader
-    if not isinstance(files, MediaReader):
-        return None
-    facts = {str(files.paths[key]): (files.durations[key], files.details[key]["frames"]) for key in files.usable}
-    durations, frames = np.array([facts[path] for path in samples.paths]).T
-    starts, ends = (0, durations) if samples.segments is None else samples.segments.T
-    return (np.minimum(ends, durations) - starts - durations / frames).clip(min=0)
