@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
-from augenc.evaluation.speed import speedups, typical_window
-from augenc.inference.inputs import open_inputs
+from augenc.data.speed import speedups, typical_window
+from augenc.data.inputs import open_source
 from augenc.modalities.sweep import Sweep, sweep_steps
 from augenc.modalities.video.streaming import sweep_video
 from augenc.models.window import Window
@@ -121,7 +121,7 @@ def test_evaluate_reads_long_test_clips_as_predict_does(model, tmp_path):
 def test_lengths_like_those_of_training_are_resampled_whole():
     def of_frames(*counts):
         arrays = [np.zeros((count, 3, 2, 2), np.uint8) for count in counts]
-        return open_inputs(arrays, SPEC, {}, rate=15).samples
+        return open_source(arrays, SPEC, source_rate=15).read(SPEC)
 
     window = typical_window(of_frames(47, 67, 97), SPEC, 1)
     for each in window, Window(seconds=window.seconds, steps=window.steps):

@@ -270,7 +270,6 @@ class Memory(Dataset):
     """Arrays or a torch data set, given in Python as `data=`."""
 
     name = "memory"
-    modalities = ANY
     Options = ArrayOptions
     arrays: ClassVar[Arrays]
 

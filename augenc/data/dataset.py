@@ -125,7 +125,7 @@ class Dataset(Component):
 
     def with_keys(self, keys: Mapping[str, Any]) -> Self:
         """The same data set with other options. Override it to hand on what was already read."""
-        return type(self)(self.options.model_copy(update=keys), self.registry)
+        return type(self)(self.options.model_validate({**dict(self.options), **keys}), self.registry)
 
     def spec(self) -> InputSpec:
         """What the encoder will be fed, as far as it is known before any file is decoded."""

@@ -1,14 +1,13 @@
 # SHIM
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from augenc.data.samples import Skipped
-from augenc.data.list_files import resolve
 from augenc.data.listing import Item, ListOptions, _form, _rows, _segment, is_manifest, settle_segments
-from augenc.data.segments import WHOLE, require_inside
+from augenc.data.samples import Skipped
 from augenc.data.tables import TEXT_SUFFIXES
 from augenc.errors import AugencError
+from augenc.setup.lists import listed_path as resolve
 
 log = logging.getLogger("augenc")
 
@@ -38,5 +37,3 @@ def failure(path: Path, error: Exception) -> Skipped:
     if reason.startswith(f"{path} "):
         reason = f"it{reason.removeprefix(str(path))}"
     return Skipped(str(path), reason.removeprefix(f"{path}, ").removeprefix(f"{path}: "))
-
-

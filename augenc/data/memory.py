@@ -22,7 +22,7 @@ from augenc.data.tables import printable
 from augenc.errors import AugencError
 from augenc.plugin.component import Modality
 from augenc.plugin.hooks import hookimpl
-from augenc.plugin.registry import find_modality
+from augenc.plugin.component import find_modality
 
 log = logging.getLogger("augenc")
 

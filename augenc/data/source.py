@@ -17,14 +17,15 @@ import numpy as np
 
 from augenc import progress
 from augenc.data.listing import Item, expand
-from augenc.data.loose import is_list, unlabelled_items
+from augenc.data.listing import is_manifest, loose_items
+from augenc.table_files import TEXT_SUFFIXES
 from augenc.data.readers import join
 from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import WHOLE, why_outside
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec, Modality
-from augenc.threads import in_threads, read_ahead
+from augenc.threads import in_threads, prefetch
 
 log = logging.getLogger("augenc")
 
@@ -63,12 +64,9 @@ class Source(ABC):
 
     def windows(self, spec: InputSpec, sweep: Sweep) -> Generator[WindowBatch, None, None]:
         """Stream windows through each input in turn. Inputs that give none are named in a warning at the end."""
-        batches, skipped, owners = self.sweep(spec, sweep), list[Skipped](), set[int]()
-        ahead = read_ahead(repeat(partial(next, batches, None)), workers=1)  # decodes while the caller encodes
-        with closing(ahead), progress.task("Percent done", 100) as update:
-            for batch in ahead:
-                if batch is None:
-                    break
+        skipped, owners = list[Skipped](), set[int]()
+        with closing(prefetch(self.sweep(spec, sweep))) as batches, progress.task("Percent done", 100) as update:
+            for batch in batches:
                 if isinstance(batch, Skipped):
                     skipped.append(batch)
                     continue
@@ -101,13 +99,17 @@ class Opener(ABC):
         modality, listed = self.modality, list[Item | Skipped]()
         for path in paths:
             try:
-                if modality.manifest_kind and path.suffix.lower() not in modality.suffixes and is_list(path):
-                    listed += unlabelled_items(path, self.duration if modality.has_time else None)
+                if modality.manifest_kind and self._is_list(path):
+                    listed += loose_items(path, self.duration if modality.has_time else None)
                 else:
                     listed += map(Item, self.files(path))
             except (AugencError, OSError) as error:
                 listed.append(failure(path, error))
         return listed
+
+    def _is_list(self, path: Path) -> bool:
+        suffix = path.suffix.lower()
+        return suffix not in self.modality.suffixes and path.is_file() and (suffix in TEXT_SUFFIXES or is_manifest(path))
 
     def files(self, path: Path) -> list[Path]:
         """The file itself, or the modality's files in a folder."""

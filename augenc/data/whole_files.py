@@ -42,7 +42,7 @@ from augenc.data.arrays import ArrayOptions, Arrays
 from augenc.errors import AugencError
 from augenc.plugin.component import ANY, InputSpec, Modality
 from augenc.plugin.hooks import hookimpl
-from augenc.plugin.registry import find_modality
+from augenc.plugin.component import find_modality
 
 log = logging.getLogger("augenc")
 
@@ -56,7 +56,6 @@ class Files(Dataset):
     """Files of a plugin's modality, such as sounds. Each is one sample, and all are held in memory."""
 
     name = "files"
-    modalities = ANY
     Options = FilesOptions
 
     @cached_property

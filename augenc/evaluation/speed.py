@@ -6,7 +6,7 @@ from augenc.data import speed
 from augenc.data.speed import Window
 from augenc.data.speed import speedups as speedups
 from augenc.data.speed import typical_window as typical_window
-from augenc.evaluation.features import WORKERS, encode_pooled
+from augenc.fitting.features import WORKERS, encode_pooled
 from augenc.modalities.inputs import Inputs, as_inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec

@@ -8,16 +8,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from augenc.config.models import DataChoice
+from augenc.config.models import DataChoice, validate
 from augenc.config.resolve import ConfigLike, table_of
 from augenc.config.tables import Overrides, apply_overrides
-from augenc.config.validation import validate
 from augenc.data.memory import Data
 from augenc.data.splits import SPLITS
 from augenc.errors import AugencError
-from augenc.evaluation.features import center_views
 from augenc.evaluation.target import evaluation_config
 from augenc.files import PathLike
+from augenc.fitting.features import center_views
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset

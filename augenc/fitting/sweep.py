@@ -11,13 +11,15 @@ from augenc.data.speed import Window
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec
+from augenc.plugin.windows import covering_windows
 from augenc.views.render import render
-from augenc.views.windows import covering_windows
 
 HOPS_PER_WINDOW, MOST_HOPS_PER_WINDOW = 4, 1000
 
 
-def plan_sweep(spec: InputSpec, clips: int, window: Window | None, hop: float | None, rate: float | None = None) -> Sweep:
+def plan_sweep(
+    spec: InputSpec, clips: int, window: Window | None, hop: float | None, rate: float | None = None
+) -> Sweep:
     """Plan windows as long as a training sample, of `clips` clips each. `rate` serves if the training data had none."""
     if not spec.handler.has_time:
         raise AugencError(

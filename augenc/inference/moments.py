@@ -1,35 +1,19 @@
 # SHIM
 
 import logging
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from itertools import repeat
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from augenc import progress
-from augenc.config.models import EvaluateOptions
-from augenc.data.corpus import Skipped
 from augenc.data.inputs import open_source
-from augenc.fitting import sweep as sweeps
+from augenc.data.speed import Window
+from augenc.data.sweep import WindowBatch as Excerpts
 from augenc.errors import AugencError
 from augenc.evaluation.speed import typical_window
 from augenc.evaluation.target import evaluation_config, open_editions
-from augenc.inference.inputs import InputsLike, paths_or_arrays
-from augenc.modalities.sweep import Excerpts, Sweep
-from augenc.models.encoder import Encoder
-from augenc.models.window import Window
-from augenc.plugin.component import InputSpec
+from augenc.fitting import sweep as sweeps
 from augenc.runs.run import Run
-from augenc.threads import read_ahead
-from augenc.views.render import render
-from augenc.views.windows import covering_windows
 
 log = logging.getLogger("augenc")
 

@@ -63,4 +63,6 @@ class Inputs:
 
 def as_inputs(samples: Samples, spec: InputSpec) -> Inputs:
     used = 1.0 if samples.used is None else samples.used
-    return Inputs(samples, lambda at: samples.locate(at, spec), len(samples.firsts) < len(samples), samples.owners, used=used)
+    return Inputs(
+        samples, lambda at: samples.locate(at, spec), len(samples.firsts) < len(samples), samples.owners, used=used
+    )

@@ -21,11 +21,6 @@ if TYPE_CHECKING:
 
 CONTRACT_VERSION = 1
 
-# SHIM
-MODALITIES = frozenset({"video", "image", "sensor"})
-MODALITIES_WITH_TIME = frozenset({"video", "sensor"})
-
-
 # An `InputSpec` names its modality and travels without a registry, so every registry leaves its modalities here.
 _modalities: dict[str, "Modality"] = {}
 
@@ -40,8 +35,6 @@ class ModalitiesWithAxes(Set[str]):
         return not self.axes or name in iter(self)
 
     def __iter__(self) -> Iterator[str]:
-        from augenc.plugin.registry import find_modality, modality_names  # SHIM
-
         return (name for name in modality_names() if not self.axes or find_modality(name).axes in self.axes)
 
     def __len__(self) -> int:
@@ -134,8 +127,6 @@ class InputSpec(Options):
     @property
     def handler(self) -> "Modality":
         """The plugin of its modality."""
-        from augenc.plugin.registry import find_modality  # SHIM
-
         return find_modality(self.modality)
 
 
@@ -144,18 +135,16 @@ class Component:
 
     Attributes:
         name: What a config calls it.
-        modalities: The kinds of data that it works on, or `augenc.ANY`. Default: video, image and sensor.
+        modalities: The kinds of data that it works on. Default: `augenc.ANY`.
         contract: The version of the plugin contract that it was written for.
         family: True if a config names a member, as in `timm/resnet18`.
         example: For a family: a member and its options, which `check-plugin` tests if none is named.
-        gives_way: True on a newer built-in: a plugin that already has its name keeps it.
     """
 
     name: ClassVar[str]
-    modalities: ClassVar[Set[str]] = MODALITIES
+    modalities: ClassVar[Set[str]] = ANY
     contract: ClassVar[int] = CONTRACT_VERSION
     family: ClassVar[bool] = False
-    gives_way: ClassVar[bool] = False
     example: ClassVar[tuple[str, dict[str, Any]]]
     kind: ClassVar[str]
     Options: ClassVar[Any] = Options

@@ -3,10 +3,10 @@ from pathlib import Path
 from typing import Any
 
 from augenc.modalities import generated
-from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.modality import COMMENTS, Media
 from augenc.modalities.media.survey import MediaFacts
+from augenc.plugin.component import Modality, Recipe
 from augenc.plugin.hooks import hookimpl
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from augenc import progress
 from augenc.data.listing import Item
 from augenc.data.samples import Extent, Samples, Skipped
-from augenc.data.source import within_file
 from augenc.data.segments import WHOLE, Segment, frames_within
+from augenc.data.source import within_file
 from augenc.errors import AugencError
 from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import VIDEO_SUFFIXES, samples_of
@@ -49,7 +49,9 @@ def open_media(items: Sequence[Item], spec: InputSpec) -> tuple[Samples, list[Sk
     if not reader.usable:
         raise AugencError(reader.skipped[0].reason)
     kept = np.take(rows, reader.usable)
-    return replace(samples_of(reader, inside, []), owners=kept, used=_used(index, items)[kept]), skipped + reader.skipped
+    return replace(
+        samples_of(reader, inside, []), owners=kept, used=_used(index, items)[kept]
+    ), skipped + reader.skipped
 
 
 def resampled_media(files: MediaReader, key: int, segment: Segment, count: int) -> tuple[MediaReader, np.ndarray]:

@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from augenc.data.corpus import Dataset
+from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
-from augenc.errors import AugencError
-from augenc.plugin.component import BesidePretrained, Modality, Recipe
 from augenc.data.samples import Samples, Skipped
 from augenc.data.source import Opener
+from augenc.errors import AugencError
 from augenc.modalities.media.contents import KEYS
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.exposure import REASONS
@@ -24,7 +23,7 @@ from augenc.modalities.media.frames import Unreadable
 from augenc.modalities.media.loose import index_file, open_media
 from augenc.modalities.media.survey import MediaFacts, survey_media, trial_samples
 from augenc.modalities.recipes import render_toml
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import BesidePretrained, InputSpec, Modality, Recipe
 from augenc.plugin.preparation import lies_outside
 from augenc.setup.pictures import describe_view
 

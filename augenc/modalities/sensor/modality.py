@@ -1,22 +1,21 @@
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dataclasses import replace
 from torch import Tensor
 
-from augenc.data.corpus import Dataset, Skipped
+from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
+from augenc.data.samples import Samples, Skipped
+from augenc.data.source import Opener
+from augenc.data.sweep import Sweep, WindowBatch
 from augenc.modalities import generated
-from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.sensor import loose, table
 from augenc.modalities.sensor.recipe import sensor_recipe
 from augenc.modalities.sensor.streaming import sweep_recordings
-from augenc.data.sweep import Sweep, WindowBatch
-from augenc.data.source import Opener
-from augenc.data.samples import Samples
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import InputSpec, Modality, Recipe
 from augenc.plugin.hooks import hookimpl
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from augenc.data.samples import Skipped
+from augenc.data.sweep import Sweep, WindowBatch, sweep_steps
 from augenc.errors import AugencError
 from augenc.modalities.sensor.recording import Recording, Segment
 from augenc.modalities.sensor.resampling import segments_of
-from augenc.data.sweep import WindowBatch, Sweep, sweep_steps
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")

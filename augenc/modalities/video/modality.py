@@ -1,21 +1,17 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from augenc.data.corpus import Samples
 from augenc.data.listing import Item, find_files
+from augenc.data.sweep import Sweep, WindowBatch
 from augenc.modalities import generated
-from augenc.plugin.component import Modality, Recipe
 from augenc.modalities.image.decoding import SUFFIXES
 from augenc.modalities.media.dataset import VIDEO_SUFFIXES
 from augenc.modalities.media.frame_folders import by_folder, is_numbered
 from augenc.modalities.media.modality import COMMENTS, Media, MediaOpener
 from augenc.modalities.media.survey import MediaFacts
-from augenc.data.sweep import Sweep, WindowBatch
 from augenc.modalities.video.streaming import sweep_video
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import InputSpec, Modality, Recipe
 from augenc.plugin.hooks import hookimpl
 
 WHOLE_UP_TO = 400  # frames; a shorter video is taken to show one thing, and is resampled as a whole

@@ -15,17 +15,14 @@ import av
 import numpy as np
 import torch
 
-from augenc.data.corpus import Samples
+from augenc.data.readers import in_grey
 from augenc.data.segments import TOLERANCE, WHOLE, Segment
+from augenc.data.sweep import BATCH_BYTES, BATCH_WINDOWS, Sweep, WindowBatch
 from augenc.errors import AugencError
 from augenc.modalities.image import decoding as images
-from augenc.data.readers import in_grey
 from augenc.modalities.media.files import require_file
 from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
 from augenc.modalities.media.framing import Framing
-from augenc.modalities.media.reader import MediaReader
-from augenc.modalities.media.segments import SegmentReader
-from augenc.data.sweep import BATCH_BYTES, BATCH_WINDOWS, WindowBatch, Sweep
 from augenc.modalities.video.clock import timed
 from augenc.modalities.video.decoding import open_video, start
 from augenc.modalities.video.picture import Pictures
