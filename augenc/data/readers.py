@@ -95,7 +95,7 @@ def frames_to_keep(length: int, rate: float | None, resample: int | None, fps: f
     return torch.arange(0, length - 0.999, rate / fps if rate and fps else 1).round().long()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PixelReader:
     """Clips in memory, scaled to the spec's `source_size`. Make one with `of`.
 
