@@ -4,6 +4,7 @@ python docs/generate.py           # rewrites them, and draws the gallery's missi
 python docs/generate.py --check   # fails if one is out of date
 """
 
+import ast
 import json
 import re
 import sys
@@ -66,9 +67,14 @@ def options(what):
 
 
 def file(place):
-    """`PATH`, or `PATH:FIRST:LAST` for some lines."""
+    """`PATH`; `PATH:FIRST:LAST` for some lines; `PATH::CLASS`; or `PATH::CLASS:METHOD` for its start, up to that."""
     path, *span = place.split(":")
-    lines = (DOCS.parent / path).read_text(encoding="utf-8").splitlines()
+    source = (DOCS.parent / path).read_text(encoding="utf-8")
+    lines = source.splitlines()
+    if span and not span[0]:
+        (node,) = (each for each in ast.parse(source).body if getattr(each, "name", "") == span[1])
+        ends = [each.lineno - 2 for each in node.body if [getattr(each, "name", "")] == span[2:]]
+        span = [node.lineno, ends[0] if span[2:] else node.end_lineno]
     text = "\n".join(lines[int(span[0]) - 1 : int(span[1])] if span else lines)
     return f"```{language}\n{text}\n```" if (language := LANGUAGES.get(Path(path).suffix)) else text
 
@@ -103,4 +109,4 @@ if __name__ == "__main__":
     if stale:
         sys.exit(f"Out of date: {', '.join(stale)}. Run `python docs/generate.py`.")
     if not is_check:
-        gallery.draw_missing(DOCS)
+        gallery.draw_missing(DOCS / "reference")

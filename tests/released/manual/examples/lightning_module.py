@@ -1,12 +1,3 @@
-# In a Lightning module
-
-`Views`, `Head` and `cate_loss` are plain PyTorch, so they fit into any training loop. Of
-[the guard](choosing.md#the-guard), `cate_loss` has the noise but no side head. This is
-`examples/lightning_module.py`, which needs `pip install lightning` and runs in seconds:
-
-<!-- from: file examples/lightning_module.py -->
-
-```python
 """Augmentation encodings in a Lightning module, on any number of devices. Replace the images and the encoder."""
 
 import lightning
@@ -50,15 +41,3 @@ if __name__ == "__main__":
     trainer = lightning.Trainer(max_epochs=30, logger=False, enable_checkpointing=False)
     trainer.fit(Pretraining(), torch.utils.data.DataLoader(images, batch_size=32, shuffle=True))
     print(f"final loss {trainer.callback_metrics['loss']:.3f}")
-```
-
-<!-- end -->
-
-- Give `Views` uint8 pixels, or floats from 0 to 1, before any normalisation. It renders on the batch's device.
-- `step` decides the random draws. Give each device a different one, or they all augment alike.
-- `augenc.gather` returns the rows of all devices, with their gradients, so that every sample serves as a negative. On
-  one device it changes nothing. It has been tested with two CPU processes, and not on GPUs.
-- If your encoder has batch norm, pass `sync_batchnorm=True` to the `Trainer` on several GPUs. With statistics per
-  device, a model can tell where a view's partner is.
-
-Afterwards, keep `encoder` and drop `head`.

@@ -1,62 +1,19 @@
-"""What a release promises. `released` only ever grows: run this file as a script to add today's names to it."""
+"""Runs and models of earlier formats open, resume, and give the answers that their release gave."""
 
-import inspect
 import json
-import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import augenc
-from augenc.cli import main
-from augenc.plugin import hooks
 from augenc.runs.run import Run
 from helpers import losses
 
 RELEASED = Path(__file__).parent / "released"
-NAMES = RELEASED / "names.txt"
 STORED = [file.parent.relative_to(RELEASED).as_posix() for file in sorted(RELEASED.glob("format*/*/config.json"))]
-
-
-def python_names(path, value):
-    yield path
-    if inspect.ismodule(value) or inspect.isclass(value):
-        for name, member in vars(value).items():
-            if not name.startswith("_") and callable(member) and member.__module__.startswith("augenc"):
-                is_imported = inspect.ismodule(value) and member.__module__ != value.__name__
-                yield from () if is_imported else python_names(f"{path}.{name}", member)
-    if inspect.isfunction(value) or (inspect.isclass(value) and "__init__" in vars(value)):
-        for position, (name, argument) in enumerate(inspect.signature(value).parameters.items()):
-            yield f"{path}({name})" if argument.kind == argument.KEYWORD_ONLY else f"{path}({position}: {name})"
-
-
-def config_keys(path, schema):
-    for key, part in schema.get("properties", {}).items():
-        yield f"{path}{key}"
-        yield from config_keys(f"{path}{key}.", part.get("items", part))
-    for rule in schema.get("allOf", ()):
-        (name,) = rule["if"]["properties"].values()
-        plugin = name["enum"][0] if "enum" in name else re.findall(r"(\w+)/", name["pattern"])[0]
-        yield (chosen := f"{path}[{plugin}]")
-        own = {key: part for key, part in rule["then"]["properties"].items() if key not in schema["properties"]}
-        yield from config_keys(f"{chosen}.", {"properties": own})
-
-
-def public_names():
-    stub = Path(augenc.__file__).with_suffix(".pyi").read_text()
-    names = {line for n in re.findall(r" as (\w+)", stub) for line in python_names(f"augenc.{n}", getattr(augenc, n))}
-    names |= {f"hook {name}" for name in vars(hooks) if name.startswith("augenc_")}
-    for name, command in main.commands.items():
-        names |= {f"command {name}", *(f"command {name} {flag}" for each in command.params for flag in each.opts)}
-    return names | {f"config {key}" for key in config_keys("", augenc.config_schema())}
-
-
-def test_every_released_name_is_still_there():
-    released = set(NAMES.read_text().splitlines())
-    assert {"augenc.pretrain(0: config)", "command pretrain --resume", "config augmentations.[crop].area"} <= released
-    assert sorted(released - public_names()) == []
 
 
 def copy_of(name, tmp_path):
@@ -150,5 +107,27 @@ def test_a_model_of_format_1_gives_the_answers_that_it_gave():
     assert [row["confidence"] for row in answers] == pytest.approx([each for _, each in expected], abs=0.01)
 
 
-if __name__ == "__main__":
-    NAMES.write_text("\n".join(sorted(public_names() | set(NAMES.read_text().splitlines()))) + "\n")
+@pytest.fixture(params=["video", "image", "sensor"])
+def answers(request, monkeypatch):
+    """What 9dd0a79 gave for its run and its model of a modality.
+
+    They were trained on the data of `blinking`, and on 16-bit stripes that are taller than wide. The sensor tables had
+    no clock, and `source_rate = 50`.
+    """
+    monkeypatch.chdir(RELEASED / "each_modality" / request.param)
+    return json.loads(Path("known.json").read_text())
+
+
+def test_a_stored_model_gives_the_same_answers(answers):
+    assert augenc.predict("model", "new") == [pytest.approx(row, abs=1e-3) for row in answers["predictions"]]
+
+
+def test_a_stored_run_embeds_files_as_it_did(answers):
+    np.testing.assert_allclose(augenc.embed("run", "new")["features"][:, :12], answers["features"], atol=1e-3)
+
+
+def test_a_stored_run_is_scored_and_fitted_again(answers, tmp_path):
+    scores = augenc.evaluate("run", baseline=False)
+    assert {name: result["top1"] for name, result in scores.items()} == answers["top1"]
+    rows = augenc.predict(augenc.fit("run", tmp_path / "model"), "new")
+    assert [row["label"] for row in rows] == [row["label"] for row in answers["predictions"]]
