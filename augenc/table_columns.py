@@ -1,39 +1,32 @@
-"""The columns of one table, typed and in chunks. A cell that could be misread is an error with its line."""
+"""Read the columns of one large table as numbers, times and names. A cell that could be misread is an error."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from augenc.data.tables import COLUMNAR_SUFFIXES, as_text, column_name, reading, typed_frames
 from augenc.errors import AugencError
+from augenc.table_files import COLUMNAR_SUFFIXES, TableFormat, as_text, column_name, reading, typed_frames
+from augenc.threads import prefetch
 
 CHUNK_ROWS = 100_000
 DOUBLE_PRECISION_BYTES = 20_000_000  # a larger file's readings take half the memory
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 SECONDS_PER = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86400.0}
 AFTER_SECONDS = re.compile(r"(\d:\d\d?:\d\d?)([.,:])(\d+)")  # the time of day, a mark, and further digits
+NUMBER = re.compile(r"\s*[-+−(]?[\d.,' ]*\d\.?([eE][-+]?\d+|\s*[^\s:/-]{1,5})?\s*")  # loosely, as in "1,5 kg"
+VOTERS = 100  # cells that decide whether a column is numeric
 
 
 @dataclass(frozen=True)
-class Layout:
-    """All that it takes to read one file. The fields are those of `TableOptions`, with "" for none."""
+class Layout(TableFormat):
+    """All that it takes to read one table: its format, its clock and its columns of names. "" stands for none."""
 
-    path: Path
-    columns: Sequence[str]
-    encoding: str = "utf-8"
-    header_line: int = 0
-    data_line: int = 1
-    separator: str = ","
-    decimal: str = "."  # "" if a mark may separate thousands
-    comment: str = ""
     time_column: str = ""
     time_unit: str = "s"
     time_format: str = ""
@@ -44,6 +37,7 @@ class Layout:
 
     @property
     def text_columns(self) -> list[str]:
+        """The columns that have a role or name the sensor."""
         return list(dict.fromkeys([*self.roles.values(), *self.sensor_columns]))
 
     @property
@@ -51,13 +45,8 @@ class Layout:
         """The columns in which the rows of one sensor in one recording agree."""
         return [*(name for role, name in self.roles.items() if role != "label"), *self.sensor_columns]
 
-    def parse(self, source: Any, **how: Any) -> Any:
-        """A last column without a name catches the cells of a row that is too long."""
-        marks = {"sep": r"\s+" if self.separator == " " else self.separator, "comment": self.comment or None}
-        plain = {"index_col": False, "keep_default_na": False, "skipinitialspace": True, "skip_blank_lines": False}
-        return pd.read_csv(source, names=[*self.columns, ""], decimal=self.decimal or ".", **marks, **plain, **how)
-
     def refuse(self, cells: pd.Series, faulty: Any, problem: str) -> None:
+        """Raise an error that names the first of the `cells` that is `faulty`, with its line."""
         if (faulty := np.asarray(faulty)).any():
             row, cell = cells.index[faulty.argmax()], cells.iloc[faulty.argmax()]
             where = f"row {row + 1}"
@@ -71,18 +60,24 @@ class Layout:
 
 @dataclass(frozen=True)
 class Columns:
+    """The T rows of a table."""
+
     values: np.ndarray  # [T, C]
     times: np.ndarray | None  # [T], in seconds
-    names: dict[str, pd.Categorical]  # by role, and the `sensor` of each row
+    texts: dict[str, pd.Categorical]  # by the name of the column
 
 
-def read_columns(layout: Layout, channels: Sequence[str], most_rows: int | None = None) -> Columns:
+def read_columns(
+    layout: Layout, channels: Sequence[str], texts: Sequence[str] = (), most_rows: int | None = None
+) -> Columns:
+    """Read the `channels` as numbers, the clock as seconds, and `texts` and the layout's text columns as names."""
     numeric = [*channels, *([layout.time_column] if layout.time_column and not layout.time_format else [])]
+    texts = list(dict.fromkeys([*layout.text_columns, *texts]))
 
     def read(number: type) -> Columns:
         rows = min(CHUNK_ROWS, most_rows or CHUNK_ROWS)
-        with closing(_chunks(layout, numeric, number, rows)) as chunks:
-            return _collect(layout, channels, islice(chunks, most_rows and most_rows // rows))
+        with closing(_chunks(layout, numeric, texts, number, rows)) as chunks:
+            return _collect(layout, channels, texts, islice(chunks, most_rows and most_rows // rows))
 
     with reading(layout.path, layout.encoding):
         if layout.decimal:
@@ -91,20 +86,33 @@ def read_columns(layout: Layout, channels: Sequence[str], most_rows: int | None 
         return read(str)
 
 
-def _chunks(layout: Layout, numeric: Sequence[str], number: type, rows: int) -> Generator[pd.DataFrame, None, None]:
+def _chunks(
+    layout: Layout, numeric: Sequence[str], texts: Sequence[str], number: type, rows: int
+) -> Generator[pd.DataFrame, None, None]:
+    """Parse `rows` at a time, with the `numeric` columns as `number`: float or str."""
     if layout.path.suffix.lower() in COLUMNAR_SUFFIXES:
         yield from (frame.set_axis(layout.columns, axis=1) for frame in typed_frames(layout.path, rows))
         return
     types: dict[str, Any] = dict.fromkeys(layout.columns, "S1") | {layout.time_column: str}  # S1: unused, so cheap
     # As "category", pandas would read names that look like numbers as numbers: 1.1 and 1.10 would be one.
-    types |= dict.fromkeys([*layout.text_columns, ""], object) | dict.fromkeys(numeric, number)
+    types |= dict.fromkeys([*texts, ""], object) | dict.fromkeys(numeric, number)
     spellings = [*MISSING, *(word.upper() for word in MISSING), "NaN", "None"]
     missing = dict.fromkeys(types, ("",)) | dict.fromkeys(numeric, spellings)
-    used, first = [name for name, kind in types.items() if kind != "S1"], [*numeric, *layout.text_columns][0]
+    used, first = [name for name, kind in types.items() if kind != "S1"], [*numeric, *texts][0]
+    how = {
+        "names": [*layout.columns, ""],  # the last catches the cells of a row that is too long
+        "sep": r"\s+" if layout.separator == " " else layout.separator,
+        "decimal": layout.decimal or ".",
+        "comment": layout.comment or None,
+        "index_col": False,
+        "keep_default_na": False,
+        "skipinitialspace": True,
+        "skip_blank_lines": False,  # so that a row's number gives its line
+    }
     with as_text(layout.path, layout.encoding) as file:
         for _ in range(layout.data_line - 1):
             file.readline()
-        for chunk in layout.parse(file, dtype=types, na_values=missing, chunksize=rows):
+        for chunk in pd.read_csv(file, dtype=types, na_values=missing, chunksize=rows, **how):
             layout.refuse(chunk[""], chunk[""].notna(), "is a cell too many. Check the row's quotes and data.separator")
             unwanted = chunk[first].isna().to_numpy(copy=True)
             unwanted[unwanted] = chunk.loc[unwanted, used].isna().all(axis=1)
@@ -113,20 +121,11 @@ def _chunks(layout: Layout, numeric: Sequence[str], number: type, rows: int) -> 
             yield chunk[~unwanted] if unwanted.any() else chunk
 
 
-def _one_ahead(chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """The next chunk is parsed while this one is used; pandas releases the interpreter's lock for that."""
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(next, chunks, None)
-        while (chunk := waiting.result()) is not None:
-            waiting = pool.submit(next, chunks, None)
-            yield chunk
-
-
-def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFrame]) -> Columns:
+def _collect(layout: Layout, channels: Sequence[str], texts: Sequence[str], chunks: Iterator[pd.DataFrame]) -> Columns:
     precision = np.float64 if layout.path.stat().st_size < DOUBLE_PRECISION_BYTES else np.float32
     values, times = np.empty((0, len(channels)), precision), np.empty(0)
-    names: dict[str, list[pd.Categorical]] = {name: [] for name in layout.text_columns}
-    for chunk in _one_ahead(chunks):
+    names: dict[str, list[pd.Categorical]] = {name: [] for name in texts}
+    for chunk in prefetch(chunks):
         first = len(values)
         values.resize((first + len(chunk), len(channels)), refcheck=False)  # in place, where joining would copy
         for number, name in enumerate(channels):
@@ -138,42 +137,36 @@ def _collect(layout: Layout, channels: Sequence[str], chunks: Iterator[pd.DataFr
             parts.append(_as_text(layout, chunk[name]))
     if layout.time_format.startswith(("%H", "%I")):  # a time of day starts again at midnight
         times[1:] += SECONDS_PER["days"] * np.cumsum(np.diff(times) < -23 * 3600)
-    texts = {name: pd.api.types.union_categoricals(parts) for name, parts in names.items() if parts}
-    by_role = {role: texts[name] for role, name in layout.roles.items() if texts}
-    if texts and layout.sensor_columns:
-        by_role["sensor"] = _sensors([texts[name] for name in layout.sensor_columns])
-    return Columns(values, times if layout.time_column else None, by_role)
+    joined = {name: pd.api.types.union_categoricals(parts) for name, parts in names.items() if parts}
+    return Columns(values, times if layout.time_column else None, joined)
 
 
 def _as_text(layout: Layout, cells: pd.Series) -> pd.Categorical:
     codes, distinct = pd.factorize(cells)
-    text = renamed(pd.Categorical.from_codes(codes, range(len(distinct))), [str(word).strip() for word in distinct])
+    text = categorical(codes, [str(word).strip() for word in distinct])
     layout.refuse(cells, np.array(["\n" in word for word in text.categories])[text.codes], "has an open quote")
     if cells.name == layout.roles.get("subject"):
         layout.refuse(cells, text == "", "is empty. Give every row its subject")
     return text
 
 
-def sensor_name(words: Iterable[Any]) -> str:
-    """What a sensor is called in `data.channels`, from its cell in each sensor column."""
-    return "/".join(column_name(word).replace(":", "_") for word in words if word)
+def categorical(codes: np.ndarray, words: Sequence[str]) -> pd.Categorical:
+    """The word for each of the `codes` [T], and "" for -1. Several codes may have the same word."""
+    merged, distinct = pd.factorize(np.array([*words, ""], object))
+    return pd.Categorical.from_codes(merged.astype(np.int32)[codes], distinct, validate=False)
 
 
-def _sensors(columns: Sequence[pd.Categorical]) -> pd.Categorical:
-    shape = [len(column.categories) for column in columns]
-    codes, distinct = pd.factorize(np.ravel_multi_index([column.codes for column in columns], shape))
-    words = [column.categories[at] for column, at in zip(columns, np.unravel_index(distinct, shape), strict=True)]
-    return renamed(pd.Categorical.from_codes(codes, distinct), list(map(sensor_name, zip(*words, strict=True))))
-
-
-def renamed(cells: pd.Categorical, words: Sequence[str]) -> pd.Categorical:
-    """With a word for each category, of which several may be the same, and "" for what is missing."""
-    codes, distinct = pd.factorize(np.array([*words, ""], object))
-    return pd.Categorical.from_codes(codes.astype(np.int32)[cells.codes], distinct, validate=False)
+def is_numeric(cells: pd.Series) -> bool:
+    """True if most cells hold numbers, even ones that are written so that `read_columns` will refuse them."""
+    for step in (1 + len(cells) // VOTERS, 1):  # a few cells decide, unless most are empty
+        voters = [cell for cell in cells.array[::step].to_numpy() if cell.strip().lower() not in MISSING]
+        if 4 * len(voters) >= VOTERS:
+            break
+    return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in voters) > len(voters)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
-    """Commas are decimal only if no cell of the column has a point, so 1,234.5 is not guessed at."""
+    """Parse text, with NaN for what is no number. Commas are decimal only if no cell has a point."""
     with suppress(ValueError, TypeError):  # plain numbers, at a fraction of the cost
         return pd.Series(pd.to_numeric(cells.to_numpy(object)), cells.index, float, cells.name)
     text = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
@@ -184,8 +177,14 @@ def is_filled(cells: pd.Series) -> pd.Series:
     return ~cells.fillna("").str.strip().str.lower().isin(MISSING)
 
 
+def is_sparse(values: np.ndarray) -> bool:
+    """True if readings [T] mostly stand alone between empty cells, as those of a slower sensor do."""
+    present = np.isfinite(values[:1_000_000])
+    return bool((present[:-1] & ~present[1:]).sum() > max(1, 0.4 * present.sum()))
+
+
 def thousands(cells: pd.Series, separator: str) -> pd.Series:
-    """Whole numbers such as 998 and 1,024 would be read as 998 and 1.024."""
+    """Mark the cells that may have a thousands separator, as `1,024` beside `998` does."""
     marked = cells.str.contains("," if separator == "," else "[.,]", na=False)
     is_grouped = cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all()
     return marked & bool(is_grouped and (separator == "," or (as_numbers(cells[~marked]).abs() >= 100).any()))
@@ -203,7 +202,7 @@ def _numbers(layout: Layout, cells: pd.Series) -> np.ndarray:
 
 
 def tidy_dates(cells: pd.Series) -> pd.Series:
-    """With a decimal point in the seconds, and without a zone's name, on which no difference of times depends."""
+    """Give the seconds a decimal point, and drop a zone's name, on which no difference of times depends."""
     cells = cells.str.strip().str.replace(r" ?[(\[].*$", "", regex=True)
     cells = cells.str.replace(r"(:\d\d[.,\d]*(?: ?[AP]M)?) ?[A-Z]{3,5}\b", r"\1", regex=True)
     cells = cells.str.replace(r"(:\d\d:\d\d)[,:](\d)", r"\1.\2", regex=True)
@@ -211,6 +210,7 @@ def tidy_dates(cells: pd.Series) -> pd.Series:
 
 
 def as_seconds(cells: pd.Series, form: str, parts_per_second: int = 0) -> pd.Series:
+    """Parse dates in the format `form` as seconds since 1970, with NaN for those that do not fit it."""
     if parts_per_second:
         parts = cells.astype("string").str.extract(AFTER_SECONDS)[2].astype(float).fillna(0)
         whole = cells.astype("string").str.replace(AFTER_SECONDS, r"\1\g<2>0", regex=True)

@@ -9,7 +9,6 @@ from hypothesis import settings
 import augenc
 from augenc.cli.allocator import keep_freed_memory
 from augenc.modalities.generated import write_sample_data
-from augenc.modalities.sensor.guessing import survey
 from augenc.plugin import sources
 from helpers import small_config, small_sensor_config, write_video
 
@@ -83,20 +82,9 @@ def run(videos, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sensor_files(tmp_path_factory):
-    """8 classes of 5 subjects, 10 s each. Finding their columns takes longer than most tests, so it is done once."""
+    """8 classes of 5 subjects, 10 s each."""
     write_sample_data(folder := tmp_path_factory.mktemp("sensors") / "data", "sensor")
-    surveys = {}
-
-    def surveyed_once(files, options, for_init=False, real=survey.Survey):
-        if options.path != folder:
-            return real(files, options, for_init)
-        if (key := (options.model_dump_json(), for_init)) not in surveys:
-            surveys[key] = real(files, options, for_init)
-        return surveys[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(survey, "Survey", surveyed_once)
-        yield folder
+    return folder
 
 
 @pytest.fixture(scope="session")

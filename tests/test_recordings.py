@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import augenc
 from augenc.data.accounts import NOT_CHOSEN, REPEATED, Account
-from augenc.data.corpus import digest
 from augenc.data.readers import channel_statistics
+from augenc.data.samples import digest
 from augenc.modalities.sensor import resampling, track
 from augenc.modalities.sensor.resampling import segments_of
-from augenc.modalities.sensor.stamps import measured_rate
+from augenc.modalities.sensor.track import measured_rate
 from augenc.plugin.registry import Registry
 from helpers import windows_of
 
@@ -246,7 +246,7 @@ def test_a_changed_file_is_read_again(opened, tmp_path):
     assert reads == 1 and after != before
 
 
-@pytest.mark.parametrize("suffix", ["u8", "json"])
+@pytest.mark.parametrize("suffix", ["u8", "index"])
 def test_a_cut_off_entry_is_made_again(opened, tmp_path, suffix):
     first = opened()
     os.truncate(next((tmp_path / "cache").rglob(f"*.{suffix}")), 40)

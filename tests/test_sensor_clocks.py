@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import augenc
-from augenc.modalities.sensor.guessing.settings import settings_of
-from augenc.modalities.sensor.guessing.survey import Survey
+from augenc.data.opening import with_guesses
 from augenc.modalities.sensor.table import SensorTable, TableOptions
 from augenc.plugin.registry import Registry
 
@@ -22,12 +21,16 @@ def dataset(folder, clock, name="time", values=None, **options):
 
 
 def unit_for_init(data):
-    return settings_of(Survey(data.files, data.options, for_init=True))["time_unit"][0]
+    return data.suggested_keys()["time_unit"][0]
+
+
+def opened(data):
+    return with_guesses(data).open()
 
 
 @pytest.mark.parametrize("clock", [ROWS * 15, ROWS * 30, ROWS * 60, ROWS * 3600, 45_000 + ROWS / 24, 1.7e9 + ROWS * 20])
 def test_steps_that_may_be_a_slow_loggers_are_asked_about(tmp_path, clock):
-    for read in (unit_for_init, SensorTable.open):
+    for read in (unit_for_init, opened):
         with pytest.raises(augenc.AugencError, match=r"data\.time_unit"):
             read(dataset(tmp_path, clock))
 
@@ -59,7 +62,7 @@ def test_the_digits_after_the_seconds(tmp_path, rate, form):
         form.format(s=s, ms=ms, hundredths=ms // 10, frame=ms // 40, decimals=f"{ms:03}".rstrip("0") or 0)
         for s, ms in parts
     ]
-    (recording,) = dataset(tmp_path, clock).recordings()
+    (recording,) = with_guesses(dataset(tmp_path, clock)).recordings()
     np.testing.assert_allclose(recording.streams[0].times, ROWS / rate, atol=1e-5)
 
 
@@ -75,7 +78,7 @@ def test_the_digits_after_the_seconds(tmp_path, rate, form):
 )
 def test_a_config_does_not_silently_overrule_or_invent_a_clock(tmp_path, name, clock, options, message):
     with pytest.raises(augenc.AugencError, match=message):
-        dataset(tmp_path, clock, name, **options).open()
+        opened(dataset(tmp_path, clock, name, **options))
 
 
 @pytest.mark.slow
@@ -88,7 +91,7 @@ def test_a_config_does_not_silently_overrule_or_invent_a_clock(tmp_path, name, c
 def test_a_tone_survives_any_rate_and_rounded_stamps(tmp_path_factory, rate, decimals, share):
     rows = np.arange(4000)
     clock, tone = (rows / rate).round(decimals), np.sin(2 * np.pi * share * rows)
-    (segment,), _ = dataset(tmp_path_factory.mktemp("t"), clock, values=tone, rate=rate).segments()
+    (segment,) = with_guesses(dataset(tmp_path_factory.mktemp("t"), clock, values=tone, rate=rate)).resampled.segments
     spectrum = np.abs(np.fft.rfft(segment.signal[:, 0], 40_000))
     assert len(segment.signal) == pytest.approx(4000, abs=10)
     assert spectrum.argmax() / 40_000 == pytest.approx(share, rel=0.01)

@@ -10,11 +10,11 @@ from scipy.io import savemat
 
 import augenc
 from augenc.config.models import DataChoice
-from augenc.inference.inputs import clock_keys
-from augenc.modalities.sensor.loose import READING_KEYS
+from augenc.data.inputs import open_source
+from augenc.data.opening import open_dataset
+from augenc.modalities.sensor.opener import READING_KEYS
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
 from blinking import SPEEDS, swinging_table
 from helpers import windows_of
 
@@ -44,11 +44,11 @@ def table(path, name=None, clock=None, rate=100, hertz=2, seconds=6):
 
 
 def opened(path, trained, spec=SPEC, source_rate=None, time_unit=None):
-    return spec.handler.open_inputs([path], spec, trained | clock_keys(source_rate, time_unit))
+    return open_source([path], spec, trained, source_rate, time_unit).read(spec)
 
 
-def hertz_in(inputs):
-    return np.abs(np.fft.rfft(windows_of(inputs.samples)[0, :, 0])).argmax() / 2
+def hertz_in(samples):
+    return np.abs(np.fft.rfft(windows_of(samples)[0, :, 0])).argmax() / 2
 
 
 @pytest.mark.slow
@@ -101,6 +101,17 @@ def test_a_released_model_and_run_use_the_clock_too(tmp_path, name):
     assert augenc.embed(STORED / "run", files[0], per_window=True)["starts"].max() == pytest.approx(4, abs=0.5)
 
 
+def test_the_training_files_pattern_for_sensors_is_only_a_hint(tmp_path):
+    spec = SPEC.model_copy(update={"channel_names": ("acc:front", "gyro:front")})
+    trained = TRAINED["seconds"] | {"sensor_from_path": "(acc|gyro)"}
+    (tmp_path / "pair").mkdir()
+    files = {name: table(tmp_path / "pair" / f"{name}.csv", "time", lambda t: t) for name in ("acc", "gyro")}
+    long = pd.concat(pd.read_csv(file).assign(sensor=name) for name, file in files.items())
+    long.sort_values("time", kind="stable").to_csv(tmp_path / "long.csv", index=False)
+    pair, one_table = (windows_of(opened(tmp_path / name, trained, spec)) for name in ("pair", "long.csv"))
+    np.testing.assert_allclose(one_table, pair)
+
+
 def test_a_row_says_how_much_of_a_patchy_file_was_used(tmp_path):
     frame = pd.read_csv(clean := table(tmp_path / "clean.csv", "time", lambda t: t, rate=50, seconds=100))
     frame.loc[(frame.index >= 300) & (frame.index % 50 < 25), "side"] = np.nan
@@ -148,13 +159,12 @@ def write_public(kind, root):
 @pytest.mark.parametrize("kind", ["motionsense", "uci_hapt", "kuhar", "usc_had", "realworld", "realworld zip"])
 def test_a_model_of_a_public_set_reads_its_files_as_in_training(tmp_path, kind):
     file, keys = write_public(kind, tmp_path / "set"), {"position": "head"} if "realworld" in kind else {}
-    data = make_dataset(Registry(), DataChoice(kind=kind.split()[0], path=tmp_path / "set", cache_gb=0, **keys))
+    data = open_dataset(Registry(), DataChoice(kind=kind.split()[0], path=tmp_path / "set", cache_gb=0, **keys))
     spec, trained = data.spec(), {key: value for key, value in data.options if key in READING_KEYS}
-    expected, (segment,) = windows_of(data.open().splits["train"]), data.segments()[0]
+    expected, (segment,) = windows_of(data.open().splits["train"]), data.resampled.segments
     pd.DataFrame(segment.signal, columns=spec.channel_names).to_csv(tmp_path / "plain.csv", index=False)
     for path in (file, tmp_path / "set", tmp_path / "plain.csv"):
-        inputs = opened(path, trained, spec, source_rate=50)
-        np.testing.assert_allclose(windows_of(inputs.samples), expected, atol=1e-5)
+        np.testing.assert_allclose(windows_of(opened(path, trained, spec, source_rate=50)), expected, atol=1e-5)
 
 
 def test_a_model_of_tables_converts_no_units(tmp_path):

@@ -10,8 +10,7 @@ import pyarrow.parquet
 import pytest
 
 import augenc
-from augenc.modalities.sensor.guessing.settings import settings_of
-from augenc.modalities.sensor.guessing.survey import Survey
+from augenc.data.opening import with_guesses
 from augenc.modalities.sensor.table import SensorTable, TableOptions
 from augenc.plugin.registry import Registry
 
@@ -29,13 +28,13 @@ def save(frame, path):
 
 
 def dataset(path, **options):
-    return SensorTable(TableOptions(path=path, cache_gb=0, **options), Registry())
+    return with_guesses(SensorTable(TableOptions(path=path, cache_gb=0, **options), Registry()))
 
 
-def initial(path, **given):
+def initial(path):
     """The keys that `init` writes for reading."""
-    data = dataset(path, **given)
-    return {key: value for key, (value, _) in settings_of(Survey(data.files, data.options, True)).items()} | given
+    suggested = SensorTable(TableOptions(path=path), Registry()).suggested_keys()
+    return {key: value for key, (value, comment) in suggested.items() if comment}
 
 
 def subjects_by_split(corpus):
@@ -167,7 +166,7 @@ def test_a_slow_reading_in_whole_numbers_stays_a_channel(tmp_path):
 def test_people_recorded_at_the_same_time_are_no_sensors(tmp_path):
     people = [take(240, cow=f"c{n}", label=np.repeat(np.roll(["lie", "eat"], n), 120)) for n in range(4)]
     keys = initial(save(pd.concat(people).sort_values("time", kind="stable"), tmp_path / "a.csv"))
-    assert (keys["subject_column"], keys["channels"]) == ("cow", ("x",))
+    assert (keys["subject_column"], keys["channels"]) == ("cow", ["x"])
 
 
 @pytest.mark.slow
@@ -200,7 +199,7 @@ def test_each_device_and_sensor_gets_its_own_channel(tmp_path, devices, sensors,
     path = save(long_table(devices, sensors, names, stagger), tmp_path / "a.csv")
     levels = [10 * d + s for d in range(len(devices)) for s in range(len(sensors))]
     for keys in ({}, initial(path)):
-        (segment,), _ = dataset(path, **keys).segments()
+        (segment,) = dataset(path, **keys).resampled.segments
         np.testing.assert_allclose(segment.signal - levels, 0, atol=0.3)
 
 
@@ -209,7 +208,7 @@ def test_a_file_per_sensor_may_hold_several_devices(tmp_path):
         save(rows.drop(columns="kind"), tmp_path / f"{sensor}.csv")
     data = dataset(tmp_path, **initial(tmp_path))
     assert data.channel_names() == ("acc/1:x", "acc/2:x", "gyro/1:x", "gyro/2:x")
-    np.testing.assert_allclose(data.segments()[0][0].signal - [0, 10, 1, 11], 0, atol=0.3)
+    np.testing.assert_allclose(data.resampled.segments[0].signal - [0, 10, 1, 11], 0, atol=0.3)
 
 
 @pytest.mark.parametrize("given", [{"sensor_column": "kind"}, {"channels": ["x"]}, {}])

@@ -8,9 +8,11 @@ import pytest
 
 import augenc
 from augenc import table_columns
+from augenc.data.opening import with_guesses
 from augenc.modalities.sensor.recipe import sensor_recipe
 from augenc.modalities.sensor.table import SensorTable, TableOptions
 from augenc.plugin.registry import Registry
+from augenc.setup import sensor_samples
 
 MIDNIGHT = pd.Timestamp("2025-03-05")
 
@@ -27,17 +29,19 @@ def save(frame, path, **how):
     return path
 
 
-def dataset(path, **options):
-    return SensorTable(TableOptions(path=path, **options), Registry())
+def dataset(path, guessed=None, **options):
+    return with_guesses(SensorTable(TableOptions(path=path, **options), Registry()), guessed)
 
 
 def initial(path, **given):
     """The keys that `init` writes."""
-    return {**sensor_recipe(dataset(path, **given), given, "cpu").data, **given}
+    bare = SensorTable(TableOptions(path=path, **given), Registry())
+    keys = {key: value for key, (value, comment) in bare.suggested_keys().items() if comment}
+    return {**keys, **sensor_recipe(bare.with_keys(keys), given, "cpu").data, **given}
 
 
 def signal_of(path, **options):
-    (segment,), _ = dataset(path, **options).segments()
+    (segment,) = dataset(path, **options).resampled.segments
     return np.asarray(segment.signal)
 
 
@@ -186,6 +190,24 @@ def test_another_encoding_is_an_option(tmp_path):
     with pytest.raises(augenc.AugencError, match=r"data\.encoding"):
         signal_of(path)
     assert dataset(path, encoding="cp1252").channel_names() == ("x_°", "y", "z")
+
+
+def test_with_stored_guesses_and_a_cache_no_table_is_opened_again(tmp_path, monkeypatch):
+    for label in ("sit", "walk"):
+        save(tone().assign(time=np.arange(400) * 20), tmp_path / label / "a.csv", sep=";")
+    first = dataset(tmp_path)
+    assert {"separator": ";", "time_unit": "ms", "channels": ["x", "y", "z"]}.items() <= first.guessed.items()
+    assert first.open().classes == ["sit", "walk"]
+    monkeypatch.setattr(sensor_samples, "sample_table", None)
+    assert dataset(tmp_path, first.guessed).open().classes == ["sit", "walk"]
+
+
+def test_the_format_of_the_sampled_files_is_not_forced_on_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(sensor_samples, "SAMPLED_FILES", 2)
+    for name in "ac":
+        save(tone(), tmp_path / f"{name}.csv", sep=";")
+    save(tone().assign(time=np.arange(400) * 20), tmp_path / "b.csv")
+    assert [len(segment.signal) for segment in dataset(tmp_path).resampled.segments] == [400] * 3
 
 
 def test_init_writes_what_it_found(tmp_path):

@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 
 import augenc
 from augenc.experiments import first_config
-from augenc.modalities.sensor.table_options import TableOptions
-from augenc.setup.timing import LONGEST_WINDOW, timing_of
+from augenc.modalities.sensor.table import TableOptions
+from augenc.setup.timing import LONGEST_WINDOW, Pieces, timing_of
 
 
 def tone(hertz, noise=0.3):
@@ -36,7 +36,7 @@ def knocks(hertz):
 
 def timing(signals, rate, seconds):
     rng, t = np.random.default_rng(0), np.arange(round(rate * seconds)) / rate
-    return timing_of([[signal(t, rng)[:, None] for _ in range(4)] for signal in signals], rate, len(t))
+    return timing_of(Pieces([[signal(t, rng)[:, None] for _ in range(4)] for signal in signals], rate, len(t)))
 
 
 def written(folder, signals, rate, seconds, subjects=4):

@@ -1,4 +1,4 @@
-"""The rate and the window that keep a series' signal, from its spectrum and its rhythms.
+"""Choose the rate and the window that keep a series' signal, from its spectrum and its rhythms.
 
 The window comes first: it must hold the slow rhythms, those of the envelope too, as when a bearing knocks or a muscle
 works in bursts. The rate is then halved for as long as the window is needlessly many samples and next to nothing of
@@ -9,9 +9,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median, median_high
+from statistics import median, median_high, median_low
 
 import numpy as np
+
+from augenc.setup.names import Guesses
+from augenc.setup.sensor_keys import GAP_SECONDS, MAX_UPSAMPLING
 
 SHORT_WINDOW, LONG_WINDOW, LONGEST_WINDOW = 100, 400, 3200  # samples
 FEWEST_CYCLES, WANTED_CYCLES = 2, 16  # of a rhythm
@@ -19,6 +22,12 @@ NOISE_CYCLES = 64  # of the median frequency: a level is then known to a tenth
 PROMPT_SECONDS = 2  # a longer window blurs a timeline, so only a rhythm's fewest cycles may ask for one
 MOST_LOST = 0.1  # of any channel's power
 PASSBAND = 0.4  # of the rate; the resampler's filter weakens what lies above
+GAP_STEPS, GAP_SHARE = 5, 0.25  # a gap that is bridged: at least in recorded samples, at most of a window
+
+MOST_CLASSES = 32
+MOST_VALUES = 1 << 24  # of all pieces; each class keeps at least one
+BRIEFEST_CLASS = 25  # samples; a class with shorter stretches, such as a marker, does not shorten every window
+SHORT_STRETCHES = 0.25  # the share of a class's stretches that may be too short for a window
 
 BANDS_PER_OCTAVE, OCTAVES = 6, 18
 SLOWEST_BIN = 3  # cycles in a periodogram; anything slower cannot be told from a drift
@@ -29,6 +38,59 @@ FAINTEST_PEAK, FAINTEST_RHYTHM = 1e-3, 0.02  # shares of a channel's power
 # In cycles per sample.
 EDGES = 0.5 * 2 ** (np.arange(-BANDS_PER_OCTAVE * OCTAVES, 1) / BANDS_PER_OCTAVE)
 WIDTHS, CENTRES = np.diff(EDGES), np.sqrt(EDGES[1:] * EDGES[:-1])
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An unbroken part of a recording, within one label."""
+
+    signal: np.ndarray  # [T, C]
+    rate: float  # as recorded
+    stretch_seconds: float  # of the whole stretch with this label
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A bounded sample of the training signal, at one rate.
+
+    Attributes:
+        classes: For each class, unbroken pieces [T, C]. In data without classes, each piece stands for one.
+        rate: Their samples per second: that of a typical recording.
+        longest: The longest window, in those samples, that fits into most stretches of every class.
+    """
+
+    classes: list[list[np.ndarray]]
+    rate: float
+    longest: int
+
+    @classmethod
+    def of(cls, classes: Sequence[Sequence[Piece]], rates: Sequence[float]) -> "Pieces":
+        """Bring the pieces of each class, or of all the data as one class, to the typical one of the `rates`."""
+        rate = _rounded(min(median_low(rates), int(MAX_UPSAMPLING) * min(rates)))
+        lengths = [round(rate * np.quantile([p.stretch_seconds for p in found], SHORT_STRETCHES)) for found in classes]
+        longest = min(length for length in lengths if length >= min(BRIEFEST_CLASS, max(lengths)))
+        classes = classes if len(classes) > 1 else [[piece] for piece in classes[0]]
+        classes = classes[:: math.ceil(len(classes) / MOST_CLASSES)]
+        return cls([_at_rate(found, rate, MOST_VALUES // len(classes)) for found in classes], rate, longest)
+
+
+def _rounded(rate: float) -> float:
+    """A measured rate, as the round number that the device was probably set to."""
+    round_number = float(f"{rate:.2g}")
+    return round_number if abs(round_number / rate - 1) < 0.003 else float(f"{rate:.4g}")
+
+
+def _at_rate(pieces: Sequence[Piece], rate: float, most_values: int) -> list[np.ndarray]:
+    """Resample the first pieces, as many as have about `most_values` together."""
+    from scipy.signal import resample  # slow to import, and video never needs it
+
+    count = 1 + int(np.cumsum([each.signal.size for each in pieces]).searchsorted(most_values))
+    return [
+        each.signal
+        if abs(each.rate / rate - 1) < 0.05
+        else resample(each.signal, max(2, round(len(each.signal) * rate / each.rate)))
+        for each in pieces[:count]
+    ]
 
 
 @dataclass(frozen=True)
@@ -47,10 +109,31 @@ class Timing:
     lost: float
     rhythm: float | None
 
+    def keys(self, window: int, recorded: float) -> Guesses:
+        """The keys of `[data]`, for this or the user's `window`, and for data that was `recorded` at so many Hz."""
+        gap = max(min(GAP_SECONDS, GAP_SHARE * window / self.rate), GAP_STEPS / recorded)
+        return {
+            "rate": (int(self.rate) if self.rate % 1 == 0 else self.rate, "everything is resampled to this many Hz"),
+            "window": (window, "samples; it should hold a whole cycle of what you want to tell apart"),
+            "hop": (window // 2, ""),
+            "max_gap": (float(f"{gap:.2g}"), "seconds; a longer gap cuts a recording"),
+        }
+
+    def reasons(self, window: int, recorded: float) -> list[str]:
+        """Two sentences: what the rate drops, and what the window holds."""
+        rate = "keeps the whole spectrum"
+        if self.rate < recorded:
+            rate = f"drops the {self.lost:.1%} of the power that lies above {self.rate / 2:.4g} Hz"
+        seconds = window / self.rate
+        holds = "the signal has no clear rhythm"
+        if self.rhythm:
+            holds = f"that is {seconds * self.rhythm:.3g} cycles of its rhythm at about {self.rhythm:.2g} Hz"
+        return [f"A rate of {self.rate:.5g} Hz {rate}.", f"A window lasts {seconds:.3g} s; {holds}."]
+
 
 @dataclass(frozen=True)
 class _Spectrum:
-    """Of C channels, in the B bands between `EDGES`."""
+    """The power of C channels in the B bands between `EDGES`."""
 
     shares: np.ndarray  # of each channel's power, [C, B]
     power: np.ndarray  # of a typical stretch, [C]
@@ -59,7 +142,7 @@ class _Spectrum:
 
     @classmethod
     def of(cls, pieces: Sequence[np.ndarray]) -> "_Spectrum":
-        """Pieces [T, C]. Each stretch counts alike, or one jolt would outweigh an hour of quiet work."""
+        """Average over pieces [T, C]. Each stretch counts alike, or one jolt would outweigh an hour of quiet work."""
         from scipy.signal import spectrogram  # slow to import, and video never needs it
 
         lengths = [len(piece) for piece in pieces]
@@ -102,19 +185,11 @@ class _Spectrum:
         return float(CENTRES[below.searchsorted(below[-1] / 2)]) if below[-1] else 0.5
 
 
-def timing_of(
-    classes: Sequence[Sequence[np.ndarray]], recorded: float, longest: int, rate: float | None = None
-) -> Timing:
-    """Choose the rate and the window for a series that was sampled at `recorded` Hz.
-
-    Args:
-        classes: For each class, or for all of the data as one: unbroken pieces [T, C].
-        recorded: Samples per second of the pieces.
-        longest: The most of those samples that a window may span, since a class's stretches are no longer.
-        rate: The rate, if the user has chosen it.
-    """
-    spectra = [_Spectrum.of(pieces) for pieces in classes]
-    envelopes = [_Spectrum.of([_envelope(piece) for piece in pieces]) for pieces in classes]
+def timing_of(pieces: Pieces, rate: float | None = None) -> Timing:
+    """Choose the window, and the `rate` unless the user has."""
+    classes, recorded, longest = pieces.classes, pieces.rate, pieces.longest
+    spectra = [_Spectrum.of(signals) for signals in classes]
+    envelopes = [_Spectrum.of([_envelope(signal) for signal in signals]) for signals in classes]
     peaks = [a.rhythms() + b.rhythms() for a, b in zip(spectra, envelopes, strict=True)]
     rhythms = [min(found) for found in peaks if found]
     rhythm, middle = median_high(rhythms or [math.inf]), median(each.median_frequency() for each in spectra)
@@ -134,9 +209,10 @@ def timing_of(
     return Timing(recorded / step, window, float(lost), rhythm * recorded if rhythms else None)
 
 
-def keeps_signal(classes: Sequence[Sequence[np.ndarray]], recorded: float, rate: float) -> bool:
-    """Whether resampling to `rate` drops nothing but noise. The arguments are those of `timing_of`."""
-    return rate >= recorded or _keeps([_Spectrum.of(pieces) for pieces in classes], recorded / rate, noise_counts=False)
+def keeps_signal(pieces: Pieces, rate: float) -> bool:
+    """True if resampling to `rate` drops nothing but noise."""
+    step = pieces.rate / rate
+    return step <= 1 or _keeps([_Spectrum.of(signals) for signals in pieces.classes], step, noise_counts=False)
 
 
 def _envelope(piece: np.ndarray) -> np.ndarray:

@@ -1,3 +1,5 @@
+"""Several sensor data sets as one."""
+
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -7,12 +9,12 @@ from pydantic import Field
 from augenc.config.models import DataChoice, OpenTable
 from augenc.config.resolve import choose
 from augenc.data.accounts import added
-from augenc.data.corpus import Dataset
-from augenc.data.split_options import EACH_SUBJECT, SPLIT_KEYS
-from augenc.data.splits import assign_splits
+from augenc.data.dataset import Dataset
+from augenc.data.opening import with_guesses
+from augenc.data.splits import EACH_SUBJECT, SPLIT_KEYS
 from augenc.errors import AugencError
-from augenc.modalities.sensor.dataset import Segmented, SensorDataset, SensorOptions, rows_of, with_splits
-from augenc.modalities.sensor.reading import Reading
+from augenc.modalities.sensor.dataset import SensorDataset, SensorOptions, rows_of, with_splits
+from augenc.modalities.sensor.resampling import Resampled
 from augenc.plugin.hooks import hookimpl
 
 TIMING = ("rate", "window", "hop", "context")
@@ -65,7 +67,7 @@ class Combined(SensorDataset):
             if not issubclass(self.registry.find("datasets", table.kind), SensorDataset):
                 raise AugencError(f"data.sets: '{table.kind}' is not sensor data, and only sensor data sets combine.")
             component, options = choose(self.registry, "datasets", table, f"data.sets.{number}")
-            members[key] = component(options, self.registry)
+            members[key] = with_guesses(component(options, self.registry))
         return members
 
     def parts(self) -> dict[str, tuple[DataChoice, Dataset]]:
@@ -89,25 +91,20 @@ class Combined(SensorDataset):
     def source_files(self) -> list[Path]:
         return [file for member in self.members.values() for file in member.source_files() or ()]
 
-    def segments(self) -> Segmented:
-        segments, skipped = [], []
-        for key, member in self.members.items():
-            own, left_out = member.segments()
-            skipped += left_out
-            for segment in own:
+    @cached_property
+    def resampled(self) -> Resampled:
+        """The members' segments, with each member's id before its labels and subjects."""
+        parts, segments = {key: member.resampled for key, member in self.members.items()}, []
+        for key, part in parts.items():
+            for segment in part.segments:
                 stretches = [(start, stop, label and f"{key}/{label}") for start, stop, label in segment.stretches]
-                segments.append(
-                    replace(segment, subject=segment.subject and f"{key}/{segment.subject}", stretches=stretches)
-                )
-        readings = [member._reading for member in self.members.values()]
-        accounts, automatic = added(r.accounts for r in readings), all(r.automatic_split for r in readings)
+                subject = segment.subject and f"{key}/{segment.subject}"
+                segments.append(replace(segment, subject=subject, stretches=stretches))
         if self._splits_as_one:
-            segments = with_splits(
-                segments, assign_splits(rows_of(segments, self.options, by_file=False), self.options)
-            )
-            automatic = False
-        self._reading = Reading(segments, skipped, accounts, automatic)
-        return segments, skipped
+            segments = with_splits(segments, rows_of(segments, self.options, by_file=False), self.options)
+        skipped = [each for part in parts.values() for each in part.skipped]
+        automatic = not self._splits_as_one and all(part.automatic_split for part in parts.values())
+        return Resampled(segments, skipped, added(part.accounts for part in parts.values()), automatic)
 
 
 @hookimpl

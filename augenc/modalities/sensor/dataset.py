@@ -1,8 +1,11 @@
-"""Sensor data sets: recordings become segments, and segments become windows."""
+"""Sensor data sets: recordings become segments, which are cached and split, and segments become windows."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,25 +13,35 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names, remembered
+from augenc.data.accounts import Account
+from augenc.data.cache import DEFAULT_GB, Cache, CacheError, cache_key, file_versions
+from augenc.data.dataset import Corpus, DataOptions, Dataset
 from augenc.data.readers import SeriesReader, channel_statistics
-from augenc.data.split_options import EACH_SUBJECT, SPLIT_KEYS, SplitOptions, split_options
-from augenc.data.splits import SPLITS, Rows, assign_splits, copy_names
-from augenc.modalities.sensor.cache import SignalCache
-from augenc.modalities.sensor.reading import Reading, read_segments
+from augenc.data.samples import NO_TARGET, Samples, Skipped
+from augenc.data.splits import (
+    EACH_SUBJECT,
+    SPLIT_KEYS,
+    SplitOptions,
+    SplitRows,
+    assign_splits,
+    copy_names,
+    split_options,
+)
+from augenc.data.target import Classes, Target
+from augenc.errors import noting_warnings
 from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.resampling import Resampled, resample_all
 from augenc.plugin.component import InputSpec
+from augenc.setup.names import SPLITS
+from augenc.setup.sensor_keys import GAP_SECONDS, MOTION_RATE
 
 log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
-AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS} - {"find_groups"}
-
-MOTION_RATE, GAP_SECONDS = 50, 0.2
+AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS}
 FEWEST_BRIDGED = 20  # samples
-
-Segmented = tuple[list[Segment], list[Skipped]]
+CACHE_LAYOUT = 3
 
 
 class SensorOptions(DataOptions):
@@ -45,7 +58,7 @@ class SensorOptions(DataOptions):
         GAP_SECONDS, gt=0, description="Seconds. A longer gap cuts the recording; a shorter one is bridged."
     )
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
-    cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is held in memory.")
+    cache_gb: float = Field(DEFAULT_GB, ge=0, description="The cache's limit. What does not fit is held in memory.")
 
     @property
     def target_rate(self) -> float:
@@ -63,7 +76,6 @@ class SensorDataset(Dataset):
 
     modalities = {"sensor"}
     Options: ClassVar[Any] = SensorOptions
-    _reading = Reading()  # behind the last call of `segments`
 
     def recordings(self) -> Iterable[Recording | Skipped]:
         """Every recording under `self.path`, in m/s² and rad/s."""
@@ -85,74 +97,115 @@ class SensorDataset(Dataset):
         timing = {"rate": options.target_rate, "frames": options.window, "hop": options.hop or options.window // 2}
         return InputSpec(modality="sensor", channels=len(names), channel_names=names, **timing)
 
-    def segments(self) -> Segmented:
-        """The stretches that hold at least one window, each with its split, and the recordings that gave none."""
-        self._reading = remembered(self, self._read_and_split)
-        return self._reading.segments, self._reading.skipped
+    def open(self, test: bool = True) -> Corpus:
+        segments, spec = self.resampled.segments, self.spec()
+        target = Classes.of(label for segment in segments for *_, label in segment.stretches)
+        windows = Windows(segments, spec, target)
+        context = self.options.window if self.options.context is None else self.options.context
+        splits = {name: windows.labelled(name, context) for name in SPLITS}
+        if not test:
+            splits["test"] = splits["test"].subset(torch.arange(0))
+        train = [s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]]
+        scaling = channel_statistics(*map(torch.from_numpy, train))
+        lengths = Counter[str]()
+        for segment in segments:
+            lengths[str(segment.path)] += len(segment.signal)
+        items = [{"path": path, "frames": length} for path, length in lengths.items()]
+        pretraining = windows.unlabelled("train", context)
+        corpus = Corpus(spec, target, splits, pretraining, self.resampled.skipped, items, scaling)
+        files = corpus.file_account(self.source_files() or ())
+        return replace(corpus, accounts={"files": files, **self.resampled.accounts})
+
+    def split_rows(self) -> SplitRows:
+        return rows_of(self.resampled.segments, split_options(self.options), by_file=True)
 
     def has_automatic_split(self) -> bool:
-        return self._reading.automatic_split
+        return self.resampled.automatic_split
 
-    def _read(self) -> Reading:
-        options, spec, files = self.options, self.spec(), self.source_files()
-
-        def read() -> Reading:
-            return read_segments(self.recordings(), spec, options.longest_gap)
-
-        if files is None:
-            return read()
-        reader = f"{type(self).__module__}.{type(self).__qualname__}"
-        identity = f"{reader} {spec.channel_names} {options.model_dump_json(exclude=AFTER_READING)}"
-        return SignalCache(options.cache_dir, int(options.cache_gb * 1e9)).through(files, identity, read)
-
-    def split_rows(self) -> Rows:
-        return rows_of(self.segments()[0], split_options(self.options), by_file=True)
-
-    def _read_and_split(self) -> Reading:
-        reading, options = remembered(self, self._read, for_any_split=True), split_options(self.options)
-        rows = rows_of(reading.segments, options, by_file=options.replaces_split)
+    @cached_property
+    def resampled(self) -> Resampled:
+        """The segments that hold at least one window, each with its split."""
+        resampled, options = self._read(), split_options(self.options)
+        rows = rows_of(resampled.segments, options, by_file=options.replaces_split)
         automatic = not (any(rows.given) or options.replaces_split)
         if len(set(rows.subjects) - {""}) == 1 and any(rows.labels) and automatic:
             log.warning(
                 f"{self.path} has one subject, so recordings are held out. Scores will not carry over to other people."
             )
-        segments = with_splits(reading.segments, assign_splits(rows, options))
-        return replace(reading, segments=segments, automatic_split=automatic)
+        return replace(resampled, segments=with_splits(resampled.segments, rows, options), automatic_split=automatic)
 
-    def open(self, test: bool = True) -> Corpus:
-        (segments, skipped), spec = self.segments(), self.spec()
-        classes = class_names(label for s in segments for *_, label in s.stretches)
-        windows = Windows(segments, spec)
-        context = self.options.window if self.options.context is None else self.options.context
-        splits = {name: windows.labelled(name, classes, context) for name in SPLITS}
-        if not test:
-            splits["test"] = splits["test"].subset(torch.arange(0))
-        train = [s.signal for s in segments if s.split == "train"] or [segments[0].signal[:0]]
-        scaling = channel_statistics(*map(torch.from_numpy, train))
-        lengths: dict[str, int] = {}
-        for segment in segments:
-            lengths[str(segment.path)] = lengths.get(str(segment.path), 0) + len(segment.signal)
-        items = [{"path": path, "frames": length} for path, length in lengths.items()]
-        corpus = Corpus(spec, classes, splits, windows.unlabelled("train", context), skipped, items, scaling)
-        files = corpus.file_account(self.source_files() or ())
-        return replace(corpus, accounts={"files": files, **self._reading.accounts})
+    def _read(self) -> Resampled:
+        """Resample the recordings, or map an earlier result from the cache and repeat its warnings."""
+        options, files = self.options, self.source_files()
+        if files is None:
+            return resample_all(self.recordings(), self.spec(), options.longest_gap)
+        cache, key = Cache(options.cache_dir, options.cache_gb), self._cache_key(files)
+        if (index := cache.read_index(key)) and (stored := _from_cache(cache, key, index)):
+            for warning in index["warnings"]:
+                log.warning(warning)
+            return stored
+        with noting_warnings(this_thread_only=True) as warnings:
+            resampled = resample_all(self.recordings(), self.spec(), options.longest_gap)
+        index = _cache_index(resampled) | {"warnings": warnings}
+        try:
+            is_unchanged = key == self._cache_key(files)  # else a file is still being written
+            if is_unchanged and cache.write(key, *(segment.signal for segment in resampled.segments)):
+                cache.write_index(key, index)
+                return _from_cache(cache, key, index) or resampled  # mapped, so that the memory is free again
+        except CacheError as error:
+            log.warning(f"{error} Until then the recordings are kept in memory, and read again by each command.")
+        return resampled
+
+    def _cache_key(self, files: Sequence[Path]) -> str:
+        reader = f"{type(self).__module__}.{type(self).__qualname__}", version("augenc")
+        keys = self.channel_names(), self.options.model_dump_json(exclude=AFTER_READING)
+        # An entry that was made while warnings were turned off has none to repeat.
+        return cache_key("signal", CACHE_LAYOUT, reader, keys, log.isEnabledFor(logging.WARNING), file_versions(files))
 
 
-def rows_of(segments: Sequence[Segment], options: SplitOptions, by_file: bool) -> Rows:
-    """With `by_file`, a lone subject's segments stay with their files. A table of many subjects is never one unit."""
+def _cache_index(resampled: Resampled) -> dict[str, Any]:
+    """All but the signals, which are the entry's data, end to end."""
+    segments = resampled.segments
+    return {
+        "channels": segments[0].signal.shape[1],
+        "lengths": [len(segment.signal) for segment in segments],
+        "segments": [[s.stretches, str(s.path), s.subject, s.split, s.began, s.digest] for s in segments],
+        "skipped": [asdict(skipped) for skipped in resampled.skipped],
+        "accounts": {unit: asdict(account) for unit, account in resampled.accounts.items()},
+    }
+
+
+def _from_cache(cache: Cache, key: str, index: dict[str, Any]) -> Resampled | None:
+    """None unless the entry's data is whole."""
+    ends = np.cumsum(index["lengths"])
+    if (mapped := cache.read(key, size=4 * int(ends[-1]) * index["channels"])) is None:
+        return None
+    signals = np.split(np.ndarray((ends[-1], index["channels"]), np.float32, mapped), ends[:-1])
+    segments = [
+        Segment(signal, list(map(tuple, stretches)), Path(path), *rest)
+        for signal, (stretches, path, *rest) in zip(signals, index["segments"], strict=True)
+    ]
+    accounts = {unit: Account(**account) for unit, account in index["accounts"].items()}
+    return Resampled(segments, [Skipped(**skipped) for skipped in index["skipped"]], accounts)
+
+
+def rows_of(segments: Sequence[Segment], options: SplitOptions, by_file: bool) -> SplitRows:
+    """What a split is made from, with a row per segment. With `by_file`, a lone subject's files stay whole."""
     labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
     given, files = [s.split for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
     wants_subjects = options.folds == EACH_SUBJECT or options.test_subjects
     if options.find_groups and len(files) > 1 and not (wants_subjects or any(s.subject for s in segments)):
         copies = copy_names([s.digest for s in segments])
-        return Rows(given, [""] * len(segments), labels, [files[s.path] for s in segments], True, copies)
+        return SplitRows(given, [""] * len(segments), labels, [files[s.path] for s in segments], True, copies)
     subjects = [s.subject or str(s.path) for s in segments]
     by_file = by_file and len(set(subjects)) == 1 and len(files) > 1
     names = [files[s.path] if by_file else str(number) for number, s in enumerate(segments)]
-    return Rows(given, subjects, labels, names)
+    return SplitRows(given, subjects, labels, names)
 
 
-def with_splits(segments: Sequence[Segment], splits: Sequence[str]) -> list[Segment]:
+def with_splits(segments: Sequence[Segment], rows: SplitRows, options: SplitOptions) -> list[Segment]:
+    """Give each segment the split that is assigned to its row."""
+    splits = assign_splits(rows, options)
     return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
 
 
@@ -169,41 +222,43 @@ def _end_to_end(signals: Sequence[np.ndarray]) -> np.ndarray:
 class Windows:
     """Windows into segments. A window's key is the place of its first sample."""
 
-    def __init__(self, segments: Sequence[Segment], spec: InputSpec) -> None:
-        self.segments, self.spec = segments, spec
+    def __init__(self, segments: Sequence[Segment], spec: InputSpec, target: Target = NO_TARGET) -> None:
+        self.segments, self.spec, self.target = segments, spec, target
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
-        self.digests = np.array([segment.digest for segment in segments])
         self.reader = SeriesReader(torch.from_numpy(_end_to_end([s.signal for s in segments])))
 
-    def labelled(self, split: str, classes: Sequence[str], context: int) -> Samples:
-        """The windows that lie within one label. Data without any label gives all its windows."""
-        index = {name: number for number, name in enumerate(classes)}
-        parts = [(n, *stretch) for n, s in enumerate(self.segments) if s.split == split for stretch in s.stretches]
-        stretches = [(n, start, stop, index[label]) for n, start, stop, label in parts if label]
-        roomy = self._tile(stretches, context) if classes else self.unlabelled(split, context)
+    def labelled(self, split: str, context: int) -> Samples:
+        """The windows of a split that lie within one label. Data without any label gives all its windows."""
+        parts = [(n, *stretch) for n, s in enumerate(self.segments) for stretch in s.stretches if stretch[2]]
+        own = [part for part in parts if self.segments[part[0]].split == split]
+        roomy = self._tile(own, context) if parts else self.unlabelled(split, context)
         return replace(roomy, lengths=roomy.lengths.clamp(max=self.spec.span), reach=roomy.lengths)
 
     def unlabelled(self, split: str | None, context: int) -> Samples:
-        """Windows over everything, placed without a look at the labels."""
-        return self._tile(
-            [(n, 0, len(s.signal), UNLABELLED) for n, s in enumerate(self.segments) if s.split == split], context
-        )
+        """The windows of a split, placed without a look at the labels."""
+        return self._tile([(n, 0, len(s.signal), "") for n, s in enumerate(self.segments) if s.split == split], context)
 
     def seconds(self, samples: Samples) -> np.ndarray:
-        """When each window starts, on its recording's clock."""
+        """When each window starts on its recording's clock, [N]."""
         owners = np.searchsorted(self.offsets, samples.keys.numpy(), side="right") - 1
         began = np.array([segment.began for segment in self.segments])
         return began[owners] + (samples.keys.numpy() - self.offsets[owners]) / self.spec.rate
 
-    def _tile(self, parts: list[tuple[int, int, int, int]], context: int) -> Samples:
+    def _tile(self, parts: list[tuple[int, int, int, str]], context: int) -> Samples:
+        """Lay windows a hop apart into each part, which is a segment's number, a start, a stop and a label."""
         span, hop = self.spec.span, self.spec.hop or 1
-        numbers, firsts, stops, classes = np.array(parts, dtype=np.int64).reshape(-1, 4).T
+        numbers, firsts, stops = np.array([part[:3] for part in parts], dtype=np.int64).reshape(-1, 3).T
         counts = ((stops - firsts - span) // hop + 1).clip(min=0)
         part = np.repeat(np.arange(len(counts)), counts)
         starts = firsts[part] + hop * (np.arange(len(part)) - (counts.cumsum() - counts)[part])
-        owners, lengths, labels = numbers[part], (stops[part] - starts).clip(max=span + context), classes[part]
-        paths = np.array([str(segment.path) for segment in self.segments], dtype=object)
-        subjects = np.array([segment.subject for segment in self.segments], dtype=object)
-        keys = torch.tensor(self.offsets[owners] + starts)
-        per_window = keys, torch.tensor(lengths), torch.tensor(labels), paths[owners], subjects[owners]
-        return Samples(self.reader, *per_window, torch.tensor(self.digests[owners]))
+        owners = numbers[part]
+        return Samples(
+            self.reader,
+            keys=torch.tensor(self.offsets[owners] + starts),
+            lengths=torch.tensor((stops[part] - starts).clip(max=span + context)),
+            labels=self.target.encode([label for *_, label in parts])[torch.from_numpy(part)],
+            paths=np.array([str(segment.path) for segment in self.segments], dtype=object)[owners],
+            subjects=np.array([segment.subject for segment in self.segments], dtype=object)[owners],
+            digests=torch.tensor([segment.digest for segment in self.segments])[torch.from_numpy(owners)],
+            target=self.target,
+        )

@@ -1,38 +1,18 @@
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+"""The modality of wearables and other evenly sampled series."""
+
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from augenc.data.dataset import Dataset
-from augenc.data.listing import Item
-from augenc.data.samples import Samples, Skipped
-from augenc.data.source import Opener
-from augenc.data.sweep import Sweep, WindowBatch
 from augenc.modalities import generated
-from augenc.modalities.sensor import loose, table
+from augenc.modalities.sensor.opener import READING_KEYS, SensorOpener
 from augenc.modalities.sensor.recipe import sensor_recipe
-from augenc.modalities.sensor.streaming import sweep_recordings
 from augenc.plugin.component import InputSpec, Modality, Recipe
 from augenc.plugin.hooks import hookimpl
-
-
-class SensorOpener(Opener):
-    """Opens each recording, which may lie in several files, as the windows that cover it."""
-
-    def items(self, paths: Sequence[Path]) -> list[Item | Skipped]:
-        return loose.list_sittings(paths, self.spec, self.reading)
-
-    def read(self, items: Sequence[Item]) -> tuple[Samples, list[Skipped]]:
-        opened = loose.open_sitting(items[0], self.spec, self.reading)
-        starts, used = opened.starts(np.zeros((0, 1)))[:, 0], np.full(len(opened.samples), opened.used)
-        return replace(opened.samples, owners=opened.owners, used=used, starts=starts), []
-
-    def windows(self, item: Item, sweep: Sweep) -> Iterator[WindowBatch]:
-        recordings, gap = loose.read_sitting(item, self.spec, self.reading), loose.max_gap(self.reading, self.spec)
-        return sweep_recordings(str(item.path), recordings, self.spec, gap, sweep)
+from augenc.setup.sensor_keys import MOTION_RATE, TABLE_SUFFIXES
 
 
 class Sensor(Modality):
@@ -42,11 +22,11 @@ class Sensor(Modality):
     axes = "TC"
     channels = 6
     measure = "macro_f1"
-    suffixes = table.SUFFIXES
+    suffixes = TABLE_SUFFIXES
     folder_kind, manifest_kind = "sensor_table", None
     one_sample_per_file = False
     opener = SensorOpener
-    reading_keys = loose.READING_KEYS
+    reading_keys = READING_KEYS
     starter = {"data": {"kind": "sensor_table"}, "augmentation": "time_shift", "backbone": "resnet1d"}
 
     def claims(self, file: Path) -> float:
@@ -57,7 +37,7 @@ class Sensor(Modality):
         return features.mean(dim=1)
 
     def specimen(self) -> InputSpec:
-        return super().specimen().model_copy(update={"rate": 50})
+        return super().specimen().model_copy(update={"rate": MOTION_RATE})
 
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
         return sensor_recipe(dataset, given, device)

@@ -13,13 +13,14 @@ from typing import IO, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from augenc.data.corpus import Dataset, Skipped
-from augenc.data.locate import NotFound, locate
-from augenc.data.loose import failure
+from augenc.data.dataset import Dataset
+from augenc.data.samples import Skipped
+from augenc.data.source import failure
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import INERTIAL, SensorDataset, SensorOptions
 from augenc.modalities.sensor.recording import Recording, Stream
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.layouts import NotFound, locate
 
 log = logging.getLogger("augenc")
 
@@ -47,13 +48,13 @@ class PublicSet(SensorDataset):
     """A public data set. A trained encoder reads its raw files too, converted as they were for training."""
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
-        """If `file` is in this set's format: it and the other sensor's file, with the accelerometer's first."""
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
+        """The files of the recording that `file` belongs to, the accelerometer's first; [] for another format."""
         raise NotImplementedError
 
     @classmethod
     def read(cls, files: Sequence[Path], position: str) -> list[list[Stream]]:
-        """The streams of each recording in the files of one `sitting`. Only RealWorld's hold several `position`s."""
+        """The streams of each recording in `files_of_recording`. Only RealWorld's hold several `position`s."""
         raise NotImplementedError
 
 
@@ -95,7 +96,7 @@ class UciHapt(PublicSet):
             yield Recording(file, str(subject), streams, labels)
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
         sensor = re.compile("acc(?!.*acc)|gyro")
         is_own = sensor.search(file.name) and _is_row_of(3, first_line, None)
         return [file.with_name(sensor.sub(name, file.name, 1)) for name in ("acc", "gyro")] if is_own else []
@@ -130,7 +131,7 @@ class MotionSense(PublicSet):
             yield Recording(file, file.stem[4:], self.read([file])[0], self.activities.get(file.parent.name[:3], ""))
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
         # With a further column, such as a clock, it is a table of the user's own, and perhaps not at 50 Hz.
         names = {name.strip('"') for name in first_line.split(",")} - {"", "Unnamed: 0"}
         return [file] * ({name for name in names if not name.startswith("attitude.")} == set(cls.columns))
@@ -156,7 +157,7 @@ class KuHar(PublicSet):
             yield Recording(file, file.name.partition("_")[0], streams, file.parent.name.partition(".")[2].lower())
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
         return [file] * _is_row_of(8, first_line, ",")
 
     @classmethod
@@ -189,7 +190,7 @@ class UscHad(PublicSet):
             yield Recording(file, file.parent.name, streams, self.activities[int(file.name[1:].partition("t")[0]) - 1])
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
         return [file] * (file.suffix.lower() == ".mat")
 
     @classmethod
@@ -249,7 +250,7 @@ class RealWorld(PublicSet):
                 yield Skipped(str(file), "the other sensor's file is missing")
 
     @classmethod
-    def sitting(cls, file: Path, first_line: str) -> list[Path]:
+    def files_of_recording(cls, file: Path, first_line: str) -> list[Path]:
         if not (first_line.startswith("id,attr_time,") or file.name.endswith("_csv.zip")):
             return []
         if not (match := re.fullmatch("(?i)(acc|gyr)[a-z]*(_.*)", file.name)):

@@ -1,86 +1,91 @@
-"""A first config for sensor data."""
+"""A first config for sensor data: sample the training signal for `setup.timing`, and fill in the template."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from augenc.data.corpus import Dataset
-from augenc.errors import AugencError
-from augenc.modalities.contract import Recipe
-from augenc.modalities.recipes import render_toml
-from augenc.modalities.sensor.dataset import GAP_SECONDS, SensorDataset
-from augenc.modalities.sensor.pieces import pieces_of
-from augenc.modalities.sensor.table import SensorTable
-from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Timing, timing_of
+import numpy as np
 
-GAP_STEPS, GAP_SHARE = 5, 0.25  # a gap that is bridged: at least in recorded samples, at most of a window
+from augenc.data.dataset import Dataset
+from augenc.data.splits import assign_splits, split_options
+from augenc.errors import AugencError
+from augenc.modalities.recipes import render_toml
+from augenc.modalities.sensor.dataset import SensorDataset, rows_of
+from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.resampling import segments_of
+from augenc.modalities.sensor.track import measured_rate
+from augenc.plugin.component import Recipe
+from augenc.seeds import derive_seed
+from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Piece, Pieces, timing_of
+
+PER_CLASS, MOST_CHANNELS = 32, 64  # of the pieces
+SHORTEST, LONGEST = 8, 1 << 18  # samples of a piece
 BANDS_PER_DOUBLING, MOST_BANDS = 10, 640  # of the window; of all channels together
 SMALLEST_BATCH = 16
-COMMENTS = {
-    "rate": "everything is resampled to this many Hz",
-    "window": "samples; it should hold a whole cycle of what you want to tell apart",
-    "max_gap": "seconds; a longer gap cuts a recording",
-}
 
 
 def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
+    """Choose the windows, augmentations and backbones for a data set whose keys for reading are complete."""
     if not isinstance(dataset, SensorDataset):
         raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
-    settings = _settings(dataset, given)
-    reading = {key: value for key, (value, _) in settings.items()}
-    dataset = type(dataset)(dataset.options.model_copy(update=reading), dataset.registry)
-    assert isinstance(dataset, SensorDataset)
-    pieces = pieces_of(dataset)
-    timing = timing_of(pieces.classes, pieces.rate, pieces.longest, given.get("rate"))
+    pieces = training_pieces(dataset)
+    timing = timing_of(pieces, given.get("rate"))
     window = given.get("window", timing.window)
-    gap = max(min(GAP_SECONDS, GAP_SHARE * window / timing.rate), GAP_STEPS / pieces.rate)
-    rate = int(timing.rate) if timing.rate % 1 == 0 else timing.rate
-    data = {"rate": rate, "window": window, "hop": window // 2, "max_gap": float(f"{gap:.2g}")}
-    options = dataset.options.model_copy(update={key: value for key, value in data.items() if key not in given})
-    corpus = type(dataset)(options, dataset.registry).open(test=False)
+    keys = timing.keys(window, pieces.rate)
+    data = {key: value for key, (value, _) in keys.items()}
+    corpus = dataset.with_keys({key: value for key, value in data.items() if key not in given}).open(test=False)
     assert corpus.normalization
     spec, samples, quietest = corpus.spec, len(corpus.pretraining), float(corpus.normalization[1].min())
-    facts = {
-        "has_vectors": _has_vectors(spec.channel_names),
-        "quietest": quietest,
-        "bands": _bands(window, spec.channels),
-    }
-    tables = render_toml(__package__, "recipe", **facts)
+    has_vectors, bands = _has_vectors(spec.channel_names), _bands(window, spec.channels)
+    tables = render_toml(__package__, "recipe", has_vectors=has_vectors, quietest=quietest, bands=bands)
     found = f"{samples} windows to train on, with {spec.channels} channels recorded at {pieces.rate:.5g} Hz"
-    found = "\n".join([found, *_reasons(timing, window, pieces.rate)])
-    comments = COMMENTS | {key: comment for key, (_, comment) in settings.items()}
+    found = "\n".join([found, *timing.reasons(window, pieces.rate)])
+    comments = {key: comment for key, (_, comment) in keys.items() if comment}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
     batch = min(batch, max(SMALLEST_BATCH, batch * LONG_WINDOW // window))  # or a step would take too long
-    return Recipe(
-        found, samples, len(corpus.classes), reading | data, tables, comments, batch, lr, evaluate_batch_size=512
-    )
+    return Recipe(found, samples, len(corpus.classes), data, tables, comments, batch, lr, evaluate_batch_size=512)
 
 
-def _settings(dataset: SensorDataset, given: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
-    """How the user's tables are to be read, where they did not say."""
-    from augenc.modalities.sensor.guessing.settings import settings_of  # pandas is slow to import
-    from augenc.modalities.sensor.guessing.survey import Survey
+def training_pieces(dataset: SensorDataset) -> Pieces:
+    """Draw pieces of each class from the train split, at their recorded rate. It reads the recordings once."""
+    segments: list[Segment] = []
+    rates: list[float] = []
+    drawn: dict[str, list[tuple[int, int, Piece]]] = defaultdict(list)  # by label: a random key, the segment, a piece
+    for number, (segment, rate) in enumerate(_segments_at_own_rate(dataset)):
+        signal = segment.signal[:, :: math.ceil(segment.signal.shape[1] / MOST_CHANNELS)]
+        for start, stop, label in segment.stretches:
+            for first in range(start, stop - SHORTEST + 1, LONGEST):
+                piece = Piece(signal[first : min(first + LONGEST, stop)].copy(), rate, (stop - start) / rate)
+                drawn[label].append((derive_seed("piece", number, first), number, piece))
+            drawn[label] = sorted(drawn[label], key=lambda entry: entry[0])[: 2 * PER_CLASS]
+        segments.append(replace(segment, signal=np.empty(0)))
+        rates.append(rate)
+    if not (every := [piece for *_, piece in chain(*drawn.values())]):
+        raise AugencError(
+            f"No recording in {dataset.path} has {SHORTEST} rows in a row with rising times and one label. Check the "
+            "clock and the labels with `augenc inspect`, and that the rows run from old to new."
+        )
+    options = split_options(dataset.options)
+    splits = assign_splits(rows_of(segments, options, by_file=options.replaces_split), options)
+    in_train = {label: [piece for _, n, piece in found if splits[n] == "train"] for label, found in drawn.items()}
+    classes = [in_train[label][:PER_CLASS] for label in sorted(in_train) if label and in_train[label]]
+    return Pieces.of(classes if len(classes) > 1 else [list(chain(*in_train.values())) or every], rates)
 
-    if not isinstance(dataset, SensorTable):
-        return {}
-    found = settings_of(Survey(dataset.files, dataset.options, for_init=True))
-    return {key: setting for key, setting in found.items() if key not in given}
 
-
-def _reasons(timing: Timing, window: int, recorded: float) -> list[str]:
-    """What the rate drops, and what the window holds."""
-    rate = "keeps the whole spectrum"
-    if timing.rate < recorded:
-        rate = f"drops the {timing.lost:.1%} of the power that lies above {timing.rate / 2:.4g} Hz"
-    seconds = window / timing.rate
-    holds = "the signal has no clear rhythm"
-    if timing.rhythm:
-        holds = f"that is {seconds * timing.rhythm:.3g} cycles of its rhythm at about {timing.rhythm:.2g} Hz"
-    return [f"A rate of {timing.rate:.5g} Hz {rate}.", f"A window lasts {seconds:.3g} s; {holds}."]
+def _segments_at_own_rate(dataset: SensorDataset) -> Iterator[tuple[Segment, float]]:
+    for recording in dataset.recordings():
+        if not isinstance(recording, Recording):
+            continue
+        if rate := max(measured_rate(stream.times) for stream in recording.streams):
+            segments, _ = segments_of(recording, rate, dataset.options.longest_gap, SHORTEST)
+            yield from ((segment, rate) for segment in segments)
 
 
 def _bands(window: int, channels: int) -> int | None:
-    """For the statistics of a long window, whose spectrum is finer and whose rhythms outlast the backbone's reach."""
+    """The `bands` of the statistics for a long window, whose rhythms outlast the backbone's reach; else None."""
     if window < LONG_WINDOW:
         return None
     doublings = round(math.log2(window / SHORT_WINDOW))

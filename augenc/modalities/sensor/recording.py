@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from augenc.modalities.sensor.stamps import measured_rate as measured_rate
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -34,7 +32,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Recording:
-    """One sitting of one subject.
+    """What was recorded of one subject in one session.
 
     Attributes:
         path: Its file.
@@ -55,7 +53,7 @@ class Recording:
 
 
 def label_codes(labels: "str | np.ndarray | pd.Categorical") -> np.ndarray:
-    """What is equal where the rows' labels are, [T]. Empty if there is one label for all."""
+    """A value for each row, [T], that is equal where the labels are. Empty if there is one label for all."""
     return np.empty(0) if isinstance(labels, str) else labels if isinstance(labels, np.ndarray) else labels.codes
 
 

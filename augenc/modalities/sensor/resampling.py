@@ -1,19 +1,30 @@
-"""Recordings to evenly sampled segments: cut at gaps and restarts, align the sensors, resample."""
+"""Turn recordings into evenly sampled segments: cut at gaps and restarts, align the sensors, resample.
 
+Every row, second and class that is left out on the way is counted with its reason.
+"""
+
+import logging
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import repeat
+from functools import partial
 
 import numpy as np
 
-from augenc.data.accounts import Account
+from augenc.data.accounts import Account, added
+from augenc.data.samples import Skipped
+from augenc.data.target import natural_key
 from augenc.errors import AugencError
 from augenc.modalities.sensor.recording import Recording, Segment, label_codes
 from augenc.modalities.sensor.track import CHUNK, Track
+from augenc.plugin.component import InputSpec
+from augenc.setup.sensor_keys import MAX_UPSAMPLING
+from augenc.threads import in_threads
 
-MAX_UPSAMPLING = 4.1  # four times, with room for a measured rate's error
+log = logging.getLogger("augenc")
+
+NOTABLE_LOSS = 0.1  # of the rows
 FILTER_REACH = 10  # samples of the lower rate, to each side, in `resample_poly`
 THREADS = 4
 TOO_SHORT, UNSHARED = "too short for a window", "not recorded by every sensor"
@@ -21,10 +32,78 @@ TOO_SHORT, UNSHARED = "too short for a window", "not recorded by every sensor"
 Match = dict[Track, np.ndarray]  # the run of each stream that covers one stretch of time
 
 
+class NoWindow(AugencError):
+    """No recording has a stretch as long as a window."""
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """The segments of some recordings, with the accounts of their "rows", "seconds" and "classes"."""
+
+    segments: list[Segment]
+    skipped: list[Skipped]
+    accounts: dict[str, Account]
+    automatic_split: bool = False
+
+
+def resample_all(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Resampled:
+    """Resample the recordings to `spec.rate`, keep the segments that hold a window, and warn of losses."""
+    assert spec.rate
+    segments, skipped, accounts, classes = [], [], [], set()
+    for recording in recordings:
+        if isinstance(recording, Skipped):
+            skipped.append(recording)
+            continue
+        found, account = segments_of(recording, spec.rate, max_gap, spec.span)
+        segments += found
+        accounts.append((recording.path, account))
+        classes |= _classes_in(recording)
+        if not found:
+            reason = f"a recording has no unbroken {spec.span / spec.rate:g} s in which the time increases"
+            skipped.append(Skipped(str(recording.path), reason))
+    if not segments:
+        first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
+        raise NoWindow(
+            f"No recording holds a window of {spec.span} samples.{first} Check data.window, data.rate and "
+            "data.max_gap, and that the rows run from old to new."
+        )
+    if skipped:
+        log.warning(f"Skipping {len(skipped)} recordings, such as {skipped[0].path}: {skipped[0].reason}.")
+    total = added(account for _, account in accounts)
+    if (rows := total["rows"].wanted()).lost > NOTABLE_LOSS * rows.read:
+        worst, _ = max(accounts, key=lambda entry: entry[1]["rows"].wanted().lost)
+        log.warning(
+            f"{rows.lost:,} of the {rows.read:,} rows are left out ({rows.reasons()}), the most in {worst}. "
+            "A larger data.max_gap bridges longer gaps, and a smaller data.window fits shorter stretches."
+        )
+    if classes:
+        total["classes"] = _class_account(classes, segments, spec.span)
+    return Resampled(segments, skipped, total)
+
+
+def _classes_in(recording: Recording) -> set[str]:
+    labels = recording.labels
+    if isinstance(labels, str):
+        return {labels} - {""}
+    codes = label_codes(labels)
+    changes = np.flatnonzero(codes[1:] != codes[:-1])
+    return {name for name in [*labels[changes].tolist(), *labels[-1:].tolist()] if name and name == name}
+
+
+def _class_account(classes: set[str], segments: Iterable[Segment], span: int) -> Account:
+    kept = {label for segment in segments for start, stop, label in segment.stretches if stop - start >= span}
+    if lost := sorted(map(str, classes - kept), key=natural_key):
+        log.warning(
+            f"No window is left of {len(lost)} of the {len(classes)} classes: {', '.join(lost)}. Their stretches are "
+            f"shorter than {span} samples. Lower data.window, or bridge gaps with a larger data.max_gap."
+        )
+    return Account(len(classes), {f"no window of {', '.join(lost)}": len(lost)} if lost else {})
+
+
 def segments_of(
     recording: Recording, rate: float, max_gap: float, span: int = 2
 ) -> tuple[list[Segment], dict[str, Account]]:
-    """The segments of at least `span` samples, and the accounts of the rows and seconds."""
+    """Resample one recording: its segments of at least `span` samples, and the accounts of its rows and seconds."""
     tracks = [Track(stream.values, stream.times, label_codes(recording.labels)) for stream in recording.streams]
     fastest = max(track.rate for track in tracks)
     if 0 < fastest * MAX_UPSAMPLING < rate:
@@ -53,7 +132,7 @@ def segments_of(
             times = track.times[run[0] : run[1]]
             used[track] += int(times.searchsorted(stop, side="right") - times.searchsorted(start))
         match = {t: match[t] if t in fast else _nearest_run(lead, match[lead], t) for t in tracks}
-        signal = _resampled(match, start, points, length, rate, ratio)
+        signal = _interpolate(match, start, points, length, rate, ratio)
         # Streams from the same rows share their labels, which the fast one places more finely.
         labelled = lead if _same_rows(tracks[0], lead) else tracks[0]
         stretches = _stretches(recording, labelled, match[labelled], start, rate, length)
@@ -64,11 +143,13 @@ def segments_of(
 
 
 def _same_rows(first: Track, second: Track) -> bool:
+    """True if two streams are columns of the same table rows."""
     same_length = len(first.stamps) == len(second.stamps)
     return first.stamps is second.stamps or (same_length and (first.sparse or second.sparse))
 
 
 def _distance_in_file(first: Track, run: np.ndarray, second: Track, other: np.ndarray) -> float:
+    """How far apart two runs lie in their files, as a share of those, in the middle of their common time."""
     start = max(first.times[run[0]], second.times[other[0]])
     moment = (start + min(first.times[run[1] - 1], second.times[other[1] - 1])) / 2
     return abs(first.share_of_file(run, moment) - second.share_of_file(other, moment))
@@ -86,12 +167,16 @@ def _partners(first: Track, run: np.ndarray, second: Track) -> list[np.ndarray]:
 
 
 def _nearest_run(first: Track, run: np.ndarray, slow: Track) -> np.ndarray:
+    """The run of `slow` that is nearest in time to the `run` of `first`."""
     apart = np.maximum(slow.starts - first.times[run[1] - 1], first.times[run[0]] - slow.stops).clip(min=0)
     return min(slow.runs[apart == apart.min()], key=lambda other: _distance_in_file(first, run, slow, other))
 
 
-def _resampled(match: Match, start: float, points: int, length: int, rate: float, ratio: Fraction) -> np.ndarray:
-    """First onto `points` of an even grid at the recorded rate, so that the filter sees all that could alias."""
+def _interpolate(match: Match, start: float, points: int, length: int, rate: float, ratio: Fraction) -> np.ndarray:
+    """The matched runs at `rate`, [length, C].
+
+    They go first onto `points` of an even grid at the recorded rate, so that the filter sees all that could alias.
+    """
     from scipy.signal import resample_poly  # slow to import, and video never needs it
 
     up, down = ratio.denominator, ratio.numerator
@@ -110,15 +195,14 @@ def _resampled(match: Match, start: float, points: int, length: int, rate: float
         target[:] = part[:, (first - low) * up // down :][:, : len(target)].T
         return mean
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(fill, range(step, points, step), repeat(fill(0))))
+    list(in_threads(partial(fill, mean=fill(0)), range(step, points, step), THREADS))
     return signal
 
 
 def _stretches(
     recording: Recording, track: Track, run: np.ndarray, start: float, rate: float, length: int
 ) -> list[tuple[int, int, str]]:
-    """The samples that lie within each label."""
+    """The first sample, the end and the label of each part of a segment that has one label."""
     if isinstance(recording.labels, str):
         return [(0, length, recording.labels)]
     labels = recording.labels[track.rows(*run)]

@@ -1,4 +1,4 @@
-"""What classes and groups the rows of tables, where no column is called so: folders, file names and steady columns."""
+"""Guess the classes and subjects of sensor tables that name none: from folders, file names and steady columns."""
 
 import random
 import re
@@ -11,15 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from augenc.data.splits import split_of
-from augenc.data.tables import SYNONYMS
 from augenc.errors import AugencError
-from augenc.modalities.sensor.guessing.clocks import usual_step
-from augenc.modalities.sensor.guessing.contents import NEARLY_ALL, is_numeric, is_whole
-from augenc.modalities.sensor.guessing.sample import Sample
-from augenc.setup.grouping import ENOUGH_GROUPS, Grouping, find_grouping
-from augenc.setup.name_parts import DATE
-from augenc.table_columns import Columns, Layout, is_filled, read_columns
+from augenc.setup.clocks import usual_step
+from augenc.setup.grouping import DATE, ENOUGH_GROUPS, Grouping, find_grouping
+from augenc.setup.names import SYNONYMS, near_misses, split_of
+from augenc.setup.sensor_columns import NEARLY_ALL, is_whole
+from augenc.setup.sensor_keys import TableKeys
+from augenc.setup.sensor_samples import Sample, Sampler
+from augenc.table_columns import Layout, is_filled, is_numeric, read_columns
 
 MOST_CHANGES = 0.05  # of the rows; a column that changes more often is a signal
 LONG_RUN = 100  # rows
@@ -28,18 +27,35 @@ MOST_ROWS, MOST_FILES, MOST_COLUMNS = 3_000_000, 500, 32  # that are read to fin
 MOST_LONE_CLASSES = 20  # folders of one recording each; more are sessions
 
 
-def names_a_subject(name: str) -> bool:
+def _names_a_subject(name: str) -> bool:
     """True for `s01`, `subj_1`, `p3` or `user12`: a number after the start of a word for the subject."""
     match = re.fullmatch(r"([a-z]+)[-_ ]?\d+", name.lower())
     return bool(match and any(word.startswith(match[1]) for word in ("subject", *SYNONYMS["subject"])))
 
 
-def find_class_folders(paths: Sequence[str], known: Mapping[str, Sequence[str]]) -> str | None:
-    """The `label_from_path` for the first level of folders that is not one of splits, subjects or sessions.
+def _named_like_labels(sample: Sample) -> list[str]:
+    return [name for name, _ in near_misses(list(sample.cells), "label")]
 
-    Args:
-        paths: Of a file of each recording, with slashes, from the data's folder.
-        known: The subjects in some of these files.
+
+def guess_class_folders(samples: Sequence[Sample], files: Sequence[Path], keys: TableKeys) -> dict[str, str]:
+    """Find `label_from_path` for tables without labels. `files` has one file of each recording."""
+    if keys.label_column is not None or keys.label_from_path is not None:
+        return {}
+    if any("label" in s.layout.roles or (s.cells[_named_like_labels(s)].nunique() > 1).any() for s in samples):
+        return {}
+    subjects = {file: [keys.in_path(file, keys.subject_from_path)] for file in files if keys.subject_from_path}
+    for sample in samples:
+        if column := sample.layout.roles.get("subject"):
+            subjects[sample.layout.path] = list(sample.cells[column].unique())
+    known = {keys.relative(file): names for file, names in subjects.items()}
+    pattern = _class_pattern([keys.relative(file) for file in files], known)
+    return {"label_from_path": pattern} if pattern else {}
+
+
+def _class_pattern(paths: Sequence[str], known: Mapping[str, Sequence[str]]) -> str | None:
+    """A pattern for the first level of folders that are no splits, subjects or sessions.
+
+    `known` has the subjects in some of the `paths`.
     """
     folders = {path: path.split("/")[:-1] for path in paths}
     for depth in range(max(map(len, folders.values()))):
@@ -57,7 +73,7 @@ def find_class_folders(paths: Sequence[str], known: Mapping[str, Sequence[str]])
         pairs = {(names[path], subject) for path, subjects in known.items() if path in names for subject in subjects}
         are_subjects = len(pairs) > 1 and all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
         are_subjects &= len(known) > len(pairs) or all(subject in name for name, subject in pairs)
-        if are_subjects or all(names_a_subject(name) or re.search(DATE, name) for name in sizes):
+        if are_subjects or all(_names_a_subject(name) or re.search(DATE, name) for name in sizes):
             continue
         are_numbered = len({re.sub(r"\d+", "0", name) for name in sizes}) == 1
         is_one_each = max(sizes.values()) == 1 and all(len(subjects) < 2 for subjects in known.values())
@@ -75,7 +91,7 @@ def find_class_folders(paths: Sequence[str], known: Mapping[str, Sequence[str]])
 
 
 @dataclass(frozen=True)
-class SteadyColumn:
+class _SteadyColumn:
     """A column of names or whole numbers that stay the same over whole stretches of rows.
 
     Attributes:
@@ -92,7 +108,36 @@ class SteadyColumn:
     is_clear: bool
 
 
-def steady_candidates(samples: Sequence[Sample], skip: Sequence[str]) -> list[str]:
+def guess_subject(
+    samples: Sequence[Sample], files: Sequence[Path], sampler: Sampler, replaces_split: bool
+) -> tuple[Grouping | None, set[str]]:
+    """Find the subject of labelled rows that have none, and the columns that group rows and so are no channels.
+
+    Args:
+        samples: Of some of the files.
+        files: One file of each recording.
+        sampler: That made the samples.
+        replaces_split: Whether folds or test subjects replace any split that the data gives.
+    """
+    keys, first = sampler.keys, samples[0]
+    lacks_subject = sampler.lacks_subject(first)
+    is_open = lacks_subject and ("label" in first.layout.roles or keys.label_from_path)
+    if keys.channels and not is_open:
+        return None, set()
+    chosen = [name.rpartition(":")[2] for name in keys.channel_names]
+    names = _steady_candidates(samples, [*chosen, *_named_like_labels(first)])
+    steady = _steady_columns(samples, names) if names else []
+    grouping = {each.name for each in steady if each.is_clear or lacks_subject}
+    try:
+        return _find_subject(samples, files, keys, names, steady) if is_open else None, grouping
+    except AugencError:
+        has_split = "split" in first.layout.roles or any(map(keys.folder_split, files))
+        if has_split and not replaces_split:  # a given split is kept whatever the answer, so nothing is asked
+            return None, grouping
+        raise
+
+
+def _steady_candidates(samples: Sequence[Sample], skip: Sequence[str]) -> list[str]:
     """The columns without a role that seldom change in the sampled rows."""
 
     def is_steady(cells: pd.Series) -> bool:
@@ -105,10 +150,10 @@ def steady_candidates(samples: Sequence[Sample], skip: Sequence[str]) -> list[st
     return steady[:MOST_COLUMNS]
 
 
-def steady_columns(samples: Sequence[Sample], names: Sequence[str]) -> list[SteadyColumn]:
-    """Those of the columns `names` that group the rows. A file in which one varies is read, to see where it does."""
+def _steady_columns(samples: Sequence[Sample], names: Sequence[str]) -> list[_SteadyColumn]:
+    """The columns among `names` that group the rows. A file in which one varies is read, to see where it changes."""
     stretches = [_stretches(sample, names) for sample in samples if set(names) <= set(sample.cells)]
-    if not names or not stretches:
+    if not stretches:
         return []
     table = pd.concat(stretches, keys=range(len(stretches)), names=["_file", "_row"]).reset_index()
     found = []
@@ -124,13 +169,8 @@ def steady_columns(samples: Sequence[Sample], names: Sequence[str]) -> list[Stea
         if is_clear or (is_in_blocks and table["_rows"].sum() >= LONG_RUN * runs):
             codes, distinct = pd.factorize(values)
             is_clear = bool(is_clear or not is_numeric(values.astype("string")))
-            found.append(SteadyColumn(name, tuple(codes), tuple(distinct), not changes.any(), is_clear))
+            found.append(_SteadyColumn(name, tuple(codes), tuple(distinct), not changes.any(), is_clear))
     return found
-
-
-def _read(layout: Layout, names: Sequence[str], rows: int) -> Columns:
-    """The first `rows` of the columns `names`, each as a role of its own."""
-    return read_columns(replace(layout, roles={**layout.roles, **{f"_{name}": name for name in names}}), [], rows)
 
 
 def _stretches(sample: Sample, names: Sequence[str]) -> pd.DataFrame:
@@ -138,49 +178,41 @@ def _stretches(sample: Sample, names: Sequence[str]) -> pd.DataFrame:
     cells, label = sample.cells, sample.layout.roles.get("label")
     if (cells[list(names)].nunique() > 1).any():
         with suppress(AugencError):  # the reader will name the fault
-            columns = _read(sample.layout, names, MOST_ROWS)
-            changes = {role: np.r_[True, text.codes[1:] != text.codes[:-1]] for role, text in columns.names.items()}
-            changes.pop("sensor", None)
+            columns, roles = read_columns(sample.layout, [], names, MOST_ROWS), sample.layout.roles.values()
+            changes = {name: np.r_[True, np.diff(text.codes) != 0] for name, text in columns.texts.items()}
             breaks = np.zeros(len(columns.values), bool)
             if columns.times is not None:
-                steps, usual = np.diff(columns.times, prepend=np.nan), GAP_STEPS * usual_step(columns.times)
-                breaks = np.abs(steps) > usual
-            breaks = np.any([breaks, *(changes[role] for role in sample.layout.roles)], axis=0)
-            starts = np.flatnonzero(np.any(list(changes.values()), axis=0))
-            found = {name: np.asarray(columns.names[f"_{name}"][starts]) for name in names}
-            found["_label"] = np.asarray(columns.names["label"][starts]) if label else np.full(len(starts), "")
+                breaks = np.abs(np.diff(columns.times, prepend=np.nan)) > GAP_STEPS * usual_step(columns.times)
+            breaks = np.any([breaks, *(changes[name] for name in roles)], axis=0)
+            starts = np.flatnonzero(np.any([changes[name] for name in (*roles, *names)], axis=0))
+            found = {name: np.asarray(columns.texts[name][starts]) for name in names}
+            found["_label"] = np.asarray(columns.texts[label][starts]) if label else np.full(len(starts), "")
             return pd.DataFrame(found).assign(_is_break=breaks[starts], _rows=np.diff(starts, append=len(breaks)))
     rows = cells.drop_duplicates(label) if label else cells.iloc[:1]
     found = rows[list(names)].astype(object).assign(_label=rows[label] if label else "")
     return found.assign(_is_break=True, _rows=len(cells) // len(rows)).reset_index(drop=True)
 
 
-def find_subject(
+def _find_subject(
     samples: Sequence[Sample],
-    paths: Mapping[Path, str],
-    labels: Mapping[Path, str],
+    files: Sequence[Path],
+    keys: TableKeys,
     names: Sequence[str],
-    steady: Sequence[SteadyColumn],
-    in_paths: bool,
+    steady: Sequence[_SteadyColumn],
 ) -> Grouping | None:
-    """What must stay in one split, if anything must. Raises a question where only the user can know.
-
-    Args:
-        samples: Of some of the files.
-        paths: For a file of each recording, its path with slashes, from the data's folder.
-        labels: The class of each of these files, if their paths give it.
-        names: From `steady_candidates`.
-        steady: From `steady_columns`.
-        in_paths: Whether to look at the paths too.
-    """
-    label = samples[0].layout.roles.get("label")
+    """Choose among the paths, the candidates `names` and the `steady` ones of those. Ask where only the user knows."""
+    label, in_paths = samples[0].layout.roles.get("label"), keys.subject_from_path is None
+    paths = {file: keys.relative(file) for file in files}
     has_one_label = all(sample.cells[label].nunique() == 1 for sample in samples if label in sample.cells)
     within = [each for each in steady if not each.is_per_file]
     within = [each for each in within if not (label and _follows(samples, each.name, label))]
     per_file = [name for name in names if all(s.cells[name].nunique() == 1 for s in samples if name in s.cells)]
-    heads = _first_rows(samples[0].layout, list(paths), per_file, label if has_one_label else None)
-    classes = [head.get("label") or labels.get(file) or "several" for file, head in heads.items()]
-    cells = {name: [head[f"_{name}"] for head in heads.values()] for name in per_file}
+    file_label = label if label and has_one_label else ""
+    heads = _first_rows(samples[0].layout, files, [*per_file, file_label] if file_label else per_file)
+    classes = [
+        head.get(file_label) or keys.in_path(file, keys.label_from_path) or "several" for file, head in heads.items()
+    ]
+    cells = {name: [head[name] for head in heads.values()] for name in per_file}
     if in_paths and not within and (found := find_grouping([paths[file] for file in heads], classes, cells)):
         return found
     choices = {each.codes: (each.name, each.examples) for each in reversed(within)}
@@ -211,25 +243,22 @@ def _follows(samples: Sequence[Sample], name: str, label: str) -> bool:
     return bool(pairs.groupby(label)[name].nunique().max() == 1)
 
 
-def _first_rows(
-    layout: Layout, files: Sequence[Path], names: Sequence[str], label: str | None
-) -> dict[Path, dict[str, str]]:
-    """The cells in each file's first row, by role. Files that are not laid out like `layout` are left out."""
-    if not (names or label):
+def _first_rows(layout: Layout, files: Sequence[Path], names: Sequence[str]) -> dict[Path, dict[str, str]]:
+    """The cells of the columns `names` in each file's first row. Files that do not fit `layout` are left out."""
+    if not names:
         return {file: {} for file in files}
-    found: dict[Path, dict[str, str]] = {}
-    layout = replace(layout, roles={"label": label} if label else {}, time_column="", time_format="", sensor_columns=())
+    found = {}
+    layout = replace(layout, roles={}, time_column="", time_format="", sensor_columns=())
     for file in sorted(random.Random(0).sample(files, min(len(files), MOST_FILES))):
         with suppress(AugencError):
-            if row := {
-                role: text[0] for role, text in _read(replace(layout, path=file), names, 1).names.items() if len(text)
-            }:
+            texts = read_columns(replace(layout, path=file), [], names, most_rows=1).texts
+            if row := {name: text[0] for name, text in texts.items() if len(text)}:
                 found[file] = row
     return found
 
 
 def _subject_in_paths(paths: Sequence[str]) -> Grouping | None:
-    """A part such as the `s01` of `walk/s01.csv`. Without its letter, it could as well number the files of a class."""
+    """Find a part such as the `s01` of `walk/s01.csv`. A bare number could as well count the files of a class."""
     parts = defaultdict(list)
     for path in paths:
         for letters in {match[1] for match in re.finditer(r"(?<![A-Za-z])([A-Za-z]+[-_ ]?)\d+", path)}:
@@ -237,6 +266,6 @@ def _subject_in_paths(paths: Sequence[str]) -> Grouping | None:
     for letters in (letters for letters, own in parts.items() if len(own) == len(paths)):
         pattern = rf"(?<![A-Za-z])({letters}\d+)"
         values = list(dict.fromkeys(re.findall(pattern, path)[0] for path in paths))
-        if names_a_subject(values[0]) and 1 < len(values) < len(paths):
+        if _names_a_subject(values[0]) and 1 < len(values) < len(paths):
             return Grouping("subject_from_path", pattern, f"{len(values):,} values, such as {values[0]!r}")
     return None

@@ -1,4 +1,4 @@
-"""Which column is the clock, and how its times are written."""
+"""Guess which column of a table is the clock, and the unit or the format of its times."""
 
 import re
 import warnings
@@ -14,9 +14,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from augenc.errors import AugencError
-from augenc.modalities.sensor.guessing.contents import counts, is_numeric
-from augenc.modalities.sensor.table_options import RATE_TOLERANCE
-from augenc.table_columns import AFTER_SECONDS, SECONDS_PER, as_numbers, as_seconds, is_filled, tidy_dates
+from augenc.setup.sensor_keys import RATE_TOLERANCE
+from augenc.table_columns import AFTER_SECONDS, SECONDS_PER, as_numbers, as_seconds, is_filled, is_numeric, tidy_dates
 
 USUAL_RATES = (4, 900)  # Hz; narrower than the factor between two units, so at most one fits
 SECONDS_RATES = (1.5, 30_000)  # Hz at which a clock is believed to count seconds
@@ -37,6 +36,8 @@ TIMES_OF_DAY = ("%H:%M:%S.%f", "%I:%M:%S.%f %p", "%H:%M", "%M:%S.%f")
 
 @dataclass(frozen=True)
 class Unit:
+    """The unit of a clock of numbers."""
+
     name: str
     reason: str  # how it is known; "" if it cannot be told
     is_stated: bool = False  # by the file itself: in its header, or as dates or epoch times
@@ -46,6 +47,7 @@ UNKNOWN = Unit("s", "")
 
 
 def unit_in_name(name: str) -> str | None:
+    """The unit that a header such as `time_s`, `timems` or `time_(min)` names."""
     name = re.sub(r"(?<=time)(?!s$|stamp)|(?<=stamp)(?!s$)", "_", name)
     return next(
         (unit for unit, words in UNIT_WORDS.items() if re.search(rf"(?<![a-z/])({words})(?![a-z])", name)), None
@@ -67,13 +69,35 @@ def find_clock(cells: pd.DataFrame, channels: Collection[str]) -> str:
         rises = len(steps) > 0 and (steps > 0).sum() > 3 * (steps < 0).sum()
         # Ids of subjects rise too, but only now and then.
         ticks = rises and (values[0] > 1e9 or (usual_step(values) != 1 and (steps > 0).mean() > FEWEST_TICKS))
-        if rises and (is_named or (ticks and counts(values))):
+        if rises and (is_named or (ticks and is_counter(values))):
             ranks[name] = (is_named, cells[name].nunique())
     return max(ranks, key=ranks.__getitem__, default="")
 
 
 def is_named_as_clock(name: str) -> bool:
     return bool(re.search("time|stamp", name) or unit_in_name(name))
+
+
+def is_counter(values: np.ndarray) -> bool:
+    """True if values [T] advance steadily, as those of a clock or a row counter do, even one that starts again."""
+    steps = np.diff(values)
+    if np.count_nonzero(steps) < 15:
+        return False
+    by_one = steps == 1
+    if by_one.all() or (by_one.mean() > 0.45 and (values[1:][~by_one] == values.min()).mean() > 0.8):
+        return True
+    for rising in (values, -values):
+        falls = np.diff(rising) < 0
+        if falls.sum() < 0.15 * np.count_nonzero(steps):
+            run = max(np.split(rising, np.flatnonzero(falls) + 1), key=len)
+            rises = np.diff(run)[np.diff(run) > 0]
+            if len(rises) > 5 and (_is_line(run[:1000]) or np.isclose(rises, np.median(rises), 0.1, 0).mean() > 0.8):
+                return True
+    return _is_line(values[:1000])
+
+
+def _is_line(values: np.ndarray) -> bool:
+    return bool(np.ptp(values) > 0 and abs(np.corrcoef(values - values[0], np.arange(len(values)))[0, 1]) > 0.999)
 
 
 def usual_step(ticks: np.ndarray) -> float:
@@ -83,7 +107,7 @@ def usual_step(ticks: np.ndarray) -> float:
 
 
 def rows_per_tick(ticks: np.ndarray) -> float:
-    """Of a clock [T] whose rows may share stamps, and which may jump. 0 if it stands still."""
+    """Rows per unit of a clock [T] whose rows may share stamps, and which may jump. 0 if it stands still."""
     steps = np.diff(ticks[np.isfinite(ticks)])
     forward = steps[steps > 0]
     if not len(forward):
@@ -142,7 +166,7 @@ def parts_per_second(cells: pd.Series) -> int:
 
 
 def time_format(file: Path, cells: pd.Series) -> str:
-    """Of the formats that read most cells, the one in which the clock jumps least."""
+    """Guess the format of dates: of those that read most cells, the one in which the clock jumps least."""
     cells = cells[is_filled(cells)]
     tidy = tidy_dates(cells.iloc[:: max(1, len(cells) // 3)]).tolist()
     if not tidy or as_seconds(pd.Series(tidy, dtype="string"), "ISO8601").notna().any():
@@ -162,6 +186,7 @@ def time_format(file: Path, cells: pd.Series) -> str:
 
 
 def _formats(text: str) -> list[str]:
+    """Every format that reads one date or time of day."""
     mark = next(iter(re.findall(r"[-/.]", text)), "/")
     orders = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y")
     dates = ["", *(order.replace("/", mark) + between for order in orders for between in (" ", ", ", "T", "_"))]
