@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import augenc
-from augenc.models.statistics import _band_powers
+from augenc.models.statistics import StatisticsOptions, window_statistics
 from helpers import encoder_of
 
 
@@ -26,17 +26,27 @@ def test_features_lie_between_0_and_1_for_any_shape_and_size(steps, channels, si
     assert features.shape == (5, encoder.features) and ((features >= 0) & (features <= 1)).all()
 
 
+def described(x, **options):
+    channels = x.shape[2]
+    return window_statistics(x, torch.zeros(channels), torch.ones(channels), StatisticsOptions(**options))
+
+
+def test_the_backbone_and_the_forest_see_the_same_statistics():
+    backbone, x = statistics(100, 3, vectors=True, envelope=True).backbone, torch.randn(4, 100, 3)
+    torch.testing.assert_close(backbone._statistics(x), described(x, vectors=True, envelope=True), atol=1e-3, rtol=0)
+
+
 def test_a_tone_puts_its_power_in_one_band_which_rises_with_it():
-    cycles = torch.tensor([1, 4, 12, 40])
-    powers = _band_powers(torch.sin(2 * torch.pi * cycles[:, None] * torch.arange(100) / 100)[None], 10)[0]
-    torch.testing.assert_close((powers.amax(dim=1), powers.sum(dim=1)), (torch.full((4,), 0.25),) * 2)
-    assert (powers.argmax(dim=1).diff() > 0).all()
+    tones = torch.sin(2 * torch.pi * torch.tensor([1, 4, 12, 40])[:, None] * torch.arange(100) / 100)
+    powers = described(tones[..., None])[1][:, 7:17].exp()  # the bands follow seven quantiles
+    assert (powers.amax(dim=1) > 0.99 * powers.sum(dim=1)).all() and (powers.argmax(dim=1).diff() > 0).all()
 
 
 def test_what_vectors_add_does_not_depend_on_how_the_sensor_is_turned():
-    backbone, x = statistics(20, 6, vectors=True).backbone, torch.randn(3, 20, 2, 3) + torch.tensor([0, 0, 9.8])
+    x = torch.randn(3, 20, 2, 3) + torch.tensor([0, 0, 9.8])
     turned = x @ torch.tensor(Rotation.random(random_state=0).as_matrix(), dtype=torch.float32)
-    torch.testing.assert_close(*(backbone._of_vectors(each.flatten(2)) for each in (x, turned)), atol=1e-4, rtol=0)
+    levels = [described(each.flatten(2), vectors=True)[0][:, 12:] for each in (x, turned)]  # after those of 6 channels
+    torch.testing.assert_close(*levels, atol=1e-4, rtol=0)
     with pytest.raises(augenc.AugencError, match="not threes"):
         statistics(20, 4, vectors=True)
 

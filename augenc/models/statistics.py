@@ -1,5 +1,6 @@
 """Fixed features of a series, shaped so that a linear classifier can use them as a forest would."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -65,27 +66,56 @@ class Statistics(Backbone):
             return torch.cat([_ramps(levels, self.level_edges), _ramps(shapes, self.shape_edges)], dim=1)
 
     def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, T, C] -> each series' level and deviation, and its shape apart from those: [B, S] each."""
-        series = (torch.cat([x, *self._of_vectors(x)], dim=2) if self.options.vectors else x).transpose(1, 2)
-        mean = series.mean(dim=2, keepdim=True)
-        deviation = _size(series - mean)
-        unit = (series - mean) / deviation
-        quantiles = unit.sort(dim=2).values[..., [round(share * (x.shape[1] - 1)) for share in QUANTILES]]
-        skew, peakedness = (unit.pow(power).mean(dim=2, keepdim=True) for power in (3, 4))
-        signals = torch.stack([unit, _envelope(unit)] if self.options.envelope else [unit], dim=2)
-        spectra = (_band_powers(signals, self.options.bands) + FLOOR).log().flatten(2)
-        each = torch.cat([quantiles, spectra, skew, (peakedness + 0.1).log()], dim=2)
-        levels = torch.cat([mean, deviation.log()], dim=2).flatten(1)
-        return levels, torch.cat([each.flatten(1), _relations(unit)], dim=1)
+        return window_statistics(x, self.mean, self.std, self.options, _power_as_product)
 
-    def _of_vectors(self, x: Tensor) -> list[Tensor]:
-        """Series that do not depend on how the sensor is turned, [B, T, C / 3] each."""
-        vectors = (x * self.std + self.mean).unflatten(2, (-1, 3))
-        down = vectors[:, :, :1].mean(dim=1, keepdim=True)
-        down = down / (_length(down)[..., None] + 1e-12)
-        along = (vectors * down).sum(dim=3)
-        scale = _length(self.std.view(-1, 3))
-        return [part / scale for part in (_length(vectors), along, _length(vectors - along[..., None] * down))]
+
+def power_spectrum(series: Tensor) -> Tensor:
+    """[..., T] -> [..., T // 2]: the power at 1, 2, ... cycles per window."""
+    return torch.fft.rfft(series, norm="forward")[..., 1:].abs().square()
+
+
+def _power_as_product(series: Tensor) -> Tensor:
+    """As `power_spectrum`, for a model that may be exported: ONNX's FFT is imprecise. Its cost grows with T squared."""
+    steps = series.shape[-1]
+    cycles = torch.arange(1, steps // 2 + 1)
+    angles = (torch.arange(steps)[:, None] * cycles % steps * (2 * torch.pi / steps)).to(series)
+    return ((series @ angles.cos()).square() + (series @ angles.sin()).square()) / steps**2
+
+
+def window_statistics(
+    x: Tensor,
+    mean: Tensor,
+    std: Tensor,
+    options: StatisticsOptions,
+    spectrum: Callable[[Tensor], Tensor] = power_spectrum,
+) -> tuple[Tensor, Tensor]:
+    """Describe windows [B, T, C] that were normalised by each channel's `mean` and `std`.
+
+    Returns:
+        The level and the log of the deviation of each series, [B, 2 * S]; and its shape apart from those, with the
+        relations between series, [B, D]. The S series are the channels and, with `options.vectors`, those made of them.
+    """
+    series = (torch.cat([x, *_of_vectors(x, mean, std)], dim=2) if options.vectors else x).transpose(1, 2)
+    level = series.mean(dim=2, keepdim=True)
+    deviation = _size(series - level)
+    unit = (series - level) / deviation
+    quantiles = unit.sort(dim=2).values[..., [round(share * (x.shape[1] - 1)) for share in QUANTILES]]
+    skew, peakedness = (unit.pow(power).mean(dim=2, keepdim=True) for power in (3, 4))
+    signals = torch.stack([unit, _envelope(unit)] if options.envelope else [unit], dim=2)
+    spectra = (_band_powers(spectrum(signals), options.bands) + FLOOR).log().flatten(2)
+    each = torch.cat([quantiles, spectra, skew, (peakedness + 0.1).log()], dim=2)
+    levels = torch.cat([level, deviation.log()], dim=2).flatten(1)
+    return levels, torch.cat([each.flatten(1), _relations(unit)], dim=1)
+
+
+def _of_vectors(x: Tensor, mean: Tensor, std: Tensor) -> list[Tensor]:
+    """Each vector's length, and its parts along and across gravity, which no turn changes: [B, T, C / 3] each."""
+    vectors = (x * std + mean).unflatten(2, (-1, 3))
+    down = vectors[:, :, :1].mean(dim=1, keepdim=True)
+    down = down / (_length(down)[..., None] + 1e-12)
+    along = (vectors * down).sum(dim=3)
+    scale = _length(std.view(-1, 3))
+    return [part / scale for part in (_length(vectors), along, _length(vectors - along[..., None] * down))]
 
 
 def _length(vectors: Tensor) -> Tensor:
@@ -108,14 +138,11 @@ def _envelope(series: Tensor) -> Tensor:
     return swing / _size(swing)
 
 
-def _band_powers(series: Tensor, count: int) -> Tensor:
-    """[..., T] -> [..., count], in bands that widen geometrically. As a product, since ONNX's FFT is imprecise."""
-    steps = series.shape[-1]
-    cycles = torch.arange(1, steps // 2 + 1)
-    angles = (torch.arange(steps)[:, None] * cycles % steps * (2 * torch.pi / steps)).to(series)
-    power = ((series @ angles.cos()).square() + (series @ angles.sin()).square()) / steps**2
+def _band_powers(power: Tensor, count: int) -> Tensor:
+    """Add up a spectrum [..., F] in bands that widen geometrically -> [..., count]."""
+    cycles = torch.arange(1, power.shape[-1] + 1)
     bands = (count * (cycles / 2 + 0.5).log() / torch.tensor(len(cycles) / 2 + 1.01).log()).floor()
-    return power @ (bands[:, None] == torch.arange(count)).to(series)
+    return power @ (bands[:, None] == torch.arange(count)).to(power)
 
 
 def _relations(series: Tensor) -> Tensor:
