@@ -28,6 +28,7 @@ Tree = TypeVar("Tree")
 
 
 def choose_device(name: str) -> torch.device:
+    """Turn the value of `train.device` or `--device` into a device that works."""
     if not re.fullmatch(DEVICES, name):
         raise AugencError(f"augenc does not run on the device '{name}'. Write auto, cpu, cuda, cuda:N or mps.")
     if name == "mps" and not torch.backends.mps.is_available():
@@ -54,7 +55,7 @@ def choose_device(name: str) -> torch.device:
 
 @cache
 def _startup_error(device: torch.device) -> str:
-    """torch calls a GPU available even if it holds no code for it, so it is tried."""
+    """The error from trying a GPU, or "". torch calls a GPU available even if it holds no code for it."""
     try:
         torch.ones(1, device=device).add(1).item()
     except RuntimeError as error:
@@ -63,13 +64,14 @@ def _startup_error(device: torch.device) -> str:
 
 
 def device_name(device: torch.device) -> str:
+    """The GPU's model, or the CPU's number of threads, for messages."""
     if device.type == "cpu":
         return f"cpu, {(threads := torch.get_num_threads())} thread{'s' * (threads > 1)}"
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """One of `DTYPES`."""
+    """Turn the value of `train.precision` into a key of `DTYPES`."""
     if name != "auto":
         return name
     if device.type == "cuda":
@@ -81,7 +83,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 @contextmanager
 def tuned_convolutions() -> Iterator[None]:
-    """Every step has the same shapes, so cuDNN may time its algorithms, unless the user wants repeatability."""
+    """Let cuDNN time its algorithms, since every step has the same shapes, unless the user wants repeatability."""
     cudnn, before = torch.backends.cudnn, torch.backends.cudnn.benchmark
     cudnn.benchmark = before or not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
     try:
@@ -91,7 +93,7 @@ def tuned_convolutions() -> Iterator[None]:
 
 
 def sent(tree: Tree, device: torch.device) -> Tree:
-    """Nested dicts, lists, tuples and dataclasses, with the host's tensors on `device` after a single copy."""
+    """Move the tensors in nested dicts, lists, tuples and dataclasses from the host to `device`, in a single copy."""
     if device.type == "cpu":
         return tree
     found: list[Tensor] = []
@@ -140,16 +142,18 @@ def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
 
 def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
     # MPS might read the source after it is freed.
+    """Copy a tensor to `device`, without blocking where that is safe."""
     return tensor.to(device, non_blocking=device.type != "mps")
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Turn autocast off for the block, if it is on."""
     is_on = torch.amp.autocast_mode.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 def keep_on_host(module: nn.Module, name: str, value: Tensor) -> None:
-    """It is saved with the weights, like a buffer, but does not follow them to a GPU, so it is free to read."""
+    """Give a module a tensor that is saved like a buffer but stays on the CPU, where reading it stalls no GPU."""
     setattr(module, name, value)
     module.register_state_dict_post_hook(partial(_store, name))
     module.register_load_state_dict_pre_hook(partial(_restore, name))

@@ -33,7 +33,7 @@ class HubError(AugencError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or with all of them when none is near."""
+    """Suggest the nearest valid name, or list all of them when none is near."""
     names = sorted(set(known))
     nearest = get_close_matches(word.lower(), names, n=1, cutoff=0.5)
     if nearest:
@@ -42,6 +42,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def require_packages(purpose: str, *packages: str) -> None:
+    """Raise an error with the `pip install` command if any of the packages is missing. `purpose` opens the message."""
     if missing := [package for package in packages if find_spec(package) is None]:
         raise AugencError(f"{purpose} needs a package that is not installed. Run: pip install {' '.join(missing)}")
 

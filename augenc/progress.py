@@ -1,4 +1,4 @@
-"""Long jobs report here. Nothing is shown unless a display is installed, as the command line does."""
+"""Progress of long jobs. Nothing is shown unless a display is installed, as the command line does."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,12 +17,13 @@ display: ContextVar[Display] = ContextVar("display", default=_silent)
 
 
 def task(title: str, total: int) -> AbstractContextManager[Update]:
+    """Show a task of `total` units during the block, which gets a function to report the units done and a status."""
     return display.get()(title, total)
 
 
 @contextmanager
 def hidden() -> Iterator[None]:
-    """Show none of the tasks in the block, which is a small part of a task that is already shown."""
+    """Hide the tasks that start in the block, since it is a small part of a task that is already shown."""
     token = display.set(_silent)
     try:
         yield

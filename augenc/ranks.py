@@ -65,12 +65,12 @@ def _leave() -> None:
 
 
 def alone() -> AbstractContextManager[None]:
-    """Each rank does all the work by itself, for a job that is too small to share."""
+    """Let each rank do all the work of the block by itself, for a job that is too small to share."""
     return _working_on(None)
 
 
 def in_foreign_group() -> AbstractContextManager[None]:
-    """Work with the ranks of a group that someone else started, unless `joined` or `alone` has settled it."""
+    """Join a process group that the user or Lightning started, unless the caller is within `joined` or `alone`."""
     if _device in copy_context() or not dist.is_initialized() or dist.group.WORLD in _started:
         return nullcontext()
     return _working_on(torch.device("cuda" if dist.get_backend() == "nccl" else "cpu"))
@@ -86,20 +86,22 @@ def _working_on(device: torch.device | None) -> Iterator[None]:
 
 
 def count() -> int:
+    """The number of ranks that work together."""
     return dist.get_world_size() if _device.get(None) else 1
 
 
 def rank() -> int:
+    """This process's rank, from 0."""
     return dist.get_rank() if _device.get(None) else 0
 
 
 def own(total: int) -> slice:
-    """This rank's rows of `total`. The shares differ by at most one row."""
+    """The slice of `total` rows that is this rank's share. Shares differ by at most one row."""
     return slice(total * rank() // count(), total * (rank() + 1) // count())
 
 
 def summed(tensor: Tensor) -> Tensor:
-    """The sum over the ranks, without gradients."""
+    """Sum a tensor over the ranks, without gradients."""
     if count() == 1:
         return tensor.detach()
     total = tensor.detach().to(_device.get(), copy=True, memory_format=torch.contiguous_format)
@@ -120,7 +122,7 @@ class _Sum(torch.autograd.Function):
 
 
 def gather(rows: Tensor) -> tuple[Tensor, slice]:
-    """The rows [b, ...] of all ranks in order, [B, ...], with gradients, and the place of this rank's among them."""
+    """Join all ranks' rows, [b, ...] -> [B, ...], with gradients. Also return the slice that holds this rank's."""
     if count() == 1:
         return rows, slice(0, len(rows))
     sizes = summed(len(rows) * (torch.arange(count()) == rank())).tolist()
@@ -136,7 +138,7 @@ def differ(number: int) -> bool:
 
 
 def on_first(work: Callable[[], Result]) -> Result:
-    """Only rank 0 does the work. All wait for it, and get its result or its error."""
+    """Call `work` on rank 0 only. All ranks wait for it, and get its result or its error."""
     if count() == 1:
         return work()
     outcome: list[Any] = [None, None]

@@ -1,4 +1,4 @@
-"""Work in threads, which suffice where it decodes, copies or runs a kernel: each releases the interpreter's lock."""
+"""The one home of thread pools. Threads suffice for decoding, copying and kernels, which all release the GIL."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ _Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads: int = 0) -> Iterator[Result]:
-    """As `map`, with all the work begun at once. By default, in as many threads as torch has."""
+    """A parallel `map` that keeps the order and submits all work at once. Default: as many threads as torch has."""
     pool = ThreadPoolExecutor(threads or torch.get_num_threads())
     try:
         yield from pool.map(function, work)
@@ -28,7 +28,7 @@ def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads
 
 
 def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work]) -> None:
-    """For short work between torch's operations. After each, its OpenMP threads spin, and would hold up others."""
+    """Run short tasks on torch's OpenMP threads, which spin after each torch operation and would hold up a pool."""
     run_team = getattr(_TORCH, "GOMP_parallel", None)
     if run_team is None or os.getpid() != _FIRST_PROCESS:  # a fork would wait for its parent's team
         list(in_threads(function, work))
@@ -48,7 +48,7 @@ def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work]) -
 
 
 def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
-    """The results of `jobs` in order, with no more than `workers` of them begun before they are asked for."""
+    """Yield the results of `jobs` in order, with at most `workers` of them begun before they are asked for."""
     if not workers:
         yield from (job() for job in jobs)
         return

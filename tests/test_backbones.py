@@ -90,7 +90,7 @@ def test_timm_weights_that_are_pickled_are_neither_fetched_nor_read(source, aske
 
     def lacking(repository, name, otherwise):
         names.append(name)
-        raise NoSuchFile(name)
+        raise NoSuchFile(name, otherwise)
 
     backbone, names = encoder_of({"name": "timm/test_resnet", "pretrained": True}, IMAGE).backbone, []
     monkeypatch.setattr(timm.models, "get_pretrained_cfg", lambda name: timm.models.PretrainedCfg(**source))

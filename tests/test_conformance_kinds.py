@@ -16,7 +16,7 @@ import augenc
 from augenc.authoring.conformance import CHECKS
 from augenc.data.whole_files import Files
 from augenc.models.backbone import ParameterGroup
-from augenc.plugin import component
+from augenc.plugin import component as contracts
 from helpers import cli
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "plugins"
@@ -121,7 +121,7 @@ class ForgetfulOptions(Files.Options):
 
 @pytest.fixture(autouse=True)
 def _sound(monkeypatch):
-    monkeypatch.setattr(component, "_modalities", dict(component._modalities))
+    monkeypatch.setattr(contracts, "_modalities", dict(contracts._modalities))
     for component in (Sound, Loud, Net):
         augenc.register(component)
 
@@ -173,6 +173,11 @@ ENCODING = {
     "prepare": lambda s, encoder, views: setattr(s, "head", augenc.Head(encoder.features, views.encoded)),
     "loss": lambda s, f, d, labels: {"loss": s.head(f[0], s.head.relative(d[0].params, d[1].params))[:, 0].mean()},
 }
+HEAD_WITHOUT_TOKENS = {
+    "takes_encodings": True,
+    "prepare": lambda s, encoder, views: setattr(s, "head", augenc.Head(encoder.features)),
+    "loss": lambda s, f, d, labels: {"loss": s.head(f[0])[:, 0].mean()},
+}
 KEPT_GROUPS = holding(groups=Net.parameter_groups) | {"parameter_groups": lambda s: s.groups}
 
 FAULTS = [
@@ -199,7 +204,7 @@ FAULTS = [
     (Pull, "gradients", "under roots", losing(lambda a, b, _: (a - a.detach()).square().sum().sqrt())),
     (Pull, "gradients", "spare.weight", holding(spare=lambda s: nn.Linear(1, 1))),
     (Pull, "labels", "needs_labels = True", losing(lambda a, b, labels: F.cross_entropy(a, labels))),
-    (Pull, "takes_encodings", "takes_encodings = False", {"takes_encodings": True}),
+    (Pull, "takes_encodings", "Pass views.encoded", HEAD_WITHOUT_TOKENS),
     (Pull, "takes_encodings", "takes_encodings = True", ENCODING),
     (Pull, "resumes_exactly", "register_buffer", {"prepare": plain_weight}),
     (Pull, "options_survive_json", "JSON", {"Options": ArrayOptions}),
@@ -245,6 +250,8 @@ def built_ins():
 @pytest.mark.parametrize(("kind", "name"), list(built_ins()))
 def test_built_ins_conform(kind, name):
     options = {"width": 4} if name.startswith("slow") else {}
+    if kind == "objectives" and name != "cate":  # they differ from cate in nothing that depends on the modality
+        options = {"specimen": {"modality": "sensor"}}
     results = augenc.check_plugin({"timm": "timm/test_resnet"}.get(name, name), options, kind=kind)
     assert results[0].status == "passed" and [result for result in results if result.status == "failed"] == []
 
@@ -257,7 +264,8 @@ def test_built_in_data_sets_conform(videos, sensor_files):
 
 @pytest.mark.parametrize(("name", "file"), [("flat", "other_hooks"), ("headless", "other_hooks"), ("my_byol", "byol")])
 def test_the_examples_conform(name, file):
-    assert cli("check-plugin", name, "--plugin", EXAMPLES / f"{file}.py").exit_code == 0
+    on_images = "--set", "specimen.modality=image"
+    assert cli("check-plugin", name, "--plugin", EXAMPLES / f"{file}.py", *on_images).exit_code == 0
 
 
 def test_a_data_set_without_files_is_skipped_and_no_assertion_passes_on_that():

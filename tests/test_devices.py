@@ -8,11 +8,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import augenc
+from augenc import devices
 from augenc.devices import sent
 from augenc.experiments import runs
 from augenc.runs.run import Run
 from augenc.runs.tensors import read_tensors
-from augenc.training import batches, hardware, loop
+from augenc.training import batches, loop
 from helpers import encoder_of, losses, trainer_for
 
 META = torch.device("meta")
@@ -99,23 +100,23 @@ def test_the_gru_is_outside_autocast():
 def test_a_gpu_that_torch_cannot_run_is_not_picked(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(hardware, "_why_not", lambda device: "no kernel image is available")
-    assert hardware.choose_device("auto").type == "cpu" and "no kernel image" in caplog.text
+    monkeypatch.setattr(devices, "_startup_error", lambda device: "no kernel image is available")
+    assert devices.choose_device("auto").type == "cpu" and "no kernel image" in caplog.text
     with pytest.raises(augenc.AugencError, match=r"no kernel image .* Install a build"):
-        hardware.choose_device("cuda")
+        devices.choose_device("cuda")
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((6, 1), "fp32"), ((7, 5), "fp16"), ((8, 0), "bf16")])
 def test_the_precision_follows_the_gpu(capability, precision, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: capability >= (8, 0))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert hardware.choose_precision("auto", torch.device("cuda")) == precision
+    assert devices.choose_precision("auto", torch.device("cuda")) == precision
 
 
 def test_mps_is_accepted_where_there_is_one(config, monkeypatch):
     name = augenc.load_config(config, {"train.device": "mps"}).train.device
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(augenc.AugencError, match="no Apple GPU"):
-        hardware.choose_device(name)
+        devices.choose_device(name)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert hardware.choose_device(name).type == "mps"
+    assert devices.choose_device(name).type == "mps"

@@ -1,10 +1,14 @@
 import json
 import sys
 
+import jsonschema
 import pytest
 import torch
 
 import augenc
+from augenc.config.models import AugmentationChoice
+from augenc.plugin import component
+from augenc.plugin.registry import Registry
 from helpers import cli, losses, write_toml
 
 PLUGIN = """
@@ -58,6 +62,7 @@ def install(tmp_path, monkeypatch):
         (source() + HOOK.replace("augmentations", "augmentation"), "unknown hook"),
         (source(extra="contract = 2") + HOOK, "version 2 of the plugin contract"),
         (source(extra="stage = 'output'") + HOOK, "`stage` is 'output'"),
+        (source(extra="kinds = ['add']") + HOOK, "must be dicts"),
         (source() + HOOK.replace("[Plugin]", "[3]"), "its hook returned 3"),
     ],
 )
@@ -78,6 +83,44 @@ def test_two_claims_to_a_name_have_no_winner(install):
         augenc.Views([{"name": "mine"}], "sensor")
     view, _ = augenc.Views([{"name": "second:mine"}], "sensor")(torch.zeros(1, 1, 1))
     assert view.data.item() == 2 and list(view.params) == ["mine"]
+
+
+def test_a_plugin_hides_a_built_in_of_its_name(tmp_path, caplog):
+    (file := tmp_path / "hiding.py").write_text(source("gamma"))
+    registry = Registry([file])
+    assert registry.find("augmentations", "gamma").__name__ == "Plugin" and "hides the built-in" in caplog.text
+    assert registry.find("augmentations", "augenc:gamma").__name__ == "Gamma"
+    schema = jsonschema.Draft202012Validator(augenc.config_schema([file]))
+    tables = [{"name": name, "power": [1, 2]} for name in ("gamma", "augenc:gamma")]
+    assert [schema.is_valid({"augmentations": [table]}) for table in tables] == [False, True]
+
+
+def test_a_run_of_a_plugin_that_hid_a_built_in_does_not_open_with_the_built_in(config, tmp_path):
+    (file := tmp_path / "mine.py").write_text(source("gamma"))
+    config["augmentations"].append({"name": "gamma"})
+    run = augenc.pretrain(config | {"plugins": [file]}, tmp_path / "run", {"train.steps": 0})
+    with pytest.raises(augenc.AugencError, match=r"needs 'gamma' from the plugin file mine\.py"):
+        augenc.evaluate(run, ["readability"])
+
+
+def test_a_plugin_without_modalities_works_on_all_and_in_the_time_stage_on_those_with_time(monkeypatch):
+    monkeypatch.setattr(component, "_modalities", dict(component._modalities))
+    augenc.register(type("Vectors", (augenc.Modality,), {"name": "vectors", "axes": "C"}))
+    for stage, modalities in (("input", {"image", "sensor", "vectors", "video"}), ("time", {"sensor", "video"})):
+        augenc.register(type("Plain", (augenc.Augmentation,), {"name": "plain", "stage": stage}))
+        listed = set(augenc.list_plugins("plain")[0]["modalities"])
+        assert listed & {"image", "sensor", "vectors", "video"} == modalities
+
+
+def test_a_backbone_may_not_have_an_option_that_augenc_reads():
+    class Own(augenc.Backbone):
+        name = "own"
+
+        class Options(augenc.Options):
+            unfreeze: list[str] = []
+
+    with pytest.raises(augenc.PluginError, match="reads the key 'unfreeze' itself"):
+        augenc.check_plugin(Own)
 
 
 def test_what_a_plugin_prints_stays_out_of_the_json(install):
@@ -118,9 +161,6 @@ def test_a_run_opens_without_executing_its_plugin_file(config, videos, tmp_path)
 
 @pytest.mark.slow
 def test_plugins_without_a_package_work_in_spawned_loader_workers(tmp_path):
-    from augenc.config.models import AugmentationChoice
-    from augenc.plugin.registry import Registry
-
     exec(source("notebook") + "augenc.register(Plugin)", {"__name__": "__main__"})
     (tmp_path / "mine.py").write_text(source())
     choices = [AugmentationChoice(name=name) for name in ("notebook", "mine")]

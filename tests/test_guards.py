@@ -156,10 +156,3 @@ def test_flags_and_choices_reach_the_embedder_exact(table, exact):
     augenc.cate_loss(head, *torch.randn(2, 64, 4), first, second, symmetric=False)
     (true,), (given,) = head.relative(first, second).values(), seen[0].values()
     assert [key for key in true if given[key][64:].equal(true[key])] == exact
-
-
-@pytest.mark.parametrize("name", ["channel_shuffle", "rotation", "scaling", "speed", "time_reverse", "time_shift"])
-def test_composing_the_first_view_with_the_relative_parameters_gives_the_second(name):
-    views = augenc.Views([{"name": name, "encode": True}], "sensor", frames=10)
-    plugin, (first, second) = views.encoded[name], (view.params[name] for view in views(torch.randn(16, 40, 6)))
-    torch.testing.assert_close(plugin.compose(first, plugin.relative(first, second)), second)

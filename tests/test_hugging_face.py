@@ -9,6 +9,7 @@ import transformers
 from huggingface_hub import constants
 
 import augenc
+from augenc.errors import HubError
 from augenc.models import hf_backbone
 from augenc.models.backbone import batch_norms
 from helpers import encoder_of, random_clips, small_config
@@ -252,8 +253,9 @@ def test_what_an_earlier_release_stored_keeps_its_features(config, videos, tmp_p
 
 
 def test_a_download_that_fails_says_why_and_what_to_do(config):
-    with pytest.raises(augenc.AugencError, match=r"Cannot fetch someone/model .* HF_HUB_OFFLINE is set.* `path`"):
+    with pytest.raises(HubError, match=r"Cannot fetch someone/model .* HF_HUB_OFFLINE is set.* `path`") as caught:
         augenc.load_config(config | {"backbone": {"name": "hf/someone/model"}})
+    assert pickle.loads(pickle.dumps(caught.value)).reason.endswith("Unset that")  # it travels between ranks
 
 
 @pytest.mark.parametrize(

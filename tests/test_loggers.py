@@ -7,7 +7,7 @@ import pytest
 
 import augenc
 from augenc.experiments.runs import advance
-from augenc.plugin import sources
+from augenc.plugin import registry
 from augenc.runs.run import Run
 from helpers import cli, write_toml
 
@@ -98,7 +98,7 @@ def test_using_a_run_neither_starts_nor_needs_its_loggers(config, tmp_path, monk
     calls.clear()
     augenc.evaluate(run, ["finetune"], overrides=["evaluate.finetune.steps=1"])
     assert not calls
-    monkeypatch.setattr(sources, "_registered", {})
+    monkeypatch.setattr(registry, "_registered", {})
     augenc.fit(run, tmp_path / "model")
 
 
@@ -145,7 +145,6 @@ def test_loggers_are_listed_and_in_the_schema():
 def test_tensorboard_holds_each_value_once(config, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    config["train"]["tensorboard"] = True
     run = pause_and_resume(config, tmp_path, "tensorboard")
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     found = [((e.step, name), e.value) for name in events.Tags()["scalars"] for e in events.Scalars(name)]

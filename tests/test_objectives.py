@@ -10,9 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 import augenc
-from augenc.config.tables import apply_overrides
-from augenc.training.loop import Trainer
-from helpers import losses, small_sensor_config, trainer_for
+from augenc.data.target import Classes
+from helpers import small_sensor_config, trainer_for
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 BYOL = EXAMPLES / "plugins" / "byol.py"
@@ -30,30 +29,6 @@ def byol(sensors):
 
 def last_metrics(run):
     return json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-
-
-def test_micro_batches_give_a_teachers_losses_of_the_whole_batch(byol, tmp_path):
-    byol = apply_overrides(byol, {"backbone": {"name": "conv_gru", "width": 4, "hidden": 8, "dropout": 0}})
-    whole, divided = (
-        losses(augenc.pretrain(byol, tmp_path / str(len(more)), ["train.optimizer=sgd", "train.lr=0.01", *more]))
-        for more in ([], ["train.micro_batch=5"])
-    )
-    assert divided == pytest.approx(whole, abs=1e-4) and len(BYOL.read_text().splitlines()) < 40
-
-
-def test_a_teacher_resumes_exactly(byol, tmp_path, monkeypatch):
-    def failing(self, batch, step, *more, real=Trainer.step):
-        if step == 3:
-            raise KeyboardInterrupt
-        return real(self, batch, step, *more)
-
-    byol["train"]["checkpoint_every"] = 1
-    whole = augenc.pretrain(byol, tmp_path / "whole")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "step", failing)
-        augenc.pretrain(byol, tmp_path / "cut")
-    resumed = augenc.pretrain(byol, tmp_path / "cut", resume=True)
-    torch.testing.assert_close(*(load_file(run / "checkpoint.safetensors") for run in (whole, resumed)), atol=0, rtol=0)
 
 
 def test_a_teacher_begins_at_the_starting_weights_and_follows_by_the_runs_progress(byol):
@@ -124,7 +99,29 @@ def test_logging_changes_no_weight(sensors, tmp_path):
 
 def test_only_an_objective_that_learns_the_classes_has_a_classifier(sensors):
     cate, supervised = (trainer_for(sensors | {"objective": {"name": n}})[0].objective for n in ("cate", "supervised"))
-    assert not hasattr(cate, "classifier") and supervised.classifier.out_features == 8
+    assert cate.find_classifier() is None and supervised.find_classifier().out_features == 8
+
+
+def test_supervised_learns_by_the_loss_of_its_target(sensors):
+    class Numbers(Classes):
+        def loss(self, outputs, labels, smoothing=0.0):
+            return (outputs - labels).square().mean()
+
+        def merit(self, outputs, labels):
+            return -(outputs - labels).abs().mean(dim=1)
+
+    trainer, _ = trainer_for(sensors, ["objective.name=supervised"])
+    built, encoder = trainer.objective, trainer.encoder
+    objective = built.for_target(built.options, encoder, trainer.views, Numbers(("pulse", "pace")))
+    features = torch.randn(5, encoder.features)
+    assert objective.loss([features], [], objective.classifier(features) + 3)["loss"].item() == pytest.approx(9)
+
+
+def test_an_objective_may_call_a_weight_or_buffer_classifier():
+    weighted, buffered = (augenc.Objective(None, None, None, 2) for _ in range(2))
+    weighted.classifier = torch.nn.Parameter(torch.zeros(2))
+    buffered.register_buffer("classifier", torch.zeros(2))
+    assert list(weighted.state_dict()) == list(buffered.state_dict()) == ["classifier"]
 
 
 @pytest.mark.slow

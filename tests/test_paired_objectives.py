@@ -23,9 +23,9 @@ def sensors(sensor_files):
 
 @pytest.fixture
 def compare(sensors):
-    def of(name, plain, told):
+    def of(name, plain, conditioned):
         objective = trainer_for(sensors, [f"objective.name={name}"])[0].objective
-        return float(objective.compare(torch.as_tensor(plain).float(), torch.as_tensor(told).float()))
+        return float(objective.compare(torch.as_tensor(plain).float(), torch.as_tensor(conditioned).float()))
 
     return of
 
@@ -52,7 +52,7 @@ def test_sigreg_has_its_expected_value_on_a_gaussian_and_on_a_point(compare):
     assert compare("lejepa", apart, -apart) == pytest.approx(0.95 + 0.05 * of_a_gaussian, rel=0.02)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["byol", "lejepa"])  # with a teacher, and with draws in the loss
 def test_micro_batches_give_the_losses_of_the_whole_batch(name, sensors, tmp_path):
     changes = {"objective.name": name, "train.optimizer": "sgd", "train.lr": 0.001}
     config = apply_overrides(
@@ -65,7 +65,7 @@ def test_micro_batches_give_the_losses_of_the_whole_batch(name, sensors, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["byol", "lejepa"])
 def test_it_resumes_exactly_and_has_the_diagnostics(name, sensors, tmp_path, monkeypatch):
     def failing(self, batch, step, *more, real=Trainer.step):
         if step == 3:

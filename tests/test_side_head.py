@@ -6,10 +6,10 @@ import torch
 import augenc
 from augenc.config import defaults
 from augenc.experiments.runs import branch
-from augenc.objectives import side_head
+from augenc.objectives import shortcuts
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
-from helpers import small_config, trainer_for
+from helpers import trainer_for
 
 
 def objective_of(config, *overrides):
@@ -18,17 +18,12 @@ def objective_of(config, *overrides):
     return trainer.objective, draws
 
 
-@pytest.fixture
-def config(videos):
-    return small_config(videos)
-
-
 @pytest.mark.parametrize(
     "change",
     ["objective.side=0", "objective.guards.noise=false", "augmentations.crop.encode=false", "augmentations.crop.p=0"],
 )
 def test_it_exists_only_where_a_parameter_gets_noise(change, config):
-    assert objective_of(config)[0].side.serves == ["crop"] and objective_of(config, change)[0].side is None
+    assert objective_of(config)[0].side.noisy == ["crop"] and objective_of(config, change)[0].side is None
 
 
 def test_each_head_trains_its_own_features_and_the_side_pulls_at_a_tenth(config):
@@ -45,9 +40,9 @@ def test_each_head_trains_its_own_features_and_the_side_pulls_at_a_tenth(config)
 def test_a_token_is_blanked_only_if_it_pairs_strangers_and_makes_the_task_easy(
     shortcut, accuracy, blanked, config, monkeypatch, tmp_path, caplog
 ):
-    monkeypatch.setattr(side_head, "shortcut_scores", lambda *_: {"crop": torch.tensor(shortcut)})
-    monkeypatch.setattr(side_head, "pair_accuracy", lambda *_: torch.tensor(accuracy))
-    monkeypatch.setattr(side_head, "LOOK_EVERY", 1)
+    monkeypatch.setattr(shortcuts, "shortcut_scores", lambda *_: {"crop": torch.tensor(shortcut)})
+    monkeypatch.setattr(shortcuts, "pair_accuracy", lambda *_: torch.tensor(accuracy))
+    monkeypatch.setattr(shortcuts, "CHECK_EVERY", 1)
     rows = Run(augenc.pretrain(config, tmp_path, ["train.steps=14"])).metrics()
     assert [rows[4]["blanked/crop"], rows[-1]["blanked/crop"]] == [0, blanked]
     assert caplog.text.count("The guard blanked the token of 'crop'") == blanked
@@ -64,9 +59,9 @@ def test_a_blanked_token_tells_nothing_and_stays_blank_in_the_weights(config):
 @pytest.fixture
 def both_look_harmful(config, monkeypatch):
     scores = {"crop": torch.tensor(1.0), "color_jitter": torch.tensor(0.95)}
-    monkeypatch.setattr(side_head, "shortcut_scores", lambda *_: scores)
-    monkeypatch.setattr(side_head, "pair_accuracy", lambda *_: torch.tensor(1.0))
-    monkeypatch.setattr(side_head, "LOOK_EVERY", 1)
+    monkeypatch.setattr(shortcuts, "shortcut_scores", lambda *_: scores)
+    monkeypatch.setattr(shortcuts, "pair_accuracy", lambda *_: torch.tensor(1.0))
+    monkeypatch.setattr(shortcuts, "CHECK_EVERY", 1)
     colour = {"augmentations.color_jitter.name": "color_jitter", "augmentations.color_jitter.encode": True}
     return augenc.load_config(config, colour | {"train.steps": 10})
 
@@ -109,7 +104,7 @@ def test_a_plugin_may_count_on_sources_that_are_larger_than_a_view(config):
 
     augenc.register(Cut)
     config["augmentations"].insert(0, {"name": "cut"})
-    assert objective_of(config)[0].side.serves == ["crop"]
+    assert objective_of(config)[0].side.noisy == ["crop"]
 
 
 def test_seeds_added_to_an_ablation_from_before_it_have_none_either(config, tmp_path, caplog):

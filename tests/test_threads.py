@@ -17,6 +17,18 @@ def two_threads(request, monkeypatch):
     torch.set_num_threads(before)
 
 
+def test_prefetch_makes_the_next_item_while_this_one_is_used():
+    second_is_made = threading.Event()
+
+    def items():
+        yield 0
+        second_is_made.set()
+        yield 1
+
+    ahead = threads.prefetch(items())
+    assert next(ahead) == 0 and second_is_made.wait(20) and list(ahead) == [1]
+
+
 def test_all_work_is_done_once_and_side_by_side():
     done, both = [], threading.Barrier(2, timeout=20)
     threads.on_torch_threads(lambda number: (both.wait(), done.append(number)), range(10))

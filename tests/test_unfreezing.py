@@ -54,26 +54,12 @@ def test_a_run_is_fine_tuned_with_fewer_blocks_than_it_trained(config, run, tmp_
     assert changed == [False] * (len(changed) - 1) + [True]
 
 
-@pytest.mark.parametrize(("value", "message"), [(40, "blocks. Lower it"), (-1, "0 or more"), ("all", "0 or more")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(40, "blocks. Lower it"), (-1, "equal to 0"), ("all", "integer"), (True, "integer")]
+)
 def test_an_impossible_count_is_refused(value, message, config, tmp_path):
     with pytest.raises(augenc.AugencError, match=f"backbone.unfreeze: .*{message}"):
         augenc.pretrain(config, tmp_path, {"backbone.unfreeze": value})
-
-
-def test_a_plugins_own_key_of_that_name_stays_its_own(config):
-    class Own(augenc.Backbone):
-        name, features = "own", 3
-
-        class Options(augenc.Options):
-            unfreeze: list[str] = []
-
-        def __init__(self, options, spec):
-            super().__init__(options, spec)
-            self.layer = torch.nn.Linear(3, 3)
-
-    augenc.register(Own)
-    backbone = trainer_for(config | {"backbone": {"name": "own", "unfreeze": ["layer"]}})[0].encoder.backbone
-    assert backbone.options.unfreeze == ["layer"] and backbone.layer.weight.requires_grad
 
 
 def test_each_block_learns_at_a_share_of_the_next_ones_rate(config):

@@ -164,13 +164,8 @@ def test_time_shift_reports_the_real_offset_and_reaches_both_ends():
     shift = second.params["time_shift"]["shift"] - first.params["time_shift"]["shift"]
     assert (second.data - first.data)[..., 0].equal(shift[:, None].float().expand(-1, 5))
     assert (first.data.min(), first.data.max()) == (0, 29)
-    assert positions(["time_shift"], max_shift=2)[0].params["time_shift"]["shift"].unique().tolist() == [
-        -2,
-        -1,
-        0,
-        1,
-        2,
-    ]
+    limited, _ = positions(["time_shift"], max_shift=2)
+    assert limited.params["time_shift"]["shift"].unique().tolist() == [-2, -1, 0, 1, 2]
 
 
 def test_without_time_shift_both_views_share_a_window():

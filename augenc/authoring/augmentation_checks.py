@@ -34,6 +34,8 @@ check = CHECKS.add
 
 
 class AugmentationCase:
+    """An augmentation under test, set up on small random data of one modality."""
+
     def __init__(
         self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec
     ) -> None:
@@ -69,7 +71,7 @@ class AugmentationCase:
         return self.step.draw(self.shape(batch), seed)
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
-        """On copies, so that a plugin that works in place fails only the check for that."""
+        """Apply the step to copies, so that a plugin that works in place fails only the check for that."""
         return self.step.apply(x.clone(), copy_of(params))
 
     def relative(self, first: Params, second: Params) -> Params:

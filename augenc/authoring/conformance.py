@@ -100,7 +100,7 @@ def _cases(name: str, component: Any, table: dict[str, Any], registry: Registry)
     if component.kind == "modalities":
         if component not in (entry.component for entry in registry.entries("modalities")):
             register(component)  # a spec finds its modality by name
-            registry = Registry(registry.files)
+            registry.forget_entries()
             registry.entries("modalities")
         return [Case(component, validate(component.Options, table, name), registry)]
     if component.kind == "datasets":

@@ -11,7 +11,7 @@ from augenc.data.dataset import Corpus, Dataset
 from augenc.data.memory import Memory
 from augenc.data.samples import Samples
 from augenc.data.splits import SPLITS
-from augenc.data.target import UNLABELLED
+from augenc.data.target import UNLABELLED, Classes
 from augenc.plugin.component import InputSpec
 from augenc.plugin.windows import covering_windows, inside
 from augenc.seeds import seeded_globals
@@ -63,7 +63,9 @@ def opens(case: DataCase) -> None:
 @check
 def labels(case: DataCase) -> None:
     """Labels are indices into distinct classes, or -1."""
-    classes = case.corpus.classes
+    if not isinstance(target := case.corpus.target, Classes):
+        raise NotApplicable("its target is not classes")
+    classes = target.names
     require(len(set(classes)) == len(classes), f"A class is listed twice in: {some(classes)}. List each once.")
     for split, samples in _parts(case.corpus).items():
         require(samples.labels.dtype == torch.long, f"The labels are {samples.labels.dtype}. Give them as torch.long.")
@@ -103,7 +105,7 @@ def opens_alike(case: DataCase) -> None:
     with seeded_globals("again"):
         first, second = case.corpus, case.dataset().open()
     advice = "so a run cannot be repeated or resumed. Sort what you list, and draw from options.split_seed alone."
-    require(first.classes == second.classes, f"Opened again, it has other classes, {advice}")
+    require(first.target == second.target, f"Opened again, it has other classes, {advice}")
     for (split, samples), again in zip(_parts(first).items(), _parts(second).values(), strict=True):
         require(
             _summary(samples, first.spec) == _summary(again, second.spec), f"Opened again, {split} differs, {advice}"

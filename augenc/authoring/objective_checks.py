@@ -60,7 +60,7 @@ class Plain(Backbone):
 
 
 class TrialTraining:
-    """The objective with one augmentation, and the first backbone that it accepts."""
+    """An objective set up to train on noise, with one augmentation and the first backbone that it accepts."""
 
     def __init__(self, case: Case, encode: bool | None = None) -> None:
         self.spec = case.spec

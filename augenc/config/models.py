@@ -30,6 +30,8 @@ class OpenTable(Options):
 
 
 class Choice(OpenTable):
+    """A table that names a plugin, with that plugin's options."""
+
     name: str = Field(description="A name from `augenc list-plugins`.")
 
 
@@ -42,16 +44,22 @@ Choices = Annotated[tuple[Choice, ...], BeforeValidator(_names_as_tables)]
 
 
 class BackboneChoice(Choice):
+    """The `[backbone]` table."""
+
     unfreeze: int | None = Field(
         None, ge=0, strict=True, description="Train only this many of its last blocks; 0 freezes it. Default: all."
     )
 
 
 class DataChoice(OpenTable):
+    """The `[data]` table."""
+
     kind: str = Field(description="A name from `augenc list-plugins --kind datasets`.")
 
 
 class AugmentationChoice(Choice):
+    """One `[[augmentations]]` table."""
+
     id: str | None = Field(
         None, pattern=r"^[^.]+$", description="Its name in `--set` and in `params`. Default: the name."
     )
@@ -60,10 +68,12 @@ class AugmentationChoice(Choice):
 
     @property
     def key(self) -> str:
+        """The augmentation's id, or else its name."""
         return self.id or default_id(self.name)
 
 
 def default_id(name: str) -> str:
+    """A plugin's name without its package: `crop` for `augenc:crop`."""
     return name.rpartition(":")[2]
 
 
@@ -81,6 +91,8 @@ class EncoderOptions(Options):
 
 
 class TrainOptions(Options):
+    """The `[train]` table."""
+
     steps: int | None = Field(
         None,
         ge=0,
@@ -128,13 +140,14 @@ class TrainOptions(Options):
         return self
 
     def total_steps(self, samples: int) -> int:
+        """The length of a run on this many samples."""
         if self.steps is not None:
             return self.steps
         return self.epochs * (samples // self.batch_size) if self.epochs else 1000
 
 
 class EvaluateOptions(OpenTable):
-    """Further keys are tables of options, one per protocol."""
+    """The `[evaluate]` table. Further keys are tables of options, one per protocol."""
 
     protocols: tuple[str, ...] = Field(("linear", "knn"), min_length=1, description="What runs without `--protocol`.")
     windows: int = Field(8, gt=0, le=256, description="Clips spread over each video.")
@@ -152,7 +165,7 @@ class EvaluateOptions(OpenTable):
     batch_size: int = Field(64, gt=0, description="Clips, images or windows per forward pass.")
 
     def without_labels(self) -> Self:
-        """With what `auto` means where there is nothing to choose by."""
+        """Replace `auto` by fixed choices, for data without labels to choose by."""
         fallbacks = {"pooling": "mean", "stages": "all"}
         return self.model_copy(update={key: value for key, value in fallbacks.items() if getattr(self, key) == "auto"})
 
@@ -171,12 +184,15 @@ class Config(Options):
 
     @property
     def backbones(self) -> tuple[Choice, ...]:
-        """The trained one, and then the frozen ones."""
+        """The trained backbone, and then the frozen ones."""
         return self.backbone, *self.encoder.frozen
 
 
 def validate(model: type[Model], values: Mapping[str, Any], where: str = "", also: Iterable[str] = ()) -> Model:
-    """Validate the table at the key `where`; `also` are keys of that table that someone else reads."""
+    """Validate a table, with an error that gives each wrong key, its value and the nearest valid name.
+
+    `where` is the dotted key of the table, and `also` lists keys of it that another model reads.
+    """
     try:
         return model.model_validate(values)
     except ValidationError as error:

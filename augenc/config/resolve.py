@@ -46,7 +46,7 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
 
 
 def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | None = None) -> tuple[Config, Registry]:
-    """A checked config with all its defaults, and the plugins that it may use. A command calls this at its door.
+    """Check a config and fill in its defaults. Also return the registry that the whole command then uses.
 
     To derive another config from that one, pass its `registry`, which is kept unless the plugin files change.
     """
@@ -61,14 +61,14 @@ def resolve(source: ConfigLike, overrides: Overrides = (), registry: Registry | 
 
 
 def table_of(source: ConfigLike) -> TomlTable:
-    """A config as a plain table with absolute paths, unchecked."""
+    """Turn a config in any form into a plain table with absolute paths, unchecked."""
     if isinstance(source, Config):
         return source.model_dump(mode="json")
     return anchor_paths(source, Path.cwd()) if isinstance(source, Mapping) else read_table(Path(source))
 
 
 def with_defaults(registry: Registry, key: str, table: Any) -> Any:
-    """One of the `PLUGIN_TABLES` of a config, with its plugins' defaults."""
+    """Fill in the plugins' defaults in one of the `PLUGIN_TABLES` of a config."""
     if key == "augmentations":
         return resolve_augmentations(registry, table)
     if key == "encoder":
@@ -77,7 +77,7 @@ def with_defaults(registry: Registry, key: str, table: Any) -> Any:
 
 
 def choose(registry: Registry, kind: str, table: Choice | DataChoice, where: str) -> tuple[Any, Any]:
-    """The class that a table names, and its validated options."""
+    """Find the class that a table names, and validate its options. `where` is the key for messages."""
     key, name = ("kind", table.kind) if isinstance(table, DataChoice) else ("name", table.name)
     try:
         component = registry.find(kind, name)
@@ -87,6 +87,7 @@ def choose(registry: Registry, kind: str, table: Choice | DataChoice, where: str
 
 
 def options_of(component: Any, table: OpenTable, where: str) -> Any:
+    """Validate a table's keys against a plugin's `Options`."""
     options = table.options
     if isinstance(table, AugmentationChoice) and table.p is not None and "p" in component.Options.model_fields:
         options["p"] = table.p
@@ -108,6 +109,7 @@ def _resolve_frozen(registry: Registry, encoder: EncoderOptions) -> EncoderOptio
 
 
 def choose_protocol(registry: Registry, settings: EvaluateOptions, name: str) -> tuple[Any, Any]:
+    """Find a protocol, and validate its table under `[evaluate]`."""
     options = settings.options.get(name, {})
     if not isinstance(options, dict):
         raise AugencError(f"evaluate.{name}: unknown key. {suggest(name, EvaluateOptions.model_fields)}")
@@ -116,6 +118,7 @@ def choose_protocol(registry: Registry, settings: EvaluateOptions, name: str) ->
 
 
 def choose_loggers(registry: Registry, options: TrainOptions) -> list[tuple[Any, Any]]:
+    """The classes and options of `train.loggers`."""
     chosen: dict[str, tuple[Any, Any]] = {}
     for choice in options.loggers:
         component, own_options = choose(registry, "loggers", choice, f"train.loggers.{choice.name}")
@@ -128,6 +131,7 @@ def choose_loggers(registry: Registry, options: TrainOptions) -> list[tuple[Any,
 
 
 def resolve_augmentations(registry: Registry, choices: Sequence[AugmentationChoice]) -> tuple[AugmentationChoice, ...]:
+    """Check the augmentations, and fill in their defaults."""
     resolved: dict[str, AugmentationChoice] = {}
     for choice in choices:
         where = f"augmentations.{choice.key}"
@@ -146,6 +150,7 @@ def _with_defaults(table: AnyTable, options: Any) -> AnyTable:
 
 
 def require_modality(registry: Registry, kind: str, name: str, modality: str, where: str) -> None:
+    """Refuse a plugin that does not work on this modality, and name those that do."""
     component = registry.find(kind, name)
     if modality not in component.modalities:
         fitting = [e.name for e in registry.entries(kind) if e.component and modality in e.component.modalities]
@@ -156,6 +161,7 @@ def require_modality(registry: Registry, kind: str, name: str, modality: str, wh
 
 
 def check_modality(registry: Registry, config: Config, modality: str) -> None:
+    """Refuse a config with any plugin that does not work on this modality."""
     for choice in config.augmentations:
         require_modality(registry, "augmentations", choice.name, modality, f"augmentations.{choice.key}")
     require_modality(registry, "backbones", config.backbone.name, modality, "backbone.name")
@@ -165,7 +171,7 @@ def check_modality(registry: Registry, config: Config, modality: str) -> None:
 
 
 def changed_keys(before: Config, after: Config, registry: Registry) -> list[str]:
-    """What differs in meaning: a key that one of them is too old to have counts as its default."""
+    """List the keys that change what is learned, with both values. A key that a config lacks counts as its default."""
     differing = [key for key in PLUGIN_TABLES if getattr(before, key) != getattr(after, key)]
     old, new = (
         dict(flatten(with_current_defaults(c, registry, differing).model_dump(mode="json"))) for c in (before, after)
@@ -178,7 +184,7 @@ def changed_keys(before: Config, after: Config, registry: Registry) -> list[str]
 
 
 def with_current_defaults(stored: Config, registry: Registry, tables: Iterable[str]) -> Config:
-    """A stored config with today's defaults in these tables. One that its plugin cannot read stays as it is."""
+    """Fill today's defaults into these tables of a stored config. A table that its plugin cannot read is kept."""
     filled = {}
     for key in tables:
         with suppress(AugencError):
@@ -191,6 +197,7 @@ def _is_free(key: str) -> bool:
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted keys of a nested table with their values. Tables in a list go by their id or name."""
     for key, value in table.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             names = [str(entry.get("id") or entry.get("name") or number) for number, entry in enumerate(value)]

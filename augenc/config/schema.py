@@ -63,10 +63,12 @@ def _row(entry: Entry, name: str, component: Any) -> dict[str, Any]:
 
 
 def summary(component: type) -> str:
+    """The first paragraph of a plugin's docstring."""
     return " ".join(inspect.cleandoc(component.__doc__ or "").split("\n\n")[0].split())
 
 
 def option_rows(model: type[BaseModel], prefix: str = "") -> list[dict[str, Any]]:
+    """List the keys of an options model, nested ones included, each with its default and description."""
     rows = []
     for key, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
@@ -120,7 +122,7 @@ def _table(model: Any) -> Schema:
 
 
 def _inlined(node: Any, definitions: Schema) -> Any:
-    """Without references, which would clash between plugins, and without lists of required keys."""
+    """Inline references, which would clash between plugins, and drop the lists of required keys."""
     if isinstance(node, list):
         return [_inlined(item, definitions) for item in node]
     if not isinstance(node, dict):
@@ -131,6 +133,7 @@ def _inlined(node: Any, definitions: Schema) -> Any:
 
 
 def _choice(model: Any, key: str, entries: list[Entry]) -> Schema:
+    """The schema of a table whose `key` names one of these plugins, with the options of each."""
     shared = _table(model)["properties"]
     names, rules = [], []
     claimed = {entry.name for entry in entries if not entry.is_built_in}

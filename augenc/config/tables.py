@@ -26,12 +26,12 @@ INPUT_KEYS = (
 
 
 def _carried_over(data: TomlTable) -> TomlTable:
-    """A preparation that is not set stays behind, since the other kind may not know its key."""
+    """The keys of `[data]` that stay when its kind changes. Unset preparations go, since the new kind may lack them."""
     return {k: v for k, v in data.items() if k in INPUT_KEYS and not (k in PREPARATION_KEYS and v is None)}
 
 
 def read_table(path: Path, children: tuple[Path, ...] = ()) -> TomlTable:
-    """A TOML file merged over the file that it extends, with its paths made absolute."""
+    """Read a TOML file, make its paths absolute, and merge it over the file that it extends."""
     path = path.resolve()
     if path in children or len(children) > MAX_EXTENDS_DEPTH:
         chain = " -> ".join(file.name for file in (*children, path))
@@ -63,6 +63,7 @@ def is_path(key: str) -> bool:
 
 
 def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
+    """Make the paths in a nested table absolute, relative to `folder`."""
     if isinstance(value, Mapping):
         return {name: anchor_paths(item, folder, f"{key}.{name}" if key else str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -77,7 +78,7 @@ def anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
 
 
 def merge(base: TomlTable, changes: TomlTable, where: str = "") -> TomlTable:
-    """Tables merge by key and augmentations by id. A table that names another plugin starts afresh."""
+    """Merge tables by key, and augmentations by id. A table that names another plugin starts afresh."""
     merged = dict(base)
     if where == "data" and changes.get("kind", base.get("kind")) != base.get("kind"):
         merged = _carried_over(base)
@@ -144,6 +145,7 @@ def _set_below(prefix: str, pairs: list[tuple[str, Any]]) -> set[str]:
 
 
 def parse_override(text: str) -> tuple[str, Any]:
+    """Split `key=value`. The value is read as TOML, or else as text."""
     key, equals, raw = (part.strip() for part in text.partition("="))
     if not equals or not all(key.split(".")):
         raise AugencError(f"Cannot read --set {text!r}. Write key=value, as in --set train.steps=500.")
@@ -156,6 +158,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def _descend(table: TomlTable, parents: list[str], key: str) -> TomlTable:
+    """Find or create the table at the dotted path `parents`."""
     node: Any = table
     for depth, part in enumerate(parents):
         if isinstance(node, dict):

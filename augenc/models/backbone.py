@@ -28,7 +28,7 @@ class ParameterGroup:
 
 
 class Backbone(Component, nn.Module):
-    """Normalised input to features: video [B, T, C, H, W], images [B, C, H, W] or sensor data [B, T, C] -> [B, D].
+    """A network from normalised input to features: [B, T, C, H, W], [B, C, H, W] or [B, T, C] -> [B, D].
 
     Attributes:
         features: D. A subclass sets it in `__init__`.
@@ -53,7 +53,7 @@ class Backbone(Component, nn.Module):
         """
 
     def feature_points(self) -> list[FeaturePoint]:
-        """Where feature-stage augmentations may act."""
+        """List the places where feature-stage augmentations may act."""
         return []
 
     def ordered_blocks(self) -> list[nn.Module]:
@@ -72,7 +72,7 @@ class Backbone(Component, nn.Module):
         return []
 
     def train(self, mode: bool = True) -> Self:
-        """As for any module, but batch norm stays in eval mode in each part whose parameters are all frozen."""
+        """Set the mode as for any module, but keep batch norm in eval mode in parts whose parameters are all frozen."""
         super().train(mode)
         for part in self.modules() if mode else ():
             if {parameter.requires_grad for parameter in part.parameters()} == {False}:
@@ -86,19 +86,19 @@ def batch_norms(model: nn.Module) -> list[nn.Module]:
 
 
 def layer_count(module: nn.Module) -> int:
-    """How many weights with two or more axes it has: those of convolutions and linear layers, but not of norms."""
+    """Count the weights with two or more axes: those of convolutions and linear layers, but not of norms."""
     return sum(weight.dim() > 1 for weight in module.parameters())
 
 
 def main_sequence(model: nn.Module) -> list[nn.Module]:
-    """The members of the model's largest `Sequential` or `ModuleList`, such as a ViT's blocks. A lone norm is none."""
+    """The members of the model's largest `Sequential` or `ModuleList`, such as a ViT's blocks, without bare norms."""
     sequences = [module for module in model.modules() if isinstance(module, nn.Sequential | nn.ModuleList)]
     largest = max(sequences, key=lambda sequence: sum(p.numel() for p in sequence.parameters()), default=nn.Module())
     return list(filter(layer_count, largest.children()))
 
 
-def traced(backbone: Backbone) -> tuple[Tensor, set[str]]:
-    """Its features [1, D] of a blank input in eval mode, and the names of the trained weights that get no gradient."""
+def trace_backbone(backbone: Backbone) -> tuple[Tensor, set[str]]:
+    """Run a blank input in eval mode. Return its features [1, D], and the trainable weights that get no gradient."""
     weights = {weight: name for name, weight in backbone.named_parameters() if weight.requires_grad}
     blank = next(iter(weights), torch.empty(0)).new_zeros(1, *backbone.spec.sample_shape)
     was_training = backbone.training
@@ -117,7 +117,7 @@ def traced(backbone: Backbone) -> tuple[Tensor, set[str]]:
 
 
 def checked_normalization(backbone: Backbone) -> tuple[Tensor, Tensor] | None:
-    """The backbone's `normalization`, if it is one that an encoder can use."""
+    """Return the backbone's `normalization`, or raise if an encoder cannot use it."""
     pair, channels = backbone.normalization, backbone.spec.channels
     if pair is None or (
         isinstance(pair, tuple | list)
@@ -150,6 +150,7 @@ class Residual(nn.Module):
 
 
 def residual_points(stages: nn.Sequential) -> list[FeaturePoint]:
+    """The feature points of stages made of `Residual` blocks."""
     return stage_points(
         [(stage, [block.branch[-1] for block in stage.modules() if isinstance(block, Residual)]) for stage in stages]
     )

@@ -57,12 +57,13 @@ class Encoder(nn.Module):
             self.register_buffer(name, value.reshape(shape).to(device, torch.float32, copy=True))
 
     def standalone(self) -> Self:
-        """From now on it applies its `levels` and `gamma` itself, for pixels that augenc did not render."""
+        """Make the encoder apply `levels` and `gamma` itself, for pixels that augenc did not render."""
         for part in self._members:
             part._changes_tone = True
         return self
 
     def normalize(self, x: Tensor) -> Tensor:
+        """Convert a batch to the backbone's input: floats, at its size, with its mean and deviation."""
         if not isinstance(x, Tensor):
             x = torch.tensor(np.ascontiguousarray(x), device=self.mean.device)
         if x.dtype == torch.float64:
@@ -97,20 +98,20 @@ class Encoder(nn.Module):
     # Each of these returns another view of the same weights.
 
     def joined(self, frozen: Sequence["Encoder"], spec: InputSpec) -> Self:
-        """With `frozen` encoders beside it, for inputs of `spec`, whose pictures may be larger than its backbone's."""
+        """Add `frozen` encoders, for inputs of `spec`, whose pictures may be larger than the backbone's."""
         view = self._beside([part.requires_grad_(False).eval() for part in frozen], self._own_features)
         view.spec, view._shrinks = spec, spec.size != self.backbone.spec.size
         return view
 
     def parts(self) -> list["Encoder"]:
-        """Encoders of one backbone each, whose features side by side are this one's."""
+        """Split into encoders of one backbone each, whose features side by side are this encoder's."""
         views = [part._beside([], part._own_features) for part in self._members]
         for view in views:
             view.spec = self.spec
         return views
 
     def learner(self) -> "Encoder":
-        """What pre-training trains: the backbone alone, at its own size, with the features of its last stage."""
+        """The part that pre-training trains: the backbone alone, at its own size, with its last stage's features."""
         if not (self.frozen or self._shrinks or self._reads_all_stages):
             return self
         view = self.parts()[0].with_stages("last")
@@ -119,7 +120,7 @@ class Encoder(nn.Module):
         return view
 
     def with_stages(self, stages: str) -> Self:
-        """With the features of each backbone's `last` stage, or else of all."""
+        """Select the features: those of each backbone's `last` stage, or else those of all its stages."""
         if all(part._reads_all_stages == (stages != "last") for part in self._members):
             return self
         width = self.backbone.features if stages == "last" else self._width_of_all_stages()
@@ -128,7 +129,7 @@ class Encoder(nn.Module):
         return view
 
     def last_stage_columns(self) -> Tensor:
-        """Which of its features, [D], `with_stages("last")` gives."""
+        """A mask of the features, [D], that `with_stages("last")` gives."""
         return torch.cat([torch.arange(part.features) < part.backbone.features for part in self.parts()])
 
     @property
@@ -154,7 +155,10 @@ class Encoder(nn.Module):
 
 
 def _with_earlier_stages(backbone: Backbone, x: Tensor) -> Tensor:
-    """Its features [B, D], and then the mean of each channel of each stage but the last: [B, D + E]."""
+    """The backbone's features [B, D], and then the mean of each channel of each earlier stage: [B, D + E].
+
+    Earlier stages keep plain things, such as colour, that the last one has dropped.
+    """
     means, thread = [], threading.get_ident()
 
     def note(maps: Tensor) -> Tensor:
@@ -172,7 +176,7 @@ def _with_earlier_stages(backbone: Backbone, x: Tensor) -> Tensor:
 
 
 class EncoderPlan(Protocol):
-    """A config, or a model's description."""
+    """The tables that describe an encoder, as a config or a stored model has them."""
 
     @property
     def backbone(self) -> Choice: ...
@@ -187,7 +191,7 @@ def make_encoder(
     seed: int,
     normalization: tuple[Tensor, Tensor] | None = None,
 ) -> Encoder:
-    """An encoder with the random weights that a run of this seed starts from."""
+    """Build an encoder with the random weights that a run of this seed starts from."""
     with seeded_globals(seed, "backbone"):
         trained = _backbone(registry, plan.backbone, "backbone", _backbone_spec(plan.encoder, spec))
     frozen = []

@@ -39,7 +39,7 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 
 
 class _Selective(nn.Linear):
-    """It reads only some columns. The others keep their weights, so that these fit whichever it reads."""
+    """A linear layer that reads only some columns. It keeps weights for all, so that a checkpoint fits any choice."""
 
     columns = slice(None)
 
@@ -83,7 +83,7 @@ class _Transformer(nn.Module):
 
 
 def key_of(augmentation_id: str) -> str:
-    """A module may not be called `type` or `train`, nor have a dot in its name."""
+    """The module name for an augmentation's id. A module may not be called `type` or `train`, nor contain a dot."""
     return f"of_{quote(augmentation_id).replace('.', '%2E')}"
 
 
@@ -96,7 +96,7 @@ def _name_numbered_embedders(head: "Head", weights: dict[str, Tensor], prefix: s
 
 
 class Head(nn.Module):
-    """Reads `[CLS, features, one token per encoded augmentation]`.
+    """The projection head: a transformer that reads `[CLS, features, one token per encoded augmentation]`.
 
     Args:
         features: The width of the encoder's features.
@@ -124,7 +124,7 @@ class Head(nn.Module):
         self.out = _mlp(mixed, hidden, settings.output) if has_mlp else nn.Linear(mixed, settings.output)
 
     def read_only(self, columns: slice) -> None:
-        """From now on it neither sees nor trains the other features."""
+        """Restrict the head to these columns of the features. It neither sees nor trains the others."""
         cast(_Selective, self.project[0]).columns = columns
 
     def gate(self, name: str) -> Tensor:
@@ -134,7 +134,7 @@ class Head(nn.Module):
         return self.gates.get_buffer(key_of(name))
 
     def relative(self, first: Mapping[str, Params], second: Mapping[str, Params]) -> dict[str, Params]:
-        """For each encoded augmentation, what leads from one view's parameters to another's."""
+        """Call `relative` of each encoded augmentation on two views' parameters, by id."""
         relative = {}
         for name, plugin in self.encoded.items():
             with blaming(name, "relative"):
@@ -142,7 +142,7 @@ class Head(nn.Module):
         return relative
 
     def tokens(self, relative: Mapping[str, Params]) -> dict[str, Tensor]:
-        """Relative parameters by id -> tokens [B, width] by id."""
+        """Embed relative parameters by id as tokens [B, width] by id."""
         on_device = sent({name: dict(relative[name]) for name in self.encoded}, next(self.parameters()).device)
         width = self.width
         tokens = {}
@@ -161,7 +161,7 @@ class Head(nn.Module):
         return tokens
 
     def read(self, projected: Tensor, tokens: Mapping[str, Tensor]) -> Tensor:
-        """Features after `project` and tokens, [B, width] each -> embeddings [B, output]."""
+        """Mix features after `project` with the tokens, [B, width] each, into embeddings [B, output]."""
         return self.out(self.mix(torch.stack([projected, *(tokens[name] for name in self.encoded)], dim=1)))
 
     def forward(self, features: Tensor, relative: Mapping[str, Params] | None = None) -> Tensor:

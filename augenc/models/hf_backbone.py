@@ -38,13 +38,9 @@ UNSAFE_KEYS = ("implementation", "auto_map", "quantization", "backbone", "use_ke
 ELSEWHERE = "give a folder that holds it as `path`"
 SMALL_EXAMPLE = {"model_type": "vit", "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 
-IMAGE_FILE, VIDEO_FILE, JOINT_FILE = (
-    "preprocessor_config.json",
-    "video_preprocessor_config.json",
-    "processor_config.json",
-)
-PROCESSOR_FILES = (IMAGE_FILE, VIDEO_FILE, JOINT_FILE)
-SIDE = 32  # of the plain pictures
+VIDEO_FILE = "video_preprocessor_config.json"
+PROCESSOR_FILES = ("preprocessor_config.json", VIDEO_FILE, "processor_config.json")
+PROBE_SIDE = 32  # of the plain pictures that a processor is tried on
 
 
 class HuggingFaceOptions(FrameOptions):
@@ -54,7 +50,7 @@ class HuggingFaceOptions(FrameOptions):
         None, description="The model's `config.json`. augenc fills it in, so that a run opens without the network."
     )
     mean: tuple[float, ...] | None = Field(None, description="Of each channel. Default: the model's own.")
-    std: tuple[PositiveFloat, ...] | None = Field(None, description="Likewise.")
+    std: tuple[PositiveFloat, ...] | None = Field(None, description="Of each channel. Default: the model's own.")
     bgr: bool | None = Field(None, description="Whether it reads blue first. Default: the model's own order.")
     pooling: Literal["own", "all_tokens"] = Field(
         "own",
@@ -257,7 +253,7 @@ class HuggingFace(Published):
         self.model.load_state_dict(published.state_dict(), strict=False)
 
     def _download(self) -> Path:
-        """The folder that then holds its weights."""
+        """Download the weights, and return their folder."""
         with suppress(NoSuchFile):
             if not cached_file(self.model_name, f"{WEIGHTS}.index.json"):
                 return Path(hub_file(self.model_name, WEIGHTS, ELSEWHERE)).parent
@@ -276,7 +272,7 @@ class HuggingFace(Published):
         return self.encode_images(x) if self.takes_clips else super().forward(x)
 
     def encode_images(self, images: Tensor) -> Tensor:
-        """Or clips, for a video model."""
+        """[N, C, H, W] -> [N, D]; for a video model, [N, T, C, H, W] -> [N, D]."""
         if images.shape[-3] == 1:
             images = self._from_grey(images)
         if (side := self._whole_patches(images.shape[-1], self.model.config)) != images.shape[-1]:
@@ -315,7 +311,7 @@ class HuggingFace(Published):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """transformers reports each weight of a classifier that is left behind, and draws a progress bar of its own."""
+    """Silence transformers, which reports each unused weight of a classifier and draws a progress bar of its own."""
     from transformers.utils import logging
 
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -330,7 +326,10 @@ def _quietly() -> Iterator[None]:
 
 
 def _measured_scaling(file: Path, channels: int) -> dict[str, Any]:
-    """The options `mean`, `std` and `bgr` that do to pixels in [0, 1] what the processor in `file` does to bytes."""
+    """Find the options `mean`, `std` and `bgr` by running the processor in `file` on plain colours.
+
+    Processors differ in their keys and defaults: some shift or divide once more than `image_mean` and `image_std` say.
+    """
     colours = np.zeros((3, channels), np.uint8)
     colours[1], colours[2, 0] = 255, 255
     try:
@@ -359,7 +358,7 @@ def _processed(file: Path, colours: np.ndarray) -> np.ndarray:
         processor = first.from_pretrained(file.parent, trust_remote_code=False)
     except (OSError, ValueError):  # either kind may be stored under the other's name
         processor = second.from_pretrained(file.parent, trust_remote_code=False)
-    pictures = [np.tile(colour, (SIDE, SIDE, 1)) for colour in colours]
+    pictures = [np.tile(colour, (PROBE_SIDE, PROBE_SIDE, 1)) for colour in colours]
     output = processor(pictures, return_tensors="pt", input_data_format="channels_last")
     pixels = next(value for key, value in output.items() if key.startswith("pixel_values")).flatten(0, -4)
     return pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double().numpy()

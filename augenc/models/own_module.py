@@ -81,6 +81,7 @@ def backbone_from_module(module: nn.Module) -> tuple[type[Backbone], dict[str, A
 
 
 def _fingerprint(module: nn.Module) -> str:
+    """Hash a module's layers and the shapes of its weights, but not their values."""
     layers = [
         (
             name,
@@ -95,7 +96,7 @@ def _fingerprint(module: nn.Module) -> str:
 
 @torch.no_grad()
 def _randomize(module: nn.Module) -> None:
-    """Children first, as in construction. A weight that no layer can reset is drawn with its own mean and spread."""
+    """Draw new weights, children first. A weight that no layer can reset is drawn with its own mean and spread."""
     for child in module.children():
         _randomize(child)
     if reset := getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None)):
@@ -108,6 +109,7 @@ def _randomize(module: nn.Module) -> None:
 
 @torch.no_grad()
 def _width(module: nn.Module, sample_shape: tuple[int, ...]) -> int:
+    """Try the module on a batch, and return the width of its features."""
     name, batch = type(module).__name__, [2, *sample_shape]
     try:
         output = module.eval()(torch.zeros(batch))

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.errors import AugencError, HubError
-from augenc.models.backbone import Backbone, traced
+from augenc.models.backbone import Backbone, trace_backbone
 from augenc.plugin.component import Options
 from augenc.plugin.pooling import cosine_terms
 
@@ -30,7 +30,7 @@ class FrameOptions(Options):
 
 
 class Published(Backbone):
-    """A member of a family, by name. A subclass implements `encode_images`, and gets video frame by frame."""
+    """A published model, by name. A subclass implements `encode_images`, and gets video frame by frame."""
 
     family = True
     modalities = {"video", "image"}
@@ -61,7 +61,7 @@ class Published(Backbone):
         return cosine_terms(features, terms) if terms > 1 else features.mean(dim=1)
 
     def finish(self, mean: Sequence[float], std: Sequence[float], advice: str) -> None:
-        """Once the model is built: set `normalization`, `features` and `unused`. `advice` is for unfit input."""
+        """Set `normalization`, `features` and `unused` once the model is built. `advice` is for unfit input."""
         spec, name = self.spec, f"{self.name}/{self.model_name}"
         seen = min(self.options.frames or spec.frames or 1, spec.frames or 1)
         if self.options.time_terms > seen:
@@ -74,7 +74,7 @@ class Published(Backbone):
             means, stds = means.mean().repeat(spec.channels), stds.mean().repeat(spec.channels)
         self.normalization = means, stds
         try:
-            features, self.unused = traced(self)
+            features, self.unused = trace_backbone(self)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise AugencError(f"{name} does not work at {spec.size} pixels ({error}). {advice}") from None
         self.features = features.shape[1]  # what a model says of its width is not always its output's
@@ -87,6 +87,7 @@ class NoSuchFile(HubError):
 
 
 def cached_file(repository: str, name: str) -> str | None:
+    """The path of a file in Hugging Face's cache, or None."""
     import huggingface_hub as hub
 
     file = hub.try_to_load_from_cache(repository, name)
@@ -94,7 +95,10 @@ def cached_file(repository: str, name: str) -> str | None:
 
 
 def hub_file(repository: str, name: str, otherwise: str) -> str:
-    """From Hugging Face's cache, or else downloaded. `otherwise` tells the user how to do without it."""
+    """The path of a cached or downloaded file. `otherwise` tells the user how to do without it.
+
+    The libraries' own loaders keep trying for minutes where there is no network, so the hub is asked first.
+    """
     import huggingface_hub as hub
 
     with hub_errors(repository, otherwise):
@@ -106,6 +110,7 @@ def hub_file(repository: str, name: str, otherwise: str) -> str:
 
 @contextmanager
 def hub_errors(repository: str, otherwise: str) -> Iterator[None]:
+    """Turn the hub's errors into a `HubError` that gives the cause."""
     from huggingface_hub import errors
 
     try:

@@ -40,7 +40,7 @@ def weights_file(name: str, otherwise: str) -> str:
 
 
 def create_model(name: str, channels: int, size: int | None, pretrained: bool, file: str | None = None) -> Any:
-    """Without its classifier. If `pretrained`, with the weights in `file`, which is from `weights_file`."""
+    """Build a timm model without its classifier; if `pretrained`, with the weights in `file` (see `weights_file`)."""
     import timm
 
     overlay = {"file": file, "custom_load": False} if file else None

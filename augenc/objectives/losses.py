@@ -22,7 +22,7 @@ NOISY_KINDS = ("continuous", "angle")
 
 
 class Guards(Options):
-    """The keys of `[objective.guards]`. `Guards(noise=False)` is the paper's plain form."""
+    """Guards against shortcuts: the keys of `[objective.guards]`. `Guards(noise=False)` is the paper's plain form."""
 
     noise: bool = Field(
         True, description="Add noise to continuous parameters and angles. False is the paper's plain form."
@@ -35,7 +35,7 @@ class Guards(Options):
     def blur(
         self, relative: Mapping[str, Params], encoded: Mapping[str, Augmentation] | None = None
     ) -> dict[str, Params]:
-        """Relative parameters [B, ...] with Gaussian noise. Whole numbers and categories stay exact.
+        """Add Gaussian noise to relative parameters [B, ...]. Whole numbers and categories stay exact.
 
         Continuous ones stay within the batch's range, and angles wrap around. Picking one of B views takes log2(B)
         bits. The noise is set from the capacity of a Gaussian channel, so it suits any plugin's units, and a further
@@ -67,7 +67,7 @@ class Guards(Options):
         return result
 
     def thin(self, token: Tensor) -> Tensor:
-        """Tokens [B, W] after both kinds of dropout."""
+        """Apply `dropout` and `token_dropout` to tokens [B, W]."""
         token = F.dropout(token, self.dropout)
         if self.token_dropout:
             token = token * (torch.rand(len(token), 1, device=token.device) >= self.token_dropout)
@@ -170,7 +170,7 @@ def cate_loss(
 
 
 def gather(rows: Tensor) -> tuple[Tensor, slice]:
-    """The rows [b, ...] of all ranks in order, [B, ...], with gradients, and the place of this rank's among them.
+    """Join all ranks' rows, [b, ...] -> [B, ...], with gradients. Also return the slice that holds this rank's.
 
     It also works in a process group that you or Lightning started. All ranks must call it, and
     `DistributedDataParallel` then leaves the gradient of the mean of their losses. One process gets its own rows back.

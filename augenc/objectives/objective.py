@@ -16,14 +16,13 @@ from augenc.views.views import Draw, View, Views
 
 
 class Objective(Component, nn.Module):
-    """Turns a batch into a loss. Its own layers are trained with the encoder, and saved with each checkpoint.
+    """A loss on a batch of views. Its own layers are trained with the encoder, and saved with each checkpoint.
 
     Attributes:
         view_count: How many views of each sample it needs. To take it from the options, set it in `__init__`.
-        needs_labels: True if it trains on labelled samples only.
+        needs_labels: True if it gets only the labelled samples of the train split. `augenc train` runs it then.
         takes_encodings: Whether `encode = true` has any effect on it. The default is True.
-        classifier: Set only if it learns the classes: a module from features [B, D] to logits [B, classes].
-            It counts only together with `needs_labels`.
+        classifier: With `needs_labels`, optionally a module from features [B, D] to logits [B, classes].
         logging: True during the steps that are logged, so that costly scalars can be left out of the others.
     """
 
@@ -59,7 +58,7 @@ class Objective(Component, nn.Module):
 
     @classmethod
     def part_to_train(cls, encoder: Encoder) -> Encoder:
-        """What it is given as its encoder. A classifier reads the frozen backbones too; pre-training skips them."""
+        """Select the encoder that the objective trains. With labels it includes the frozen backbones; without, not."""
         return encoder.with_stages("last") if cls.needs_labels else encoder.learner()
 
     def find_classifier(self) -> nn.Module | None:
@@ -68,7 +67,7 @@ class Objective(Component, nn.Module):
         return classifier if self.needs_labels else None
 
     def find_heads(self) -> list[Head]:
-        """Every `augenc.Head` that it trains. A teacher's copy is none of them."""
+        """List every `augenc.Head` that the objective trains, leaving out a teacher's copies."""
         copies = {copy for module in self.modules() if isinstance(module, Teacher) for copy in module.modules()}
         return [module for module in self.modules() if isinstance(module, Head) and module not in copies]
 
@@ -95,7 +94,7 @@ class FeatureObjective(Objective):
         raise NotImplementedError
 
     def teacher_targets(self, inputs: Tensor) -> Tensor | None:
-        """Optionally, what a teacher makes of some of the encoder's inputs: [N, ...] -> one row for each, [N, ...].
+        """Optional: run a teacher on some of the encoder's inputs, [N, ...] -> one row for each, [N, ...].
 
         It is called without gradients, on any part of the batch.
         """
@@ -131,5 +130,5 @@ class Teacher(nn.Module):
             own.lerp_(followed, 1 - momentum)
 
     def reset(self) -> None:
-        """Become equal to the student."""
+        """Copy the student's weights."""
         self.average.load_state_dict(self._student[0].state_dict())

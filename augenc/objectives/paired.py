@@ -34,7 +34,7 @@ class PairedOptions(Options):
 
 
 class PairedObjective(FeatureObjective):
-    """Implement `compare`."""
+    """Compares a plain view with a view that is conditioned on how the two differ. A subclass implements `compare`."""
 
     modalities = ANY
 
@@ -60,6 +60,7 @@ class PairedObjective(FeatureObjective):
         raise NotImplementedError
 
     def pairs(self, features: Sequence[Tensor], draws: Sequence[Draw], targets: Sequence[Tensor]) -> list[Pair]:
+        """Embed two views' features [B, D] as the pairs to compare. `targets` are any teacher's features."""
         (first, second), (a, b) = features, (draw.params for draw in draws)
         return embed_pairs(self.head, first, second, a, b, self.options.symmetric, self.options.guards)
 
@@ -69,14 +70,14 @@ class PairedObjective(FeatureObjective):
         if self.side:
             if self.training:
                 self.side.blank_harmful(self.head, features, *(draw.params for draw in draws))
-            features = self.side.restrained(torch.cat(list(features))).chunk(2)
+            features = self.side.limit_gradient(torch.cat(list(features))).chunk(2)
         pairs = self.pairs(features, draws, targets)
         with without_autocast(features[0].device):
             loss = torch.stack([p.weight * self.compare(p.plain.float(), p.conditioned.float()) for p in pairs]).sum()
         if not self.side:
             return {"loss": loss}
         side = self.side.loss(features, self.options.guards, *(draw.params for draw in draws))
-        # It adds its gradient but not its value, so that `loss` compares across runs with and without it.
+        # The side loss adds its gradient but not its value, so that runs with and without it compare.
         return {"loss": loss + (side - side.detach()), "side_loss": side.detach()}
 
 

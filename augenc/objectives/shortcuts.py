@@ -21,23 +21,23 @@ ParamsById = Mapping[str, Params]
 Predict = Callable[[Tensor], Tensor]
 
 NEGATIVES = 31  # accuracy is given for this many, whatever the batch size
-# A token does harm when it alone pairs strangers and the task has become easy. One that helps does either, not both.
+# A token does harm if it alone pairs unrelated samples and makes the task easy. One that helps does either, not both.
 SHORTCUT_ABOVE, EASY_ABOVE = 0.7, 0.8
 
-# Its gradient as a share of the main head's. Shared layers follow the main head; the weights that serve only the side
-# head's features still learn at full speed, since Adam divides each weight's gradient by its size.
-PULL = 0.1
+# The side head's gradient, as a share of the main head's. Shared layers follow the main head; weights that serve only
+# the side head's features still learn at full speed, since Adam divides each weight's gradient by its size.
+GRADIENT_SHARE = 0.1
 TEMPERATURE = 0.2
-LOOK_EVERY = 5  # steps
-NEWEST_SHARE = 0.2  # of the running mean of readings: one batch is too noisy to judge by
+CHECK_EVERY = 5  # steps
+NEWEST_SHARE = 0.2  # of the running mean of the scores: one batch is too noisy to judge by
 
 
-def _as_it_is(embeddings: Tensor) -> Tensor:
+def _identity(embeddings: Tensor) -> Tensor:
     return embeddings
 
 
 def call_without_update(module: nn.Module, batch: Tensor) -> Tensor:
-    """Its output, while its batch norm's statistics stay as they are; otherwise the batch would count twice."""
+    """Call a module without updating its batch norm's statistics, which would count the batch twice."""
     statistics = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with torch.no_grad():
         return torch.func.functional_call(module, statistics, batch)
@@ -45,7 +45,7 @@ def call_without_update(module: nn.Module, batch: Tensor) -> Tensor:
 
 @contextmanager
 def probing(head: Head, features: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Two views' features [B, D] -> `first` and `second`. In the block, the head is in eval mode."""
+    """Yield two views' features [B, D] after `head.project`, with the head in eval mode for the block."""
     first, second = call_without_update(head.project, torch.cat(list(features[:2]))).chunk(2)
     was_training = head.training
     head.eval()
@@ -56,7 +56,7 @@ def probing(head: Head, features: Sequence[Tensor]) -> Iterator[tuple[Tensor, Te
 
 
 def rolled(params: Params) -> Params:
-    """Each row gets the parameters of the row before it."""
+    """Give each row the parameters of the row before it."""
     return {key: value.roll(1, dims=0) for key, value in params.items()}
 
 
@@ -67,7 +67,7 @@ def shortcut_scores(
     second: Tensor,
     first_params: ParamsById,
     second_params: ParamsById,
-    predict: Predict = _as_it_is,
+    predict: Predict = _identity,
 ) -> dict[str, Tensor]:
     """For each encoding, how well its token alone pairs views of unrelated samples: 0 at chance, 1 always.
 
@@ -75,15 +75,17 @@ def shortcut_scores(
     content cannot match, so any preference for the pair comes from the parameters.
     """
     plain = head.read(first, head.tokens(head.relative(first_params, first_params)))
-    strangers = {name: rolled(second_params[name]) for name in head.encoded}
+    mismatched = {name: rolled(second_params[name]) for name in head.encoded}
     unrelated = {name: rolled(params) for name, params in head.relative(first_params, second_params).items()}
     rows = torch.arange(len(first), device=first.device)
-    rivals = (rows[:, None] != rows) & (rows[:, None] != rows.roll(1))  # neither the stranger nor the true partner
+    negatives = (rows[:, None] != rows) & (
+        rows[:, None] != rows.roll(1)
+    )  # neither the mismatched view nor the true partner
     scores = {}
-    for name, truthful in head.relative(first_params, strangers).items():
-        conditioned = head.read(second.roll(1, dims=0), head.tokens(unrelated | {name: truthful}))
+    for name, exact in head.relative(first_params, mismatched).items():
+        conditioned = head.read(second.roll(1, dims=0), head.tokens(unrelated | {name: exact}))
         matches = similarities(plain, predict(conditioned))
-        scores[name] = ((matches.diagonal()[:, None] - matches).sign() * rivals).sum() / rivals.sum().clamp(min=1)
+        scores[name] = ((matches.diagonal()[:, None] - matches).sign() * negatives).sum() / negatives.sum().clamp(min=1)
     return scores
 
 
@@ -94,13 +96,13 @@ def pair_accuracy(
     second: Tensor,
     first_params: ParamsById,
     second_params: ParamsById,
-    predict: Predict = _as_it_is,
+    predict: Predict = _identity,
 ) -> Tensor:
     """How often a first view would pick its own second view out of 32, given the exact tokens."""
     plain = head.read(first, head.tokens(head.relative(first_params, first_params)))
     matches = similarities(plain, predict(head.read(second, head.tokens(head.relative(first_params, second_params)))))
     beaten = (matches.diagonal()[:, None] > matches).sum(dim=1) / (len(matches) - 1)
-    # To beat a few rivals is easy, so the rows of a small batch are judged together.
+    # To beat a few negatives is easy, so the rows of a small batch are judged together.
     return (beaten if len(matches) > NEGATIVES else beaten.mean()).pow(NEGATIVES).mean()
 
 
@@ -111,7 +113,7 @@ def token_use(
     second: Tensor,
     first_params: ParamsById,
     second_params: ParamsById,
-    predict: Predict = _as_it_is,
+    predict: Predict = _identity,
 ) -> dict[str, Tensor]:
     """For each encoding, whether a pair matches better with its own token than with another's: 0 at chance, 1 always.
 
@@ -147,7 +149,7 @@ def noisy_encodings(head: Head, views: Views) -> list[str]:
 
 
 def is_guard_state(key: str) -> bool:
-    """Whether a key of an objective's weights says which tokens do harm, which holds only for its augmentations."""
+    """True for the keys of an objective's weights that record harmful tokens. They hold only for its augmentations."""
     return ".gates." in key or ".readings." in key
 
 
@@ -158,29 +160,29 @@ class SideHead(Head):
     that shows here first, and the token is blanked before the other features suffer.
 
     Attributes:
-        serves: The encodings that the main head gets with noise.
+        noisy: The encodings that the main head gets with noise.
     """
 
     steps: Tensor
 
     def __init__(
-        self, features: int, encoded: Mapping[str, Augmentation], serves: list[str], count: int, **options: Any
+        self, features: int, encoded: Mapping[str, Augmentation], noisy: list[str], count: int, **options: Any
     ) -> None:
         super().__init__(features, encoded, **options)
-        self.serves, self.count = serves, count
+        self.noisy, self.count = noisy, count
         self.read_only(slice(count))
         keep_on_host(self, "steps", torch.zeros((), dtype=torch.long))
         self.readings = nn.Module()  # for each encoding, running means of its shortcut score and of the accuracy
-        for name in serves:
+        for name in noisy:
             self.readings.register_buffer(key_of(name), torch.zeros(2))
             self.gate(name)
 
-    def restrained(self, features: Tensor) -> Tensor:
-        """The same features [N, D], through which the side head's gradient flows back at `PULL` of the rest."""
+    def limit_gradient(self, features: Tensor) -> Tensor:
+        """Return the features [N, D], with the side head's gradient limited to `GRADIENT_SHARE` of the rest."""
 
         def balance(gradient: Tensor) -> Tensor:
             own, rest = gradient[:, : self.count], gradient[:, self.count :]
-            scale = PULL * rest.float().norm() / own.float().norm().clamp(min=1e-12)
+            scale = GRADIENT_SHARE * rest.float().norm() / own.float().norm().clamp(min=1e-12)
             return torch.cat([own * scale.clamp(max=1), rest], dim=1)
 
         if features.requires_grad:
@@ -194,15 +196,15 @@ class SideHead(Head):
 
     @torch.no_grad()
     def blank_harmful(self, main: Head, features: Sequence[Tensor], *params: Mapping[str, Params]) -> None:
-        """Call it once a step. It blanks for good, here and in `main`, a token that has made the task easy."""
+        """Blank for good, here and in `main`, a token that has made the task easy. Call it once a step."""
         self.steps += 1
-        if self.steps % LOOK_EVERY:
+        if self.steps % CHECK_EVERY:
             return
         with probing(self, features) as projected:
             shortcuts = shortcut_scores(self, *projected, params[0], params[1])
             accuracy = pair_accuracy(self, *projected, params[0], params[1])
         torch.clear_autocast_cache()  # torch before 2.10 would reuse these casts, without gradients, for the loss
-        means = {name: self.readings.get_buffer(key_of(name)) for name in self.serves}
+        means = {name: self.readings.get_buffer(key_of(name)) for name in self.noisy}
         for name, mean in means.items():
             mean.lerp_(torch.stack([shortcuts[name], accuracy]).to(mean), NEWEST_SHARE)
         worst = max(means, key=lambda name: float(means[name][0]))

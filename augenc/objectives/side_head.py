@@ -1,7 +1,5 @@
 # MOVED
-from augenc.objectives.shortcuts import LOOK_EVERY as LOOK_EVERY
 from augenc.objectives.shortcuts import NEWEST_SHARE as NEWEST_SHARE
-from augenc.objectives.shortcuts import PULL as PULL
 from augenc.objectives.shortcuts import TEMPERATURE as TEMPERATURE
 from augenc.objectives.shortcuts import SideHead as SideHead
 from augenc.objectives.shortcuts import noisy_encodings as noisy_encodings

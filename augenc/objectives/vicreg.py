@@ -22,11 +22,11 @@ class Vicreg(PairedObjective):
     def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
         return (
             self.options.invariance * F.mse_loss(plain, conditioned)
-            + self._crowding(plain)
-            + self._crowding(conditioned)
+            + self._variance_and_covariance(plain)
+            + self._variance_and_covariance(conditioned)
         )
 
-    def _crowding(self, embeddings: Tensor) -> Tensor:
+    def _variance_and_covariance(self, embeddings: Tensor) -> Tensor:
         covariances = embeddings.T.cov().reshape(embeddings.shape[1], -1)
         variances = covariances.diagonal()
         shortfall = F.relu(1 - (variances + 1e-4).sqrt()).mean()

@@ -65,7 +65,7 @@ class FeaturePoint:
 
 
 def stage_points(stages: Sequence[tuple[nn.Module, Iterable[nn.Module]]]) -> list[FeaturePoint]:
-    """The feature points of a backbone, from each stage's module and the last normalisation of each of its blocks."""
+    """List a backbone's feature points, given each stage's module and the last normalisation of each of its blocks."""
     points = []
     for number, (stage, norms) in enumerate(stages, start=1):
         points += [FeaturePoint(norm, number, len(stages), "branch") for norm in norms]
@@ -117,23 +117,23 @@ class Augmentation(Component):
         raise NotImplementedError("it has no `apply` method")
 
     def identity(self, params: Params) -> Params:
-        """Parameters shaped like `params` that change nothing. Default: zeros."""
+        """Return parameters shaped like `params` that change nothing. Default: zeros."""
         return {key: torch.zeros_like(value) for key, value in params.items()}
 
     def relative(self, first: Params, second: Params) -> Params:
-        """What leads from the first view to the second. Default: the difference, or XOR for booleans."""
+        """Return the change that turns the first view into the second. Default: the difference, or XOR for booleans."""
         return {key: a ^ second[key] if a.dtype == torch.bool else second[key] - a for key, a in first.items()}
 
     def compose(self, first: Params, relative: Params) -> Params | None:
-        """Optionally, the parameters that `relative` leads to from `first`. With it, `relative` can be checked."""
+        """Optional: apply the change `relative` to `first`, which gives `second`. The checks then test `relative`."""
         return None
 
     def embedder(self, width: int) -> nn.Module:
-        """A module from relative parameters to tokens [B, width]. Without one, the plugin cannot be encoded."""
+        """Build a module from relative parameters to tokens [B, width]. Without one, the plugin cannot be encoded."""
         raise NotImplementedError("it has no `embedder` method")
 
     def describe(self, params: Params, shape: Shape) -> Sequence[Operation] | None:
-        """Optionally, `apply` as operations that the fused renderer can merge with its neighbours'."""
+        """Optional: express `apply` as `augenc.fusion` operations, which are rendered together with its neighbours'."""
         return None
 
     def acts_at(self, point: FeaturePoint) -> bool:
@@ -142,11 +142,12 @@ class Augmentation(Component):
 
     @classmethod
     def encodable(cls) -> bool:
+        """True if the plugin defines `embedder`."""
         return cls.embedder is not Augmentation.embedder
 
 
 def kind_of(plugin: Augmentation | None, key: str, value: Tensor) -> Kind:
-    """The kind of a relative parameter: as the plugin declares it, or else by its dtype."""
+    """The kind of a relative parameter: as the plugin declares it in `kinds`, or else by its dtype."""
     if plugin is None or key not in plugin.kinds:
         return "continuous" if value.is_floating_point() else "categorical" if value.dtype == torch.bool else "whole"
     if plugin.kinds[key] not in get_args(Kind):
@@ -163,12 +164,12 @@ def uniform(shape: int | tuple[int, ...], low: float, high: float, rng: torch.Ge
 
 
 def log_uniform(shape: int | tuple[int, ...], low: float, high: float, rng: torch.Generator) -> Tensor:
-    """Draw so that a factor and its inverse are equally likely."""
+    """Draw between `low` and `high` with a uniform logarithm, so that a factor and its inverse are equally likely."""
     return uniform(shape, math.log(low), math.log(high), rng).exp()
 
 
 def per_sample(values: Tensor, x: Tensor) -> Tensor:
-    """Make one value per sample broadcast against `x`: [B] -> [B, 1, ...]."""
+    """Reshape one value per sample to broadcast against `x`: [B] -> [B, 1, ...]."""
     return values.reshape(-1, *[1] * (x.dim() - 1))
 
 

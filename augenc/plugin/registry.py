@@ -102,6 +102,10 @@ class Registry:
                         add_modality(entry.component)
         return self._entries[kind]
 
+    def forget_entries(self) -> None:
+        """Search again on the next lookup, to find a class that was registered since."""
+        self._entries.clear()
+
     def modalities(self) -> list[Modality]:
         """The working `Modality` plugins."""
         return [find_modality(entry.name) for entry in self.entries("modalities") if entry.component]

@@ -12,7 +12,7 @@ def room(lengths: Tensor, spec: InputSpec) -> Tensor:
 
 
 def window_at(starts: Tensor, spec: InputSpec) -> Tensor:
-    """Starts [...] -> positions [..., T]."""
+    """The positions of the windows that begin at `starts`: [...] -> [..., T]."""
     return starts[..., None].float() + torch.arange(spec.frames or 1) * spec.stride
 
 
@@ -23,15 +23,16 @@ def covering_windows(lengths: Tensor, spec: InputSpec, count: int) -> Tensor:
 
 
 def inside(times: Tensor, lengths: Tensor) -> Tensor:
-    """Positions [..., B, T] before the start or past the end become the first or last frame."""
+    """Clamp positions [..., B, T] to the first and last frame of sources with `lengths` [B]."""
     return times.clamp(min=0).minimum(lengths[:, None] - 1)
 
 
 def nearest_frames(times: Tensor) -> Tensor:
+    """Round positions [...] to frame numbers."""
     return (times + 0.5).floor().long()
 
 
 def interpolate(signal: Tensor, starts: Tensor, times: Tensor) -> Tensor:
-    """Signal [N, C] at `starts` [B] + `times` [..., B, T] -> [..., B, T, C]."""
+    """Read a signal [N, C] between its samples, at `starts` [B] + `times` [..., B, T] -> [..., B, T, C]."""
     below, above = starts[:, None] + times.floor().long(), starts[:, None] + times.ceil().long()
     return torch.lerp(signal[below], signal[above], times.frac()[..., None])

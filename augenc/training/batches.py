@@ -22,18 +22,20 @@ BYTES_AHEAD = 1 << 30  # of each rank; one batch is always read ahead, however l
 
 @dataclass(frozen=True)
 class Batch:
+    """The input of one step."""
+
     sources: Tensor  # [views, b, ...]: this rank's share, picked in time but not yet rendered
     draws: list[Draw]  # of the whole batch
     labels: Tensor  # [B]
 
 
 def within_bytes(workers: int, nbytes: int) -> int:
-    """How many of the workers may each hold a result of this size."""
+    """Limit the workers so that their results of `nbytes` each fit in `BYTES_AHEAD`."""
     return min(workers, max(1, BYTES_AHEAD // max(1, nbytes)))
 
 
 def source_bytes(samples: Samples, frames: int) -> int:
-    """About what so many frames take: pixels a byte each, and readings four."""
+    """Estimate the bytes of so many frames: one for a pixel, and four for a reading."""
     shape = samples.reader.frame_shape
     return frames * math.prod(shape) * (1 if len(shape) == 3 else 4)
 
@@ -54,6 +56,7 @@ class Feed:
     device: torch.device = CPU
 
     def batches(self, steps: range, workers: int) -> Generator[Batch, None, None]:
+        """Yield the batches of these steps, read ahead by `workers` threads."""
         own, is_lazy = ranks.own(self.batch_size), isinstance(self.samples.reader, LazyReader)
         workers = int(ranks.gather(torch.tensor([workers]))[0].min())  # the ranks exchange lengths in step
         frames = self.view_count * math.ceil(self.batch_size / ranks.count()) * (self.views.spec.frames or 1)
@@ -73,7 +76,7 @@ class Feed:
             yield from read_ahead(map(job, steps, picked), ahead)
 
     def _rows(self, step: int) -> Tensor:
-        """An epoch drops its incomplete batch."""
+        """The samples of a step, [B]. An epoch drops its incomplete batch."""
         epoch, position = divmod(step, len(self.samples) // self.batch_size)
         return _order(self.views.seed, epoch, len(self.samples))[position * self.batch_size :][: self.batch_size]
 

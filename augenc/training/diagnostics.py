@@ -27,7 +27,7 @@ from augenc.views.views import Draw
 RANK, ACCURACY, SHORTCUT, USE, BLANKED = "effective_rank", "pair_accuracy", "shortcut/", "token_use/", "blanked/"
 FEWEST_FOR_RANK = 6  # samples; fewer cannot spread over enough directions to show a collapse
 
-Rows = Sequence[Mapping[str, float]]
+MetricRows = Sequence[Mapping[str, float]]
 
 READINGS = 5  # one batch is too noisy to judge by
 RANK_BELOW = 2.0
@@ -47,12 +47,12 @@ def head_on_features(objective: Objective, width: int) -> Head | None:
 
 def exact_head(objective: Objective, head: Head, name: str) -> Head:
     """The head that gets an encoding's exact parameters: a side head, or else `head`."""
-    return next((h for h in objective.find_heads() if isinstance(h, SideHead) and name in h.serves), head)
+    return next((h for h in objective.find_heads() if isinstance(h, SideHead) and name in h.noisy), head)
 
 
 @torch.no_grad()
 def batch_diagnostics(objective: Objective, features: Sequence[Tensor], draws: Sequence[Draw]) -> dict[str, Tensor]:
-    """Each view's features [B, D] and parameters -> the metrics to log. It changes nothing in the objective."""
+    """Compute the metrics to log from each view's features [B, D] and parameters, without changing the objective."""
     head = head_on_features(objective, features[0].shape[1])
     if head is None and objective.needs_labels:  # few classes rightly need few directions
         return {}
@@ -69,33 +69,32 @@ def batch_diagnostics(objective: Objective, features: Sequence[Tensor], draws: S
         use = token_use(head, *projected, *params, predict)
     for side in (each for each in objective.find_heads() if isinstance(each, SideHead)):
         with probing(side, features) as projected:
-            use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.serves}
-        found |= {BLANKED + name: 1 - side.gate(name) for name in side.serves}
+            use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.noisy}
+        found |= {BLANKED + name: 1 - side.gate(name) for name in side.noisy}
     return found | {USE + name: score for name, score in use.items()}
 
 
 def effective_rank(features: Tensor) -> Tensor:
     """How many directions the features [N, D] spread over: the exponential of their singular values' entropy."""
-    features = (
-        features.detach().cpu().double().nan_to_num(0, 0, 0)
-    )  # the loop refuses such a step, with a better message
+    # The loop refuses a step that is not finite, with a better message.
+    features = features.detach().cpu().double().nan_to_num(0, 0, 0)
     values = torch.linalg.svdvals(features - features.mean(dim=0))
     if values.sum() <= 1e-3 * features.norm():  # what is left of a constant is rounding, which has full rank
         return values.new_zeros(())
     return torch.special.entr(values / values.sum()).sum().exp()
 
 
-def _levels(rows: Rows, count: int) -> dict[str, float]:
-    """Each metric's mean over the last readings, if there are that many."""
+def _recent_means(rows: MetricRows, count: int) -> dict[str, float]:
+    """Each metric's mean over the last `count` rows, if there are that many."""
     recent = rows[-count:]
     if len(recent) < count:
         return {}
     return {name: fmean(row.get(name, first) for row in recent) for name, first in recent[0].items()}
 
 
-def alarms(rows: Rows) -> dict[str, str]:
-    """For each metric whose last readings mean harm to the features, a message with the cause and what to do."""
-    levels, found = _levels(rows, READINGS), {}
+def alarms(rows: MetricRows) -> dict[str, str]:
+    """Warn of shortcuts and collapse in the last rows of the metrics: a message with cause and fix, by metric."""
+    levels, found = _recent_means(rows, READINGS), {}
     is_easy = levels.get(ACCURACY, 1) > EASY_ABOVE  # older runs did not log it
     for name, level in levels.items():
         if name.startswith(SHORTCUT) and level > SHORTCUT_ABOVE and is_easy:
@@ -115,9 +114,9 @@ def alarms(rows: Rows) -> dict[str, str]:
     return found
 
 
-def idle_encodings(rows: Rows, config: Config) -> list[str]:
-    """A message for each encoding that does nothing at the end of a run. They do no harm, so they are no alarms."""
-    found, levels = [], _levels(rows, USE_READINGS)
+def idle_encodings(rows: MetricRows, config: Config) -> list[str]:
+    """Name the encodings that do nothing at the end of a run. They do no harm, so they are not among the `alarms`."""
+    found, levels = [], _recent_means(rows, USE_READINGS)
     for token in (choice.key for choice in config.augmentations if rows and choice.p != 0):
         if rows[-1].get(BLANKED + token):
             found.append(

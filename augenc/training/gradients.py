@@ -16,7 +16,7 @@ from augenc import ranks
 from augenc.config.models import TrainOptions
 from augenc.devices import DTYPES, choose_precision, sent, uploaded, without_autocast
 from augenc.errors import AugencError, PluginError
-from augenc.models.backbone import traced
+from augenc.models.backbone import trace_backbone
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import FeatureObjective, Objective
 from augenc.seeds import derive_seed, generator, seed_torch
@@ -27,7 +27,7 @@ from augenc.views.views import View, Views
 
 Scalars = dict[str, Tensor]
 PerView = Sequence[Tensor]
-Rows = slice | Tensor
+RowIndex = slice | Tensor
 
 
 class Stopwatch:
@@ -47,6 +47,7 @@ class Stopwatch:
 
 
 def require_supported(encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
+    """Refuse options for speed and memory that do not work with these plugins, or with each other."""
     if options.micro_batch and not isinstance(objective, FeatureObjective):
         raise AugencError(
             f"train.micro_batch: the objective {objective.name} runs the encoder itself, so its batch cannot be "
@@ -73,13 +74,14 @@ class _Call(nn.Module):
         return self.function(*arguments)
 
 
-def _replicated(function: Callable[..., Any], *modules: nn.Module) -> Callable[..., Any]:
+def _data_parallel(function: Callable[..., Any], *modules: nn.Module) -> Callable[..., Any]:
+    """Wrap a function so that the gradients of `modules` are averaged over the ranks."""
     call = _Call(function, *modules)
     if ranks.count() == 1 or not any(parameter.requires_grad for parameter in call.parameters()):
         return function
     warnings.filterwarnings("ignore", "Grad strides do not match")  # raised by sides of length 1, where it is no cost
     # A user's module may hold weights that it never uses, such as a classifier. Looking for them costs time each step.
-    has_unused = any(traced(module.backbone)[1] for module in modules if isinstance(module, Encoder))
+    has_unused = any(trace_backbone(module.backbone)[1] for module in modules if isinstance(module, Encoder))
     return DistributedDataParallel(call, find_unused_parameters=has_unused)
 
 
@@ -97,10 +99,10 @@ class Gradients:
         runner: Any = torch.compile(encoder) if options.compile else encoder
         self.runner = runner
         if isinstance(objective, FeatureObjective):
-            self.encode, self.loss = _replicated(runner, encoder), _replicated(objective.loss, objective)
+            self.encode, self.loss = _data_parallel(runner, encoder), _data_parallel(objective.loss, objective)
             self.sharded = nn.ModuleList([encoder])
         else:
-            self.loss = _replicated(lambda *batch: objective(runner, *batch), encoder, objective)
+            self.loss = _data_parallel(lambda *batch: objective(runner, *batch), encoder, objective)
             self.sharded = nn.ModuleList([encoder, objective])
 
     def __call__(self, batch: Batch, step: int) -> Scalars:
@@ -125,7 +127,7 @@ class Gradients:
         return scalars
 
     def _per_rank(self, batch: Batch, step: int) -> tuple[Scalars, PerView]:
-        """The objective sees this rank's share, which counts by its size.
+        """Run an objective that calls the encoder itself on this rank's share, whose loss is weighted by its size.
 
         The features are known only in a logged step, and only if it gave the encoder each view once.
         """
@@ -181,7 +183,7 @@ class Gradients:
 
     @contextmanager
     def _features(self, views: Sequence[View], inputs: Tensor, step: int, number: int) -> Iterator[PerView]:
-        """The features of some of this rank's rows. The feature stage lasts for the backward pass."""
+        """Encode `inputs`, the joined views. The feature stage stays on for a backward pass in the block."""
         self._seed(step, "encoder", ranks.rank(), number)
         with self.views.perturbing(self.encoder, *views):
             with self._forward():
@@ -190,7 +192,7 @@ class Gradients:
 
     @torch.no_grad()
     def _targets(self, views: Sequence[View], inputs: Tensor, step: int, number: int) -> PerView:
-        """The teacher's targets for some of this rank's rows, or nothing if there is no teacher."""
+        """Run the teacher on `inputs`, the joined views, and split its targets by view. Empty without a teacher."""
         self._seed(step, "teacher", ranks.rank(), number)
         sizes = [len(view.data) for view in views]
         # Only here does the objective see a share of the batch, so only here does its batch norm join the ranks.
@@ -205,7 +207,7 @@ class Gradients:
             )
         return targets.split(sizes)
 
-    def _render(self, batch: Batch, part: Sequence[Rows] | None = None) -> tuple[list[View], Tensor]:
+    def _render(self, batch: Batch, part: Sequence[RowIndex] | None = None) -> tuple[list[View], Tensor]:
         """The views of a micro-batch or of this rank's whole share, and the labels of the whole batch."""
         draws = [draw.subset(ranks.own(len(batch.labels))) for draw in batch.draws]
         with self.stopwatch.timing("views"):
@@ -246,7 +248,7 @@ def _gathered(own: PerView) -> PerView:
     return ranks.gather(torch.stack(list(own), dim=1))[0].unbind(dim=1)
 
 
-def _micro_batches(rows: int, views: int, batch_size: int, size: int) -> list[list[Rows]]:
+def _micro_batches(rows: int, views: int, batch_size: int, size: int) -> list[list[RowIndex]]:
     """For each micro-batch, the rows of each view. All ranks get as many, since batch norm joins them.
 
     The first view is cut into runs, the second is dealt out in turn, and the others are shuffled first. Were a sample's
@@ -254,15 +256,15 @@ def _micro_batches(rows: int, views: int, batch_size: int, size: int) -> list[li
     """
     count = ceil(ceil(batch_size / ranks.count()) / size)
     orders = [torch.randperm(rows, generator=generator("micro-batches", view)) for view in range(2, views)]
-    parts: list[list[Rows]] = [
+    parts: list[list[RowIndex]] = [
         [slice(rows * n // count, rows * (n + 1) // count), slice(n, None, count), *(o[n::count] for o in orders)]
         for n in range(count)
     ]
     return [part[:views] for part in parts]
 
 
-def _in_order(results: Sequence[PerView], parts: Sequence[Sequence[Rows]]) -> list[Tensor]:
-    """What each micro-batch gave for its rows -> one tensor per view, in the batch's order."""
+def _in_order(results: Sequence[PerView], parts: Sequence[Sequence[RowIndex]]) -> list[Tensor]:
+    """Join the micro-batches' results into one tensor per view, in the batch's order."""
     joined = []
     for view, pieces in enumerate(zip(*results, strict=True)):
         whole = pieces[0].new_empty(sum(map(len, pieces)), *pieces[0].shape[1:])

@@ -48,6 +48,7 @@ class RunFolder(Protocol):
 
 
 def require_a_batch(samples: Samples, options: TrainOptions) -> None:
+    """Refuse a batch size that the samples cannot fill, or that leaves a rank without any."""
     if options.steps == 0:
         return
     if len(samples) < options.batch_size:
@@ -64,6 +65,8 @@ def require_a_batch(samples: Samples, options: TrainOptions) -> None:
 
 
 class Trainer:
+    """Trains an encoder with an objective, on one rank or on several."""
+
     def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
@@ -79,7 +82,10 @@ class Trainer:
         monitor: Monitor | None = None,
         until: int | None = None,
     ) -> None:
-        """Train to the last step or to `until`, from the checkpoint in `run` if it has one."""
+        """Train to the last step or to `until`, from the checkpoint in `run` if it has one.
+
+        Without a `run`, nothing is saved or logged. `monitor` is called every `train.knn_every` steps.
+        """
         options = self.options
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
@@ -139,6 +145,7 @@ class Trainer:
         self.model.eval()
 
     def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
+        """Yield the batches of these steps, counted from 0."""
         feed = Feed(samples, self.views, self.options.batch_size, self.objective.view_count, self.device)
         return feed.batches(steps, self.options.workers)
 
@@ -149,6 +156,7 @@ class Trainer:
         return score
 
     def step(self, batch: Batch, step: int, rate: float, progress: float = 0.0) -> dict[str, float]:
+        """Take one step at the learning rate `rate`, and return its scalars. `progress` rises to 1 at the last step."""
         self.optimizer.zero_grad()
         scalars = self.gradients(batch, step)
         with self.gradients.stopwatch.timing("optimizer"):
@@ -179,7 +187,7 @@ class Trainer:
         if self.options.clip_norm:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.options.clip_norm, norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = 0.0 if only_head and group["waits"] else rate * group["lr_scale"]
+            group["lr"] = 0.0 if only_head and group["after_head"] else rate * group["lr_scale"]
         scaler.step(self.optimizer)
         scaler.update()
         return numbers

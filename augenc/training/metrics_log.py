@@ -22,7 +22,7 @@ Log = Callable[[int, Mapping[str, float]], None]
 
 
 class Logger(Component):
-    """Receives the config and every line of `metrics.jsonl`, on the first rank. If it raises, it is dropped.
+    """A receiver of the config and every line of `metrics.jsonl`, on the first rank. If it raises, it is dropped.
 
     Its options are stored in the run, so read passwords and tokens from the environment.
 
@@ -40,14 +40,14 @@ class Logger(Component):
         self.options, self.run, self.folder = options, run, run / self.name
 
     def start(self, config: dict[str, Any], step: int) -> None:
-        """Training begins after `step`, which is above 0 when it resumes. After a crash, later steps come again."""
+        """Called before training goes on from `step`, 0 in a new run. After a crash, later steps come again."""
 
     def log(self, step: int, scalars: Mapping[str, float]) -> None:
-        """The numbers of one step, such as `loss` and `lr`."""
+        """Record the numbers of one step, such as `loss` and `lr`."""
         raise NotImplementedError
 
     def finish(self, completed: bool) -> None:
-        """Training has ended; `completed` is false after an error or Ctrl-C."""
+        """Called when training has ended; `completed` is false after an error or Ctrl-C."""
 
 
 def require_loggers(registry: Registry, options: TrainOptions) -> None:

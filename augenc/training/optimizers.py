@@ -15,7 +15,7 @@ from augenc.objectives.objective import Objective
 
 
 def freeze_below(backbone: Backbone, unfreeze: int | None) -> None:
-    """Leave only that many of its last blocks to be trained."""
+    """Freeze all but the backbone's last `unfreeze` blocks. None freezes nothing."""
     if unfreeze == 0:
         backbone.requires_grad_(False)
     elif unfreeze:
@@ -33,7 +33,7 @@ def block_rates(backbone: Backbone, options: TrainOptions) -> dict[nn.Parameter,
 
 
 def _depths(backbone: Backbone, key: str, fewest_blocks: int) -> dict[nn.Parameter, int]:
-    """0 for the last block. A weight outside the blocks goes with the block before it, or else lies below them all."""
+    """Each weight's block, counted from 0 at the last. A weight outside the blocks goes with the block before it."""
     blocks = backbone.ordered_blocks()
     if len(blocks) < fewest_blocks:
         fix = "Lower it" if blocks else "Give it an `ordered_blocks` method"
@@ -60,25 +60,25 @@ def _parameter_groups(
     members = defaultdict(list)
     for parameter in model.parameters():
         if parameter.requires_grad:
-            waits = options.head_warmup > 0 and parameter in rates
-            members[parameter.dim() > 1 and parameter not in exempt, scales[parameter], waits].append(parameter)
+            after_head = options.head_warmup > 0 and parameter in rates
+            members[parameter.dim() > 1 and parameter not in exempt, scales[parameter], after_head].append(parameter)
     # timm's LARS skips the trust ratio where the decay is 0. That is right for biases, but not for other weights.
     return [
         {
-            "params": members[decays, scale, waits],
+            "params": members[decays, scale, after_head],
             "weight_decay": options.weight_decay * decays,
             "lr_scale": scale,
             "always_adapt": decays,
-            "waits": waits,
+            "after_head": after_head,
         }
-        for decays, scale, waits in sorted(members, reverse=True)
+        for decays, scale, after_head in sorted(members, reverse=True)
     ]
 
 
 def make_optimizer(
     model: nn.Module, options: TrainOptions, rates: Mapping[nn.Parameter, float]
 ) -> torch.optim.Optimizer:
-    """`rates` are those of the backbone's weights, from `block_rates`."""
+    """Build the optimiser of `train.optimizer`. `rates` are those of the backbone's weights, from `block_rates`."""
     groups = _parameter_groups(model, options, rates)
     if not groups:
         raise AugencError("There is nothing to train: the backbone is frozen, and the objective has no weights.")

@@ -24,7 +24,7 @@ FEW_CHANNELS = 16  # what one AVX-512 register holds
 
 @contextmanager
 def patched(changes: Iterable[tuple[nn.Module, str, Any]]) -> Iterator[None]:
-    """Give each module's attribute a value of its own."""
+    """Set an attribute of each module for the length of the block: (module, name, value)."""
     with ExitStack() as undo:
         for module, name, value in changes:
             attributes = vars(module)
@@ -37,12 +37,13 @@ def patched(changes: Iterable[tuple[nn.Module, str, Any]]) -> Iterator[None]:
 
 
 def cpu_convolutions(*models: nn.Module) -> AbstractContextManager[None]:
+    """Patch 2D and 3D convolutions around two faults of the CPU's backward pass; see `_convolve`."""
     layers = [layer for model in models for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Conv3d)]
     return patched((layer, "_conv_forward", partial(_convolve, layer)) for layer in layers)
 
 
 def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The layer's result, by a way that avoids two cases in which the CPU's backward pass writes out of bounds.
+    """Convolve as the layer does, but avoid two cases in which the CPU's backward pass writes out of bounds.
 
     Both are in torch 2.14: a strided 1×1 kernel on few channels, and in bf16 a map that is smaller than the kernel,
     such as 2 frames under a kernel of 3.
@@ -65,12 +66,15 @@ def _is_strided_pointwise(layer: Any) -> bool:
 
 
 def frozen_statistics(model: nn.Module) -> AbstractContextManager[None]:
-    """For a pass that repeats an earlier one: the running statistics must count each batch once."""
+    """Keep batch norm's running statistics as they are, for a pass that repeats an earlier one."""
     return patched((norm, "momentum", 0.0) for norm in batch_norms(model))
 
 
 def global_statistics(model: nn.Module) -> AbstractContextManager[None]:
-    """The layers stay in place, so that hooks, checkpoints and subclasses such as timm's keep working."""
+    """Compute batch norm over all ranks. With statistics per rank, a model can tell where its positive is.
+
+    The layers stay in place, so that hooks, checkpoints and subclasses such as timm's keep working.
+    """
     return patched((norm, "forward", partial(_global_forward, norm.forward)) for norm in batch_norms(model))
 
 
@@ -143,6 +147,7 @@ class _Normalize(torch.autograd.Function):
 
 
 def blocks_of(encoder: Encoder) -> list[nn.Module]:
+    """The blocks that `train.recompute` checkpoints."""
     blocks = encoder.backbone.ordered_blocks()
     if not blocks:
         raise AugencError(
@@ -153,6 +158,8 @@ def blocks_of(encoder: Encoder) -> list[nn.Module]:
 
 
 def recomputing(blocks: list[nn.Module]) -> AbstractContextManager[None]:
+    """Activation checkpointing: keep only each block's input, and run the block again in the backward pass."""
+
     def contexts(block: nn.Module) -> tuple[AbstractContextManager[None], ...]:
         return nullcontext(), frozen_statistics(block)
 

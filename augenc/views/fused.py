@@ -27,6 +27,7 @@ class Pass:
 
 
 def plan_passes(operations: Sequence[Operation], batch: int, height: int, width: int, size: int | None) -> list[Pass]:
+    """Merge operations on frames of `height` × `width` into as few passes as give the same result."""
     passes: list[Pass] = []
 
     def begin(height: int, width: int) -> Pass:

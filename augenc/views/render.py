@@ -29,14 +29,14 @@ Plan = list[Pass | Unfused | Callable[[Tensor], Tensor]]
 
 
 def render(x: Tensor, steps: Sequence[Step], params: Mapping[str, Params], spec: InputSpec, fused: bool) -> Tensor:
-    """Sources (uint8, or floats in [0, 1]; sensor readings) -> float32 views. Without steps, the centre view."""
+    """Turn sources (uint8, floats in [0, 1] or sensor readings) into float32 views. Without steps: the centre view."""
     return follow(sent(plan(x.shape, steps, params, spec, fused), x.device), x)
 
 
 def plan(
     source: Sequence[int], steps: Sequence[Step], params: Mapping[str, Params], spec: InputSpec, fused: bool
 ) -> Plan:
-    """All that `render` does to sources of this shape. It is worked out on the host, to go to a GPU in one copy."""
+    """Plan what `render` does to sources of this shape. It is worked out on the host, to go to a GPU in one copy."""
     fused = fused and spec.handler.has_pixels
     shape, planned = entry_shape(source, steps, spec), Plan()
     pending: list[Operation] = []
@@ -71,7 +71,7 @@ def plan(
 
 
 def follow(planned: Plan, x: Tensor) -> Tensor:
-    """The plan's tensors must be on the device of the sources `x`."""
+    """Carry out a plan, whose tensors must be on the device of the sources `x`."""
     with without_autocast(x.device):
         for each in planned:
             if isinstance(each, Pass):
@@ -109,7 +109,7 @@ def _as_float(x: Tensor) -> Tensor:
 
 
 def _run_pass(x: Tensor, job: Pass) -> Tensor:
-    """Video [B, T, C, H, W] or images [B, C, H, W], to float32."""
+    """Run a pass on video [B, T, C, H, W] or images [B, C, H, W], with the best backend for their device."""
     run = run_pass
     if x.is_cpu and not x.requires_grad:
         from augenc.views.kernels import run_pass as run  # Numba takes half a second to import

@@ -23,6 +23,8 @@ from augenc.seeds import generator, kept_globals, seed_globals
 
 
 class Step:
+    """An augmentation with its id, `encode` and `p`. It checks what the plugin returns."""
+
     def __init__(
         self, component: type[Augmentation], options: Any, choice: AugmentationChoice, spec: InputSpec
     ) -> None:
@@ -35,6 +37,7 @@ class Step:
 
     @classmethod
     def chosen(cls, choice: AugmentationChoice, spec: InputSpec, registry: Registry) -> Self:
+        """Build the step of an `[[augmentations]]` table."""
         where = f"augmentations.{choice.key}"
         component, options = choose(registry, "augmentations", choice, where)
         require_modality(registry, "augmentations", choice.name, spec.modality, where)
@@ -48,12 +51,12 @@ class Step:
         vars(self).update(cloudpickle.loads(state))
 
     def draw(self, shape: Shape, *key: int | str) -> Params:
-        """Parameters [B, ...] that depend only on `key` and the id."""
+        """Draw parameters [B, ...] that depend only on `key` and the id."""
         with kept_globals():
             return self.reseed_and_draw(shape, *key)
 
     def reseed_and_draw(self, shape: Shape, *key: int | str) -> Params:
-        """As `draw`, for a caller that keeps the global generators itself, once for many steps."""
+        """Draw as `draw` does, for a caller that restores the global generators itself, once for many steps."""
         seed_globals(*key, self.id)  # so that a run is repeatable even if the plugin ignores `rng`
         with blaming(self.id, "sample"):
             params = self.plugin.sample(shape, generator(*key, self.id))
@@ -61,7 +64,7 @@ class Step:
             isinstance(value, Tensor) and value.shape[:1] == (shape.batch,) for value in params.values()
         ):
             raise PluginError(
-                f"The plugin '{self.id}' returned {_sketch(params)} from `sample`. "
+                f"The plugin '{self.id}' returned {_describe(params)} from `sample`. "
                 f"Return a dict of tensors whose first dimension is the batch ({shape.batch})."
             )
         if self.p == 1:
@@ -82,7 +85,7 @@ class Step:
         expected = self.output_shape(x.shape)
         if not isinstance(result, Tensor) or result.shape != expected or not result.is_floating_point():
             raise PluginError(
-                f"The plugin '{self.id}' returned {_sketch(result)} from `apply`. "
+                f"The plugin '{self.id}' returned {_describe(result)} from `apply`. "
                 f"Return floats of shape {list(expected)}."
             )
         if self.plugin.stage == "feature" and x.requires_grad and not result.requires_grad:
@@ -118,15 +121,16 @@ class Step:
         return operations
 
 
-def _sketch(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"{str(value.dtype).removeprefix('torch.')} {list(value.shape)}"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_sketch(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_describe(item)}" for key, item in value.items()) + "}"
     return type(value).__name__
 
 
 def points_for(step: Step, model: Any) -> list[FeaturePoint]:
+    """The points of a model at which a feature-stage step acts. There must be one."""
     available = model.feature_points()
     with blaming(step.id, "acts_at"):
         points = [point for point in available if step.plugin.acts_at(point)]
@@ -142,6 +146,7 @@ def points_for(step: Step, model: Any) -> list[FeaturePoint]:
 
 @contextmanager
 def acting_on(model: Any, steps: Sequence[tuple[Step, Params]]) -> Iterator[None]:
+    """Attach feature-stage steps, with their parameters, to a model for the length of the block."""
     with ExitStack() as stack:
         for step, params in steps:
             for point in points_for(step, model):

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 ROWS, LANES = 8, 8  # so many rows are summed side by side, while each waits for its last product
-FLOATS, WHOLE = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+FLOATS, INT32 = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 TILE = ir.ArrayType(FLOATS, ROWS)
 
 
@@ -29,7 +29,7 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, TILE)
 
 
-def _joined(builder: Any, rows: Iterable[Any]) -> Any:
+def _tile_of(builder: Any, rows: Iterable[Any]) -> Any:
     whole = TILE(ir.Undefined)
     for number, row in enumerate(rows):
         whole = builder.insert_value(whole, row, number)
@@ -53,7 +53,7 @@ def _row(builder: Any, kind: Any, start: Any) -> Any:
 def load(typing: Any, array: Any, index: Any, pitch: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         starts = _starts(context, builder, array, *arguments)
-        return _joined(builder, (_row(builder, array, start) for start in starts))
+        return _tile_of(builder, (_row(builder, array, start) for start in starts))
 
     return tile(array, types.intp, types.intp), emit
 
@@ -65,7 +65,7 @@ def gather(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> Any
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
         places = _starts(context, builder, offsets, arguments[2], arguments[3], arguments[3].type(1))
-        return _joined(builder, (_row(builder, array, builder.gep(origin, [builder.load(each)])) for each in places))
+        return _tile_of(builder, (_row(builder, array, builder.gep(origin, [builder.load(each)])) for each in places))
 
     return tile(array, types.intp, offsets, types.intp), emit
 
@@ -76,8 +76,8 @@ def spread(typing: Any, array: Any, index: Any, pitch: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         starts = _starts(context, builder, array, *arguments)
-        ones = (builder.insert_element(FLOATS(ir.Undefined), builder.load(start), WHOLE(0)) for start in starts)
-        return _joined(builder, (builder.shuffle_vector(one, one, ir.VectorType(WHOLE, LANES)(None)) for one in ones))
+        ones = (builder.insert_element(FLOATS(ir.Undefined), builder.load(start), INT32(0)) for start in starts)
+        return _tile_of(builder, (builder.shuffle_vector(one, one, ir.VectorType(INT32, LANES)(None)) for one in ones))
 
     return tile(array, types.intp, types.intp), emit
 
@@ -102,7 +102,7 @@ def zeros(typing: Any) -> Any:
 def add_product(typing: Any, total: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rows = ([builder.extract_value(each, row) for each in arguments] for row in range(ROWS))
-        return _joined(
+        return _tile_of(
             builder, (builder.fadd(t, builder.fmul(a, b, flags=["fast"]), flags=["fast"]) for t, a, b in rows)
         )
 

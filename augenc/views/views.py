@@ -36,6 +36,7 @@ class Draw:
     times: Tensor
 
     def subset(self, rows: Tensor | slice) -> "Draw":
+        """The draws of some samples."""
         params = {name: {key: value[rows] for key, value in each.items()} for name, each in self.params.items()}
         return Draw(params, self.window[rows], self.times[rows])
 
@@ -88,6 +89,7 @@ class Views:
     def from_choices(
         cls, choices: Sequence[AugmentationChoice], spec: InputSpec, registry: Registry, seed: int, fused: bool = True
     ) -> Self:
+        """Build the views of a checked config, with the command's registry."""
         views = cls.__new__(cls)
         views._build(choices, spec, registry, seed, fused)
         return views
@@ -105,6 +107,7 @@ class Views:
         return {step.id: step.plugin for step in self.steps if step.encode}
 
     def stage(self, name: str) -> list[Step]:
+        """The steps of the stage `time`, `input` or `feature`."""
         return [step for step in self.steps if step.plugin.stage == name]
 
     def __call__(self, batch: Tensor, step: int | None = None, fused: bool | None = None) -> tuple[View, View]:
@@ -162,16 +165,16 @@ class Views:
         return self.follow(sent(self.plan(picked.shape, draw, fused), picked.device), picked, draw)
 
     def plan(self, shape: Sequence[int], draw: Draw, fused: bool | None = None) -> Plan:
-        """The first half of `render`, on the host."""
+        """Plan `render` on the host, for frames of this shape."""
         with without_autocast(CPU):
             return plan(shape, self.stage("input"), draw.params, self.spec, self.fused if fused is None else fused)
 
     def follow(self, planned: Plan, picked: Tensor, draw: Draw) -> View:
-        """The second half, once the plan is on the frames' device."""
+        """Carry out a plan from `plan`, once it is on the frames' device."""
         return View(draw.params, draw.window, draw.times, follow(planned, picked))
 
     def perturbing(self, encoder: nn.Module, *views: Draw) -> AbstractContextManager[None]:
-        """A block in which the feature stage acts on `encoder`, whose input is these views, concatenated."""
+        """Let the feature stage act on `encoder` within the block. Its input must be these views, concatenated."""
         steps = []
         for step in self.stage("feature"):
             drawn = [view.params[step.id] for view in views]

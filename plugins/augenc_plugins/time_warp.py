@@ -25,9 +25,8 @@ class TimeWarp(augenc.Augmentation):
     def apply(self, x: Tensor, params: Params) -> Tensor:
         if x.shape[1] < 3:
             return x
-        speed = F.interpolate(params["log_speed"][:, None], x.shape[1] - 1, mode="linear", align_corners=True)[
-            :, 0
-        ].exp()
+        log_speed = F.interpolate(params["log_speed"][:, None], x.shape[1] - 1, mode="linear", align_corners=True)
+        speed = log_speed[:, 0].exp()
         steps = x.diff(dim=1)
         stretch = steps.abs().sum(dim=1, keepdim=True) / (steps.abs() * speed).sum(dim=1, keepdim=True).clamp(min=1e-9)
         return x[:, :1] + F.pad((steps * speed * stretch).cumsum(dim=1), (1, 0))
