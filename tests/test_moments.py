@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import augenc
+from augenc.data.sweep import Sweep
 from augenc.modalities.media.files import decoder_for
-from augenc.modalities.sweep import Sweep
 from augenc.modalities.video.clock import frame_seconds, timed
 from augenc.modalities.video.picture import Pictures
 from augenc.modalities.video.streaming import sweep_video

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
-from augenc.data.speed import speedups, typical_window
 from augenc.data.inputs import open_source
-from augenc.modalities.sweep import Sweep, sweep_steps
+from augenc.data.speed import Window, speedups, typical_window
+from augenc.data.sweep import Sweep, sweep_steps
 from augenc.modalities.video.streaming import sweep_video
-from augenc.models.window import Window
 from blinking import FPS, SPEEDS, blinking_frames, write_blinking
 from helpers import frame_numbers, numbered_frames, small_config, write_video
 

@@ -13,21 +13,19 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from augenc.config.models import validate
 from augenc.config.tables import INPUT_KEYS
-from augenc.config.validation import validate
 from augenc.data.dataset import Corpus, DataOptions, Dataset
 from augenc.data.listing import Item
 from augenc.data.readers import PixelReader, SeriesReader, channel_statistics, frames_to_keep, source_side
 from augenc.data.samples import Samples, digest
 from augenc.data.segments import WHOLE
 from augenc.data.source import Source
-from augenc.data.split_options import split_options
-from augenc.data.splits import SPLITS, Rows, copy_names
+from augenc.data.splits import SplitRows, copy_names, split_options
 from augenc.data.sweep import Sweep, WindowBatch, sweep_steps
 from augenc.data.target import Classes
 from augenc.errors import AugencError
-from augenc.plugin.component import ANY, InputSpec, Modality
-from augenc.plugin.registry import Registry
+from augenc.plugin.component import InputSpec, Modality
 from augenc.plugin.preparation import (
     CenterCrop,
     DetailGain,
@@ -41,9 +39,10 @@ from augenc.plugin.preparation import (
     quantised,
     region_size,
     region_slices,
-    side_of,
     view_keys,
 )
+from augenc.plugin.registry import Registry
+from augenc.setup.names import SPLITS
 from augenc.setup.pictures import NARROW, range_keys, some_values, spread
 
 MEASURED, MEASURED_FRAMES = 200, 4  # samples whose values give the range, and frames of each
@@ -69,7 +68,7 @@ class ArrayOptions(DataOptions):
     detail_gain: DetailGain = None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Arrays(Source):
     """Samples with their labels, for the `data=` of a call. Make one with `from_arrays` or `from_dataset`.
 
@@ -124,6 +123,10 @@ class Arrays(Source):
         chosen: dict[str, Any] = {name: [column[row] for row in rows] for name, column in columns.items()}
         return replace(self, fetch=lambda row: self.fetch(rows[row]), **chosen)
 
+    def with_splits(self, splits: Sequence[str]) -> Self:
+        """The same samples, each in the given split."""
+        return replace(self, items=[replace(item, split=s) for item, s in zip(self.items, splits, strict=True)])
+
     def batches(self, spec: InputSpec, strict: bool = False) -> Generator[Samples, None, None]:
         yield self.read(spec)
 
@@ -160,9 +163,9 @@ class Arrays(Source):
         reader, lengths = SeriesReader(torch.cat(series), self.modality.has_time), torch.tensor(list(map(len, series)))
         return Samples.unlabelled(reader, lengths.cumsum(dim=0) - lengths, lengths, names, digests)
 
-    def corpus(self, spec: InputSpec, splits: Sequence[str], test: bool) -> Corpus:
+    def corpus(self, spec: InputSpec, test: bool) -> Corpus:
         """The samples with their labels, each in its split. Each is scored once, and padded if it is short."""
-        texts, sides = [item.label for item in self.items], np.array(splits)
+        texts, sides = [item.label for item in self.items], np.array([item.split for item in self.items])
         target, segments = Classes.of(texts), np.array([item.segment for item in self.items])
         samples = replace(
             self._samples(spec),
@@ -284,14 +287,17 @@ class Memory(Dataset):
     def spec(self) -> InputSpec:
         return self.arrays.spec(self.options)
 
-    def split_rows(self) -> Rows:
+    def split_rows(self) -> SplitRows:
         cells = [(item.split, item.subject, item.label, str(item.path)) for item in self.arrays.items]
         given, subjects, labels, names = zip(*cells, strict=True)
-        rows = Rows(given, subjects, labels, names)
+        rows = SplitRows(given, subjects, labels, names)
         return rows.completed(split_options(self.options), lambda: copy_names(self.arrays.digests))
 
+    def source(self) -> Arrays:
+        return self.arrays.with_splits(self.assigned_splits())
+
     def open(self, test: bool = True) -> Corpus:
-        return self.arrays.corpus(self.spec(), self.assigned_splits(), test)
+        return self.source().corpus(self.spec(), test)
 
 
 def _as_viewed(pixels: Tensor) -> Tensor | None:

@@ -14,12 +14,13 @@ from torch import Tensor
 from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.samples import Samples, Skipped
-from augenc.data.split_options import SPLIT_KEYS, SplitOptions, split_options
-from augenc.data.splits import Rows, assign_splits
+from augenc.data.source import Source
+from augenc.data.splits import SPLIT_KEYS, SplitOptions, SplitRows, assign_splits, split_options
 from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
+from augenc.setup.names import Guesses
 
 # SHIM: from here to `class_names`
 Result = TypeVar("Result")
@@ -115,11 +116,11 @@ class Dataset(Component):
         self.options, self.registry = options, registry
         self.path: Path = options.path
 
-    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
+    def guessed_keys(self) -> Guesses:
         """A value and a comment for each key of `[data]` that the options leave open and the data suggests."""
         return {}
 
-    def suggested_keys(self) -> dict[str, tuple[Any, str]]:
+    def suggested_keys(self) -> Guesses:
         """The keys that `augenc init` writes. It may guess more boldly, since the user reviews them."""
         return self.guessed_keys()
 
@@ -160,11 +161,15 @@ class Dataset(Component):
                     f"data.max_skipped = {limit:g} allows. `augenc inspect` says more; mend the data, or raise it."
                 )
 
+    def source(self) -> Source:
+        """The table of its inputs, each with its label, subject and split."""
+        raise AugencError(f"data.kind: '{self.name}' does not list its samples before it reads them.")
+
     def listing(self) -> tuple[list[str], list[str]] | None:
         """The classes, and each listed file's split, if they are known without opening the files."""
         return None
 
-    def split_rows(self) -> Rows:
+    def split_rows(self) -> SplitRows:
         """The given splits, subjects, labels and names from which the split is made."""
         raise AugencError(f"data.kind: '{self.name}' does not tell its subjects, so it has no folds by subject.")
 

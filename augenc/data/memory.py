@@ -17,12 +17,11 @@ from augenc.data.arrays import Arrays, Memory
 from augenc.data.arrays import Arrays as Data  # noqa: F401  # SHIM
 from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
-from augenc.data.splits import parse_split
 from augenc.data.tables import printable
 from augenc.errors import AugencError
-from augenc.plugin.component import Modality
+from augenc.plugin.component import Modality, find_modality
 from augenc.plugin.hooks import hookimpl
-from augenc.plugin.component import find_modality
+from augenc.setup.names import parse_split
 
 log = logging.getLogger("augenc")
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from augenc.data.samples import ClipReader, Extent, Samples
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import side_of
-from augenc.plugin.timeline import interpolate, nearest_frames
+from augenc.plugin.windows import interpolate, nearest_frames
 
 CHUNK = 1 << 18  # rows
 SOURCE_MARGIN = 1.5  # pixels are kept at this multiple of a view's side, so that a crop stays sharp
@@ -164,7 +164,9 @@ class PixelReader:
     def reopened(self, keys: Sequence[int], spec: InputSpec) -> Self:
         side = source_side(self.shapes, spec.size or 1, None if spec.stretch else spec.center_crop)
         shapes, rates = [self.shapes[key] for key in keys], [self.rates[key] for key in keys]
-        reader = self.of(lambda row: self.fetch(keys[row]), shapes, rates, spec.model_copy(update={"source_size": side}))
+        reader = self.of(
+            lambda row: self.fetch(keys[row]), shapes, rates, spec.model_copy(update={"source_size": side})
+        )
         return replace(reader, lock=self.lock)
 
 

@@ -9,22 +9,20 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from augenc import progress
-from augenc.data.listing import Item, expand
-from augenc.data.listing import is_manifest, loose_items
-from augenc.table_files import TEXT_SUFFIXES
+from augenc.data.listing import Item, expand, is_manifest, loose_items
 from augenc.data.readers import join
 from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import WHOLE, why_outside
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec, Modality
+from augenc.table_files import TEXT_SUFFIXES
 from augenc.threads import in_threads, prefetch
 
 log = logging.getLogger("augenc")
@@ -109,7 +107,9 @@ class Opener(ABC):
 
     def _is_list(self, path: Path) -> bool:
         suffix = path.suffix.lower()
-        return suffix not in self.modality.suffixes and path.is_file() and (suffix in TEXT_SUFFIXES or is_manifest(path))
+        return (
+            suffix not in self.modality.suffixes and path.is_file() and (suffix in TEXT_SUFFIXES or is_manifest(path))
+        )
 
     def files(self, path: Path) -> list[Path]:
         """The file itself, or the modality's files in a folder."""

@@ -2,13 +2,11 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -16,33 +14,33 @@ from torch import Tensor
 
 from augenc import progress
 from augenc.data.accounts import Account
-from augenc.data.memory import as_sample
-from augenc.data.corpus import Corpus, Dataset, Samples, Skipped, class_names, remembered
+from augenc.data.arrays import ArrayOptions, Arrays
+from augenc.data.dataset import Corpus, Dataset
 from augenc.data.listing import (
     Item,
     LayoutOptions,
     ListOptions,
     example,
     folder_items,
+    folder_keys,
     item_rows,
-    manifest_items,
+    list_items,
+    list_keys,
     passed_over,
-    settle_segments,
     walk,
     warn_of,
 )
+from augenc.data.memory import as_sample
+from augenc.data.samples import Samples, Skipped
+from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
 from augenc.data.source import Opener, failure, within_file
+from augenc.data.splits import SplitRows, copy_names, split_options
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.data.target import Classes
-from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
-from augenc.data.split_options import split_options
-from augenc.data.splits import Rows, copy_names
-from augenc.data.subjects import with_subjects
-from augenc.data.arrays import ArrayOptions, Arrays
 from augenc.errors import AugencError
-from augenc.plugin.component import ANY, InputSpec, Modality
+from augenc.plugin.component import InputSpec, Modality, find_modality
 from augenc.plugin.hooks import hookimpl
-from augenc.plugin.component import find_modality
+from augenc.setup.names import Guesses
 
 log = logging.getLogger("augenc")
 
@@ -58,35 +56,46 @@ class Files(Dataset):
     name = "files"
     Options = FilesOptions
 
+    def guessed_keys(self, for_init: bool = False) -> Guesses:
+        if self.path.is_dir():
+            return folder_keys(self.path, self._own_files(), self.options)
+        duration = partial(_duration, self._handler) if self._handler.has_time else None
+        return list_keys(self.path, self.options, duration, for_init)
+
+    def suggested_keys(self) -> Guesses:
+        return self.guessed_keys(for_init=True)
+
     @cached_property
     def listed(self) -> list[Item]:
         if not self.path.exists():
             raise AugencError(f"data.path: {self.path} does not exist. Give the right one with --set data.path=...")
         options = self.options
         if self.path.is_dir():
-            files = [file for file in self._walked[0] if file.suffix.lower() in self._handler.suffixes]
-            items = folder_items(self.path, files, options.label_level)
+            items = folder_items(self.path, self._own_files(), options.label_level, options.subject_from_path)
         else:
-            options = options if self._handler.has_time else options.model_copy(update={"segments": False})
-            items = settle_segments(manifest_items(self.path, options), options.segments, partial(_duration, self._handler))
+            items = list_items(self.path, options)
         if not items:
             raise AugencError(
                 f"data.path: there are no {self.modality} files in {self.path}. Check the path."
                 + example(self._unread())
             )
-        return with_subjects(items, self.path, options)
+        return items
 
     @cached_property
     def contents(self) -> tuple[Arrays, list[Skipped]]:
-        return remembered(self, lambda: _read_items(self.listed, self._handler), for_any_split=True)
+        """The items that can be read, decoded; and the files that cannot."""
+        return _read_items(self.listed, self._handler)
 
-    @cached_property
+    @property
     def _handler(self) -> Modality:
         return find_modality(self.modality)
 
     @cached_property
     def _walked(self) -> tuple[list[Path], list[Skipped]]:
         return walk(self.path) if self.path.is_dir() else ([], [])
+
+    def _own_files(self) -> list[Path]:
+        return [file for file in self._walked[0] if file.suffix.lower() in self._handler.suffixes]
 
     def _unread(self) -> list[Skipped]:
         return self._walked[1] + passed_over(self._walked[0], self._handler.suffixes)
@@ -95,7 +104,7 @@ class Files(Dataset):
     def modality(self) -> str:
         return self.options.modality
 
-    def split_rows(self) -> Rows:
+    def split_rows(self) -> SplitRows:
         rows = item_rows(self.listed, self.path, self.options.root)
         return rows.completed(split_options(self.options), self._copies)
 
@@ -110,13 +119,20 @@ class Files(Dataset):
     def spec(self) -> InputSpec:
         return self.contents[0].spec(self.options)
 
+    def source(self) -> Arrays:
+        return self.contents[0].with_splits(self._usable_splits(self.assigned_splits()))
+
+    def _usable_splits(self, splits: Sequence[str]) -> list[str]:
+        usable = {item.path for item in self.contents[0].items}
+        return [split for item, split in zip(self.listed, splits, strict=True) if item.path in usable]
+
     def open(self, test: bool = True) -> Corpus:
-        (arrays, skipped), rows = self.contents, list(zip(self.listed, self.assigned_splits(), strict=True))
-        usable = {item.path for item in arrays.items}
-        corpus = arrays.corpus(self.spec(), [split for item, split in rows if item.path in usable], test)
+        (arrays, skipped), splits = self.contents, self.assigned_splits()
+        corpus = arrays.with_splits(self._usable_splits(splits)).corpus(self.spec(), test)
         if any(item.segment != WHOLE for item in self.listed):
-            corpus = replace(corpus, accounts={"segments": Account(len(rows), {"in a bad file": len(rows) - len(arrays)})})
-        to_score = sum(bool(item.label) and split == "test" for item, split in rows)
+            account = Account(len(splits), {"in a bad file": len(splits) - len(arrays)})
+            corpus = replace(corpus, accounts={"segments": account})
+        to_score = sum(bool(item.label) and split == "test" for item, split in zip(self.listed, splits, strict=True))
         warn_of(unread := self._unread())
         return replace(corpus, skipped=skipped + unread, listed_test=to_score * test)
 

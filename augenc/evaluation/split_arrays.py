@@ -11,7 +11,8 @@ import torch
 from augenc.config.models import DataChoice, validate
 from augenc.config.resolve import ConfigLike, table_of
 from augenc.config.tables import Overrides, apply_overrides
-from augenc.data.memory import Data
+from augenc.data.arrays import Arrays
+from augenc.data.opening import open_dataset
 from augenc.data.splits import SPLITS
 from augenc.errors import AugencError
 from augenc.evaluation.target import evaluation_config
@@ -19,7 +20,6 @@ from augenc.files import PathLike
 from augenc.fitting.features import center_views
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 
 MAX_BYTES = 8 << 30
 
@@ -48,7 +48,7 @@ def load_split(
     split: str = "train",
     overrides: Overrides = (),
     *,
-    data: Data | None = None,
+    data: Arrays | None = None,
     plugins: Iterable[PathLike] = (),
 ) -> Split:
     """Read a split without augmentation, up to 8 GB of it.
@@ -62,7 +62,7 @@ def load_split(
     """
     if split not in SPLITS:
         raise AugencError(f"The split is '{split}'. Write train, val or test.")
-    if isinstance(source, Data):
+    if isinstance(source, Arrays):
         raise AugencError("The first argument is a run or a config, which may be {}. Pass the samples as `data=`.")
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         run = Run.open(source, registry := Registry(plugins))
@@ -73,7 +73,7 @@ def load_split(
         if data is not None:
             registry.provide(data.dataset_class())
         choice = validate(DataChoice, keys if data is None else data.table(keys), "data")
-    corpus = make_dataset(registry, choice).open(test=split == "test")
+    corpus = open_dataset(registry, choice).open(test=split == "test")
     samples = corpus.splits[split]
     if (size := 4 * len(samples) * torch.Size(corpus.spec.sample_shape).numel()) > MAX_BYTES:
         raise AugencError(
