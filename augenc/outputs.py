@@ -16,12 +16,12 @@ from pydantic import ValidationError
 
 from augenc.config.models import Config
 from augenc.config.tables import is_path
-from augenc.data.list_files import sibling_lists
 from augenc.data.listing import ListOptions, manifest_items, walk
 from augenc.data.loose import is_list, unlabelled_items
 from augenc.errors import AugencError
 from augenc.files import PathLike, file_version, replacing, require_writable, sync, user_cache
 from augenc.runs.run import Run
+from augenc.setup.lists import sibling_lists
 
 
 @dataclass(frozen=True)

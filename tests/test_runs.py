@@ -2,22 +2,26 @@
 
 import errno
 import json
+import linecache
 import shutil
 import sys
+from itertools import count
 
+import cloudpickle
 import pytest
 import torch
 from torch import nn
 
 import augenc
-from augenc.config import defaults
-from augenc.config.defaults import ChangedDefault
+from augenc import migrations
 from augenc.config.resolve import resolve
+from augenc.data.samples import digest
 from augenc.experiments.runs import advance, branch
+from augenc.migrations import ChangedDefault
 from augenc.models.tiny3d import Tiny3d
 from augenc.plugin.registry import Registry
+from augenc.plugin.source_hash import code_hashes, source_hash
 from augenc.runs.checkpoint import Checkpoint
-from augenc.runs.code import code_hashes
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
@@ -145,7 +149,7 @@ def test_a_run_keeps_a_default_that_has_changed(is_new_key, config, tmp_path, mo
     whole, old = augenc.pretrain(config, tmp_path / "whole", earlier), paused(config, tmp_path / "old", earlier)
     if is_new_key:
         edit_record(old, lambda table: table["objective"].pop("temperature"))
-    monkeypatch.setattr(defaults, "CHANGED_DEFAULTS", [ChangedDefault("objective.temperature", 0.5, 0.1, "cate")])
+    monkeypatch.setattr(migrations, "CHANGED_DEFAULTS", [ChangedDefault("objective.temperature", 0.5, 0.1, "cate")])
     assert weights(augenc.pretrain(config, old, resume=True)) == weights(whole)
 
 
@@ -214,7 +218,7 @@ def test_embedders_are_stored_by_any_id_and_numbered_ones_still_load():
     for number, name in enumerate(["0", "train", "type"]):
         assert any(f".of_{name}." in key for key in numbered)
         numbered = {key.replace(f".of_{name}.", f".{number}."): value for key, value in numbered.items()}
-    fresh.load_state_dict(numbered)
+    fresh.load_state_dict(migrations.with_named_embedders(numbered, fresh))
     assert same(fresh, trained)
 
 
@@ -245,13 +249,17 @@ def augenc_augmentations():
 def install_gain(request, tmp_path, monkeypatch):
     """A function that provides the plugin `gain` with some source, and returns the plugin files to name."""
 
+    cells = count()
+
     def install(gain):
         source = GAIN.format(gain=gain)
         if request.param == "file":
             (tmp_path / "gain.py").write_text(source)
             return [str(tmp_path / "gain.py")]
         if request.param == "registered":
-            exec(source, notebook := {"__name__": "notebook"})
+            cell = f"<cell {next(cells)}>"  # as IPython keeps a cell's source
+            monkeypatch.setitem(linecache.cache, cell, (len(source), None, source.splitlines(keepends=True), cell))
+            exec(compile(source, cell, "exec"), notebook := {"__name__": "notebook"})
             augenc.register(notebook["Gain"])
             return []
         files = {
@@ -273,6 +281,7 @@ def install_gain(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("install_gain", ["file"], indirect=True)
 def test_an_ablation_trains_again_only_what_a_changed_plugin_touches(install_gain, sensor_files, tmp_path):
     def ablate(gain):
         config = small_sensor_config(sensor_files) | {"plugins": install_gain(gain)}
@@ -288,47 +297,44 @@ def test_an_ablation_trains_again_only_what_a_changed_plugin_touches(install_gai
     assert losses(run.parent / "outdated" / "seed0-1") == before
 
 
-def test_a_registered_classs_hash_follows_its_options_and_closures_but_not_its_use(config, tmp_path):
-    def hash_with(default, factor):
+def test_a_plugins_hash_follows_its_source(install_gain):
+    def hash_with(gain):
+        return code_hashes(Registry(install_gain(gain)), [("augmentations", "gain")])
+
+    assert hash_with(1) == hash_with(1) != hash_with(2)
+
+
+def test_a_registered_class_with_a_closure_keeps_a_hash_of_its_own():
+    def scale_by(factor):
         @augenc.register
         class Scale(augenc.Augmentation):
             name = "scale"
 
-            class Options(augenc.Options):
-                amount: float = default
-
-            def sample(self, shape, rng):
-                return {}
-
             def apply(self, x, params):
                 return x * factor
 
-        return code_hashes(Registry(), [("augmentations", "scale")])["augmentations.scale"]
+        return source_hash(Scale), source_hash(cloudpickle.loads(cloudpickle.dumps(Scale)))
 
-    assert len({hash_with(1, 0.5), hash_with(2, 0.5), hash_with(1, 0.6), (unused := hash_with(1, 0.5))}) == 3
-    for out in "ab":
-        run = Run(augenc.pretrain(config, tmp_path / out, ["augmentations.scale.name=scale"]))
-        assert run.record.plugin_code["augmentations.scale"] == unused
+    first, second = scale_by(0.5), scale_by(0.6)
+    assert len(set(first)) == 1 and first != second
 
 
-@pytest.mark.slow
-def test_a_plugin_that_counts_its_calls_does_not_outdate_the_runs_of_a_selection(sensor_files, tmp_path):
-    calls = []
+def test_a_stored_runs_plugins_do_not_seem_edited(config, tmp_path, caplog):
+    old = paused(config, tmp_path / "old")
+    edit_record(old, lambda table: table.update(format_version=2, plugin_code={"backbones.tiny3d": "5a19f982afb7bea7"}))
+    augenc.pretrain(config, old, resume=True)
+    assert "has changed" not in caplog.text
+    edit_record(old, lambda table: table["plugin_code"].update({"backbones.tiny3d": "edited"}))
+    augenc.pretrain(config, old, resume=True)
+    assert "The code of tiny3d has changed" in caplog.text
 
-    @augenc.register
-    class Counted(augenc.Augmentation):
-        name = "counted"
 
-        def sample(self, shape, rng):
-            calls.append(shape)
-            return {}
-
-        def apply(self, x, params):
-            return x
-
-    config = small_sensor_config(sensor_files) | {"augmentations": [{"name": "noise"}, {"name": "counted"}]}
-    augenc.select(config, tmp_path, encode=["counted"])
-    assert calls and not list(tmp_path.rglob("outdated"))
+def test_a_run_that_knows_folders_of_frames_by_their_first_frame_recognises_them(tmp_path):
+    for name in ("a/frame2.png", "a/frame10.png", "b/frame2.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(name.encode())
+    former, paths = digest(b"a/frame2.png12"), [tmp_path / "a", tmp_path / "b", tmp_path / "gone.mp4"]
+    assert migrations.digests_as_stored(torch.arange(3), paths, torch.tensor([former])).tolist() == [former, 1, 2]
 
 
 def test_a_figure_that_cannot_be_saved_costs_no_score(run, tmp_path, monkeypatch, caplog):

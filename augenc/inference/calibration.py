@@ -4,38 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse.csgraph import connected_components
-from torch import Tensor, nn
+from torch import Tensor
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.data.splits import fold_numbers
 from augenc.evaluation.probes import Labelled, fit_path, right_answers, scaling
 from augenc.evaluation.protocol import FOLDS
 from augenc.evaluation.speed import encode_inputs
+from augenc.fitting.calibration import best_temperature as best_temperature
+from augenc.fitting.calibration import tempered as tempered
 from augenc.modalities.inputs import Inputs
-from augenc.models.predictor import Predictor, linear_head
+from augenc.models.predictor import Predictor
 from augenc.models.window import Window
 
 TEMPERATURES = torch.logspace(-1.5, 1.5, 121)
 BINS = 10
 LABELS_PER_SHARPENING = 50  # so many held-out labels allow logits to be doubled, twice as many to be tripled
 NEIGHBOUR, NEAR = 10, 1 / 3  # near copies are closer than this share of the distance to that neighbour
-
-
-def best_temperature(logits: Tensor, labels: Tensor) -> float:
-    """What to divide logits [N, K] by, from held-out samples. It changes no answer."""
-    # As if one answer more had been wrong: a few right ones are no ground for certainty.
-    doubt = 1 / (len(labels) + 2)
-    targets = F.one_hot(labels, logits.shape[1]) * (1 - doubt) + doubt / logits.shape[1]
-    allowed = TEMPERATURES[TEMPERATURES * (1 + len(labels) / LABELS_PER_SHARPENING) >= 1]
-    # The squared error, since under cross-entropy one odd subject's confident mistakes would lower every confidence.
-    losses = [F.mse_loss((logits / temperature).softmax(dim=1), targets) for temperature in allowed]
-    return float(allowed[torch.stack(losses).argmin()])
-
-
-def tempered(head: nn.Linear, temperature: float) -> nn.Linear:
-    return linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
 
 
 def logits_of(predictor: Predictor, samples: Samples, window: Window | None) -> Tensor:

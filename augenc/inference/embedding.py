@@ -8,10 +8,11 @@ import numpy as np
 from torch import nn
 
 from augenc.config.models import EvaluateOptions
+from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.evaluation.features import encode_windows
 from augenc.evaluation.speed import at_trained_speed, encode_inputs
 from augenc.files import PathLike
+from augenc.fitting.features import encode_windows
 from augenc.inference.inputs import (
     InputsLike,
     clock_keys,
@@ -23,8 +24,7 @@ from augenc.inference.opening import claim_beside, open_encoder
 from augenc.modalities.contract import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
-from augenc.training.hardware import choose_device
-from augenc.views.windows import covering_windows
+from augenc.plugin.windows import covering_windows
 
 log = logging.getLogger("augenc")
 

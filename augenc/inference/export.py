@@ -12,7 +12,6 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from augenc.errors import AugencError, require_packages
-from augenc.evaluation.protocol import trained_classifier
 from augenc.files import PathLike
 from augenc.inference.model import load_model
 from augenc.inference.model_folder import is_model
@@ -64,7 +63,7 @@ def export(
         opened.warn_if_unfinished()
         content = writers[suffix](encoder := opened.encoder().standalone())
         with suppress(AugencError):  # an encoder exports without its objective's plugin
-            if trained_classifier(opened, encoder) is not None:
+            if opened.classifier(encoder) is not None:
                 log.warning("The run's trained classifier is left out. Export to .onnx with --classifier to keep it.")
     with output.writing() as scratch:
         scratch.write_bytes(content)

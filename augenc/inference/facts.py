@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from augenc.config.resolve import choose_protocol
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.evaluation.divisions import TEST_ALONE, NothingToScore, divide
 from augenc.evaluation.duplicates import CopyFinder
 from augenc.evaluation.metrics import classification_scores

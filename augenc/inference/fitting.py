@@ -11,9 +11,10 @@ from torch import nn
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides
-from augenc.data.corpus import Samples
-from augenc.data.measurements import require_classes
 from augenc.data.memory import Data
+from augenc.data.opening import require_classes
+from augenc.data.samples import Samples
+from augenc.devices import choose_device
 from augenc.evaluation.cache import Cache
 from augenc.evaluation.divisions import require_labels, unseen
 from augenc.evaluation.duplicates import CopyFinder
@@ -33,7 +34,6 @@ from augenc.models.encoder import Encoder
 from augenc.models.predictor import Predictor, linear_head
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 

@@ -12,23 +12,21 @@ import numpy as np
 import torch
 from torch import nn
 
-from augenc import ranks
 from augenc.config.models import Config, EvaluateOptions
-from augenc.data.corpus import Samples
 from augenc.data.memory import Data, Memory
+from augenc.data.samples import Samples
+from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.evaluation.divisions import unseen
-from augenc.evaluation.protocol import trained_classifier
 from augenc.evaluation.speed import at_trained_speed
 from augenc.files import PathLike
-from augenc.inference.calibration import best_temperature, logits_of, tempered
-from augenc.inference.familiarity import (
+from augenc.fitting.familiarity import (
     Familiarity,
     encode_with_levels,
     summarize,
     summary_of_normalization,
     warn_of_unfamiliar,
 )
+from augenc.inference.calibration import tempered
 from augenc.inference.inputs import InputsLike, input_batches, segment_keys
 from augenc.inference.model_folder import Description, is_model, read_model
 from augenc.modalities.contract import Inputs
@@ -36,8 +34,6 @@ from augenc.models.predictor import Predictor
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.seeds import generator
-from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 
@@ -162,22 +158,12 @@ def with_inputs(description: Description, predictor: Predictor, train: Samples, 
 
 
 def calibrate_run(run: Run, val: Samples, device: torch.device) -> None:
-    """Have a run of `augenc train` keep the temperature of its classifier, if it has labelled validation samples."""
-    val = unseen(run, val.labelled())
-    val = val.subset(torch.randperm(len(val), generator=generator("calibration")) < MOST_TO_CALIBRATE_ON)
-    with ranks.alone():
-        if not (len(val) and run.has_weights and len(val := val.opened())):
-            return
-        record, encoder = run.record, run.encoder("last")
-        if isinstance(classifier := trained_classifier(run, encoder), nn.Linear):
-            settings = describe(record.config, record.spec, record.classes).evaluate
-            predictor = Predictor(encoder.to(device), classifier, record.classes, settings)
-            run.keep_temperature(best_temperature(logits_of(predictor, val, record.window), val.labels))
+    run.calibrate(val, device)  # SHIM
 
 
 def _of_run(run: Run) -> tuple[Predictor, Description]:
     record, encoder = run.record, run.encoder("last")
-    if (classifier := trained_classifier(run, encoder)) is None:
+    if (classifier := run.classifier(encoder)) is None:
         raise AugencError(
             f"{run.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
         )

@@ -7,21 +7,20 @@ from typing import Any
 from pydantic import Field
 from torch import nn
 
-from augenc.config.models import BackboneChoice, EncoderOptions, EvaluateOptions
+from augenc.config.models import BackboneChoice, EncoderOptions, EvaluateOptions, validate
 from augenc.config.tables import is_path
-from augenc.config.validation import validate
 from augenc.errors import AugencError
 from augenc.files import read_text, replacing, write_json
+from augenc.fitting.familiarity import TrainingSummary
 from augenc.inference.check_value import CheckValue, changed_part, check_value
-from augenc.inference.familiarity import TrainingSummary
 from augenc.migrations import migrated_model
-from augenc.models.building import make_encoder
+from augenc.models.encoder import make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.predictor import Predictor, linear_head
 from augenc.models.window import Window
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
-from augenc.runs.tensors import below, load_weights, read_tensors, write_tensors
+from augenc.tensor_files import below, load_weights, read_tensors, write_tensors
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, CARD = "model.json", "model.safetensors", "README.md"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from augenc.inference.familiarity import warn_of_unfamiliar
+from augenc.fitting.familiarity import warn_of_unfamiliar
 from augenc.inference.inputs import InputsLike
 from augenc.inference.model import Model
 from augenc.inference.moments import Moments, stream_moments

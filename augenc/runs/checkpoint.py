@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from augenc.migrations import RUN_FORMAT, parameters_by_position
-from augenc.objectives.side_head import is_verdict
-from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
+from augenc.migrations import RUN_FORMAT, migrated_checkpoint
+from augenc.objectives.shortcuts import is_guard_state as is_verdict
+from augenc.tensor_files import Tensors, below, load_weights, prefixed, read_tensors, write_tensors
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The state of a training. Its `model` is a module that holds the `encoder` and the `objective`."""
+
     file: Path
     tensors: Tensors
 
@@ -27,7 +29,7 @@ class Checkpoint:
         cls, file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler
     ) -> Self:
         tensors = {"format": torch.tensor(RUN_FORMAT), "step": torch.tensor(step)}
-        tensors |= {f"model.{key}": value for key, value in model.state_dict().items()}
+        tensors |= prefixed(model.state_dict(), "model.")
         for name, parameter in model.named_parameters():
             state = optimizer.state.get(parameter, {})
             tensors |= {f"optimizer.{name}.{key}": value for key, value in state.items() if value is not None}
@@ -35,41 +37,29 @@ class Checkpoint:
         write_tensors(file, tensors)
         return cls(file, tensors)
 
-    @staticmethod
-    def step_in(file: Path) -> int:
-        with opened(file) as content:
-            return int(content.get_tensor("step"))
-
     @property
     def step(self) -> int:
         return int(self.tensors["step"])
 
-    def weights(self, part: str) -> Tensors:
-        """Those of the `encoder` or of the `objective`."""
-        return below(self.tensors, f"model.{part}.")
-
     def fitted_to(self, objective: nn.Module, same_views: bool) -> Tensors:
-        """Its tensors, for another objective. A weight of a new name or shape is that one's, and has no history."""
-        stored, fresh = self.weights("objective"), objective.state_dict()
+        """The tensors for another objective. A weight of a new name or shape is that objective's, without history."""
+        stored, fresh = below(self.tensors, "model.objective."), objective.state_dict()
         stored = {name: value for name, value in stored.items() if same_views or not is_verdict(name)}
         shared = {name: stored[name] for name in fresh if name in stored and stored[name].shape == fresh[name].shape}
-        tensors = {
-            k: v for k, v in self.tensors.items() if not k.startswith(("model.objective.", "optimizer.objective."))
-        }
-        tensors |= {f"model.objective.{name}": value for name, value in (fresh | shared).items()}
         history = below(self.tensors, "optimizer.objective.")
-        return tensors | {f"optimizer.objective.{k}": v for k, v in history.items() if k.rpartition(".")[0] in shared}
+        history = {key: value for key, value in history.items() if key.rpartition(".")[0] in shared}
+        rest = {k: v for k, v in self.tensors.items() if not k.startswith(("model.objective.", "optimizer.objective."))}
+        return rest | prefixed(fresh | shared, "model.objective.") | prefixed(history, "optimizer.objective.")
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None:
-        if scaling := below(self.tensors, "scaler."):  # only in fp16
+        tensors, parameters = migrated_checkpoint(self.tensors, model), dict(model.named_parameters())
+        if scaling := below(tensors, "scaler."):  # only in fp16
             scaler.load_state_dict({key: value.item() for key, value in scaling.items()})
-        load_weights(model, below(self.tensors, "model."), self.file)
-        # The file states its own format, since a kill may leave an older one beside a newer `config.json`.
-        stored = dict(model.named_parameters()) if "format" in self.tensors else parameters_by_position(model)
+        load_weights(model, below(tensors, "model."), self.file)
         optimized = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         places = {parameter: place for place, parameter in enumerate(optimized)}
         state: dict[int, Tensors] = {}
-        for key, value in below(self.tensors, "optimizer.").items():
+        for key, value in below(tensors, "optimizer.").items():
             name, _, entry = key.rpartition(".")
-            state.setdefault(places[stored[name]], {})[entry] = value
+            state.setdefault(places[parameters[name]], {})[entry] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

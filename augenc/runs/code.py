@@ -1,15 +1,14 @@
-"""A hash of each plugin's code, which tells results of today's plugins from those of yesterday's."""
+# SHIM
 
 import hashlib
 import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,21 +16,13 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from augenc.config.models import Config
-from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
+from augenc.plugin.source_hash import changed_code as changed_code
+from augenc.plugin.source_hash import code_hashes as code_hashes
+from augenc.runs.record import components_of as components_of
 
 HOST = __name__.partition(".")[0]
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-
-# A command hashes each plugin once, before it is used: one that keeps a counter or a cache changes as it runs.
-_hashed: WeakKeyDictionary[Registry, dict[str, str]] = WeakKeyDictionary()
-
-
-def components_of(config: Config) -> list[tuple[str, str]]:
-    """The kind and name of each plugin that a training uses."""
-    used = [("datasets", config.data.kind), *(("backbones", choice.name) for choice in config.backbones)]
-    used.append(("objectives", config.objective.name))
-    return used + [("augmentations", choice.name) for choice in config.augmentations]
 
 
 def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
@@ -39,24 +30,8 @@ def plugin_versions(config: Config, registry: Registry) -> dict[str, Any]:
     return {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
 
 
-def code_hashes(registry: Registry, components: Iterable[tuple[str, str]]) -> dict[str, str]:
-    known = _hashed.setdefault(registry, {})
-    wanted = {f"{kind}.{name}": registry.entry(kind, name) for kind, name in components}
-    for key, entry in wanted.items():
-        if key not in known:
-            # A registered class may have no file, or share one with the script that runs the experiment.
-            known[key] = fingerprint(entry.component) if entry.package == "local" else _of_files(entry.component)
-    return {key: known[key] for key in wanted}
-
-
 def adopt_hashes(registry: Registry, hashes: Mapping[str, str]) -> None:
-    """In a worker: use those of the command's own process, of whose classes it has only copies."""
-    _hashed.setdefault(registry, {}).update(hashes)
-
-
-def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """The names of the plugins whose code is known to differ."""
-    return [key.partition(".")[2] for key, value in now.items() if before.get(key, value) != value]
+    pass
 
 
 def fingerprint(*values: Any) -> str:
@@ -70,24 +45,6 @@ def _hash(parts: Iterable[bytes | memoryview | str]) -> str:
         total.update(ascii(part).encode() if isinstance(part, str) else part)
         total.update(b"\0")
     return total.hexdigest()
-
-
-@cache  # a class that is already imported does not change with its file
-def _of_files(component: type[Component]) -> str:
-    """The plugin's file or package, and the user's own modules that it imports."""
-    bases = [base for base in component.__mro__[1:] if issubclass(base, Component) and _package(base) != HOST]
-    files: set[Path] = set()
-    waiting = [inspect.getmodule(each) for each in (component, *bases)]
-    while waiting:
-        module = waiting.pop()
-        if not (file := getattr(module, "__file__", None)) or Path(file) in files:
-            continue
-        package = _package(module)
-        for folder in getattr(sys.modules[package], "__path__", ()) if package != HOST else ():
-            files.update(Path(folder).rglob("*.py"))
-        files.add(Path(file))
-        waiting += [inspect.getmodule(value) for value in vars(module).values() if _is_users(value)]
-    return _hash(sorted(file.read_bytes() for file in files if file.is_file()))
 
 
 def _package(value: Any) -> str:

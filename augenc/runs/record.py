@@ -1,24 +1,30 @@
 """The content of `config.json`."""
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from augenc.config.models import Config
-from augenc.config.validation import validate
+from augenc.config.models import Config, validate
+from augenc.data.dataset import Corpus
+from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
-from augenc.files import read_text, write_json
-from augenc.migrations import RUN_FORMAT, migrated_run
+from augenc.files import write_json
+from augenc.migrations import RUN_FORMAT, read_run_table
 from augenc.models.window import Window
 from augenc.plugin.component import InputSpec
+from augenc.plugin.registry import Registry
+from augenc.plugin.source_hash import code_hashes
 
 Start = Literal["random", "pretrained", "measured", "run"]
-_FACTS = ("samples", "classes", "started_from", "start", "plugin_code", "accepted_changes")
+# Stored under their own names.
+REQUIRED = ("samples", "classes")
+OPTIONAL = ("started_from", "start", "plugin_code", "accepted_changes", "temperature", "guessed")
 
 
 @dataclass(frozen=True)
 class Record:
+    """A run's config, and what was found when the run began."""
+
     config: Config
     spec: InputSpec
     plugins: dict[str, Any]  # package and version of each component
@@ -26,10 +32,23 @@ class Record:
     classes: list[str]
     started_from: str | None = None  # the run whose encoder it began with
     start: Start = "random"  # a user's own module counts as pretrained
-    plugin_code: dict[str, str] = field(default_factory=dict)  # a hash of each component's code when it began
+    plugin_code: dict[str, str] = field(default_factory=dict)  # a hash of each component's source
     accepted_changes: list[dict[str, Any]] = field(default_factory=list)  # the step, and the files that differed
-    window: Window | None = None  # how long its samples typically last; earlier runs do not say
-    temperature: float | None = None  # what a trained classifier's logits are divided by, from the validation split
+    window: Window | None = None  # how long its samples typically last
+    temperature: float | None = None  # what a trained classifier's logits are divided by
+    guessed: dict[str, Any] = field(default_factory=dict)  # the keys of [data] that were found from the files
+
+    @classmethod
+    def of(cls, config: Config, registry: Registry, corpus: Corpus, samples: int, window: Window | None) -> Self:
+        """The record of a run that begins now, from random weights."""
+        entries = {name: registry.entry(kind, name) for kind, name in components_of(config)}
+        plugins = {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
+        code = code_hashes(registry, components_of(config))
+        return cls(config, corpus.spec, plugins, samples, corpus.classes, plugin_code=code, window=window)
+
+    @property
+    def target(self) -> Target:
+        return Classes(tuple(self.classes))
 
     @property
     def total_steps(self) -> int:
@@ -41,24 +60,23 @@ class Record:
             raise AugencError(
                 f"{file.parent} is not a run: it has no config.json. Name the --out of `augenc pretrain`."
             )
-        try:
-            table = json.loads(read_text(file))
-            version = table.pop("format_version")
-            if version > RUN_FORMAT:
-                raise AugencError(
-                    f"{file.parent} has format {version}, and this augenc reads up to {RUN_FORMAT}. Upgrade augenc."
-                )
-            table = migrated_run(table, version)
-            spec, plugins, facts = table.pop("input"), table.pop("plugin_versions"), {k: table.pop(k) for k in _FACTS}
-            window, facts["temperature"] = table.pop("window", None), table.pop("temperature", None)
-        except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-            raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
+        table = read_run_table(file)
+        if missing := {"input", "plugin_versions", *REQUIRED} - table.keys():
+            raise AugencError(f"{file} is damaged or not augenc's (it has no '{min(missing)}'). Restore it.")
+        spec, plugins, window = table.pop("input"), table.pop("plugin_versions"), table.pop("window", None)
+        facts = {key: table.pop(key) for key in (*REQUIRED, *OPTIONAL) if key in table}
         facts["window"] = window and validate(Window, window, "window")
         return cls(validate(Config, table), validate(InputSpec, spec, "input"), plugins, **facts)
 
     def write(self, file: Path) -> None:
         table = {"format_version": RUN_FORMAT, **self.config.model_dump(mode="json")}
         table |= {"input": self.spec.model_dump(mode="json"), "plugin_versions": self.plugins}
-        table |= {"window": self.window.model_dump()} if self.window else {}
-        table |= {"temperature": self.temperature} if self.temperature else {}
-        write_json(file, table | {key: getattr(self, key) for key in _FACTS})
+        table["window"] = self.window and self.window.model_dump()
+        write_json(file, table | {key: getattr(self, key) for key in (*REQUIRED, *OPTIONAL)})
+
+
+def components_of(config: Config) -> list[tuple[str, str]]:
+    """The kind and name of each plugin that a training uses."""
+    used = [("datasets", config.data.kind), *(("backbones", choice.name) for choice in config.backbones)]
+    used.append(("objectives", config.objective.name))
+    return used + [("augmentations", choice.name) for choice in config.augmentations]

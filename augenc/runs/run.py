@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,20 +13,32 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from augenc.config.models import Config
-from augenc.data.corpus import UNLABELLED, Samples
+from augenc import migrations, ranks
+from augenc.config.models import Config, DataChoice
+from augenc.data.cache_space import is_cache
+from augenc.data.samples import Samples
+from augenc.data.target import UNLABELLED
 from augenc.errors import AugencError
+from augenc.evaluation.speed import typical_window
 from augenc.files import PathLike, locked, naming, read_text, replacing, require_empty_folder
-from augenc.models.building import make_encoder
-from augenc.models.encoder import Encoder
+from augenc.fitting.calibration import best_temperature, tempered
+from augenc.fitting.model import Member, Model
+from augenc.models.encoder import Encoder, make_encoder
 from augenc.models.own_module import backbone_from_module
+from augenc.models.window import Window
 from augenc.plugin.registry import Registry
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.record import Record
-from augenc.runs.sources import SampleList
-from augenc.runs.tensors import Tensors, below, load_weights, opened, read_tensors, write_tensors
+from augenc.runs.sources import Changes, SampleList
+from augenc.seeds import generator
+from augenc.tensor_files import Tensors, below, load_weights, prefixed, read_metadata, read_tensors, write_tensors
+from augenc.training.assembly import make_dataset, make_objective
+from augenc.views.views import Views
 
 log = logging.getLogger("augenc")
+
+MOST_TO_CALIBRATE_ON = 2000
+ASSUMED_RATE = 25  # frames per second
 
 
 class Run:
@@ -63,6 +75,10 @@ class Run:
         return self.record
 
     @property
+    def config(self) -> Config:
+        return self.record.config
+
+    @property
     def files(self) -> tuple[Path, ...]:
         """All that a run may consist of."""
         weights = self.start_file, self.best_file, self.checkpoint_file, self.objective_file, self.encoder_file
@@ -85,7 +101,7 @@ class Run:
 
     def require_module(self, table: Mapping[str, Any]) -> None:
         """Refuse a user's module, given by its `[backbone]` table, unless it has the layers that the run trained."""
-        stored = self.record.config.backbone.model_dump()
+        stored = self.config.backbone.model_dump()
         if stored["name"] != table["name"] or "fingerprint" not in stored:
             raise AugencError(
                 f"{self.path} was trained with the backbone '{stored['name']}', not with a module of your own. "
@@ -97,13 +113,89 @@ class Run:
                 f"{self.path} was trained with. Build the module as it was built then; its weights do not matter."
             )
 
+    def data_table(self) -> dict[str, Any]:
+        """The run's `[data]` table, for opening its data again."""
+        table, spec = self.config.data.model_dump(mode="json"), self.record.spec
+        # Someone else's run must not decide where files are written.
+        if (cache := table.get("cache_dir")) and not is_cache(Path(cache)):
+            table["cache_dir"] = None
+        if spec.value_range:  # it may have been measured on the training files
+            table |= spec.model_dump(mode="json", include={"value_range", "detail_gain"})
+        return table
+
+    # As a model
+
+    def model(self, with_head: bool = False) -> Model:
+        """The run as last saved, on the CPU: a model that gives features, or one with the head of `augenc train`."""
+        record = self.record
+        if not with_head:
+            member = Member.of(self.config, self.encoder(), readout=self.config.evaluate.without_labels())
+            return replace(Model.of(self.config, [member], window=record.window), reading=self.config.data.options)
+        if (head := self.classifier(encoder := self.encoder("last"))) is None:
+            raise AugencError(
+                f"{self.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
+            )
+        if record.temperature and isinstance(head, nn.Linear):
+            head = tempered(head, record.temperature)
+        else:
+            log.warning(f"The confidences of {self.path} are not calibrated. Make a model of it with `augenc fit`.")
+        return Model.of(self.config, [Member.of(self.config, encoder, head)], record.target, record.window)
+
+    def classifier(self, encoder: Encoder) -> nn.Module | None:
+        """What `augenc train` learned on top of the encoder: features [N, D] -> logits, on the CPU."""
+        config = self.config
+        if not self._objective_needs_labels():
+            return None
+        views = Views.from_choices((), encoder.spec, self.registry, config.train.seed)
+        objective = make_objective(self.registry, config, encoder, views, len(self.record.classes)).eval()
+        self.load_objective(objective)
+        classifier = getattr(objective.requires_grad_(False), "classifier", None)
+        return classifier if isinstance(classifier, nn.Module) else None
+
+    def _objective_needs_labels(self) -> bool:
+        self.require_trusted("objectives", self.config.objective.name)
+        return self.registry.find("objectives", self.config.objective.name).needs_labels
+
+    def calibrate(self, val: Samples, device: torch.device) -> None:
+        """Store the temperature of the run's classifier, if `val` has labels that the run has not learned."""
+        val = self.unseen(val.labelled())
+        val = val.subset(torch.randperm(len(val), generator=generator("calibration")) < MOST_TO_CALIBRATE_ON)
+        with ranks.alone():
+            if not (len(val) and self.has_weights and len(val := val.opened())):
+                return
+            if isinstance(head := self.classifier(encoder := self.encoder("last")), nn.Linear):
+                model = Model.of(self.config, [Member.of(self.config, encoder, head)], window=self.record.window)
+                temperature = best_temperature(model.to(device).outputs(val), val.labels)
+                self._write_record(replace(self.record, temperature=temperature))
+
+    def window(self) -> Window | None:
+        """How long its samples lasted: as recorded, or else as its data shows, or else a guess. None without time."""
+        spec = self.record.spec
+        if self.record.window or not spec.handler.has_time:
+            return self.record.window
+        steps = spec.resample or spec.span
+        if not spec.handler.has_pixels:
+            return Window(seconds=spec.rate and steps / spec.rate, steps=steps)
+        try:
+            self.require_trusted("datasets", self.config.data.kind)
+            corpus = make_dataset(self.registry, DataChoice(**self.data_table())).open(test=False)
+        except AugencError as error:
+            seconds = steps / (spec.rate or ASSUMED_RATE)
+            log.warning(
+                f"{self.path} does not record how long its videos were, and its data cannot be read ({error}) Windows "
+                f"are taken to last {seconds:.2f} s. For the true duration, make a model with `augenc fit`, and name "
+                "that."
+            )
+            return Window(seconds=seconds, steps=steps)
+        return typical_window(corpus.splits["train"], spec, self.config.evaluate.windows)
+
     # Weights
 
     def encoder(self, stages: str | None = None) -> Encoder:
         """As last saved, in eval mode on the CPU. Default: with the config's `evaluate.stages`."""
         encoder = self._new_encoder()
         self.load_encoder(encoder)
-        return encoder.with_stages(stages or self.record.config.evaluate.stages)
+        return encoder.with_stages(stages or self.config.evaluate.stages)
 
     def starting_encoder(self) -> Encoder:
         """As before the first step, in eval mode on the CPU."""
@@ -113,18 +205,15 @@ class Run:
             return encoder
         trained = read_tensors(self.encoder_file)
         encoder = self._new_encoder((trained["mean"], trained["std"]))
-        # Format 1 did not keep them, so they come from where they came from then.
-        if self.record.start == "pretrained" and self.record.config.backbone.options.get("pretrained"):
-            encoder.backbone.load_pretrained()
-        elif self.record.start != "random":
-            parent = Run(self.record.started_from or self.path, self.registry)
-            if parent.path == self.path or not parent.encoder_file.exists():
-                raise AugencError(f"{self.path} has not kept its starting weights. Train it again to get them.")
-            parent.load_encoder(encoder)
+        if self.record.start != "random":
+            if file := migrations.unkept_start(self.path, self.config, self.record.started_from):
+                load_weights(encoder, read_tensors(file), file)
+            else:
+                encoder.backbone.load_pretrained()
         return encoder
 
     def _new_encoder(self, normalization: tuple[Tensor, Tensor] | None = None) -> Encoder:
-        config = self.record.config
+        config = self.config
         for choice in config.backbones:
             self.require_trusted("backbones", choice.name)
         return make_encoder(self.registry, config, self.record.spec, config.train.seed, normalization).eval()
@@ -134,7 +223,7 @@ class Run:
 
     @property
     def has_objective(self) -> bool:
-        """Whether the weights of the head or classifier are here. Format 1 had them in the checkpoint alone."""
+        """Whether the weights of the head or classifier are here."""
         return self.objective_file.exists() or self.checkpoint_file.exists()
 
     def load_objective(self, objective: nn.Module) -> None:
@@ -144,9 +233,10 @@ class Run:
                 f"{self.checkpoint_file.name}, or use a protocol that needs only the encoder, such as linear."
             )
         if self.objective_file.exists():
-            load_weights(objective, read_tensors(self.objective_file), self.objective_file)
+            file, weights = self.objective_file, read_tensors(self.objective_file)
         else:
-            load_weights(objective, Checkpoint.read(self.checkpoint_file).weights("objective"), self.checkpoint_file)
+            file, weights = self.checkpoint_file, migrations.objective_in_checkpoint(self.checkpoint_file)
+        load_weights(objective, migrations.with_named_embedders(weights, objective), file)
 
     # Progress
 
@@ -159,17 +249,8 @@ class Run:
         """The step at which the encoder was saved; 0 if it was not."""
         if not self.encoder_file.exists():
             return 0
-        if (step := self._encoder_step()) is not None:
-            return step
-        if self.checkpoint_file.exists():
-            return Checkpoint.step_in(self.checkpoint_file)
-        return max((row["step"] for row in self.metrics()), default=0)
-
-    def _encoder_step(self) -> int | None:
-        """Format 1 does not state it."""
-        with opened(self.encoder_file) as file:
-            step = (file.metadata() or {}).get("step")
-        return None if step is None else int(step)
+        step = read_metadata(self.encoder_file).get("step")
+        return int(step) if step else migrations.unstated_step(self.checkpoint_file, self.metrics())
 
     def warn_if_unfinished(self) -> None:
         if 0 < (step := self.saved_step()) < (total := self.record.total_steps):
@@ -198,33 +279,54 @@ class Run:
         """As `trained_on`, for those whose labels were trained on."""
         return self._among("labelled", samples)
 
+    def unseen(self, samples: Samples) -> Samples:
+        """The samples whose labels the run has not trained on."""
+        learned = self.saw_labels_of(samples)
+        return samples if learned is None else samples.subset(~learned)
+
     def _among(self, key: str, samples: Samples | SampleList) -> Tensor | None:
         if not self.sources_file.exists():
             return None
-        seen, former = self._seen()[key], samples.former_digests
-        return torch.isin(samples.digests, seen) | (former is not None and torch.isin(former, seen))
+        seen = self._seen()[key]
+        return torch.isin(migrations.digests_as_stored(samples.digests, samples.paths, seen), seen)
 
     def _seen(self) -> Tensors:
-        tensors = read_tensors(self.sources_file)
-        digests = tensors["digests"]
-        if "labelled" not in tensors:  # format 1 has one list; in doubt, all its labels count as seen
-            tensors["labelled"] = digests
+        def may_have_seen_labels() -> bool:
             with suppress(AugencError):
-                if not self.registry.find("objectives", self.record.config.objective.name).needs_labels:
-                    tensors["labelled"] = digests[:0]
-        return {"digests": digests, "labelled": tensors["labelled"]}
+                return self._objective_needs_labels()
+            return True
+
+        tensors = migrations.migrated_sources(read_tensors(self.sources_file), may_have_seen_labels)
+        return {key: tensors[key] for key in ("digests", "labelled")}
 
     def sample_list(self) -> SampleList | None:
-        """What it trains on, in order. Format 1 does not say."""
+        """The samples that it trains on, in order, if it has kept their list."""
         tensors = below(read_tensors(self.sources_file), "samples.") if self.sources_file.exists() else {}
         return SampleList.from_tensors(tensors) if tensors else None
+
+    def changes_in(self, listed: SampleList) -> Changes:
+        """How today's samples differ from those that the run trains on."""
+        if stored := self.sample_list():
+            return listed.changes_since(stored)
+        known = self.trained_on(listed)
+        is_new = torch.zeros(len(listed.digests), dtype=torch.bool) if known is None else ~known
+        missing, added = migrations.unlisted_changes(int((~is_new).sum()) - self.record.samples)
+        return Changes(missing=missing, added=listed.names_at(is_new) + added)
+
+    def relabelled_in(self, listed: SampleList) -> list[tuple[str, int, int]]:
+        """The files whose samples are the same but have another label: the name, the old label and the new."""
+        return listed.relabelled_since(stored) if (stored := self.sample_list()) else []
+
+    def rows_in_order(self, listed: SampleList) -> Tensor | None:
+        """Where each of the run's samples is in `listed`, which has no changes, [N]. None if it has kept no list."""
+        return listed.rows_in_order_of(stored) if (stored := self.sample_list()) else None
 
     def _write_sources(self, samples: SampleList, inherited: "Run | None") -> None:
         seen = {"digests": samples.digests, "labelled": samples.digests[samples.labels != UNLABELLED]}
         if inherited and inherited.sources_file.exists():
             seen = {key: torch.cat([seen[key], earlier]) for key, earlier in inherited._seen().items()}
         tensors = {key: digests.unique() for key, digests in seen.items()}
-        write_tensors(self.sources_file, tensors | {f"samples.{k}": value for k, value in samples.tensors().items()})
+        write_tensors(self.sources_file, tensors | prefixed(samples.tensors(), "samples."))
 
     # Training. Whoever writes holds the lock, and a kill between any two files leaves a run that resumes.
 
@@ -252,7 +354,9 @@ class Run:
             self._write_sources(samples, self)
         if self.checkpoint_file.exists():
             checkpoint = Checkpoint.read(self.checkpoint_file)
-            if not (self.encoder_file.exists() and self._encoder_step() == checkpoint.step):
+            if not (
+                self.encoder_file.exists() and read_metadata(self.encoder_file).get("step") == str(checkpoint.step)
+            ):
                 self._publish(checkpoint)
 
     def fork(self, path: PathLike, config: Config, objective: nn.Module) -> "Run":
@@ -267,13 +371,10 @@ class Run:
             for source in (file for file in (self.sources_file, self.start_file) if file.exists()):
                 with replacing(other.path / source.name) as scratch:
                     shutil.copyfile(source, scratch)
-            same_views = config.augmentations == self.record.config.augmentations
+            same_views = config.augmentations == self.config.augmentations
             # Last, since a run with weights counts as set up.
             write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective, same_views))
         return other
-
-    def keep_temperature(self, temperature: float) -> None:
-        self._write_record(replace(self.record, temperature=temperature))
 
     def _write_record(self, record: Record) -> None:
         record.write(self.config_file)
@@ -292,8 +393,8 @@ class Run:
         """With `train.keep_best`: the step whose weights it gives out, and their score."""
         if not self.best_file.exists():
             return None
-        with opened(self.best_file) as file:
-            return int(file.metadata()["step"]), float(file.metadata()["score"])
+        metadata = read_metadata(self.best_file)
+        return int(metadata["step"]), float(metadata["score"])
 
     def keep_if_best(self, step: int, score: float, model: nn.Module) -> None:
         """A tie goes to the later step."""
@@ -307,3 +408,16 @@ class Run:
         checkpoint = Checkpoint.read(self.checkpoint_file)
         checkpoint.restore(model, optimizer, scaler)
         return checkpoint.step
+
+
+def load(run: PathLike, plugins: Iterable[PathLike] = (), *, backbone: nn.Module | None = None) -> Encoder:
+    """The encoder of a run, as a plain module in eval mode on the CPU. It needs no augmentation plugin.
+
+    It applies the run's `levels` and `gamma` itself. Cutting its `region` is left to you.
+
+    Args:
+        run: The run folder.
+        plugins: Plugin files to execute, if the backbone comes from one.
+        backbone: A module like the one that the run was trained with, if that was your own.
+    """
+    return Run.open(run, Registry(plugins), backbone).encoder().standalone()

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.data.corpus import UNLABELLED, Samples
-from augenc.runs.tensors import Tensors
+from augenc.data.samples import Samples
+from augenc.data.target import UNLABELLED
+from augenc.migrations import digests_as_stored
+from augenc.tensor_files import Tensors
 
 NAMED = 5  # files of each sort in a message
 
@@ -45,14 +47,14 @@ class SampleList:
         labels: The class that training is told, or -1, [N].
         files: Indices into `names`, [N].
         names: The files, relative to the data.
-        former_digests: The digests by which older runs know the samples, if they differ, [N].
+        paths: Where each sample's file is now, [N]. They are not stored.
     """
 
     digests: Tensor
     labels: Tensor
     files: Tensor
     names: list[str]
-    former_digests: Tensor | None = None
+    paths: Sequence[str] = ()
 
     @classmethod
     def of(cls, samples: Samples, data_path: str | None, with_labels: bool) -> Self:
@@ -62,9 +64,7 @@ class SampleList:
         numbers: dict[str, int] = {}
         files = torch.tensor([numbers.setdefault(str(path), len(numbers)) for path in samples.paths], dtype=torch.long)
         labels = samples.labels if with_labels else torch.full_like(samples.labels, UNLABELLED)
-        return cls(
-            samples.digests, labels, files, [path.removeprefix(root) for path in numbers], samples.former_digests
-        )
+        return cls(samples.digests, labels, files, [path.removeprefix(root) for path in numbers], list(samples.paths))
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> Self:
@@ -78,9 +78,7 @@ class SampleList:
         return sorted({self.names[number] for number in self.files[rows].tolist()})
 
     def _as_known_to(self, earlier: Self) -> Self:
-        if self.former_digests is None or torch.isin(self.digests, earlier.digests).any():
-            return self
-        return replace(self, digests=self.former_digests)
+        return replace(self, digests=digests_as_stored(self.digests, self.paths, earlier.digests))
 
     def _rows_by_source(self) -> dict[int, list[int]]:
         rows: dict[int, list[int]] = {}

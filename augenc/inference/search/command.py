@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
+from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name
 from augenc.files import PathLike
@@ -15,7 +16,6 @@ from augenc.inference.search.query import open_query
 from augenc.inference.search.ranking import Hit, best_hits
 from augenc.inference.search.sheet import MOST_HITS, draw_sheet
 from augenc.inference.search.sources import Searcher
-from augenc.training.hardware import choose_device
 
 
 def search(

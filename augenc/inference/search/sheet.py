@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from augenc import progress
-from augenc.data.corpus import Skipped
+from augenc.data.samples import Skipped
 from augenc.evaluation.figures import new_figure, save_figure
 from augenc.inference.inputs import InputsLike, named_paths, open_inputs, paths_or_arrays
 from augenc.inference.search.query import Query

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from augenc.config.models import EvaluateOptions
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.data.segments import WHOLE
 from augenc.evaluation.speed import encode_inputs
 from augenc.inference.inputs import InputsLike, input_batches, named_paths
