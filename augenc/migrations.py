@@ -13,6 +13,7 @@ import copy
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -237,11 +238,13 @@ def unlisted_changes(surplus: int) -> tuple[list[str], list[str]]:
 
 def digests_as_stored(digests: Tensor, paths: Sequence[str], stored: Tensor) -> Tensor:
     """Samples' digests [N] as a run has `stored` them. Older runs know a folder of frames by its first frame."""
-    digests = digests.clone()
-    for row in (~torch.isin(digests, stored)).nonzero()[:, 0].tolist():
-        if (former := _first_frame_digest(Path(paths[row]))) is not None and former in stored:
-            digests[row] = former
-    return digests
+    if not len(stored) or torch.isin(digests, stored).all():
+        return digests
+    folders = {path: _first_frame_digest(Path(path)) for path in set(paths) if os.path.isdir(path)}
+    if not folders:
+        return digests
+    former = torch.tensor([folders.get(path) or digest for path, digest in zip(paths, digests.tolist(), strict=True)])
+    return former.where(torch.isin(former, stored), digests)
 
 
 def _first_frame_digest(folder: Path) -> int | None:
@@ -251,6 +254,6 @@ def _first_frame_digest(folder: Path) -> int | None:
         first = min(frames, key=lambda file: re.sub("[0-9]+", lambda number: number[0].zfill(32), file.name))
         with first.open("rb") as file:
             content = file.read(1 << 18) + str(first.stat().st_size).encode()
-    except (OSError, ValueError):  # no folder, or an empty one
+    except (OSError, ValueError):  # unreadable, or without frames
         return None
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little", signed=True)
