@@ -16,12 +16,11 @@ from pydantic import ValidationError
 
 from augenc.config.models import Config
 from augenc.config.tables import is_path
-from augenc.data.listing import ListOptions, manifest_items, walk
-from augenc.data.loose import is_list, unlabelled_items
+from augenc.data.listing import ListOptions, listed_files, walk
+from augenc.data.loose import is_list
 from augenc.errors import AugencError
 from augenc.files import PathLike, file_version, replacing, require_writable, sync, user_cache
 from augenc.runs.run import Run
-from augenc.setup.lists import sibling_lists
 
 
 @dataclass(frozen=True)
@@ -101,13 +100,10 @@ def _paths_in(value: Any, key: str = "") -> Iterator[Path]:
 
 def _files_of(path: Path, options: ListOptions | None, with_folders: bool) -> Iterator[Path]:
     """The path itself, and the files in it or listed by it. `options` are those of a config that names it."""
-    yield path
     listed = [path]
     with suppress(AugencError, OSError):  # the command itself says what is wrong with an input
-        if is_list(path):
-            yield from sibling_lists(path) if options else ()
-            items = manifest_items(path, options) if options else unlabelled_items(path, None)
-            yield from (listed := list(dict.fromkeys(item.path for item in items)))
+        listed += dict.fromkeys(listed_files(path, options)) if is_list(path) else ()
+    yield from listed
     for folder in filter(os.path.isdir, listed) if with_folders else ():
         yield from walk(folder)[0]
 

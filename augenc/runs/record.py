@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from augenc.config.models import Config, validate
+from augenc.config.models import Config, DataChoice
 from augenc.data.dataset import Corpus
+from augenc.data.opening import is_same_data, validate
 from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
 from augenc.files import write_json
@@ -45,6 +46,10 @@ class Record:
         plugins = {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
         code = code_hashes(registry, components_of(config))
         return cls(config, corpus.spec, plugins, samples, corpus.classes, plugin_code=code, window=window)
+
+    def guessed_for(self, data: DataChoice) -> dict[str, Any]:
+        """The keys that were guessed, if `data` is the run's own. Other data is guessed afresh."""
+        return self.guessed if is_same_data(self.config.data, data) else {}
 
     @property
     def target(self) -> Target:

@@ -1,6 +1,5 @@
 """A run on disk. Everything is JSON or safetensors, so opening a run executes nothing, and it writes nothing."""
 
-import json
 import logging
 import shutil
 from collections.abc import Iterable, Mapping
@@ -15,24 +14,26 @@ from torch import Tensor, nn
 
 from augenc import migrations, ranks
 from augenc.config.models import Config, DataChoice
-from augenc.data.cache_space import is_cache
+from augenc.data.cache import Cache
+from augenc.data.opening import open_dataset
 from augenc.data.samples import Samples
 from augenc.data.target import UNLABELLED
 from augenc.errors import AugencError
 from augenc.evaluation.speed import typical_window
-from augenc.files import PathLike, locked, naming, read_text, replacing, require_empty_folder
+from augenc.files import PathLike, locked, replacing, require_empty_folder
 from augenc.fitting.calibration import best_temperature, tempered
 from augenc.fitting.model import Member, Model
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.window import Window
-from augenc.plugin.registry import Registry
+from augenc.plugin.registry import BUILT_IN, Registry
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.record import Record
 from augenc.runs.sources import Changes, SampleList
 from augenc.seeds import generator
 from augenc.tensor_files import Tensors, below, load_weights, prefixed, read_metadata, read_tensors, write_tensors
-from augenc.training.assembly import make_dataset, make_objective
+from augenc.training.assembly import make_objective
+from augenc.training.metrics_log import read_metrics
 from augenc.views.views import Views
 
 log = logging.getLogger("augenc")
@@ -89,7 +90,7 @@ class Run:
         package = str(self.record.plugins.get(name, {}).get("package"))
         try:
             entry = self.registry.entry(kind, name)
-            if entry.gives_way and name in self.record.plugins and entry.package != package:
+            if entry.is_built_in and name in self.record.plugins and entry.package != package:
                 raise AugencError(f"The built-in '{name}' is not the same. Install or register the run's own.")
         except AugencError as error:
             if package.endswith(".py"):
@@ -98,6 +99,11 @@ class Run:
                     "If you trust that file, name it with --plugin FILE (in Python, plugins=[FILE])."
                 ) from None
             raise AugencError(f"This run needs '{name}' from the package {package}. {error}") from None
+        if package == BUILT_IN and not entry.is_built_in:
+            raise AugencError(
+                f"This run needs the built-in '{name}', which {entry.qualified_name} now hides. Leave that plugin out, "
+                "or rename it."
+            )
 
     def require_module(self, table: Mapping[str, Any]) -> None:
         """Refuse a user's module, given by its `[backbone]` table, unless it has the layers that the run trained."""
@@ -117,7 +123,7 @@ class Run:
         """The run's `[data]` table, for opening its data again."""
         table, spec = self.config.data.model_dump(mode="json"), self.record.spec
         # Someone else's run must not decide where files are written.
-        if (cache := table.get("cache_dir")) and not is_cache(Path(cache)):
+        if (cache := table.get("cache_dir")) and not Cache(Path(cache)).exists():
             table["cache_dir"] = None
         if spec.value_range:  # it may have been measured on the training files
             table |= spec.model_dump(mode="json", include={"value_range", "detail_gain"})
@@ -128,9 +134,10 @@ class Run:
     def model(self, with_head: bool = False) -> Model:
         """The run as last saved, on the CPU: a model that gives features, or one with the head of `augenc train`."""
         record = self.record
+        reading = self.config.data.options | record.guessed
         if not with_head:
             member = Member.of(self.config, self.encoder(), readout=self.config.evaluate.without_labels())
-            return replace(Model.of(self.config, [member], window=record.window), reading=self.config.data.options)
+            return replace(Model.of(self.config, [member], window=record.window), reading=reading)
         if (head := self.classifier(encoder := self.encoder("last"))) is None:
             raise AugencError(
                 f"{self.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
@@ -149,8 +156,7 @@ class Run:
         views = Views.from_choices((), encoder.spec, self.registry, config.train.seed)
         objective = make_objective(self.registry, config, encoder, views, len(self.record.classes)).eval()
         self.load_objective(objective)
-        classifier = getattr(objective.requires_grad_(False), "classifier", None)
-        return classifier if isinstance(classifier, nn.Module) else None
+        return objective.requires_grad_(False).find_classifier()
 
     def _objective_needs_labels(self) -> bool:
         self.require_trusted("objectives", self.config.objective.name)
@@ -178,7 +184,7 @@ class Run:
             return Window(seconds=spec.rate and steps / spec.rate, steps=steps)
         try:
             self.require_trusted("datasets", self.config.data.kind)
-            corpus = make_dataset(self.registry, DataChoice(**self.data_table())).open(test=False)
+            corpus = open_dataset(self.registry, DataChoice(**self.data_table()), self.record.guessed).open(test=False)
         except AugencError as error:
             seconds = steps / (spec.rate or ASSUMED_RATE)
             log.warning(
@@ -256,18 +262,8 @@ class Run:
         if 0 < (step := self.saved_step()) < (total := self.record.total_steps):
             log.warning(f"{self.path} is unfinished: this is its encoder at step {step} of {total}.")
 
-    def log(self, row: Mapping[str, Any]) -> None:
-        with naming(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
-
     def metrics(self) -> list[dict[str, Any]]:
-        text = read_text(self.metrics_file) if self.metrics_file.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]  # the last piece is empty, or was cut off
-
-    def drop_metrics_after(self, step: int) -> None:
-        kept = "".join(json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= step)
-        with replacing(self.metrics_file) as scratch:
-            scratch.write_text(kept, encoding="utf-8")
+        return read_metrics(self.metrics_file)
 
     # What it has seen
 
