@@ -10,19 +10,15 @@ from PIL import Image, ImageEnhance
 from torch import nn
 
 import augenc
-from augenc.config.models import DataChoice
-from augenc.evaluation.duplicates import CopyFinder
+from augenc.config.models import Config
+from augenc.evaluation.copies import CopyFinder
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
+from augenc.data.opening import open_dataset
 from helpers import cli
 
 TRAIN, TEST = 120, 40
 LABELS, SPLITS = np.arange(TRAIN + TEST) % 2, ["train"] * TRAIN + ["test"] * TEST
 STEPS = np.arange(64)
-
-
-def originals_in(corpus):
-    return CopyFinder(corpus.spec).originals(corpus.splits["test"].labelled(), corpus.splits["train"].labelled())
 
 
 def originals(x, labels=LABELS):
@@ -31,7 +27,9 @@ def originals(x, labels=LABELS):
     x = x.clip(0, 255).astype(np.uint8).transpose(0, 3, 1, 2) if is_picture else x.astype(np.float32)
     data = augenc.from_arrays(x, labels, modality="image" if is_picture else "sensor", splits=SPLITS)
     (registry := Registry()).provide(data.dataset_class())
-    return originals_in(make_dataset(registry, DataChoice(**data.table({}))).open()).tolist()
+    config = Config(data=data.table({}), backbone={"name": "tiny2d"})
+    corpus = open_dataset(registry, config.data).open()
+    return CopyFinder(corpus, config, registry).originals(corpus.splits["test"], corpus.splits["train"]).tolist()
 
 
 def saved_again(image):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.evaluation.rendering import Rendering
+from augenc.evaluation.protocols.diagnostics import Rendering
 from helpers import small_sensor_config
 
 
@@ -35,7 +35,9 @@ def offset_config(sensor_files):
 
 @pytest.mark.slow
 def test_readability_finds_what_features_hold_and_not_what_they_cannot(offset_config, tmp_path):
-    scores = augenc.evaluate(augenc.pretrain(offset_config, tmp_path), ["readability"])["readability"]["augmentations"]
+    scores = augenc.evaluate(augenc.pretrain(offset_config, tmp_path), ["readability"], baseline=False)["readability"][
+        "augmentations"
+    ]
     assert scores["offset"]["r2"] > 0.9 and abs(scores["idle"]["r2"]) < 0.1
 
 
@@ -52,7 +54,9 @@ def test_a_head_that_undoes_the_offset_is_equivariant_to_it_and_relies_on_it(off
 
     monkeypatch.setattr(Rendering, "head_of", head_of)
     monkeypatch.setattr(Rendering, "features", lambda _, draw: draw.params["offset"]["by"])
-    results = augenc.evaluate(augenc.pretrain(offset_config, tmp_path), ["equivariance", "token_reliance"])
+    results = augenc.evaluate(
+        augenc.pretrain(offset_config, tmp_path), ["equivariance", "token_reliance"], baseline=False
+    )
     found, reliance = (results[name]["encodings"] for name in ("equivariance", "token_reliance"))
     assert found["offset"]["beaten"] > 0.99 and found["idle"] == {"beaten": 0.5, "mean_rank": 4.5}
     assert reliance["offset"]["loss_increase"] > 1 and reliance["idle"]["loss_increase"] == 0

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import augenc
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.protocol import Task
+from augenc.fitting.cache import EncoderFeatures
 from augenc.report.verdict import verdict_on
 from augenc.runs.run import Run
 
@@ -34,9 +33,11 @@ def pretrained(tmp_path_factory):
 
 
 def test_all_subjects_are_scored_once_and_every_sample_counts_alike(pretrained, monkeypatch, caplog):
-    encoded, encode = [], Task.encode
-    monkeypatch.setattr(Task, "encode", lambda task, e, s, how: encoded.append(len(s)) or encode(task, e, s, how))
-    results = augenc.evaluate(pretrained, ["linear", "rivals", "effective_rank"], data=recordings())
+    encoded, encode = [], EncoderFeatures.encode
+    monkeypatch.setattr(EncoderFeatures, "encode", lambda *a, **k: encoded.append(len(a[2])) or encode(*a, **k))
+    results = augenc.evaluate(
+        pretrained, ["linear", "rivals", "effective_rank"], {"data.cache_gb": 0}, data=recordings()
+    )
     linear, forest = results["linear"], results["rivals"]["scores"]["forest"]
     assert [(each["samples"], each["groups"]) for each in (linear, linear["random_init"], forest)] == [(120, 6)] * 3
     assert linear["top1"] == pytest.approx(sum(s["top1"] * s["samples"] for s in linear["per_subject"].values()) / 120)
@@ -54,7 +55,7 @@ def test_no_fold_fits_or_tunes_on_the_subjects_that_it_scores_and_val_reads_no_t
 
         def run(self, task):
             seen.append(({*task.train.subjects, *task.val.subjects}, {*task.test.subjects}))
-            return classification_scores(task.features(task.test)[:, :2], task.test.labels)
+            return augenc.classification_scores(task.features(task.test)[:, :2], task.test.labels)
 
     augenc.register(Spy)
     augenc.evaluate(pretrained, ["spy"], data=recordings(), baseline=False)

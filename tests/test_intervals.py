@@ -2,19 +2,25 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import expit, logit
 
-from augenc.evaluation.answers import PART, Answers
-from augenc.evaluation.uncertainty import ABOVE_CHANCE_KEYS, INTERVAL_KEYS, paired_reach, scores_of, uncertainty
+from augenc.data.target import Classes
+from augenc.data.uncertainty import ABOVE_CHANCE_KEYS, INTERVAL_KEYS, Uncertainty
 
 UNEQUAL = [400, 100, 50, 20, 20, 10]
 # Each class's share of the samples, and how often a typical subject's are answered right.
 EVEN, RARE = ([0.25] * 4, [0.75] * 4), ([0.7, 0.2, 0.06, 0.03, 0.01], [0.9, 0.8, 0.6, 0.6, 0.5])
 
 
-def answers(labels, predicted, groups, samples=None):
-    samples = np.arange(len(labels)) if samples is None else samples
-    return Answers(labels, predicted, samples, groups, np.full(len(labels), ""))
+def answers(labels, predicted, groups, sources=None):
+    ids = np.arange(len(labels))
+    return Uncertainty(labels, predicted, ids, groups, ids if sources is None else sources)
+
+
+def scores_of(found):
+    target = Classes.numbered(max(found.labels.max(), found.predicted.max()) + 1)
+    return target.metrics(target.ideal_outputs(torch.from_numpy(found.predicted)), torch.from_numpy(found.labels))
 
 
 def drawn(rng, labels, groups, recalls, spread):
@@ -37,8 +43,8 @@ def simulated(sizes, classes, spread, trials):
     for _ in range(trials):
         labels = rng.choice(len(shares), len(groups), p=shares)
         ours, theirs = (drawn(rng, labels, groups, recalls, spread) for _ in range(2))
-        scores, others, reach = scores_of(ours), scores_of(theirs), paired_reach(ours, theirs)
-        found = uncertainty(scores, ours)
+        scores, others, reach = scores_of(ours), scores_of(theirs), ours.paired_margins(theirs)
+        found = ours.of_scores(scores)
         ends = {measure: found[key] for measure, key in INTERVAL_KEYS.items()}
         rows.append(
             [(a <= truth[m] <= b, abs(scores[m] - others[m]) > reach[m], b - a) for m, (a, b) in ends.items()],
@@ -73,7 +79,7 @@ def test_intervals_hold_the_truth_and_verdicts_are_rarely_false(sizes, classes, 
 def test_42_of_52_is_above_chance_though_two_subjects_leave_the_interval_wide(classes, wrong):
     labels = np.arange(52) % classes
     found = answers(labels, (labels + np.isin(np.arange(52), wrong)) % classes, np.arange(52) // 26)
-    result = uncertainty(scores_of(found), found)
+    result = found.of_scores(scores_of(found))
     assert result["above_chance"] and result["macro_f1_above_chance"]
 
 
@@ -89,10 +95,9 @@ def test_42_of_52_is_above_chance_though_two_subjects_leave_the_interval_wide(cl
 def test_guesses_are_rarely_called_above_chance(groups, labels, alike):
     """Samples that are `alike` mostly get the same guess."""
     rng, classes, called = np.random.default_rng(0), labels.max() + 1, []
-    ids = np.array([f"{recording}{PART}{row}" for row, recording in enumerate(alike)])
     for _ in range(250):
         shared, own = rng.integers(classes, size=(2, len(labels)))
-        found = answers(labels, np.where(rng.random(len(labels)) < 0.8, shared[alike], own), groups, ids)
-        result = uncertainty(scores_of(found), found)
+        found = answers(labels, np.where(rng.random(len(labels)) < 0.8, shared[alike], own), groups, alike)
+        result = found.of_scores(scores_of(found))
         called.append([result[key] for key in ABOVE_CHANCE_KEYS.values()])
     assert np.mean(called, axis=0).max() <= 0.06

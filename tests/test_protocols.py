@@ -1,13 +1,17 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 import augenc
-from augenc.evaluation import cache, protocol
+from augenc.data.samples import Samples
+from augenc.data.target import Classes
+from augenc.evaluation import protocol
 from augenc.evaluation.protocols import few_labels
-from helpers import QUICK_PROTOCOLS, cli, numbered_frames, open_data, protocols_for, small_sensor_config, write_video
+from helpers import QUICK_PROTOCOLS, cli, numbered_frames, protocols_for, small_sensor_config, write_video
 
 SCORES = {"top1", "top5", "macro_f1"}
 OTHER_MEASURES = {
@@ -35,15 +39,6 @@ def test_every_protocol_reports_beside_random_weights(run, sensor_run, tmp_path,
     assert curves["low"]["1"] == curves["high"]["1"] == results["linear"]["top1"] > curves["low"]["0"]
     drawn = {Path(result["figure"]).name for result in results.values() if "figure" in result}
     assert drawn == {file.name for file in tmp_path.iterdir()} and len(drawn) == 4
-
-
-def test_frozen_protocols_share_one_extraction(run, monkeypatch):
-    extracted, encode = [], protocol.Task.encode
-    monkeypatch.setattr(protocol.Task, "encode", lambda t, e, s, o: (extracted.extend(s.paths), encode(t, e, s, o))[1])
-    augenc.evaluate(
-        run, ["linear", "knn", "retrieval", "few_shot", "average_precision"], QUICK_PROTOCOLS, baseline=False
-    )
-    assert len(extracted) == len(set(extracted)) == 24
 
 
 def test_concatenated_windows_keep_their_order(config, videos, tmp_path):
@@ -95,24 +90,23 @@ def test_protocols_on_features_that_are_known(counter_run):
 
 
 def test_early_action_sees_the_first_frame_alone(counter_run, monkeypatch):
-    seen, fit = [], cache.fit_tuned
-    monkeypatch.setattr(cache, "fit_tuned", lambda data, *rest: (seen.append(data[0]), fit(data, *rest))[1])
+    seen, fit = [], protocol.fit_probe
+    monkeypatch.setattr(protocol, "fit_probe", lambda of, train, *rest: seen.append(of(train)) or fit(of, train, *rest))
     augenc.evaluate(counter_run, ["early_action"], baseline=False)
     assert seen[0].unique().tolist() == [0, 40]
 
 
-def test_subsets_of_labels_are_balanced_and_nested(sensor_files):
-    train = open_data(kind="sensor_table", path=sensor_files).splits["train"]
-    few, more, other = (
-        few_labels.take_per_class(train, torch.full((8,), n), seed) for n, seed in ((5, 0), (10, 0), (5, 1))
-    )
-    assert few.labels.bincount().tolist() == [5] * 8
+def test_draws_of_labels_are_balanced_and_nested():
+    keys, blank = torch.arange(60), np.full(60, "", object)
+    task = SimpleNamespace(train=Samples(None, keys, keys, keys % 3, blank, blank, keys), target=Classes.numbered(3))
+    few, more, other = (few_labels.take_per_class(task, seed, count) for count, seed in ((5, 0), (10, 0), (5, 1)))
+    assert few.labels.bincount().tolist() == [5] * 3
     assert torch.isin(few.keys, more.keys).all() and not few.keys.equal(other.keys)
 
 
 def test_label_fractions_give_all_three_the_same_subsets(sensor_run, tmp_path, monkeypatch):
     subsets, take = [], few_labels.take_per_class
-    monkeypatch.setattr(few_labels, "take_per_class", lambda *a: (subsets.append(take(*a)), subsets[-1])[1])
+    monkeypatch.setattr(few_labels, "take_per_class", lambda *a, **k: subsets.append(take(*a, **k)) or subsets[-1])
     one_fold = QUICK_PROTOCOLS | {"data.folds": 5}
     result = augenc.evaluate(sensor_run, ["label_fractions"], one_fold, figures=tmp_path)["label_fractions"]
     assert (
@@ -122,6 +116,7 @@ def test_label_fractions_give_all_three_the_same_subsets(sensor_run, tmp_path, m
         == ["0.1", "1"]
     )
     assert [len(subset) for subset in subsets] == [24, 240] * 2 and subsets[0].keys.equal(subsets[2].keys)
+    assert subsets[0].labels.bincount().tolist() == [3] * 8
 
 
 @pytest.mark.slow

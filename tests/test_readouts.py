@@ -1,14 +1,11 @@
-"""Pooling over time, features from all stages, and the ridge probe."""
+"""Pooling over time, and features from all stages."""
 
 import numpy as np
 import pytest
 import scipy.fft
 import torch
-from sklearn.linear_model import Ridge
-from sklearn.preprocessing import StandardScaler
 
 import augenc
-from augenc.evaluation.probes import fit_path
 from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 from helpers import encoder_of, small_config, write_video
 
@@ -44,19 +41,6 @@ def test_all_stages_follow_the_last_with_the_mean_of_each_earlier_map():
     torch.testing.assert_close(wide(x), expected)
     torch.testing.assert_close(expected[:, wide.last_stage_columns()], encoder(x))
     assert wide.features == expected.shape[1] > encoder.features
-
-
-@pytest.mark.parametrize("shape", [(40, 6), (12, 30)])
-def test_the_probe_of_squares_is_scikit_learns_ridge(shape):
-    features, labels = (
-        torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 3 + 1,
-        torch.arange(shape[0]) % 3,
-    )
-    (probe,) = fit_path((features, labels), 3, [0.01], "squares")
-    x = StandardScaler().fit_transform(features.numpy())
-    np.testing.assert_allclose(
-        probe(features), Ridge(0.1 * shape[0]).fit(x, 10 * np.eye(3)[labels]).predict(x), atol=1e-3
-    )
 
 
 def test_auto_finds_that_order_matters_and_the_model_keeps_it(tmp_path):

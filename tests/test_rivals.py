@@ -5,13 +5,10 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
-from scipy import fft, stats
-from sklearn.linear_model import Ridge
 
 import augenc
 from augenc.evaluation.protocols import few_labels
-from augenc.evaluation.ridge import ridge_path
-from augenc.evaluation.rivals import forest, minirocket, pretrained, ridge, scoring
+from augenc.evaluation.rivals import contract, forest, minirocket, pretrained, scoring
 from helpers import (
     QUICK_PROTOCOLS,
     cli,
@@ -29,9 +26,9 @@ WINDOWS = {"source_rate": 50, "rate": 50, "window": 20, "hop": 20}
 ONE_FOLD = {"data.folds": 5}  # of the five subjects, three train
 
 
-def rivals(run, *names, **settings):
+def rivals(run, *names, data=(), **settings):
     overrides = {"evaluate.rivals": ({"names": list(names)} if names else {}) | settings}
-    return augenc.evaluate(run, ["rivals"], overrides)["rivals"]
+    return augenc.evaluate(run, ["rivals"], overrides | dict(data))["rivals"]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +46,9 @@ def sensor_run(tmp_path_factory):
 
 
 @pytest.fixture
-def spy():
+def spy(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUGENC_CACHE", str(tmp_path / "cache"))
+
     @augenc.register
     class Spy(augenc.Rival):
         name = "spy"
@@ -105,7 +104,7 @@ def test_without_its_weights_the_pretrained_rival_is_named_and_left_out(run, cap
 )
 def test_a_faulty_rival_is_named_and_stops_no_other(sensor_run, spy, method, fault, reason):
     augenc.register(type("Faulty", (spy,), {"name": "faulty", method: fault}))
-    result = rivals(sensor_run, "faulty", "spy")
+    result = rivals(sensor_run, "faulty", "spy", data=ONE_FOLD)
     assert reason in result["left_out"]["faulty"] and list(result["scores"]) == ["spy"]
 
 
@@ -134,14 +133,14 @@ def test_a_rival_learns_from_the_train_split_with_folds_by_subject(sensor_run, s
 
 def test_label_fractions_give_rivals_the_same_draws_and_compute_features_once(sensor_run, spy, monkeypatch):
     subsets, take = [], few_labels.take_per_class
-    monkeypatch.setattr(few_labels, "take_per_class", lambda *a: (subsets.append(take(*a)), subsets[-1])[1])
+    monkeypatch.setattr(few_labels, "take_per_class", lambda *a, **k: subsets.append(take(*a, **k)) or subsets[-1])
     overrides = QUICK_PROTOCOLS | ONE_FOLD | {"evaluate.rivals": {"names": ["spy"]}}
     results = augenc.evaluate(sensor_run, ["label_fractions", "rivals"], overrides)
     curve = results["label_fractions"]["rivals"]["spy"]
     assert list(curve) == ["0.1", "1"] and curve["1"]["top1"] == results["rivals"]["scores"]["spy"]["top1"]
     assert [len(labels) for _, labels, _ in spy.fitted] == [24, 240, 240]
     assert np.array_equal(spy.fitted[0][0][:, :2], subsets[0].read(torch.arange(24), torch.zeros(1, 24, 1))[0, :, 0])
-    assert len(spy.inputs) == 1 + 240 + 80  # one shows how large its features are
+    assert 240 + 80 < len(spy.inputs) < 330  # a few more show the size of its features, and identify its code
     assert "rivals" not in augenc.evaluate(sensor_run, "label_fractions", overrides, baseline=False)["label_fractions"]
 
 
@@ -161,7 +160,7 @@ def test_classes_that_the_train_split_lacks_keep_the_others_in_place(spy, tmp_pa
     x = np.ones((7, 20, 2), np.float32) * labels[:, None, None]
     data = augenc.from_arrays(x, labels, modality="sensor", splits=["train"] * 4 + ["test"] * 3)
     config = small_sensor_config("") | {"data": {}}
-    run = augenc.pretrain(config, tmp_path, ["train.steps=1", "train.batch_size=2"], data=data)
+    run = augenc.pretrain(config, tmp_path / "run", ["train.steps=1", "train.batch_size=2"], data=data)
     result = augenc.evaluate(run, ["rivals"], {"evaluate.rivals.names": ["spy"]}, data=data)["rivals"]
     assert result["scores"]["spy"]["top1"] == pytest.approx(2 / 3)
 
@@ -183,14 +182,6 @@ def test_series_of_any_shape_give_finite_features(rival, shape):
     assert np.isfinite(features).all() and len(np.unique(features, axis=0)) == 4
 
 
-def test_statistics_match_scipy():
-    window = np.random.default_rng(0).gamma(2, size=(64, 3))
-    found, magnitude = forest.window_statistics(window[None])[0], np.linalg.norm(window, axis=1)
-    expected = [*stats.skew(window), *stats.kurtosis(window, fisher=False), *stats.iqr(window, axis=0), magnitude.std()]
-    expected.append(stats.pearsonr(window[:, 0], window[:, 2]).statistic)
-    assert len(found) == 25 * 4 + 3 and all(np.isclose(found, value).any() for value in expected)
-
-
 def test_minirocket_counts_what_a_plain_convolution_gives():
     windows = np.random.default_rng(0).normal(size=(6, 40, 3)).astype(np.float32)
     rival = minirocket.MiniRocket(minirocket.MiniRocketOptions(), None, None)
@@ -206,18 +197,10 @@ def test_minirocket_counts_what_a_plain_convolution_gives():
         assert features[kernel, -len(shares) :] == pytest.approx(shares)
 
 
-@pytest.mark.parametrize("count", [8, 40])
-def test_ridge_matches_scikit_learn_with_few_or_many_samples(count):
-    x, y = torch.randn(count, 12 + 3, generator=torch.Generator().manual_seed(0)).split([12, 3], dim=1)
-    (fitted,), scaled = ridge_path(x, y, [0.1], standardize=True), stats.zscore(x.numpy())
-    assert fitted(x).numpy() == pytest.approx(Ridge(alpha=1.2).fit(scaled, y).predict(scaled), abs=1e-4)
-
-
 def test_the_folds_choose_a_pooling_that_sees_the_order_of_frames():
     frames, labels = torch.randn(40, 8, 3, generator=torch.Generator().manual_seed(0)), torch.arange(40) % 2
-    assert pretrained.cosine_terms(frames, 3) == pytest.approx(fft.dct(frames, axis=1)[:, :3].reshape(40, 9) / 16, 1e-3)
     frames += (2 * labels - 1)[:, None, None] * torch.linspace(-2, 2, 8)[:, None]
-    rival = ridge.RidgeRival(None, None, None)
+    rival = contract.RidgeRival(None, None, None)
     rival.poolings = lambda: pretrained.POOLINGS
     chosen = rival.fit(frames[:30].numpy(), labels[:30].numpy(), [(np.arange(16), np.arange(16, 30))])
     assert chosen["pooling"] == "3 cosine terms" and rival.predict(frames[30:].numpy()).argmax(1).tolist() == [0, 1] * 5

@@ -1,3 +1,4 @@
+# SHIM
 """What a classifier answered, sample by sample. It travels inside `top1`, so any protocol gets intervals for free."""
 
 from collections.abc import Sequence

@@ -3,18 +3,17 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from augenc.data.corpus import Corpus, Samples
-from augenc.data.splits import SPLITS, linked_groups, shuffled
+from augenc.data.dataset import Corpus
+from augenc.data.samples import Samples
+from augenc.data.splits import SPLITS, linked_groups, make_folds
 from augenc.errors import AugencError
-from augenc.evaluation.duplicates import CopyFinder
-from augenc.evaluation.protocol import held_out_folds
+from augenc.evaluation.copies import CopyFinder
+from augenc.fitting.tuning import held_out_folds
 from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
@@ -23,7 +22,6 @@ VAL_AND_SUBJECT_FOLDS = "val+folds"  # a steadier `val`: known subjects of the t
 TEST_ALONE = "test alone"  # as `test`, but never cross-validated: for comparing with a run that cannot be
 FEWEST_TEST_GROUPS = 3  # with two, Student's t is 12.7, and an interval spans most of the scale
 MOST_FOLDS = 5
-BY_SUBJECT = "split by subject"
 
 
 class NothingToScore(AugencError):
@@ -31,14 +29,11 @@ class NothingToScore(AugencError):
 
 
 class Division(NamedTuple):
+    """The samples to fit on, to tune on, and to score."""
+
     train: Samples
     val: Samples
     test: Samples
-
-    @property
-    def of_unknown_class(self) -> Tensor:
-        """Which of the samples to score no classifier can get right, [N]."""
-        return ~torch.isin(self.test.labels, self.train.labels)
 
 
 def reads_test(split: str) -> bool:
@@ -46,7 +41,7 @@ def reads_test(split: str) -> bool:
 
 
 def divide(
-    run: Run, corpus: Corpus, split: str, needs_labels: bool, finder: CopyFinder | None = None
+    run: Run, corpus: Corpus, split: str, needs_labels: bool, finder: CopyFinder
 ) -> tuple[list[Division], dict[str, Any]]:
     """The divisions whose scores are pooled, and the facts that go with each result: its `split` and so on."""
     parts = [corpus.splits[name] for name in SPLITS]
@@ -67,9 +62,11 @@ def divide(
         # Without groups, a scored sample's neighbours may be among those fitted on, so `val` alone is the truer score.
         in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups)
         if in_turns or not divisions:
-            divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, every=in_turns)]
+            divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, corpus.target, in_turns)]
+        if not divisions:
+            raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
     if needs_labels:
-        divisions, facts["copies"] = _without_copies(divisions, finder or CopyFinder(corpus.spec), scored)
+        divisions, facts["copies"] = _without_copies(divisions, finder, scored)
         divisions = _without_learned_labels(run, divisions, scored)
     if corpus.has_labels:
         facts["unknown_class"] = _count_unknown_classes(divisions, corpus, scored)
@@ -85,39 +82,21 @@ def require_labels(corpus: Corpus) -> None:
         )
 
 
-def unseen(run: Run, samples: Samples) -> Samples:
-    """Those whose labels the run has not trained on."""
-    learned = run.saw_labels_of(samples)
-    return samples if learned is None else samples.subset(~learned)
-
-
 def _cross_validation(run: Run, corpus: Corpus, split: Division) -> list[Division]:
     """Folds that test every group once, if an automatic split tests too few of them; otherwise none."""
     if not corpus.automatic_split:
         return []
-    samples = _joined(split)
+    samples = Samples.concat(split)
     names = samples.groups.tolist()
     groups = np.array(names if samples.segments is None else linked_groups(names, samples.paths.tolist()))
     tested, others = set(groups[-len(split.test) :]), set(groups[: -len(split.test)])
     is_by_group = "" not in tested and tested.isdisjoint(others) and (all(split.test.subjects) or "" not in others)
-    if not is_by_group or len(tested) >= FEWEST_TEST_GROUPS or len(unseen(run, samples)) < len(samples):
+    if not is_by_group or len(tested) >= FEWEST_TEST_GROUPS or len(run.unseen(samples)) < len(samples):
         return []
-    # Dealt out by class, so that a class that only a few groups have is not held out all at once.
-    order = shuffled([name for name in groups.tolist() if name], 0)
-    order.sort(key=lambda name: int(samples.labels[torch.from_numpy(groups == name)].mode().values))
-    count = min(MOST_FOLDS, len(order))
-    masks = [torch.from_numpy(np.isin(groups, order[fold::count])) for fold in range(count if count > 1 else 0)]
-    return [Division(samples.subset(~held), samples.subset(torch.arange(0)), samples.subset(held)) for held in masks]
-
-
-def _joined(parts: Sequence[Samples]) -> Samples:
-    """Samples of one reader, end to end."""
-    columns: dict[str, Any] = {}
-    for name in (field.name for field in fields(Samples)):
-        values = [getattr(part, name) for part in parts]
-        if isinstance(values[0], Tensor | np.ndarray):
-            columns[name] = torch.cat(values) if isinstance(values[0], Tensor) else np.concatenate(values)
-    return replace(parts[0], **columns)
+    if len(set(groups) - {""}) < 2:
+        return []
+    folds = make_folds(groups, corpus.target.strata(samples.labels), MOST_FOLDS, stratify_groups=True)
+    return [Division(samples.subset(fit), samples.subset(fit[:0]), samples.subset(held)) for fit, held in folds]
 
 
 def _without_copies(divisions: Sequence[Division], finder: CopyFinder, scored: str) -> tuple[list[Division], int]:
@@ -148,7 +127,7 @@ def _without_learned_labels(run: Run, divisions: list[Division], scored: str) ->
     """An encoder can remember the labels that it trained on, so it would score well on them even if they were noise."""
     kept, left_out = [], 0
     for train, val, listed in divisions:
-        test = unseen(run, listed)
+        test = run.unseen(listed)
         left_out += len(listed) - len(test)
         if len(test):
             kept.append(Division(train, val, test))
@@ -165,9 +144,10 @@ def _without_learned_labels(run: Run, divisions: list[Division], scored: str) ->
 
 def _count_unknown_classes(divisions: Sequence[Division], corpus: Corpus, scored: str) -> int:
     """Count the scored samples of classes that their training samples lack, and name those classes."""
-    unknown = torch.cat([division.test.labels[division.of_unknown_class] for division in divisions])
+    strata = ([corpus.target.strata(part.labels) for part in (train, test)] for train, _, test in divisions)
+    unknown = np.concatenate([wanted[~np.isin(wanted, known)] for known, wanted in strata])
     if len(unknown):
-        names = ", ".join(corpus.classes[k] for k in unknown.unique()[:8].tolist())
+        names = ", ".join(corpus.classes[k] for k in np.unique(unknown)[:8])
         log.warning(
             f"No class of the {scored} split ({names}) is in the train split, so every score is 0. Check the labels."
             if len(unknown) == sum(len(division.test) for division in divisions)
@@ -178,10 +158,10 @@ def _count_unknown_classes(divisions: Sequence[Division], corpus: Corpus, scored
 
 def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
     """What keeps the scored samples apart from the training samples, and what they have in common."""
-    tested = _joined([division.test for division in divisions])
+    tested = Samples.concat([division.test for division in divisions])
     shared = {name for train, _, test in divisions for name in {*train.subjects} & {*test.subjects} if name}
     if all(tested.subjects) and not shared and all(any(division.train.subjects) for division in divisions):
-        kind = BY_SUBJECT
+        kind = "split by subject"
     elif not os.path.exists(tested.paths[0]):
         kind = "split by sample"  # of arrays
     elif any({*train.paths} & {*test.paths} for train, _, test in divisions):
@@ -195,3 +175,7 @@ def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
         "shared_subjects": len(shared),
         "pretrained_on": 0 if seen is None else int(seen.sum()),
     }
+
+
+def unseen(run, samples):  # SHIM
+    return run.unseen(samples)

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.data.splits import fold_numbers
 from augenc.data.target import Classes, Target
 from augenc.data.uncertainty import INTERVAL_KEYS, Uncertainty, compare_scores
@@ -166,6 +166,7 @@ def classification_scores(scores: Tensor, labels: Tensor) -> dict[str, float]:
     predictions = Predictions.of(Classes.numbered(scores.shape[1]), scores, labels)
     if (recorded := _recorded.get()) is not None:
         recorded.append(predictions)
+    Predictions.latest = predictions  # SHIM
     return dict(predictions.metrics)
 
 

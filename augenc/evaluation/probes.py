@@ -1,3 +1,4 @@
+# SHIM
 """A linear classifier on frozen features, with its weight decay chosen on held-out data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

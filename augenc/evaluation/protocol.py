@@ -5,82 +5,27 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.config.models import Config, EncoderOptions, EvaluateOptions
-from augenc.data.corpus import Corpus, Samples
-from augenc.data.splits import fold_numbers
-from augenc.evaluation.cache import Cache
-from augenc.evaluation.cache_keys import features_key
-from augenc.evaluation.probes import DECAYS, MANY, Labelled, LinearProbe
-from augenc.evaluation.readout import ReadOut, right_with, to_extract
-from augenc.evaluation.speed import encode_inputs, typical_window
-from augenc.modalities.inputs import Inputs
-from augenc.models.building import make_encoder
-from augenc.models.encoder import Encoder
-from augenc.models.window import Window
+from augenc.config.models import Config
+from augenc.data.dataset import Corpus
+from augenc.data.samples import Samples
+from augenc.data.target import Target
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import Result, result_of
+from augenc.evaluation.rivals.scoring import Rivals
+from augenc.fitting.cache import EncoderFeatures
+from augenc.fitting.estimators import DECAYS, LinearProbe, linear_estimator
+from augenc.fitting.features import ReadOut, to_extract
+from augenc.fitting.supervised import Finetuning, FinetuningOptions
+from augenc.fitting.tuning import TuningSet, choose_readout, fit_probe, held_out_folds
+from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.component import Component
-from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.seeds import generator
-from augenc.training.assembly import make_objective
-from augenc.views.views import Views
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-WHOLE_ABOVE = 0.1  # the share of a split for whose sake all of it is extracted
-FOLDS = 4
-ONE_FOLD_ABOVE = 3000  # samples; beyond this, one held-out quarter is steady enough
-STEADY_VAL = 200  # samples without subjects that are enough to choose on
-MOST_TO_TUNE_ON = 8000
-SAMPLES_PER_ENTRY = 16384  # of the cache, which holds an entry in memory several times over
-
-
-def held_out_folds(samples: Samples, every: bool = False) -> list[tuple[Samples, Samples]]:
-    """Pairs of (fit, held out), by subject where subjects are known. Many samples give one, unless `every` is set."""
-    numbers = torch.from_numpy(fold_numbers(samples.groups, samples.labels.numpy(), FOLDS))
-    folds = numbers.unique()[: 1 if len(samples) > ONE_FOLD_ABOVE and not every else FOLDS]
-    return [(samples.subset(numbers != fold), samples.subset(numbers == fold)) for fold in folds]
-
-
-def decay_folds(of: Callable[[Samples], Tensor], train: Samples, val: Samples) -> list[tuple[Labelled, Labelled]]:
-    """Features to (fit, score) on. Two or three subjects choose a decay badly, so all take turns."""
-    if len(train) > MANY:
-        train, val = _some(train), _some(val)
-    parts = [part for part in (train, val) if len(part)]
-    groups, labels = np.concatenate([part.groups for part in parts]), torch.cat([part.labels for part in parts])
-    is_grouped = len(set(groups)) > 1 and all(groups)
-    if not is_grouped and not 0 < len(val) < STEADY_VAL:
-        pairs = [(train, val)] if len(val) else held_out_folds(train)
-        return [((of(fit), fit.labels), (of(held), held.labels)) for fit, held in pairs]
-    return cross_validation(torch.cat([of(part) for part in parts]), labels, groups)
-
-
-def _some(samples: Samples) -> Samples:
-    return samples.subset(torch.randperm(len(samples), generator=generator("decay")) < 2 * MOST_TO_TUNE_ON)
-
-
-def cross_validation(features: Tensor, labels: Tensor, groups: np.ndarray) -> list[tuple[Labelled, Labelled]]:
-    numbers = torch.from_numpy(fold_numbers(groups, labels.numpy(), FOLDS))
-    is_used = torch.randperm(len(labels), generator=generator("decay")) < MOST_TO_TUNE_ON
-    masks = [(is_used & (numbers != fold), is_used & (numbers == fold)) for fold in numbers.unique()]
-    return [((features[fit], labels[fit]), (features[held], labels[held])) for fit, held in masks if fit.any()]
-
-
-def trained_classifier(run: Run, encoder: Encoder) -> torch.nn.Module | None:
-    """What `augenc train` learned on top of the encoder: features [N, D] -> logits, on the CPU."""
-    config = run.record.config
-    run.require_trusted("objectives", config.objective.name)
-    if not run.registry.find("objectives", config.objective.name).needs_labels:
-        return None
-    views = Views.from_choices((), encoder.spec, run.registry, config.train.seed)
-    objective = make_objective(run.registry, config, encoder, views, len(run.record.classes)).eval()
-    run.load_objective(objective)
-    classifier = getattr(objective.requires_grad_(False), "classifier", None)
-    return classifier if isinstance(classifier, torch.nn.Module) else None
 
 
 @dataclass(frozen=True)
@@ -107,118 +52,111 @@ class Task:
     val: Samples
     test: Samples
     config: Config
-    registry: Registry
     run: Run
-    extracted: dict[int | str, Tensor] = field(default_factory=dict, repr=False)
+    stored: EncoderFeatures = field(repr=False)
+    rivals: Rivals = field(repr=False)
     weights: str = "trained"
     with_rivals: bool = True
-    cache: Cache = field(default_factory=Cache, repr=False)
     may_choose: bool = True
-    readouts: dict[tuple[int, int], ReadOut] = field(default_factory=dict, repr=False)
+    _probes: dict[tuple[float, ...], LinearProbe] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        config: Config,
+        corpus: Corpus,
+        encoder: Encoder,
+        train: Samples,
+        val: Samples,
+        test: Samples,
+        with_rivals: bool = True,
+    ) -> Self:
+        """The task for a run's trained encoder, which from now on reads the input of `corpus`."""
+        encoder.spec = corpus.spec
+        stored = EncoderFeatures(encoder, corpus, config, run.registry)
+        rivals = Rivals(corpus, config, run.registry, encoder.mean.device)
+        return cls(encoder, False, corpus, train, val, test, config, run, stored, rivals, with_rivals=with_rivals)
 
     @property
     def device(self) -> torch.device:
         return self.encoder.mean.device
 
     @property
-    def class_count(self) -> int:
-        return len(self.corpus.classes)
-
-    @cached_property
-    def window(self) -> Window | None:
-        """How long the labelled training samples last. Samples far outside that are read at their speed."""
-        train = self.corpus.splits["train"]
-        known = train.labelled() if self.corpus.has_labels else train
-        return typical_window(known, self.corpus.spec, self.config.evaluate.windows)
-
-    def encode(self, encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
-        """One feature per sample by any encoder, [N, terms * D], with the samples read as `predict` reads them."""
-        return encode_inputs(encoder, Inputs(samples), settings, self.window, self.config.train.workers)
+    def target(self) -> Target:
+        return self.corpus.target
 
     def extract(self, samples: Samples) -> Tensor:
         """Frozen features [N, D] of the encoder as it is now, pooled over the windows of each sample."""
-        return self.readout()(self._encoded(samples)).to(self.device)
+        extracted = self.stored.encode(self.encoder, samples, to_extract(self.config.evaluate))
+        return self.readout()(extracted).to(self.device)
 
     def features(self, samples: Samples) -> Tensor:
         """As `extract`, but each sample is extracted once for all protocols, and cached for later evaluations."""
-        return self.readout()(self._stored(samples))
+        return self.readout()(self.stored(samples))
 
     def readout(self) -> ReadOut:
         """The stages and the pooling of the features. With `auto`, they are chosen as a probe's decay is."""
+        return self._readout
+
+    @cached_property
+    def _readout(self) -> ReadOut:
         settings = self.config.evaluate
         candidates = ReadOut.candidates(self.encoder, settings)
         if len(candidates) == 1:
             return candidates[0]
         if not (self.may_choose and self.corpus.has_labels and len(self.train.labelled()) > 1):
             return ReadOut(self.encoder, settings, settings.without_labels())
-        if (key := (hash(tuple(self.train.ids)), hash(tuple(self.val.ids)))) not in self.readouts:
-            folds = decay_folds(self._stored, self.train.labelled(), self.val.labelled())
-            self.readouts[key] = max(candidates, key=lambda each: right_with(each, folds, self.class_count))
-        return self.readouts[key]
-
-    def _stored(self, samples: Samples) -> Tensor:
-        names = samples.ids
-        missing = set(names) - self.extracted.keys()
-        for split in self.corpus.splits.values() if missing else ():
-            # A whole split is found in the cache again, whichever part of it the next protocol begins with.
-            whole = split.labelled() if self.corpus.has_labels else split
-            if whole.reader is samples.reader and len(missing.intersection(whole.ids)) > WHOLE_ABOVE * len(whole):
-                self._add_features(whole)
-        if rows := [row for row, name in enumerate(names) if name not in self.extracted]:
-            self._add_features(samples.subset(torch.tensor(rows)))
-        return torch.stack([self.extracted[name] for name in names]).to(self.device)
-
-    def _add_features(self, samples: Samples) -> None:
-        """Backbone by backbone, so that a frozen one's are found in the cache, whichever run it is part of."""
-        if len(samples) > SAMPLES_PER_ENTRY:
-            for rows in torch.arange(len(samples)).split(SAMPLES_PER_ENTRY):
-                self._add_features(samples.subset(rows))
-            return
-        terms = []
-        for part, choice in zip(self.encoder.parts(), self.config.backbones, strict=True):
-            config = self.config.model_copy(update={"backbone": choice, "encoder": EncoderOptions()})
-            terms.append(replace(self, encoder=part, config=config)._cached(samples).unflatten(1, (-1, part.features)))
-        self.extracted.update(zip(samples.ids, torch.cat(terms, dim=2).flatten(1), strict=True))
-
-    def _cached(self, samples: Samples) -> Tensor:
-        found = self.cache.tensors(lambda: features_key(self, samples), lambda: {"features": self._encoded(samples)})
-        return found["features"]
-
-    def _encoded(self, samples: Samples) -> Tensor:
-        return self.encode(self.encoder, samples, to_extract(self.config.evaluate))
+        tuning = TuningSet.of(self.train.labelled(), self.val.labelled(), self.target)
+        extracted = tuning.features(self.stored)
+        return choose_readout(self.encoder, settings, extracted, tuning.labels, tuning.folds, self.target)[0]
 
     def linear_probe(
         self, features: Callable[[Samples], Tensor] | None = None, decays: Sequence[float] = DECAYS
     ) -> LinearProbe:
         """A map from features to logits, fitted on the train samples, with its decay chosen by cross-validation."""
-        of = features or self.features
-        folds, loss = decay_folds(of, self.train, self.val), self.config.evaluate.probe_loss
-        return self.cache.probe((of(self.train), self.train.labels), folds, self.class_count, decays, loss)
+        estimator = linear_estimator(self.target, self.config.evaluate.probe_loss, decays)
+        if features is not None:
+            return fit_probe(features, self.train, self.val, estimator)
+        if (key := tuple(estimator.decays)) not in self._probes:  # several protocols ask for the same one
+            self._probes[key] = fit_probe(self.features, self.train, self.val, estimator)
+        return self._probes[key]
 
     def own_classifier(self) -> Callable[[Tensor], Tensor] | None:
         """The classifier that `augenc train` learned, if this is its encoder and these are its classes."""
-        if self.is_baseline or self.run.record.classes != self.corpus.classes:
+        if self.is_baseline or self.run.record.target != self.target:
             return None
-        if (classifier := trained_classifier(self.run, self.encoder)) is None:
+        if (classifier := self.run.classifier(self.encoder)) is None:
             return None
         readout = self.readout()  # now, since a protocol may go on to perturb the encoder
         return lambda features: classifier(readout.plain(features.cpu()))
 
+    def finetuning(self, options: FinetuningOptions) -> Finetuning:
+        """Trains whole encoders on this task's data."""
+        for choice in self.config.augmentations if options.augmentations is None else ():
+            self.run.require_trusted("augmentations", choice.name)
+        return Finetuning(self.config, self.run.registry, self.target, self.stored.window, options)
+
     def random_encoder(self) -> Encoder:
         """A new encoder of the run's architecture and seed, with random weights."""
         config, normalization = self.config, (self.encoder.mean, self.encoder.std)
-        encoder = make_encoder(self.registry, config, self.encoder.spec, config.train.seed, normalization)
+        encoder = make_encoder(self.run.registry, config, self.encoder.spec, config.train.seed, normalization)
         return encoder.eval().with_stages(config.evaluate.stages).to(self.device)
 
     def baseline(self, weights: str, encoder: Encoder) -> Self:
         """The same task for the weights of that name, which `encoder` holds."""
         encoder = encoder.with_stages(self.config.evaluate.stages).to(self.device)
         encoder.spec = self.encoder.spec
-        return replace(self, encoder=encoder, is_baseline=True, weights=weights, extracted={}, readouts={})
+        stored = EncoderFeatures(encoder, self.corpus, self.config, self.run.registry)
+        return replace(self, encoder=encoder, is_baseline=True, weights=weights, stored=stored)
 
     def folds(self) -> list[tuple[Samples, Samples]]:
         """Pairs of (fit, held out) for choosing hyperparameters. The test samples are in none of them."""
-        return [(self.train, self.val)] if len(self.val) else held_out_folds(self.train)
+        return [(self.train, self.val)] if len(self.val) else held_out_folds(self.train, self.target)
+
+    def result(self, outputs: Tensor) -> Result:
+        """The scores of outputs [N, K] for the test samples, with the predictions from which intervals are made."""
+        return result_of(Predictions.of(self.target, outputs, self.test.labels, self.test))
 
 
 class Protocol(Component):
@@ -229,9 +167,6 @@ class Protocol(Component):
         uses_encoder: False if its result is the same for all weights. It then runs once.
         comparable_to_rivals: False if it has fewer labels or less input than they have, or another question.
         takes_folds: False keeps it to the test split where other scores are cross-validated, as a picture may need.
-        cached_by: Set it to have results cached: `()` if they depend on no more than the encoder, the samples, the
-            options and the seed, with `"augmentations"` or `"objective"` if also on the run's. `run` may then be
-            skipped, so it must leave nothing behind for `draw`. A subclass does not inherit it.
     """
 
     kind = "protocols"
@@ -239,7 +174,6 @@ class Protocol(Component):
     uses_encoder: ClassVar[bool] = True
     comparable_to_rivals: ClassVar[bool] = True
     takes_folds: ClassVar[bool] = True
-    cached_by: ClassVar[tuple[str, ...] | None] = None
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -248,8 +182,41 @@ class Protocol(Component):
         """Return values that JSON can hold. One that classifies includes `augenc.classification_scores`."""
         raise NotImplementedError
 
-    def cache_key(self, task: Task) -> Any:
-        """With `cached_by`: whatever else the result depends on, as values that JSON can hold."""
-
     def draw(self, result: dict[str, Any], figure: "Figure") -> None:
         """Optionally, draw on a matplotlib figure once all weights are scored. `result` holds `random_init`."""
+
+
+# SHIM: all below
+FOLDS, STEADY_VAL = 4, 200
+
+
+def trained_classifier(run, encoder):
+    return run.classifier(encoder)
+
+
+def held_out_folds(samples, target=None, every=False, new=held_out_folds):
+    return new(samples, samples.target, every)
+
+
+def decay_folds(of, train, val):
+    x = (tuning := TuningSet.of(train, val, train.target)).features(of)
+    return [((x[a], tuning.labels[a]), (x[b], tuning.labels[b])) for a, b in tuning.folds]
+
+
+def cross_validation(x, labels, groups):
+    from augenc.data.splits import make_folds
+
+    return [((x[a], labels[a]), (x[b], labels[b])) for a, b in make_folds(groups, labels.numpy())]
+
+
+def _init(self, *given, cache=None, new=Task.__init__, **keys):
+    if cache is None:
+        return new(self, *given, **keys)
+    encoder, _, corpus, train, val, test, config, _, run = given
+    vars(self).update(vars(Task.of(run, config, corpus, encoder, train, val, test)))
+
+
+Task.__init__, Task.cache = _init, None
+Task._stored, Task.class_count = property(lambda t: t.stored), property(lambda t: t.target.width)
+Task.encode, Task.window = property(lambda t: t.stored.encode), property(lambda t: t.stored.window)
+Task.registry = property(lambda t: t.run.registry)

@@ -1,23 +1,68 @@
-"""Arithmetic on results: nested dicts whose floats are measures."""
+"""Results: the nested dicts that protocols return, how they are pooled and compared, and how they are stored.
 
-from collections.abc import Callable, Iterator, Sequence
+A dict that holds a classifier's scores also holds its `Predictions`, under the key `PREDICTIONS`. Intervals and paired
+comparisons come from these. `as_json` takes them out.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import fmean, median_low
 from typing import Any
 
 import numpy as np
 
-from augenc.data.corpus import Samples
-from augenc.evaluation.answers import Answers, Top1, answers_in
-from augenc.evaluation.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, paired_reach, scores_of, uncertainty
-from augenc.plugin.registry import find_modality
+from augenc.data.samples import Samples
+from augenc.data.target import Target
+from augenc.data.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, compare_scores
+from augenc.evaluation.predictions import Predictions
+from augenc.files import replacing
+from augenc.plugin.component import find_modality
 
 Result = dict[str, Any]
+Results = dict[str, Result]  # by protocol
 
+PREDICTIONS = "_predictions"
 CHOSEN = ("weight_decay", "lr")  # the mean of two candidates is none of them
-COMPANIONS = ("random_init", "start", "against")  # other encoders' results, stored beside a result's own
-NO_SCORES = (*CHOSEN, *COMPANIONS, *CHANCE_KEYS.values(), "difference", "gain", "lead", "per_subject")
+BASELINES = ("start", "random_init")
+NO_SCORES = (*CHOSEN, *BASELINES, *CHANCE_KEYS.values(), "against", "difference", "gain", "lead", "per_subject")
 # What a result says of the samples that it was scored on.
 FACTS = ("split", "skipped", "split_kind", "shared_subjects", "cross_validated", "copies", "pretrained_on")
+
+
+def result_of(predictions: Predictions) -> Result:
+    """The metrics, with the predictions behind them. `with_intervals` completes it."""
+    return predictions.metrics | {PREDICTIONS: predictions}
+
+
+def predictions_in(result: Result) -> Predictions | None:
+    return found if isinstance(found := result.get(PREDICTIONS), Predictions) else None
+
+
+def with_recorded(result: Result, recorded: Sequence[Predictions], samples: Samples) -> Result:
+    """Put each of the recorded predictions, about `samples`, into the dict that holds its main metric."""
+    result = {
+        key: with_recorded(value, recorded, samples) if isinstance(value, dict) else value
+        for key, value in result.items()
+    }
+    for predictions in recorded:
+        # The very object that `classification_scores` returned, since two calls may give equal values.
+        if result.get(name := predictions.target.main_metric) is predictions.metrics[name]:
+            return result | {PREDICTIONS: predictions.about(samples)}
+    return result
+
+
+def with_intervals(result: Result) -> Result:
+    """Add the counts, intervals and chance wherever a part of the result has predictions."""
+    result = {key: with_intervals(value) if isinstance(value, dict) else value for key, value in result.items()}
+    scores = predictions.score() if (predictions := predictions_in(result)) else {}
+    return result | {key: value for key, value in scores.items() if key not in result}
+
+
+def as_json(result: Result) -> Result:
+    """The result without its predictions."""
+    kept = (pair for pair in result.items() if not isinstance(pair[1], Predictions))
+    return {key: as_json(value) if isinstance(value, dict) else value for key, value in kept}
 
 
 def facts_in(result: Result) -> Result:
@@ -25,39 +70,38 @@ def facts_in(result: Result) -> Result:
 
 
 def main_measure(modality: str) -> str:
+    """The metric that verdicts go by."""
     return find_modality(modality).measure
 
 
 def mean_of(results: Sequence[Any], key: str = "", sizes: Sequence[int] | None = None) -> Any:
-    """The mean of equally shaped results. What is no float, matrix or count of copies comes from the first.
+    """The mean of equally shaped results. Matrices and counts of copies add up; other values come from the first.
 
     With the number of samples behind each as `sizes`, they are parts of one test: every sample then counts alike.
     """
     first = results[0]
+    if len(results) == 1:
+        return first
     if isinstance(first, dict):
         mean = {}
         for name in dict.fromkeys(name for result in results for name in result):
             having = [n for n, result in enumerate(results) if name in result]
             mean[name] = mean_of([results[n][name] for n in having], name, sizes and [sizes[n] for n in having])
-        if sizes and len(results) > 1 and (answers := answers_in(mean)):
-            pooled = scores_of(answers)
-            mean |= {name: pooled[name] for name in pooled if name in mean} | {"top1": Top1(pooled["top1"], answers)}
-        return mean
+        predictions = predictions_in(mean)
+        return mean | predictions.metrics if predictions else mean
+    if isinstance(first, Predictions):
+        return Predictions.pooled(results) if sizes else Predictions.averaged(results)
     if (key == "matrix" and isinstance(first, list)) or (key == "copies" and isinstance(first, int)):
         return np.sum(results, axis=0).tolist()
     if key in CHOSEN:
         return median_low(results)
-    if not isinstance(first, float) or len(results) == 1:
-        return first
-    if all(isinstance(result, Top1) for result in results):
-        return Top1(fmean(results, sizes), Answers.joined([result.answers for result in results]))
-    return fmean(results, sizes)
+    return fmean(results, sizes) if isinstance(first, float) else first
 
 
 def measures(result: Result, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:
-    """A result's own scores, each with the keys that lead to it. A diagnostic's `chance` has no other place."""
+    """A result's own scores, each with the keys that lead to it. A diagnostic's `chance` counts as one."""
     for key, value in result.items():
-        if _is_a_score(key, path[-1] if path else "") or (key == "chance" and "top1" not in result):
+        if _is_a_score(key, path[-1] if path else "") or (key == "chance" and not _has_intervals(result)):
             if isinstance(value, float):
                 yield " ".join((*path, key)), value
             elif isinstance(value, dict):
@@ -68,53 +112,66 @@ def _is_a_score(key: str, within: str) -> bool:
     return key not in NO_SCORES or within == "per_class"  # a class may be called `start`
 
 
+def _has_intervals(result: Result) -> bool:
+    return all(measure in result and key in result for measure, key in INTERVAL_KEYS.items())
+
+
+def comparison(ours: Result, theirs: Result, name: str, measure: str) -> Result:
+    """As `Predictions.compare`, with the opponent's `name` as `over`. Results from JSON are compared unpaired."""
+    mine, other = predictions_in(ours), predictions_in(theirs)
+    return {"over": name} | (mine.compare(other, measure) if mine and other else compare_scores(ours, theirs, measure))
+
+
 def difference(ours: Result, theirs: Result, within: str = "") -> Result:
-    """Of the scores that both have. Those of classifiers come with an interval."""
+    """Our scores less theirs, for all that both have. Those of classifiers come with intervals."""
     found = {
         key: difference(value, theirs[key], key) if isinstance(value, dict) else value - theirs[key]
         for key, value in ours.items()
         if key in theirs and isinstance(value, dict | float) and _is_a_score(key, within) and key != "top1_std"
     }
-    return found | _intervals_of_difference(ours, theirs)
-
-
-def _intervals_of_difference(ours: Result, theirs: Result) -> Result:
-    mine, other = answers_in(ours), answers_in(theirs)
-    paired = paired_reach(mine, other) if mine and other and mine.pairs_with(other) else {}
-    found = {}
-    for measure, key in INTERVAL_KEYS.items():
-        if key in ours and key in theirs:
-            gap, (low, high), (their_low, their_high) = ours[measure] - theirs[measure], ours[key], theirs[key]
-            below = paired.get(measure, np.hypot(ours[measure] - low, their_high - theirs[measure]))
-            above = paired.get(measure, np.hypot(high - ours[measure], theirs[measure] - their_low))
-            found[key] = [max(-1.0, float(gap - below)), min(1.0, float(gap + above))]
+    if _has_intervals(ours) and _has_intervals(theirs):
+        compared = comparison(ours, theirs, "", next(iter(INTERVAL_KEYS)))
+        found |= {key: compared[key] for key in INTERVAL_KEYS.values()}
     return found
 
 
-def comparison(ours: Result, theirs: Result, name: str, measure: str) -> Result:
-    """Our scores less theirs, with the verdict by `measure`: `better`, `worse` or `unclear`."""
-    gaps = {key: ours[key] - theirs[key] for key in INTERVAL_KEYS if key in ours and key in theirs}
-    intervals = _intervals_of_difference(ours, theirs)
-    low, high = intervals.get(INTERVAL_KEYS[measure]) or intervals["interval"]
-    return {"over": name, **gaps, **intervals, "verdict": "better" if low > 0 else "worse" if high < 0 else "unclear"}
+def save_results(results: Results, file: Path, **notes: Any) -> None:
+    """Write results with their predictions, and any `notes` that JSON can hold, to one `.npz` file."""
+    stored: list[Predictions] = []
+
+    def reference(predictions: Any) -> Result:
+        if not isinstance(predictions, Predictions):
+            raise TypeError(f"A result holds a {type(predictions).__name__}, which JSON cannot hold.")
+        stored.append(predictions)
+        return {PREDICTIONS: [len(stored) - 1, predictions.target.table()]}
+
+    text = json.dumps([results, notes], default=reference)
+    arrays: dict[str, Any] = {f"{n}.{k}": v for n, each in enumerate(stored) for k, v in each.arrays().items()}
+    with replacing(file) as scratch, scratch.open("wb") as stream:
+        np.savez_compressed(stream, json=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def with_uncertainty(result: Result) -> Result:
-    """Wherever a part of it has a classifier's answers."""
-    result = {key: with_uncertainty(value) if isinstance(value, dict) else value for key, value in result.items()}
-    if answers := answers_in(result):
-        return result | {key: value for key, value in uncertainty(result, answers).items() if key not in result}
-    return result
+def load_results(file: Path) -> tuple[Results, dict[str, Any]]:
+    """Read the results and the notes that `save_results` wrote."""
+    with np.load(file) as arrays:
+
+        def resolved(table: Result) -> Result | Predictions:
+            if not isinstance(reference := table.get(PREDICTIONS), list):
+                return table
+            prefix, target = f"{reference[0]}.", Target.from_table(reference[1])
+            own = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+            return Predictions.from_arrays(target, own)
+
+        results, notes = json.loads(arrays["json"].tobytes(), object_hook=resolved)
+    return results, notes
 
 
-def about(result: Result, samples: Samples) -> Result:
-    """With the names of the `samples` that were scored in each classifier's answers."""
-    return with_each_top1(result, lambda top1: Top1(top1, top1.answers.about(samples)))
+with_uncertainty = with_intervals  # SHIM
 
 
-def with_each_top1(result: Any, change: Callable[[Top1], float]) -> Any:
-    if isinstance(result, dict):
-        return {key: with_each_top1(value, change) for key, value in result.items()}
-    if isinstance(result, list):
-        return [with_each_top1(value, change) for value in result]
-    return change(result) if isinstance(result, Top1) else result
+def with_each_top1(result, change):  # SHIM
+    return as_json(result)
+
+
+def about(result, samples):  # SHIM
+    return result_of(Predictions.latest.about(samples))

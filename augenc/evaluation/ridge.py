@@ -1,3 +1,4 @@
+# SHIM
 """Ridge regression, for the probes and the rivals."""
 
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,8 @@
-"""`augenc evaluate`: from a run's folder and names of protocols to results and pictures."""
+"""`augenc evaluate`: run protocols on a run's encoder, on the weights that it started from, and on random weights."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,19 +12,36 @@ from augenc import ranks
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
+from augenc.data.dataset import Corpus
 from augenc.data.memory import Data
+from augenc.data.opening import require_classes
+from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.evaluation.divisions import TEST_ALONE
+from augenc.evaluation.copies import CopyFinder
+from augenc.evaluation.divisions import TEST_ALONE, Division, divide, reads_test
 from augenc.evaluation.figures import new_figure, save_figure
-from augenc.evaluation.protocol import Protocol
-from augenc.evaluation.results import Result, difference, with_each_top1
-from augenc.evaluation.scoring import Results, score_protocols
-from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.predictions import recording
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.evaluation.results import (
+    BASELINES,
+    Result,
+    Results,
+    as_json,
+    comparison,
+    difference,
+    main_measure,
+    mean_of,
+    predictions_in,
+    with_intervals,
+    with_recorded,
+)
+from augenc.evaluation.rivals.scoring import Rivals
+from augenc.evaluation.run_data import evaluation_config, open_corpora
 from augenc.files import PathLike
+from augenc.models.encoder import Encoder
 from augenc.outputs import Output, claim_output
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.hardware import choose_device
 
 log = logging.getLogger("augenc")
 
@@ -40,7 +58,6 @@ def evaluate(
     figures: PathLike | None = None,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
-    paused: bool = False,
     backbone: nn.Module | None = None,
     force: bool = False,
 ) -> Results:
@@ -60,7 +77,6 @@ def evaluate(
         figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that the run lists are not.
-        paused: True if the run is meant to be unfinished; there is then no warning of that.
         backbone: A module like the one that the run was trained with, if that was your own.
         force: Replace pictures that augenc did not write, or that have changed since.
     """
@@ -71,9 +87,8 @@ def evaluate(
         other.require_module(opened.record.config.backbone.model_dump())
     config = evaluation_config(opened, data, overrides, device)
     names = [protocols] if isinstance(protocols, str) else protocols
-    if not paused:
-        opened.warn_if_unfinished()
-    results = score_with_answers(opened, config, names, split, baseline, figures, force)
+    opened.warn_if_unfinished()
+    results = score_run(opened, config, names, split, baseline, figures, force)
     if other:
         # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
         own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
@@ -81,15 +96,15 @@ def evaluate(
         same = evaluation_config(other, data if isinstance(data, Data) else None, keys, device)
         other.warn_if_unfinished()
         shared = [name for name in results if other.registry.find("protocols", name).uses_encoder]
-        theirs = score_with_answers(other, same, shared, split, False, None) if shared else {}
+        theirs = score_run(other, same, shared, split, baseline=False) if shared else {}
         # A run that trained on labels cannot be cross-validated, and then both are scored on the test split alone.
         if _is_cross_validated(theirs) and not _is_cross_validated(results):
-            theirs = score_with_answers(other, same, shared, TEST_ALONE, False, None)
+            theirs = score_run(other, same, shared, TEST_ALONE, baseline=False)
         elif any("cross_validated" in results[name] for name in theirs) and not _is_cross_validated(theirs):
-            results = score_with_answers(opened, config, names, TEST_ALONE, baseline, figures, force)
+            results = score_run(opened, config, names, TEST_ALONE, baseline, figures, force)
         for name, result in theirs.items():
             results[name] |= {"against": result, "difference": difference(results[name], result)}
-    return with_each_top1(results, float)
+    return as_json(results)
 
 
 def _is_cross_validated(results: Results) -> bool:
@@ -97,22 +112,15 @@ def _is_cross_validated(results: Results) -> bool:
 
 
 def score_run(
-    run: Run, config: Config, names: Sequence[str], split: str, baseline: bool = True, figures: PathLike | None = None
-) -> Results:
-    """As `evaluate`, for an open run and a config from `evaluation_config`."""
-    return with_each_top1(score_with_answers(run, config, names, split, baseline, figures), float)
-
-
-def score_with_answers(
     run: Run,
     config: Config,
     names: Sequence[str],
     split: str,
-    baseline: bool,
-    figures: PathLike | None,
+    baseline: bool = True,
+    figures: PathLike | None = None,
     force: bool = False,
 ) -> Results:
-    """As `score_run`, but each `top1` still holds its answers, so that results can be paired."""
+    """As `evaluate`, for an open run and a config from `evaluation_config`. The results keep their predictions."""
     where = choose_device(config.train.device)
     chosen: dict[str, Protocol] = {}
     for name in names or default_protocols(run, config, baseline):
@@ -126,7 +134,7 @@ def score_with_answers(
         pictures = {
             name: ranks.on_first(partial(_claim_picture, name, run, config, figures, force)) for name in drawing
         }
-        results = score_protocols(encoder, run, config, chosen, split, baseline)
+        results = _score_protocols(encoder, run, config, chosen, split, baseline)
         for name, output in pictures.items():
             if output:
                 _draw(chosen[name], results[name], output)
@@ -134,6 +142,7 @@ def score_with_answers(
 
 
 def default_protocols(run: Run, config: Config, baseline: bool) -> Sequence[str]:
+    """The config's protocols, less those that need baselines or a classifier that is gone."""
     names = list(config.evaluate.protocols)
     if not baseline:
         names = [name for name in names if run.registry.find("protocols", name).uses_encoder] or names
@@ -142,6 +151,106 @@ def default_protocols(run: Run, config: Config, baseline: bool) -> Sequence[str]
         log.warning(f"The classifier of {run.path} is not scored: it was in {run.checkpoint_file.name}, which is gone.")
         return others
     return names
+
+
+def _score_protocols(
+    encoder: Encoder, run: Run, config: Config, chosen: Mapping[str, Protocol], split: str, baseline: bool
+) -> Results:
+    """The mean over the data's official splits. If it has several, each one's own results are under `by_split`."""
+    tasks: list[Task] = []
+    by_split, needs_labels = {}, any(protocol.needs_labels for protocol in chosen.values())
+    for key, corpus in open_corpora(run, config, test=reads_test(split)):
+        if needs_labels and not tasks:
+            require_classes(corpus, config.data.options)
+        finder = CopyFinder(corpus, config, run.registry)
+        divisions, facts = divide(run, corpus, split, needs_labels, finder)
+        if tasks:
+            tasks = _on_corpus(tasks, corpus)
+        else:
+            tasks = [Task.of(run, config, corpus, encoder, *divisions[0], with_rivals=baseline)]
+            tasks += _baselines(tasks[0]) if baseline and any(each.uses_encoder for each in chosen.values()) else []
+        folded = alone = [_divided(task, divisions) for task in tasks], facts
+        if "cross_validated" in facts and not all(map(_takes_folds, chosen.values())):
+            divisions, facts = divide(run, corpus, TEST_ALONE, needs_labels, finder)
+            alone = [_divided(task, divisions) for task in tasks], facts
+        by_split[key] = {
+            name: _beside_baselines(protocol, *(folded if _takes_folds(protocol) else alone))
+            | {"skipped": len(corpus.skipped)}
+            for name, protocol in chosen.items()
+        }
+    results = _with_comparisons(mean_of(list(by_split.values())), chosen, run)
+    if len(by_split) > 1:
+        for key, each in by_split.items():
+            for name, result in _with_comparisons(each, chosen, run).items():
+                results[name].setdefault("by_split", {})[key] = result
+    return results
+
+
+def _takes_folds(protocol: Protocol) -> bool:
+    return protocol.needs_labels and protocol.takes_folds
+
+
+def _baselines(task: Task) -> list[Task]:
+    encoders = {}
+    if task.run.record.start != "random":
+        try:
+            encoders["start"] = task.run.starting_encoder()
+        except AugencError as error:
+            log.warning(f"The starting weights are not scored. {error}")
+    encoders["random_init"] = task.random_encoder()
+    return [task.baseline(weights, encoder) for weights, encoder in encoders.items()]
+
+
+def _on_corpus(tasks: Sequence[Task], corpus: Corpus) -> list[Task]:
+    """The tasks on another official split of the same files, with the features that they already have."""
+    rivals = Rivals(corpus, tasks[0].config, tasks[0].run.registry, tasks[0].device)
+    return [replace(task, corpus=corpus, stored=task.stored.on(corpus), rivals=rivals) for task in tasks]
+
+
+def _divided(task: Task, divisions: Sequence[Division]) -> list[Task]:
+    return [replace(task, **division._asdict()) for division in divisions]
+
+
+def score_divisions(protocol: Protocol, task: Task, divisions: Sequence[Division]) -> Result:
+    """Run a protocol on each division of a task's data, and pool the results. `with_intervals` completes them."""
+    return _run(protocol, _divided(task, divisions), is_cross_validated=True)
+
+
+def _beside_baselines(protocol: Protocol, by_weights: Sequence[Sequence[Task]], facts: Result) -> Result:
+    """The result for the trained weights, which come first, with the baselines' results and the `facts`."""
+    scored = by_weights if protocol.uses_encoder else by_weights[:1]
+    results = {tasks[0].weights: _run(protocol, tasks, "cross_validated" in facts) for tasks in scored}
+    return results.pop("trained") | results | facts
+
+
+def _run(protocol: Protocol, tasks: Sequence[Task], is_cross_validated: bool) -> Result:
+    parts = []
+    for task in tasks:
+        with recording() as recorded:
+            parts.append(with_recorded(protocol.run(task), recorded, task.test))
+    is_pooled = is_cross_validated or predictions_in(parts[0]) or not protocol.uses_encoder
+    return mean_of(parts, sizes=[len(task.test) for task in tasks] if is_pooled else None)
+
+
+def _with_comparisons(results: Results, chosen: Mapping[str, Protocol], run: Run) -> Results:
+    """Add intervals, the gain over the weights that the run began with, and the lead over the best rival."""
+    measure, results = main_measure(run.record.spec.modality), with_intervals(results)
+    began_with = "random_init" if run.record.start == "random" else "start"
+    classifying = {name: result for name, result in results.items() if predictions_in(result)}
+    for result in classifying.values():
+        for each in (result, *(result[key] for key in BASELINES if key in result)):
+            if (predictions := predictions_in(each)) and (subjects := predictions.per_subject()):
+                each["per_subject"] = subjects
+        if predictions_in(result.get(began_with, {})):
+            result["gain"] = comparison(result, result[began_with], began_with, measure)
+    for rivals in (results[name] for name, protocol in chosen.items() if not protocol.uses_encoder):
+        if (scores := rivals.get("scores")) is None:
+            continue
+        best = rivals["best"] = max(scores, key=lambda name: scores[name][measure], default=None)
+        for name, result in classifying.items() if best and predictions_in(scores[best]) else ():
+            if chosen[name].comparable_to_rivals and result.get("cross_validated") == rivals.get("cross_validated"):
+                result["lead"] = comparison(result, scores[best], str(best), measure)
+    return results
 
 
 def _claim_picture(name: str, run: Run, config: Config, figures: PathLike | None, force: bool) -> Output | None:
@@ -156,7 +265,7 @@ def _claim_picture(name: str, run: Run, config: Config, figures: PathLike | None
 
 
 def _draw(protocol: Protocol, result: Result, output: Output) -> None:
-    protocol.draw(result, figure := new_figure())
+    protocol.draw(as_json(result), figure := new_figure())
 
     def save() -> None:
         with output.writing() as scratch:
@@ -172,3 +281,7 @@ def _draw(protocol: Protocol, result: Result, output: Output) -> None:
 def require_split(split: str) -> None:
     if split not in ("test", "val"):
         raise AugencError(f"The split is '{split}'. Write test or val.")
+
+
+def score_with_answers(*arguments):  # SHIM
+    return as_json(score_run(*arguments))

@@ -12,15 +12,15 @@ from torch import Tensor
 
 from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.models.backbone import Backbone
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
+from augenc.plugin.windows import covering_windows, inside, room
 from augenc.seeds import generator
 from augenc.threads import read_ahead
 from augenc.training.batches import source_bytes, within_bytes
 from augenc.views.render import render
-from augenc.views.windows import covering_windows, inside, room
 
 MEASURED_SAMPLES, MEASURED_VALUES = 4000, 1 << 25
 WORKERS = 2

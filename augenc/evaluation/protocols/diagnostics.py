@@ -7,24 +7,80 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.errors import AugencError
-from augenc.evaluation.probes import scaling
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.evaluation.rendering import Rendering
 from augenc.evaluation.results import mean_of
+from augenc.fitting.estimators import scaling
+from augenc.models.head import Head
 from augenc.objectives.losses import info_nce
-from augenc.objectives.symptoms import best_informed, effective_rank
-from augenc.objectives.token_scores import rolled, shortcut_scores
+from augenc.objectives.objective import Objective
+from augenc.objectives.shortcuts import rolled, shortcut_scores
+from augenc.plugin.augmentation import Params
 from augenc.plugin.component import ANY, Options
-from augenc.plugin.contract import Params
-from augenc.plugin.faults import blaming
 from augenc.plugin.hooks import hookimpl
-from augenc.seeds import generator
+from augenc.plugin.registry import blaming
+from augenc.seeds import derive_seed, generator
+from augenc.training.assembly import make_objective
+from augenc.training.diagnostics import effective_rank, head_on_features
+from augenc.training.diagnostics import exact_head as exact_head
+from augenc.views.views import Draw, Views
 
 RIDGE_PENALTIES = (1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
 MOST_DRAWS = 16  # per sample
 TEMPERATURE = 0.1  # of the contrastive loss that is reported for an objective without one
+
+
+class Rendering:
+    """The run's augmentations on up to `count` of the samples, with draws that training never saw."""
+
+    def __init__(self, task: Task, samples: Samples, count: int) -> None:
+        config = task.config
+        for choice in config.augmentations:
+            task.run.require_trusted("augmentations", choice.name)
+        self.task = task
+        self.encoder = task.encoder.learner()
+        self.views = Views.from_choices(
+            config.augmentations, self.encoder.spec, task.run.registry, derive_seed("diagnosis")
+        )
+        self.samples = samples.with_context().subset(torch.randperm(len(samples), generator=generator("shown"))[:count])
+
+    def draw(self, count: int = 2, repeat: int = 0) -> list[Draw]:
+        return self.views.draw(self.samples.lengths, self.samples.reader.frame_shape, repeat, count)
+
+    def mixed(self, draw: Draw, other: Draw, name: str) -> Draw:
+        """`draw`, with the parameters of one augmentation taken from `other`."""
+        params = draw.params | {name: other.params[name]}
+        return Draw(params, draw.window, self.views.times_of(draw.window, params, self.samples.lengths))
+
+    @torch.no_grad()
+    def features(self, draw: Draw) -> Tensor:
+        """[N, D], on the task's device."""
+        parts = []
+        for rows in torch.arange(len(self.samples)).split(self.task.config.evaluate.batch_size):
+            part = draw.subset(rows)
+            picked = self.samples.read(rows, part.times[None])[0].to(self.task.device)
+            parts.append(self.encoder(self.views.render(picked, part).data))
+        return torch.cat(parts)
+
+    def objective(self) -> Objective:
+        """The run's head and loss in eval mode, with the random weights that it began with for the baseline."""
+        task = self.task
+        task.run.require_trusted("objectives", task.config.objective.name)
+        classes = len(task.run.record.classes)
+        objective = make_objective(task.run.registry, task.config, task.encoder, self.views, classes)
+        if not task.is_baseline:
+            task.run.load_objective(objective)
+        return objective.to(task.device).eval()
+
+    def head_of(self, objective: Objective) -> Head:
+        head = head_on_features(objective, self.encoder.features)
+        if head is None:
+            raise AugencError(
+                f"This protocol reads an augenc.Head on the encoder's features, and the run's objective "
+                f"'{objective.name}' has none. Use readability or effective_rank."
+            )
+        return head
 
 
 def _columns(params: Params) -> Tensor:
@@ -40,7 +96,6 @@ class Readability(Protocol):
     """How well a linear model reads each augmentation's relative parameters from two views' features."""
 
     name = "readability"
-    cached_by = ("augmentations",)
     modalities = ANY
     needs_labels = False
     Options = ReadabilityOptions
@@ -90,10 +145,9 @@ class EquivarianceOptions(Options):
 
 
 class Equivariance(Protocol):
-    """Given an encoding's parameters, the share of rival views that the head ranks below the true one. Chance: 0.5."""
+    """Given an encoding's parameters, the share of other views that the head ranks below the true one. Chance: 0.5."""
 
     name = "equivariance"
-    cached_by = ("augmentations", "objective")
     modalities = ANY
     needs_labels = False
     Options = EquivarianceOptions
@@ -104,23 +158,25 @@ class Equivariance(Protocol):
         objective = rendering.objective()
         main = rendering.head_of(objective)
         first, second, *others = rendering.draw(2 + self.options.rivals)
-        features, told = (
+        features, relative = (
             [rendering.features(first), rendering.features(second)],
             main.relative(first.params, second.params),
         )
         scores = {}
         for name in (name for name, plugin in main.encoded.items() if plugin.stage != "feature"):
-            head = best_informed(objective, main, name)
+            head = exact_head(objective, main, name)
             plain = head(features[0], head.relative(first.params, first.params))
-            true = F.cosine_similarity(plain, head(features[1], told)).cpu()
-            rivals = [rendering.mixed(second, other, name) for other in others]
-            fits = torch.stack([F.cosine_similarity(plain, head(rendering.features(r), told)).cpu() for r in rivals])
-            # A rival with the same token, as every second one has for a flip, is no rival.
-            tokens = [_columns(head.relative(first.params, rival.params)[name]) for rival in rivals]
-            differs = (torch.stack(tokens) != _columns(told[name])).any(dim=2)
+            true = F.cosine_similarity(plain, head(features[1], relative)).cpu()
+            decoys = [rendering.mixed(second, other, name) for other in others]
+            fits = torch.stack(
+                [F.cosine_similarity(plain, head(rendering.features(d), relative)).cpu() for d in decoys]
+            )
+            # A decoy with the same token, as every second one has for a flip, does not count.
+            tokens = [_columns(head.relative(first.params, decoy.params)[name]) for decoy in decoys]
+            differs = (torch.stack(tokens) != _columns(relative[name])).any(dim=2)
             if differs.any():
                 beaten = float(((true - fits).sign()[differs].mean() + 1) / 2)
-                scores[name] = {"beaten": beaten, "mean_rank": 1 + (1 - beaten) * len(rivals)}
+                scores[name] = {"beaten": beaten, "mean_rank": 1 + (1 - beaten) * len(decoys)}
         return {"encodings": scores}
 
 
@@ -132,7 +188,6 @@ class TokenReliance(Protocol):
     """How much the loss rises when a token is shuffled, and whether the token alone pairs unrelated samples."""
 
     name = "token_reliance"
-    cached_by = ("augmentations", "objective")
     modalities = ANY
     needs_labels = False
     Options = RelianceOptions
@@ -149,14 +204,14 @@ class TokenReliance(Protocol):
         batches = []
         for rows in torch.arange(count).tensor_split(max(1, count // max(3, task.config.train.batch_size))):
             (first, second), (a, b) = (side[rows] for side in features), (draw.subset(rows).params for draw in draws)
-            unchanged, told = head.relative(a, a), head.relative(a, b)
-            loss = float(info_nce(head(first, unchanged), head(second, told), temperature))
+            unchanged, changed = head.relative(a, a), head.relative(a, b)
+            loss = float(info_nce(head(first, unchanged), head(second, changed), temperature))
             shortcuts, scores = shortcut_scores(head, head.project(first), head.project(second), a, b), {}
-            for name in told:
-                reader = best_informed(objective, head, name)
+            for name in changed:
+                reader = exact_head(objective, head, name)
                 right, wrong = (
                     float(info_nce(reader(first, unchanged), reader(second, relative), temperature))
-                    for relative in (told, told | {name: rolled(told[name])})
+                    for relative in (changed, changed | {name: rolled(changed[name])})
                 )
                 scores[name] = {"loss_increase": wrong - right, "shortcut": float(shortcuts[name])}
             batches.append({"loss": loss, "encodings": scores})
@@ -171,7 +226,6 @@ class EffectiveRank(Protocol):
     """How many directions the features spread over. Near 1, they have collapsed."""
 
     name = "effective_rank"
-    cached_by = ()
     modalities = ANY
     needs_labels = False
     Options = RankOptions

@@ -4,13 +4,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import Samples
-from augenc.evaluation.features import encode_at
-from augenc.evaluation.metrics import classification_scores
+from augenc.data.samples import Samples
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.fitting.features import encode_at
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
-from augenc.views.windows import window_at
+from augenc.plugin.windows import window_at
 
 
 class EarlyActionOptions(Options):
@@ -21,7 +20,6 @@ class EarlyAction(Protocol):
     """A linear probe that sees only the first frame of each video."""
 
     name = "early_action"
-    cached_by = ()
     modalities = {"video"}
     Options = EarlyActionOptions
     comparable_to_rivals = False
@@ -39,7 +37,7 @@ class EarlyAction(Protocol):
         def features(samples: Samples) -> Tensor:
             return torch.stack([beginnings[key] for key in samples.keys.tolist()]).to(task.device)
 
-        return classification_scores(task.linear_probe(features)(features(task.test)), task.test.labels)
+        return task.result(task.linear_probe(features)(features(task.test)))
 
 
 @hookimpl

@@ -1,31 +1,30 @@
+"""Protocols that fit on only some of the labels."""
+
+import math
 import statistics
 from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
 
-from augenc.data.corpus import Samples
-from augenc.evaluation.end_to_end import EndToEndOptions, train_and_predict
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.mlp_probe import MlpOptions, fit_mlp
-from augenc.evaluation.probes import DECAYS, fit_tuned
-from augenc.evaluation.protocol import Protocol, Task, held_out_folds
-from augenc.evaluation.results import mean_of
-from augenc.evaluation.rivals.choice import rivals_key
-from augenc.evaluation.rivals.scoring import score_rivals
+from augenc.data.samples import Samples
+from augenc.evaluation.protocol import Protocol, Task
+from augenc.evaluation.results import Result, mean_of
+from augenc.fitting.estimators import MlpOptions, fit_mlp, linear_estimator
+from augenc.fitting.supervised import FinetuningOptions
+from augenc.fitting.tuning import fit_probe
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator
 
 
-def take_per_class(samples: Samples, counts: Tensor, *seed: int) -> Samples:
-    """`counts` [K] samples of each class. For one seed, a smaller subset lies within a larger one."""
-    order = torch.randperm(len(samples), generator=generator("labels", *seed))
-    return samples.subset(
-        torch.cat([order[samples.labels[order] == k][:count] for k, count in enumerate(counts.tolist())])
-    )
+def take_per_class(task: Task, seed: int, count: int = 0, share: float = 0.0) -> Samples:
+    """A `count` or a `share` of each class's training samples. For one seed, a smaller draw lies within a larger."""
+    order = torch.randperm(len(task.train), generator=generator("labels", seed))
+    strata = torch.from_numpy(task.target.strata(task.train.labels))[order]
+    classes = (order[strata == stratum] for stratum in strata.unique())
+    return task.train.subset(torch.cat([rows[: count or math.ceil(share * len(rows) - 1e-9)] for rows in classes]))
 
 
 class FewShotOptions(Options):
@@ -37,7 +36,6 @@ class FewShot(Protocol):
     """A linear probe from a few labelled samples per class. The top-level scores are those of the first `shots`."""
 
     name = "few_shot"
-    cached_by = ()
     modalities = ANY
     Options = FewShotOptions
 
@@ -46,35 +44,29 @@ class FewShot(Protocol):
         by_shots = {str(shots): self._score(task, shots) for shots in self.options.shots}
         return {**next(iter(by_shots.values())), "shots": by_shots}
 
-    def _score(self, task: Task, shots: int) -> dict[str, float]:
-        decays, scores = list(DECAYS), []
+    def _score(self, task: Task, shots: int) -> Result:
+        estimator, results = linear_estimator(task.target, task.config.evaluate.probe_loss), []
         for draw in range(self.options.draws):
-            few = take_per_class(task.train, torch.full((task.class_count,), shots), draw)
+            few = take_per_class(task, draw, count=shots)
+            probe = fit_probe(task.features, few, few.subset(torch.arange(0)), estimator)
             # The decay is chosen within the first draw, so no further labels are used.
-            folds = [((task.features(a), a.labels), (task.features(b), b.labels)) for a, b in held_out_folds(few)]
-            data, loss = (task.features(few), few.labels), task.config.evaluate.probe_loss
-            probe = fit_tuned(data, folds, task.class_count, decays, loss)
-            decays = [probe.decay]
-            scores.append(classification_scores(probe(task.features(task.test)), task.test.labels))
-        return mean_of(scores) | {"top1_std": statistics.pstdev(score["top1"] for score in scores)}
+            estimator = replace(estimator, decays=[probe.decay])
+            results.append(task.result(probe(task.features(task.test))))
+        metric = task.target.main_metric
+        return mean_of(results) | {f"{metric}_std": statistics.pstdev(result[metric] for result in results)}
 
 
-class LabelFractionsOptions(EndToEndOptions):
+class LabelFractionsOptions(FinetuningOptions):
     fractions: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(
         (0.01, 0.05, 0.1, 0.2, 0.5, 1.0), min_length=1, description="Shares of each class's training labels."
     )
     lr: float = Field(1e-3, gt=0, description="The learning rate of all three.")
 
 
-def _shows_rivals(task: Task) -> bool:
-    return task.with_rivals and not task.is_baseline
-
-
 class LabelFractions(Protocol):
     """The MLP on frozen features, training from scratch for as many steps, and the rivals, on the same few labels."""
 
     name = "label_fractions"
-    cached_by = ("augmentations",)
     modalities = ANY
     Options = LabelFractionsOptions
 
@@ -84,25 +76,19 @@ class LabelFractions(Protocol):
         left_out: dict[str, str] = {}
         rivals: dict[str, dict[str, Any]] = {}
         for fraction in sorted(options.fractions):
-            some = take_per_class(
-                task.train, (task.train.labels.bincount().double() * fraction - 1e-9).ceil().long(), seed
-            )
+            some = take_per_class(task, seed, share=fraction)
             budget = MlpOptions(batch_size=options.batch_size, lr=options.lr)
-            predict = fit_mlp((task.features(some), some.labels), None, task.class_count, budget, seed, options.steps)
-            frozen[f"{fraction:g}"] = classification_scores(predict(task.features(task.test)), task.test.labels)
+            predict = fit_mlp((task.features(some), some.labels), None, task.target, budget, seed, options.steps)
+            frozen[f"{fraction:g}"] = task.result(predict(task.features(task.test)))
             if not task.is_baseline:
-                logits = train_and_predict(task, task.random_encoder(), some, task.test, options, options.lr)
-                scratch[f"{fraction:g}"] = classification_scores(logits, task.test.labels)
-            if _shows_rivals(task):
-                scores, failed = score_rivals(task, some)
-                left_out |= failed
+                model = task.finetuning(options).train(task.random_encoder(), some, options.lr)
+                scratch[f"{fraction:g}"] = task.result(model.outputs(task.test))
+            if task.with_rivals and not task.is_baseline:
+                scores, left_out = task.rivals.score(some, task.test)
                 for name in scores:
                     rivals.setdefault(name, {})[f"{fraction:g}"] = scores[name]
         others = {"from_scratch": scratch, "rivals": rivals, "left_out": left_out}
         return {**frozen[f"{max(options.fractions):g}"], "fractions": frozen} | {k: v for k, v in others.items() if v}
-
-    def cache_key(self, task: Task) -> dict[str, Any]:
-        return rivals_key(task) if _shows_rivals(task) else {}
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:
         axes = figure.subplots()

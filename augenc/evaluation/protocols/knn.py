@@ -2,9 +2,8 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.neighbours import neighbours, vote
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.fitting.estimators import neighbours, vote
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 
@@ -18,14 +17,13 @@ class Knn(Protocol):
     """A weighted vote of the nearest training samples."""
 
     name = "knn"
-    cached_by = ()
     modalities = ANY
     Options = KnnOptions
 
     def run(self, task: Task) -> dict[str, Any]:
         queries, gallery = task.features(task.test), task.features(task.train)
-        votes = vote(queries, gallery, task.train.labels, task.class_count, self.options.k, self.options.temperature)
-        return classification_scores(votes, task.test.labels)
+        votes = vote(queries, gallery, task.train.labels, task.target, self.options.k, self.options.temperature)
+        return task.result(votes)
 
 
 class RetrievalOptions(Options):
@@ -36,7 +34,6 @@ class Retrieval(Protocol):
     """R@k: the share of test samples with one of their own class among the k nearest training samples."""
 
     name = "retrieval"
-    cached_by = ()
     modalities = ANY
     Options = RetrievalOptions
 

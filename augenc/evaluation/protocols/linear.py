@@ -3,9 +3,8 @@ from typing import Any
 from pydantic import Field, PositiveFloat
 
 from augenc.errors import AugencError
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.probes import DECAYS
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.fitting.estimators import DECAYS
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 
@@ -20,13 +19,12 @@ class Linear(Protocol):
     """A linear classifier on frozen features: logistic regression, unless `evaluate.probe_loss` says otherwise."""
 
     name = "linear"
-    cached_by = ()
     modalities = ANY
     Options = LinearOptions
 
     def run(self, task: Task) -> dict[str, Any]:
         probe = task.linear_probe(decays=self.options.weight_decay)
-        scores = classification_scores(probe(task.features(task.test)), task.test.labels)
+        scores = task.result(probe(task.features(task.test)))
         return {**scores, "weight_decay": probe.decay, **task.readout().choices()}
 
 
@@ -34,14 +32,13 @@ class Classifier(Protocol):
     """The classifier that `augenc train` learned. Random weights get a linear probe instead."""
 
     name = "classifier"
-    cached_by = ("objective",)
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
         classifier = task.linear_probe() if task.is_baseline else task.own_classifier()
         if classifier is None:
             raise AugencError("The run has no classifier for these classes. Use --protocol linear, or `augenc train`.")
-        return classification_scores(classifier(task.features(task.test)), task.test.labels)
+        return task.result(classifier(task.features(task.test)))
 
 
 @hookimpl

@@ -4,7 +4,6 @@ from typing import Any
 import torch
 
 from augenc.evaluation.figures import as_text
-from augenc.evaluation.metrics import classification_scores, confusion_matrix
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.plugin.component import ANY
 from augenc.plugin.hooks import hookimpl
@@ -16,13 +15,13 @@ class Confusion(Protocol):
     """The linear probe's confusion matrix: a row per true class, a column per predicted one."""
 
     name = "confusion"
-    cached_by = ()
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
-        logits = task.linear_probe()(task.features(task.test))
-        matrix = confusion_matrix(logits, task.test.labels).tolist()
-        return {**classification_scores(logits, task.test.labels), "classes": task.corpus.classes, "matrix": matrix}
+        logits, count = task.linear_probe()(task.features(task.test)), len(task.corpus.classes)
+        pairs = task.test.labels * count + task.target.decide(logits)
+        matrix = pairs.bincount(minlength=count**2).reshape(count, count).tolist()
+        return {**task.result(logits), "classes": task.corpus.classes, "matrix": matrix}
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:
         names = [as_text(name[:24]) for name in result["classes"]]
@@ -47,7 +46,6 @@ class AveragePrecision(Protocol):
     """The linear probe's average precision for each class. With `--against`, its change between two runs."""
 
     name = "average_precision"
-    cached_by = ()
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -59,7 +57,7 @@ class AveragePrecision(Protocol):
             task.corpus.classes[k]: float(average_precision_score(labels == k, confidence[:, k]))
             for k in labels.unique().tolist()
         }
-        return {**classification_scores(logits, labels), "mean_ap": fmean(per_class.values()), "per_class": per_class}
+        return {**task.result(logits), "mean_ap": fmean(per_class.values()), "per_class": per_class}
 
 
 @hookimpl

@@ -1,19 +1,22 @@
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import Field
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
+from augenc.data.target import Classes
 from augenc.errors import AugencError
-from augenc.evaluation.features import encode_at
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.probes import Labelled, fit_tuned
+from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.protocol import Protocol, Task
-from augenc.evaluation.results import about
+from augenc.evaluation.results import result_of
+from augenc.fitting.estimators import Labelled, linear_estimator
+from augenc.fitting.features import encode_at
+from augenc.fitting.tuning import tune
 from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
+from augenc.plugin.windows import room, window_at
 from augenc.seeds import generator
-from augenc.views.windows import room, window_at
 
 
 class ShiftProbeOptions(Options):
@@ -26,17 +29,17 @@ class ShiftProbe(Protocol):
     """The shift probe: a linear classifier of the offset between two clips, from their concatenated features."""
 
     name = "time_shift"
-    cached_by = ()
     modalities = {"video"}
     Options = ShiftProbeOptions
     comparable_to_rivals = False
 
     def run(self, task: Task) -> dict[str, Any]:
         fit, held, test = (self._pairs(task, samples) for samples in (*task.folds()[0], task.test))
-        train = torch.cat([fit[0], held[0]]), torch.cat([fit[1], held[1]])
-        probe = fit_tuned(train, [(fit, held)], 2 * self.options.bins + 1)
-        scores = classification_scores(probe(test[0]), test[1])
-        return about(scores, self._long_enough(task, task.test))
+        features, labels = torch.cat([fit[0], held[0]]), torch.cat([fit[1], held[1]])
+        estimator = linear_estimator(offsets := Classes.numbered(2 * self.options.bins + 1))
+        fold = np.arange(len(fit[1])), np.arange(len(fit[1]), len(labels))
+        probe = estimator.refit(features, labels, tune([(features, estimator)], labels, [fold]).decay)
+        return result_of(Predictions.of(offsets, probe(test[0]), test[1], self._long_enough(task, task.test)))
 
     def _long_enough(self, task: Task, samples: Samples) -> Samples:
         return samples.subset(room(samples.lengths, task.corpus.spec) >= self.options.bin)

@@ -5,12 +5,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.errors import AugencError
-from augenc.evaluation.features import center_views
 from augenc.evaluation.figures import as_text
-from augenc.evaluation.probes import scaling
 from augenc.evaluation.protocol import Protocol, Task
+from augenc.fitting.estimators import scaling
+from augenc.fitting.features import center_views
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.seeds import generator

@@ -1,15 +1,24 @@
-"""The contract of a rival."""
+"""The contract of a rival, and the ridge regression that the built-in ones share."""
 
-from collections.abc import Iterator, Sequence, Set
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from augenc.data.target import Classes
+from augenc.fitting.estimators import Ridge
+from augenc.fitting.tuning import tune
 from augenc.plugin.component import Component, InputSpec
-from augenc.plugin.registry import find_modality, modality_names
+from augenc.plugin.component import ModalitiesWithAxes as ModalitiesWithAxes  # SHIM
+
+DECAYS = (0.1, 10.0, 1.0, 0.01, 0.001)  # as multiples of a sample's mean squared length; without folds, the first
+LARGEST_GRAM = 2000  # in tuning; all folds on fewer samples choose more steadily than one fold on all
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
+Pooling = Callable[[Tensor], Tensor]  # features [N, ...] -> [N, D]
 
 
 class Rival(Component):
@@ -52,17 +61,25 @@ class Rival(Component):
         raise NotImplementedError
 
 
-class ModalitiesWithAxes(Set[str]):
-    """The names of the modalities whose input has one of these layouts, plugins' included."""
+class RidgeRival(Rival):
+    """Ridge regression on one-hot labels, with the decay, pooling and scaling that get most right in the folds."""
 
-    def __init__(self, *axes: str) -> None:
-        self.axes = axes
+    standardize: ClassVar[tuple[bool, ...]] = (True,)  # the candidates
 
-    def __contains__(self, name: object) -> bool:
-        return name in list(self)
+    def poolings(self) -> Mapping[str, Pooling]:
+        """The candidates by name; a tie goes to the first."""
+        return {"none": lambda features: features.flatten(1)}
 
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in modality_names() if find_modality(name).axes in self.axes)
+    def fit(self, features: np.ndarray, labels: np.ndarray, folds: Folds) -> dict[str, Any]:
+        x, y, poolings = torch.from_numpy(features), torch.from_numpy(labels), self.poolings()
+        target = Classes.numbered(int(y.max()) + 1)
+        ridges = [Ridge(target, DECAYS, standardize, relative=True) for standardize in self.standardize]
+        pooled = (pool(x) for pool in poolings.values())
+        choice = tune(((each, ridge) for each in pooled for ridge in ridges), y, folds, LARGEST_GRAM)
+        name, ridge = list(product(poolings, ridges))[choice.place]
+        self.pool = poolings[name]
+        self.probe = ridge.refit(self.pool(x), y, choice.decay)
+        return {"weight_decay": self.probe.decay} | ({"pooling": name} if len(poolings) > 1 else {})
 
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.probe(self.pool(torch.from_numpy(features))).numpy()

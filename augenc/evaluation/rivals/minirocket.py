@@ -9,9 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from augenc.data.readers import channel_statistics
-from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
-from augenc.evaluation.rivals.ridge import RidgeRival
-from augenc.plugin.component import Options
+from augenc.evaluation.rivals.contract import RidgeRival, Rival
+from augenc.plugin.component import ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
 
 LENGTH = 9

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
-from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
+from augenc.evaluation.rivals.contract import Pooling, RidgeRival, Rival
 from augenc.models.timm_backbone import Timm, create_model, weights_file
-from augenc.plugin.component import InputSpec, Options
+from augenc.plugin.component import InputSpec, ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 

@@ -5,9 +5,8 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from augenc.evaluation.rivals.contract import ModalitiesWithAxes, Rival
-from augenc.evaluation.rivals.ridge import Pooling, RidgeRival
-from augenc.plugin.component import InputSpec, Options
+from augenc.evaluation.rivals.contract import Pooling, RidgeRival, Rival
+from augenc.plugin.component import InputSpec, ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
 
 POOLINGS: dict[str, Pooling] = {

@@ -1,88 +1,179 @@
-"""Fit and score rivals. Each one's features are computed once for a corpus, as far as they fit in memory."""
+"""Choose, feed, fit and score rivals. Like a probe, a rival is fixed features and an estimator on them."""
 
 import json
 import logging
-import weakref
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from pydantic import ConfigDict, Field, model_validator
+from torch import Tensor
 
-from augenc import progress
-from augenc.data.corpus import Samples
-from augenc.data.splits import fold_numbers
-from augenc.errors import AugencError, PluginError
-from augenc.evaluation.metrics import classification_scores
-from augenc.evaluation.protocol import Task
-from augenc.evaluation.rivals.choice import Chosen, chosen_rivals
-from augenc.evaluation.rivals.contract import Folds, Rival
-from augenc.evaluation.rivals.inputs import RivalInputs
-from augenc.plugin.faults import blaming
+from augenc import progress, ranks
+from augenc.config.models import Config, validate
+from augenc.config.resolve import require_modality
+from augenc.data.dataset import Corpus
+from augenc.data.samples import Samples, digest
+from augenc.data.splits import make_folds
+from augenc.errors import AugencError, PluginError, suggest
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import Result, result_of
+from augenc.evaluation.rivals.contract import Rival
+from augenc.fitting.cache import Features, device_key
+from augenc.plugin.component import Options
+from augenc.plugin.registry import Registry, blaming
+from augenc.plugin.windows import covering_windows, inside
 from augenc.seeds import generator, seeded_globals
+from augenc.views.render import render
 
 log = logging.getLogger("augenc")
 
-FEATURE_BYTES = 1 << 30  # the most that one rival is fitted on, and the most that is kept for it
+TABLE = "evaluate.rivals"
+FEATURE_BYTES = 1 << 30  # the most that one rival is fitted on, and the most that is kept in memory for it
 MOST_SAMPLES = 100_000
-FOLDS = 4
-
-# By the id of a corpus that is still in use: each rival, or why it is left out.
-_started: dict[int, dict[str, "_Contestant | str"]] = {}
+BATCH_VALUES, LARGEST_BATCH = 1 << 21, 512
 
 
-def score_rivals(task: Task, train: Samples) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
-    """Each rival's scores on `task.test` once it is fitted on `train`; and for those that failed, the reason."""
-    if id(task.corpus) not in _started:
-        weakref.finalize(task.corpus, _started.pop, id(task.corpus))
-    started, scores, left_out = _started.setdefault(id(task.corpus), {}), {}, {}
-    for name, chosen in chosen_rivals(task).items():
-        key = f"{name} {chosen.options!r}"
-        try:
-            if key not in started:
-                started[key] = _Contestant(name, chosen, task)
-            if isinstance(contestant := started[key], _Contestant):
-                scores[name] = contestant.score(train, task.test, task.class_count)
-        except (AugencError, torch.OutOfMemoryError) as error:
-            started[key] = str(error)
-            log.warning(f"The rival {name} is left out. {error}")
-        if isinstance(reason := started[key], str):
-            left_out[name] = reason
-    return scores, left_out
+class RivalsOptions(Options):
+    model_config = ConfigDict(extra="allow")
+
+    names: tuple[str, ...] | None = Field(
+        None,
+        description="The rivals to score, also in `label_fractions`. Default: all that suit the data. "
+        "A rival's own keys go in `[evaluate.rivals.NAME]`.",
+    )
+
+    @model_validator(mode="after")
+    def _others_are_tables(self) -> Self:
+        for key, value in (self.model_extra or {}).items():
+            if not isinstance(value, dict):
+                raise ValueError(f"'{key}' is an unknown key. Write `names`, or a table of one rival's options")
+        return self
 
 
-class _Contestant:
-    def __init__(self, name: str, chosen: Chosen, task: Task) -> None:
-        if chosen.error:
-            raise PluginError(chosen.error)
-        self.name, self.device, self.kept = name, task.device, dict[int | str, np.ndarray]()
+class Rivals:
+    """The rivals that a config asks for, on one corpus. Each is started when it is first needed, and only once."""
+
+    def __init__(self, corpus: Corpus, config: Config, registry: Registry, device: torch.device) -> None:
+        self.corpus, self.config, self.registry, self.device = corpus, config, registry, device
+        self._started: dict[str, _StartedRival] = {}
+        self._left_out: dict[str, str] = {}
+
+    def score(self, train: Samples, test: Samples) -> tuple[dict[str, Result], dict[str, str]]:
+        """Each rival's result on `test` once it is fitted on `train`; and for those that failed, the reason."""
+        scores = {}
+        for name, options in self._chosen().items():
+            if name in self._left_out:
+                continue
+            try:
+                with ranks.alone():  # a rival knows nothing of ranks
+                    if name not in self._started:
+                        self._started[name] = _StartedRival(name, options, self)
+                    scores[name] = self._started[name].score(train, test)
+            except (AugencError, torch.OutOfMemoryError) as error:
+                self._started.pop(name, None)
+                self._left_out[name] = str(error)
+                log.warning(f"The rival {name} is left out. {error}")
+        return scores, dict(self._left_out)
+
+    def _chosen(self) -> dict[str, Options | None]:
+        """The options of each rival by its name; None if its plugin does not load."""
+        registry, modality = self.registry, self.corpus.spec.modality
+        settings = validate(RivalsOptions, self.config.evaluate.options.get("rivals", {}), TABLE)
+        tables, entries = settings.model_extra or {}, registry.entries("rivals")
+        known = [entry.name for entry in entries]
+        if unknown := tables.keys() - {*known, *(entry.qualified_name for entry in entries)}:
+            raise AugencError(
+                f"{TABLE}.{min(unknown)}: there is no rival '{min(unknown)}'. {suggest(min(unknown), known)}"
+            )
+        # A plugin that cannot be imported is listed under every kind that it might hold.
+        installed = (entry.name for entry in entries if entry not in registry.entries("modalities"))
+        chosen: dict[str, Options | None] = {}
+        for name in installed if settings.names is None else settings.names:
+            try:
+                component = registry.find("rivals", name)
+            except PluginError:
+                chosen[name] = None
+                continue
+            except AugencError as error:
+                raise AugencError(f"{TABLE}.names: {error}") from None
+            if settings.names:
+                require_modality(registry, "rivals", name, modality, f"{TABLE}.names")
+            if modality in component.modalities:
+                chosen[name] = validate(component.Options, tables.get(name, {}), f"{TABLE}.{name}")
+        return chosen
+
+
+class _Reader:
+    """Reads a corpus's samples as a rival wants them, which may be larger than the run reads them."""
+
+    def __init__(self, corpus: Corpus, rival: Rival, most_windows: int) -> None:
+        spec, self.windows, self.decoding = corpus.spec, 1, None
+        lengths = torch.cat([part.lengths for part in corpus.splits.values()])
+        if spec.handler.has_pixels:
+            frames = (rival.frames or spec.frames) if spec.handler.has_time else None
+            spec = spec.model_copy(update={"size": rival.size or spec.size, "frames": frames, "stride": 1})
+            lacks_frames = (spec.resample or spec.rate) and lengths.min() < (frames or 1)
+            if lacks_frames or (spec.source_size or 0) < (spec.size or 0):
+                self.decoding = spec.model_copy(update={"source_size": None, "resample": frames, "rate": None})
+        else:
+            self.windows = min(most_windows, math.ceil(int(lengths.max()) / spec.span))
+        self.spec = spec
+        self.batch_size = max(1, min(LARGEST_BATCH, BATCH_VALUES // (self.windows * math.prod(spec.sample_shape))))
+
+    def batches(self, samples: Samples) -> Iterator[np.ndarray]:
+        """Inputs [windows, B, *spec.sample_shape]."""
+        spec, samples = self.spec, samples.reopened(self.decoding) if self.decoding else samples
+        for rows in torch.arange(len(samples)).split(self.batch_size):
+            lengths = samples.lengths[rows]
+            if spec.handler.has_pixels:
+                shares = torch.linspace(0, 1, spec.span) if spec.span > 1 else torch.tensor([0.5])
+                times = ((lengths[:, None] - 1) * shares)[None]
+            else:
+                times = inside(covering_windows(lengths, spec, self.windows), lengths)
+            views = render(samples.read(rows, times).flatten(0, 1), [], {}, spec, fused=False)
+            yield views.unflatten(0, (len(times), -1)).numpy()
+
+
+class _StartedRival:
+    """A rival that has seen its first batch, with its cached features. Each call into it is checked."""
+
+    def __init__(self, name: str, options: Options | None, rivals: Rivals) -> None:
+        corpus, config, component = rivals.corpus, rivals.config, rivals.registry.find("rivals", name)
+        self.name, self.device, self.target = name, rivals.device, corpus.target
         with self._calling("__init__"):
-            self.rival: Rival = chosen.component(chosen.options, task.corpus.spec, task.device)
-        self.inputs = RivalInputs(task, self.rival.size, self.rival.frames)
-        _, batch = next(self.inputs.batches(_some(task.corpus.splits["train"], self.inputs.batch_size).ids))
+            self.rival: Rival = component(options, corpus.spec, self.device)
+        self.reader = reader = _Reader(corpus, self.rival, config.evaluate.windows)
+        batch = next(reader.batches(_some(corpus.splits["train"], reader.batch_size)))
+        identity = name, repr(options), reader.spec.model_dump_json(), reader.windows, digest(batch.tobytes())
         with self._calling("prepare"):
             self.rival.prepare(batch[len(batch) // 2])
         self.one = self._features_of(batch[:, :1])[0]
         self.limit = max(2, min(MOST_SAMPLES, FEATURE_BYTES // max(1, self.one.nbytes)))
+        key, plugins = (identity, device_key(self.device)), [("rivals", name)]
+        self.features = Features(corpus, config, rivals.registry, self._compute, lambda: key, plugins, self.limit)
 
-    def score(self, train: Samples, test: Samples, class_count: int) -> dict[str, Any]:
+    def score(self, train: Samples, test: Samples) -> Result:
         notes = {}
         if len(train) > self.limit:
             log.warning(f"The rival {self.name} learns from {self.limit:,} of {len(train):,} samples, to save memory.")
             train, notes = _some(train, self.limit), {"fitted_on": self.limit}
+        # The contract promises that each class from 0 to K - 1 occurs.
         present, labels = train.labels.unique(return_inverse=True)
-        features = self._features(train)
+        features, folds = self.features(train).numpy(), make_folds(train.groups, self.target.strata(train.labels))
         with self._calling("fit"), progress.task(f"Fitting {self.name}", 1):
-            chosen = self.rival.fit(features, labels.numpy(), _folds(train))
+            chosen = self.rival.fit(features, labels.numpy(), folds)
             notes |= json.loads(json.dumps(chosen, default=_plain, allow_nan=False)) if isinstance(chosen, dict) else {}
-        scores = torch.full((len(test), class_count), torch.finfo(torch.float64).min, dtype=torch.float64)
+        scores = torch.full((len(test), self.target.width), torch.finfo(torch.float64).min, dtype=torch.float64)
         for rows in torch.arange(len(test)).split(self.limit):
-            scores[rows[:, None], present] = self._predict(self._features(test.subset(rows)), len(present))
-        result = classification_scores(scores, test.labels)
+            scores[rows[:, None], present] = self._predict(self.features(test.subset(rows)).numpy(), len(present))
+        result = result_of(Predictions.of(self.target, scores, test.labels, test))
         return result | {key: value for key, value in notes.items() if key not in result}
 
-    def _predict(self, features: np.ndarray, classes: int) -> torch.Tensor:
+    def _predict(self, features: np.ndarray, classes: int) -> Tensor:
         with self._calling("predict"):
             scores = np.array(self.rival.predict(features), dtype=np.float64)
             if classes == 2 and scores.shape == (len(features),):  # as scikit-learn's `decision_function` gives them
@@ -93,17 +184,13 @@ class _Contestant:
                 raise AugencError("`predict` gave NaN. Check its features for NaN or infinity.")
         return torch.from_numpy(scores)
 
-    def _features(self, samples: Samples) -> np.ndarray:
-        ids = samples.ids
-        missing = [name for name in dict.fromkeys(ids) if name not in self.kept]
-        fresh: dict[int | str, np.ndarray] = {}
-        with progress.task(f"Features of {self.name}", len(missing)) as update:
-            for names, batch in self.inputs.batches(missing):
-                fresh.update(zip(names, self._features_of(batch, self.one.shape), strict=True))
-                update(len(fresh), "")
-        if len(self.kept) + len(fresh) <= self.limit:
-            self.kept |= fresh
-        return np.stack([fresh[name] if name in fresh else self.kept[name] for name in ids])
+    def _compute(self, samples: Samples) -> Tensor:
+        features, done = np.empty((len(samples), *self.one.shape), np.float32), 0
+        with progress.task(f"Features of {self.name}", len(samples)) as update:
+            for batch in self.reader.batches(samples):
+                features[done : done + batch.shape[1]] = self._features_of(batch, self.one.shape)
+                update(done := done + batch.shape[1], "")
+        return torch.from_numpy(features)
 
     def _features_of(self, batch: np.ndarray, each: tuple[int, ...] | None = None) -> np.ndarray:
         """Inputs [windows, B, ...] -> features [B, *each]."""
@@ -129,9 +216,3 @@ def _plain(value: Any) -> Any:
 
 def _some(samples: Samples, count: int) -> Samples:
     return samples.subset(torch.randperm(len(samples), generator=generator("rival"))[:count])
-
-
-def _folds(samples: Samples) -> Folds:
-    numbers = fold_numbers(samples.groups, samples.labels.numpy(), FOLDS)
-    folds = [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in np.unique(numbers)]
-    return [fold for fold in folds if len(fold[0])]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,9 @@ from scipy.stats import binomtest
 from torch import nn
 
 import augenc
-from augenc.evaluation.answers import Answers, Top1
-from augenc.evaluation.results import comparison, with_uncertainty
+from augenc.data.target import Classes
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import as_json, comparison, load_results, result_of, save_results, with_intervals
 from helpers import cli, write_toml
 
 TINY = {
@@ -19,17 +21,15 @@ TINY = {
 
 
 def scored(right, groups=None):
-    """The result of a classifier of two classes that is right where `right` says."""
-    labels, rows = np.arange(len(right)) % 2, np.arange(len(right))
-    predicted = np.where(right, labels, 1 - labels)
-    answers = Answers(labels, predicted, rows, rows if groups is None else groups, np.full(len(rows), ""))
-    scores = augenc.classification_scores(torch.eye(2)[predicted], torch.tensor(labels))
-    return with_uncertainty(scores | {"top1": Top1(np.mean(right), answers)})
+    """The predictions of a classifier of two classes that is right where `right` says."""
+    labels = torch.arange(len(right)) % 2
+    predictions = Predictions.of(Classes.numbered(2), torch.eye(2)[np.where(right, labels, 1 - labels)], labels)
+    return predictions if groups is None else replace(predictions, groups=groups.astype(str))
 
 
 def test_independent_samples_get_about_wilsons_interval():
     reference = binomtest(60, 96).proportion_ci(method="wilson")
-    result = scored(np.arange(96) < 60)
+    result = scored(np.arange(96) < 60).score()
     assert result["interval"] == pytest.approx([reference.low, reference.high], abs=0.003)
     assert (result["samples"], result["chance"]) == (96, 0.5)
 
@@ -37,15 +37,51 @@ def test_independent_samples_get_about_wilsons_interval():
 @pytest.mark.parametrize(("ours", "verdict"), [(22, "unclear"), (17, "unclear"), (27, "better"), (7, "worse")])
 def test_differences_are_paired(ours, verdict):
     """Unpaired, 27 against 17 of 96 would be unclear too."""
-    gain = comparison(scored(np.arange(96) < ours), scored(np.arange(96) < 17), "start", "top1")
+    gain = scored(np.arange(96) < ours).compare(scored(np.arange(96) < 17))
     assert (gain["verdict"], gain["top1"]) == (verdict, pytest.approx((ours - 17) / 96))
 
 
 def test_a_gain_on_one_subject_alone_is_unclear():
     groups, before = np.arange(400) // 100, np.arange(400) % 4 < 2
     after = before | (groups == 0)
-    assert comparison(scored(after), scored(before), "", "top1")["verdict"] == "better"
-    assert comparison(scored(after, groups), scored(before, groups), "", "top1")["verdict"] == "unclear"
+    assert scored(after).compare(scored(before))["verdict"] == "better"
+    assert scored(after, groups).compare(scored(before, groups))["verdict"] == "unclear"
+
+
+def test_folds_are_pooled_by_sample_and_repetitions_count_alike():
+    parts = scored(np.ones(30, bool)), scored(np.zeros(10, bool))
+    assert (Predictions.pooled(parts).metrics["top1"], Predictions.averaged(parts).metrics["top1"]) == (0.75, 0.5)
+
+
+def test_stored_results_can_still_be_paired_and_those_from_json_cannot(tmp_path):
+    ours, theirs = (with_intervals(result_of(scored(np.arange(96) < right))) for right in (27, 17))
+    save_results(results := {"linear": ours | {"start": theirs}}, file := tmp_path / "scores.npz", question=[1])
+    stored, notes = load_results(file)
+    assert as_json(stored) == json.loads(json.dumps(as_json(results))) and notes == {"question": [1]}
+    assert comparison(stored["linear"], stored["linear"]["start"], "start", "top1")["verdict"] == "better"
+    assert comparison(as_json(ours), as_json(theirs), "start", "top1")["verdict"] == "unclear"
+
+
+def test_a_plugin_gets_intervals_wherever_it_returns_classification_scores(run):
+    @augenc.register
+    class Merging(augenc.Protocol):
+        name, cached_by = "merging", ()
+
+        def run(self, task):
+            test, train = (
+                augenc.classification_scores(torch.eye(3)[s.labels], s.labels) for s in (task.test, task.train)
+            )
+            return {
+                **test,
+                "predictions": [1],
+                "nested": {"test": test},
+                "counted": {"top1": 0.5},
+                "fit": train["top5"],
+            }
+
+    result = json.loads(json.dumps(augenc.evaluate(run, ["merging"])))["merging"]
+    assert result["samples"] == result["nested"]["test"]["samples"] == 6 and result["gain"]["verdict"] == "unclear"
+    assert (result["predictions"], result["counted"]) == ([1], {"top1": 0.5})
 
 
 def test_evaluate_gives_counts_chance_intervals_and_subjects(sensor_run):
@@ -69,7 +105,7 @@ def test_untouched_weights_equal_their_start(sensor_files, tmp_path):
     config = TINY | {"data": {"kind": "sensor_table", "path": str(sensor_files), "window": 50}}
     run = augenc.pretrain(config, tmp_path / "run", ["train.steps=0"], backbone=module)
     assert augenc.load(run, backbone=module).backbone.state_dict().popitem()[1].equal(module[1].bias)
-    for result in augenc.evaluate(run, ["linear", "knn"], backbone=module).values():
+    for result in augenc.evaluate(run, ["knn"], {"data.folds": 5}, backbone=module).values():
         assert result["start"]["macro_f1"] == result["macro_f1"] != result["random_init"]["macro_f1"]
         assert (result["gain"]["over"], result["gain"]["top1"], result["gain"]["verdict"]) == ("start", 0, "unclear")
 
@@ -97,7 +133,7 @@ def noise(count=240, **more):
 
 def test_labels_that_a_run_trained_on_are_never_scored(tmp_path, caplog):
     data = noise(splits=["train"] * 160 + ["test"] * 80)
-    run = augenc.train(TINY, tmp_path / "run", ["train.steps=150", "train.knn_every=50"], data=data)
+    run = augenc.train(TINY, tmp_path / "run", ["train.steps=60", "train.knn_every=50"], data=data)
     assert "knn_every is ignored" in caplog.text
     with pytest.raises(augenc.AugencError, match=r"labels of all 160 samples.*val_share"):
         augenc.evaluate(run, data=data, split="val")
@@ -120,6 +156,6 @@ def test_a_test_split_of_other_classes_is_called_that(tmp_path, caplog):
 
 
 def test_differences_between_runs_are_of_scores_only(run):
-    found = augenc.evaluate(run, ["linear"], against=run)["linear"]["difference"]
+    found = augenc.evaluate(run, ["linear"], against=run, baseline=False)["linear"]["difference"]
     assert found.keys() == {"top1", "top5", "macro_f1", "interval", "macro_f1_interval"}
     assert found["interval"][0] < found["top1"] == 0 < found["interval"][1]

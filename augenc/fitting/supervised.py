@@ -1,0 +1,88 @@
+"""Training with labels: the config of `augenc train`, and fine-tuning in memory for `fit` and the protocols.
+
+Both run the objective `supervised` on the one loop. `augenc train` takes its budget from `[train]` and keeps a run
+folder; fine-tuning takes it from a protocol's options and returns the model.
+"""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from augenc import ranks
+from augenc.config.models import OBJECTIVE_WITH_LABELS, AugmentationChoice, Config, TrainOptions
+from augenc.config.resolve import resolve
+from augenc.data.samples import Samples
+from augenc.data.target import Target
+from augenc.fitting.model import Member, Model
+from augenc.models.encoder import Encoder
+from augenc.models.window import Window
+from augenc.plugin.component import Options
+from augenc.plugin.registry import Registry
+from augenc.seeds import seeded_globals
+from augenc.training.loop import Trainer
+from augenc.views.views import Views
+
+KEPT_FROM_TRAIN = {"seed", "device", "precision", "micro_batch", "recompute", "workers"}
+
+
+def with_labels(config: Config, registry: Registry) -> Config:
+    """The config for `augenc train`. A self-supervised objective is replaced, and `classifier` is scored first."""
+    changes: dict[str, object] = {"evaluate.protocols": list(dict.fromkeys(["classifier", *config.evaluate.protocols]))}
+    if not registry.find("objectives", config.objective.name).needs_labels:
+        changes["objective.name"] = OBJECTIVE_WITH_LABELS
+    return resolve(config, changes, registry)[0]
+
+
+class FinetuningOptions(Options):
+    steps: int = Field(500, gt=0, description="Optimiser steps of each training.")
+    batch_size: int = Field(64, ge=2, description="Samples per step.")
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`.")
+    augmentations: tuple[AugmentationChoice, ...] | None = Field(
+        None, description="A list of tables. Default: the run's; leave out any that change the class, such as a flip."
+    )
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    """Trains whole encoders with a new head. The run's `config` gives the seed, the hardware and the augmentations."""
+
+    config: Config
+    registry: Registry
+    target: Target
+    window: Window | None
+    options: FinetuningOptions
+
+    def train(self, start: Encoder, samples: Samples, lr: float, epochs: int | None = None) -> Model:
+        """Train a copy of `start`, for `epochs` or else for the options' `steps`."""
+        config, options, encoder = self.config, self.options, copy.deepcopy(start.with_stages("last"))
+        choices = config.augmentations if options.augmentations is None else options.augmentations
+        views = Views.from_choices(choices, encoder.spec, self.registry, config.train.seed)
+        with seeded_globals(config.train.seed, "classifier"):
+            component = self.registry.find("objectives", OBJECTIVE_WITH_LABELS)
+            objective = component.for_target(component.Options(), encoder, views, self.target)
+        training = TrainOptions(
+            steps=None if epochs else options.steps,
+            epochs=epochs,
+            batch_size=min(options.batch_size, len(samples)),
+            optimizer=options.optimizer,
+            lr=lr,
+            **config.train.model_dump(include=KEPT_FROM_TRAIN),
+        )
+        with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
+            Trainer(encoder, objective, views, training).fit(samples, "Training with labels")
+        return Model.of(config, [Member.of(config, encoder, objective.classifier)], self.target, self.window)
+
+    def best_rate(
+        self, start: Encoder, rates: Sequence[float], fold: tuple[Samples, Samples], epochs: int | None = None
+    ) -> float:
+        """The learning rate that does best on the second part of `fold`, after training on the first."""
+        fit, held = fold
+
+        def merit(lr: float) -> float:
+            return float(self.target.merit(self.train(start, fit, lr, epochs).outputs(held), held.labels).sum())
+
+        return max(rates, key=merit) if len(rates) > 1 else rates[0]
