@@ -1,7 +1,8 @@
-"""What the values and the shape of pictures say about how to read them."""
+"""What the values and the shape of pictures say about how to read and prepare them."""
 
 import math
 from collections.abc import Sequence
+from statistics import median_low
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,18 @@ APART = 4  # a band, a placeholder or the files' levels stand apart if they span
 TAILS = (0.001, 0.01, 0.05, 0.2)  # shares of the values at each end that may be outliers
 MARGIN = 1 / 16  # of the range, on each side: room for files that were not looked at
 VALUES_PER_BAND = 4096
+
+OUTLIERS = 0.005  # the share of a file's values at each end that does not count, such as a lamp at night
+DARK = 0.35  # a typical file's highlights stay below this; a bright figure on black does not
+BLACK = 0.1  # shadows above this are haze, which a gamma would turn white
+FLAT = 0.4  # nearly all files stay within a range this wide
+BLANK = 0.01  # and within this, there is no picture to bring out
+WANTED_MEAN, WANTED_HIGHLIGHTS, LARGEST_GAMMA = 0.4, 0.75, 4.0
+TONE_REASONS = {
+    "gamma": "the footage is very dark, and this brightens it; check with `augenc preview`",
+    "levels": "the footage is flat, so these become black and white; check with `augenc preview`",
+}
+UNCHANGED, STILL_SHARE = 12, 0.75  # a fixed camera keeps this share of the pixels within so many of 255 greys
 
 Value = TypeVar("Value")
 
@@ -103,6 +116,33 @@ def is_a_band(colours: np.ndarray, alpha: np.ndarray) -> bool:
     if APART * opaque > partial or alpha.min() == alpha.max() > full / 2:
         return False
     return bool(np.ptp(colours[:, alpha != full], axis=1).any())
+
+
+def suggested_tone(clips: np.ndarray) -> dict[str, Any]:
+    """The `gamma` that very dark footage needs, or the `levels` for flat footage. `clips` is [N, ...] in [0, 1]."""
+    values = clips.reshape(len(clips), -1)
+    shadows, highlights = np.quantile(values, [OUTLIERS, 1 - OUTLIERS], axis=1)
+    low, high = float(np.quantile(shadows, 0.1)), float(np.quantile(highlights, 0.9))
+    if high - low < BLANK:
+        return {}
+    if low < BLACK and 0 < (typical := float(np.median(highlights))) < DARK:
+        mean = float(np.median(values.mean(axis=1)))
+        gamma = min(math.log(mean, WANTED_MEAN), math.log(typical, WANTED_HIGHLIGHTS), LARGEST_GAMMA)
+        return {"gamma": round(gamma, 1)}
+    if high - low < FLAT:
+        return {"levels": [math.floor(100 * low) / 100, math.ceil(100 * high) / 100]}
+    return {}
+
+
+def is_grey(clips: np.ndarray) -> bool:
+    """True if clips [N, T, C, H, W] of values up to 255 have no colour."""
+    return bool(np.ptp(clips, axis=2).mean() < 1)
+
+
+def has_fixed_camera(clips: np.ndarray) -> bool:
+    """True if most of the picture stands still in a typical one of the clips [N, T, C, H, W] of values up to 255."""
+    still = (np.ptp(clips, axis=1) <= UNCHANGED).all(axis=1).mean(axis=(1, 2))
+    return bool(median_low(still) > STILL_SHARE)
 
 
 def describe_view(sizes: Sequence[tuple[int, int]], size: int, center_crop: float | None) -> str:

@@ -13,8 +13,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from augenc.modalities.media.frames import MAX_PIXELS, Unreadable, require_within_limits, unreadable_on_error
-from augenc.modalities.video.colour import stored_values
+from augenc.modalities.video.picture import stored_values
 from augenc.plugin.preparation import MAX_BANDS
+from augenc.setup.contents import BandLayout
 
 NO_IMAGE = "it is damaged, cut off or not an image"
 MAX_PAGES = 1024  # that are looked at
@@ -46,58 +47,52 @@ class Band(NamedTuple):
     alpha: np.ndarray | None
 
 
-@dataclass(frozen=True)
 class ImageFile:
-    """An open file. `pages` leaves out thumbnails, the smaller levels of a pyramid and a JPEG's further pictures."""
+    """An open image file.
 
-    pages: Sequence[Page]
-    viewed: Image.Image | None  # None unless Pillow opens it, and its first page has 8 bits
+    Attributes:
+        pages: Without thumbnails, the smaller levels of a pyramid and a JPEG's further pictures.
+        viewed: None unless Pillow opens the file, and its first page has 8 bits.
+    """
 
-    @property
-    def is_deep(self) -> bool:
-        return any(page.bits > 8 for page in self.pages)
-
-    @property
-    def is_layered(self) -> bool:
-        """True if it holds more than one grey or colour picture."""
-        return len(self.pages) > 1 or not self.pages[0].is_picture
-
-    @property
-    def has_alpha(self) -> bool:
-        return any(page.has_alpha for page in self.pages)
-
-    def channels(self, with_alpha: bool = False) -> int:
-        """One grey band fills three channels."""
-        count = sum(page.bands + (with_alpha and page.has_alpha) for page in self.pages)
-        return 3 if count == 1 else count
+    def __init__(self, file: Path, pages: Sequence[Page], viewed: Image.Image | None) -> None:
+        self.pages, self.viewed = pages, viewed
+        self.layout = BandLayout(
+            file,
+            page_sizes=[page.size for page in pages],
+            bands=sum(page.bands for page in pages),
+            alphas=sum(page.has_alpha for page in pages),
+            is_deep=any(page.bits > 8 for page in pages),
+            is_layered=len(pages) > 1 or not pages[0].is_picture,
+            with_alpha=partial(_page_with_alpha, file),
+        )
 
     def bands(self, chosen: str | Sequence[int] | None, channels: int) -> list[Band]:
-        """Those that an `InputSpec` with these `bands` and `channels` takes."""
+        """The bands that an `InputSpec` with these `bands` and `channels` takes."""
         if chosen is None:
             bands = list(_bands_of(self.pages[:1], alpha_is_band=False))
             return bands[:3] if len(bands) >= 3 else bands[:1]
         if chosen == "all":
-            if channels not in (self.channels(), self.channels(with_alpha=True)):
+            if channels not in (self.layout.channels(), self.layout.channels(with_alpha=True)):
                 raise Unreadable(
-                    f"it has {self.contents}, but the encoder takes {channels} bands; "
+                    f"it has {self.layout}, but the encoder takes {channels} bands; "
                     "before training, data.bands can choose the same ones from every file"
                 )
-            bands = list(_bands_of(self.pages, alpha_is_band=channels != self.channels()))
+            bands = list(_bands_of(self.pages, alpha_is_band=channels != self.layout.channels()))
         else:
             last = max(map(int, chosen))
             bands = list(islice(_bands_of(self.pages, alpha_is_band=True), last + 1))
-            if len(bands) <= last and self.channels() <= last:
-                raise Unreadable(f"it has {self.contents}, but data.bands names band {last}, counting from 0")
+            if len(bands) <= last and self.layout.channels() <= last:
+                raise Unreadable(f"it has {self.layout}, but data.bands names band {last}, counting from 0")
             bands = [bands[number if last < len(bands) else 0] for number in map(int, chosen)]  # grey for a colour
         if len({band.values.shape for band in bands}) > 1:
             raise Unreadable("its pages differ in size; choose bands of one size with data.bands, as in [0]")
         return bands
 
-    @property
-    def contents(self) -> str:
-        """For messages."""
-        count = sum(page.bands for page in self.pages)
-        return f"{count} band{'s' * (count > 1)}" + f" on {len(self.pages)} pages" * (len(self.pages) > 1)
+
+def _page_with_alpha(file: Path) -> np.ndarray:
+    with open_image(file) as image:
+        return next(page for page in image.pages if page.has_alpha).values()
 
 
 def _bands_of(pages: Sequence[Page], alpha_is_band: bool) -> Iterator[Band]:
@@ -110,7 +105,7 @@ def _bands_of(pages: Sequence[Page], alpha_is_band: bool) -> Iterator[Band]:
 
 @contextmanager
 def open_image(file: Path) -> Iterator[ImageFile]:
-    """Reads only the header. Within the block, any failure to decode is `Unreadable`."""
+    """Read only the header. Within the block, any failure to decode is `Unreadable`."""
     with unreadable_on_error(NO_IMAGE), ExitStack() as stack:
         viewed, pages = None, []
         try:
@@ -125,11 +120,11 @@ def open_image(file: Path) -> Iterator[ImageFile]:
             pages = _tiff_pages(file, viewed, stack) if viewed.format == "TIFF" else []
             pages = pages or _pillow_pages(file, viewed)
         require_within_limits(*pages[0].size)
-        yield ImageFile(pages, viewed if pages[0].bits == 8 else None)
+        yield ImageFile(file, pages, viewed if pages[0].bits == 8 else None)
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` also writes the tags back, and fails if any has the wrong type."""
+    """Turn a picture by its EXIF tag. Pillow's `exif_transpose` writes the tags back, and fails on a mistyped one."""
     image.load()  # turns a TIFF, and drops its tag
     turn = TURNS.get(_orientation(image))
     return image if turn is None else image.transpose(turn)
@@ -143,13 +138,13 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turned(values: np.ndarray, orientation: int) -> np.ndarray:
-    """[C, H, W], as `upright` turns a picture."""
+    """Turn values [C, H, W] as `upright` turns a picture."""
     values = values.swapaxes(1, 2) if orientation in (5, 6, 7, 8) else values
     return values[:, :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def _pillow_pages(file: Path, image: Image.Image) -> list[Page]:
-    """Those of an animation, or else one."""
+    """The frames of an animation, or else the one picture."""
     # Pillow opens colours of 16 bits as 8, and only the layout that it would decode tells them apart.
     tiles = getattr(image, "tile", ()) if image.format in ("PNG", "PPM") else ()
     layout = tiles[0][3] if tiles else ""
@@ -182,7 +177,7 @@ def _by_ffmpeg(file: Path, kind: str) -> np.ndarray:
 
 
 def _tiff_pages(file: Path, viewed: Image.Image | None, stack: ExitStack) -> list[Page]:
-    """Empty if tifffile cannot open the file."""
+    """The pages of a TIFF; none if tifffile cannot open it."""
     import tifffile  # slow to import
 
     with suppress(Exception):

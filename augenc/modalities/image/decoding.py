@@ -1,42 +1,115 @@
 """Image files, and folders of them that are the frames of a video, to upright frames of 8 bits."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from augenc.data.corpus import natural_key
+from augenc.data.target import natural_key
 from augenc.modalities.image.bands import Band, ImageFile, open_image, upright
 from augenc.modalities.media.frames import (
-    AS_VIEWED,
-    Landmarks,
-    Scan,
+    IMAGE_SUFFIXES,
+    Decoder,
+    Framing,
+    Index,
+    Size,
+    TimedFrame,
     Unreadable,
-    decoded_size,
     require_within_limits,
+    resized,
     unreadable_on_error,
 )
-from augenc.modalities.media.framing import resized
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import quantised
+from augenc.setup.contents import BandLayout
 from augenc.setup.pictures import spread
 
-SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's
 GREY = 128  # behind transparent parts, so that both black and white drawings stay visible
 
 
+class ImageDecoder(Decoder):
+    """Decodes an image as a video of one frame, or a folder of frames in the order of their numbers."""
+
+    has_clock = False
+
+    def _scan(self, keep_bytes: int) -> tuple[Index, list[np.ndarray]]:
+        files = frame_files(self.path)
+        with self._open(files[0]) as image:
+            first = _load(image, self.spec)
+        require_within_limits(*(shown := _size(first)), len(files))
+        is_partial = image.layout.is_layered and not self.spec.bands
+        warning = f"it has {image.layout}, and only the first picture is read; see data.bands" if is_partial else ""
+        size = Framing(shown, self.spec).decoded_size
+        keep = len(files) * self.spec.channels * size[0] * size[1] <= keep_bytes
+        frames = [_pixels(first, size)] if keep else []
+        for file in files[1:]:
+            with self._open(file) as image:
+                picture = _load(image, self.spec)
+            if keep:
+                frames.append(_pixels(picture, size))
+        return Index(*shown, np.arange(len(files)) / FOLDER_RATE, warning), frames
+
+    def _read(self, index: Index, numbers: Sequence[int], framing: Framing) -> dict[int, np.ndarray]:
+        files = frame_files(self.path)
+        return {number: self._frame(files[number], framing) for number in numbers if number < len(files)}
+
+    def stream(self) -> Iterator[TimedFrame]:
+        if not self.path.is_dir():
+            raise Unreadable("it is a single picture")
+        files, framing = frame_files(self.path), Framing(self.displayed_size(), self.spec)
+        for number, file in enumerate(files):
+            yield TimedFrame(number / FOLDER_RATE, number / len(files), partial(self._frame, file, framing))
+
+    def stated_length(self) -> tuple[int, float]:
+        files = frame_files(self.path)
+        with self._open(files[0]):
+            require_within_limits(frames=len(files))
+        return len(files), len(files) / FOLDER_RATE
+
+    def displayed_size(self) -> Size:
+        with self._open(frame_files(self.path)[0]) as image:
+            return _size(upright(image.viewed) if image.viewed else image.pages[0].values())
+
+    def band_layout(self) -> BandLayout:
+        with self._open(frame_files(self.path)[0]) as image:
+            return image.layout
+
+    def deep_frames(self, count: int, bands: Any, channels: int) -> Iterator[list[np.ndarray]]:
+        for file in spread(frame_files(self.path), count):
+            with self._open(file) as image:
+                if image.layout.is_deep:
+                    yield [band.values for band in image.bands(bands, channels)]
+
+    def _frame(self, file: Path, framing: Framing) -> np.ndarray:
+        with self._open(file) as image:
+            return framing.cut(_pixels(_load(image, self.spec), framing.decoded_size))
+
+    @contextmanager
+    def _open(self, file: Path) -> Iterator[ImageFile]:
+        with naming_frame(file, self.path), open_image(file) as image:
+            yield image
+
+
+def frame_names(folder: Path) -> list[str]:
+    """The names of a folder's pictures, in no order."""
+    with unreadable_on_error("it cannot be opened"):
+        names = os.listdir(folder)
+    return [name for name in names if name[0] != "." and os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES]
+
+
 def frame_files(path: Path) -> list[Path]:
+    """The pictures in a folder in order, or else the file itself."""
     if not path.is_dir():
         return [path]
-    with unreadable_on_error("it cannot be opened"):
-        files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
-    if not files:
+    if not (names := frame_names(path)):
         raise Unreadable("it is a folder without frames")
-    return sorted(files, key=lambda file: natural_key(file.name))
+    return [path / name for name in sorted(names, key=natural_key)]
 
 
 @contextmanager
@@ -50,14 +123,8 @@ def naming_frame(file: Path, path: Path) -> Iterator[None]:
         raise Unreadable(f"its frame {file.name} cannot be read: {error}") from None
 
 
-@contextmanager
-def _opened(file: Path, path: Path) -> Iterator[ImageFile]:
-    with naming_frame(file, path), open_image(file) as image:
-        yield image
-
-
 def _load(image: ImageFile, spec: InputSpec) -> Image.Image | np.ndarray:
-    """At full size: a picture in RGB, or uint8 [C, H, W]."""
+    """Decode at full size, to a picture in RGB or to uint8 [C, H, W]."""
     if image.viewed and not spec.bands:
         picture = upright(image.viewed)
         if picture.has_transparency_data:
@@ -84,70 +151,11 @@ def _as_bytes(band: Band, number: int, spec: InputSpec) -> np.ndarray:
     return (opacity * greys + (1 - opacity) * GREY).round().astype(np.uint8)
 
 
-def _size(picture: Image.Image | np.ndarray) -> tuple[int, int]:
+def _size(picture: Image.Image | np.ndarray) -> Size:
     return picture.size if isinstance(picture, Image.Image) else (picture.shape[2], picture.shape[1])
 
 
-def _pixels(picture: Image.Image | np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _pixels(picture: Image.Image | np.ndarray, size: Size) -> np.ndarray:
     if isinstance(picture, Image.Image):
         return np.asarray(picture.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1)
     return resized(picture, size).repeat(3 if len(picture) == 1 else 1, axis=0)
-
-
-def stated_length(path: Path) -> tuple[int, float]:
-    """Frames and seconds, without decoding."""
-    files = frame_files(path)
-    with _opened(files[0], path) as first:
-        require_within_limits(*first.pages[0].size, len(files))
-    return len(files), len(files) / FOLDER_RATE
-
-
-def displayed_size(path: Path) -> tuple[int, int]:
-    with _opened(frame_files(path)[0], path) as image:
-        return _size(upright(image.viewed) if image.viewed else image.pages[0].values())
-
-
-def deep_frames(path: Path, count: int, bands: Any, channels: int) -> Iterator[list[np.ndarray]]:
-    """The bands, as stored, of those among `count` frames that have more than 8 bits."""
-    for file in spread(frame_files(path), count):
-        with _opened(file, path) as image:
-            if image.is_deep:
-                yield [band.values for band in image.bands(bands, channels)]
-
-
-def scan(path: Path, short_side: int, keep_bytes: int, spec: InputSpec = AS_VIEWED) -> Scan:
-    files = frame_files(path)
-    with _opened(files[0], path) as image:
-        first = _load(image, spec)
-    require_within_limits(*(shown := _size(first)), len(files))
-    is_partial = image.is_layered and not spec.bands
-    warning = f"it has {image.contents}, and only the first picture is read; see data.bands" if is_partial else ""
-    frames = [_pixels(first, size := decoded_size(shown, short_side, spec))]
-    keep = len(files) * frames[0].nbytes <= keep_bytes
-    for file in files[1:]:
-        with _opened(file, path) as image:
-            picture = _load(image, spec)
-        if keep:
-            frames.append(_pixels(picture, size))
-    return Scan(*shown, np.arange(len(files)) / FOLDER_RATE, Landmarks(), frames if keep else None, warning)
-
-
-def read(
-    path: Path,
-    short_side: int,
-    indices: Sequence[int],
-    landmarks: Landmarks,
-    shown: tuple[int, int],
-    spec: InputSpec = AS_VIEWED,
-) -> dict[int, np.ndarray]:
-    files = frame_files(path)
-    if max(indices) >= len(files):
-        raise Unreadable("it has fewer frames than when it was first read")
-    return {index: read_frame(files[index], path, short_side, shown, spec) for index in set(indices)}
-
-
-def read_frame(
-    file: Path, path: Path, short_side: int, shown: tuple[int, int], spec: InputSpec = AS_VIEWED
-) -> np.ndarray:
-    with _opened(file, path) as image:
-        return _pixels(_load(image, spec), decoded_size(shown, short_side, spec))
