@@ -57,6 +57,7 @@ class Cache:
     def __init__(self, folder: Path | None = None, gigabytes: float = DEFAULT_GB) -> None:
         self.folder, self.limit = (folder or user_cache()) / "frames", int(gigabytes * 1e9)
         self._counter = self.folder / ".used"  # the bytes of data, which all processes count together
+        self._protected: set[str] = set()
         self._evictable: list[tuple[float, int, str]] | None = None  # time of last use, size, name; oldest last
 
     def exists(self) -> bool:
@@ -120,7 +121,8 @@ class Cache:
 
     def protect(self, keys: Iterable[str]) -> None:
         """Count the data that is there, and keep this object from evicting that of `keys`."""
-        kept, entries = {f"{key}{DATA}" for key in keys}, []
+        self._protected |= {f"{key}{DATA}" for key in keys}
+        entries = []
         with self._locked(), os.scandir(self.folder) as listing:
             for entry in (entry for entry in listing if entry.name.endswith(DATA)):
                 with suppress(FileNotFoundError):  # another process has just renamed it
@@ -130,7 +132,7 @@ class Cache:
                     else:
                         entries.append((status.st_mtime, status.st_size, entry.name))
             self._set_used(sum(size for _, size, _ in entries))
-        self._evictable = sorted((e for e in entries if e[2] not in kept and e[2][0] != "."), reverse=True)
+        self._evictable = sorted((e for e in entries if e[2] not in self._protected and e[2][0] != "."), reverse=True)
 
     def _make_room(self, size: int, claim: int) -> bool:
         if size > self.limit:

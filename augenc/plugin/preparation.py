@@ -1,5 +1,7 @@
-"""Fixed preparation of pixels. Readers choose the bands, bring their values to 8 bits and cut the region; `render`
-changes the tone, before any augmentation."""
+"""Fixed preparation of pixels, before any augmentation.
+
+Readers choose the bands, bring their values to 8 bits and cut the region. `render` changes the tone.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 PREPARATION_KEYS = ("gamma", "levels", "region", "bands", "value_range", "detail_gain")
 MAX_BANDS = 32
+SOURCE_MARGIN = 1.5  # pixels are kept at this multiple of a view's side, so that a crop stays sharp
 LEVEL_VALUES = 1 << 16  # about so many values of a band give its level
 SMALLEST_SPAN = 0.01  # of the levels, and of a region's side
 
@@ -173,14 +176,14 @@ def lies_outside(bands: Sequence[np.ndarray], value_range: Any, detail_gain: flo
 
 
 def toned(pixels: "Tensor", levels: tuple[float, float] | None, gamma: float | None) -> "Tensor":
-    """Floats in [0, 1], of any shape."""
+    """Apply `levels` and then `gamma` to floats in [0, 1], of any shape."""
     if levels:
         pixels = ((pixels - levels[0]) / (levels[1] - levels[0])).clamp(0, 1)
     return pixels.clamp(min=0) ** (1 / gamma) if gamma else pixels
 
 
 def region_slices(width: int, height: int, region: Edges | None) -> tuple[slice, slice]:
-    """Its rows and its columns; at least one of each."""
+    """The rows and the columns of a frame's region; at least one of each."""
 
     def span(start: float, end: float, length: int) -> slice:
         first = min(round(start * length), length - 1)

@@ -1,5 +1,6 @@
-"""Whether folders of pictures are videos, frame by frame, or hold separate images."""
+"""Whether a folder holds videos, separate images, or videos that are folders of frames."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,14 +11,37 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from augenc.data.target import natural_key
+from augenc.errors import AugencError
+from augenc.setup.names import Guesses, natural_key
 from augenc.data.layouts import shared_levels, without_splits
 
+log = logging.getLogger("augenc")
+
+CHOOSE = "Set data.modality to video if each folder is one video, or else to image."
 LOOKED_AT, RUN, THUMBNAIL = 12, 4, 16  # folders, frames in a row of each, pixels
 # How much neighbours may differ, as a share of how much pictures from two folders do.
 BELOW_CLASSES, WITHOUT_CLASSES = 0.7, 0.3
 
 Verdict = Literal["frames", "unclear", "maybe frames", "images"]
+
+
+def guess_modality(root: Path, videos: Sequence[Path], pictures: Sequence[Path]) -> tuple[str, bool, Guesses]:
+    """Choose between the files below `root`: the modality, whether the pictures are frames, and the key to store."""
+    kind, used, others = ("image", pictures, videos) if len(pictures) > len(videos) else ("video", videos, pictures)
+    if others:
+        log.warning(
+            f"{root} holds both videos and images. Using its {len(used)} {kind} files "
+            f"and not the other {len(others)}; set data.modality to choose."
+        )
+    verdict = _judge(root, pictures) if kind == "image" else None
+    if verdict == "unclear":
+        raise AugencError(f"Cannot tell whether {pictures[0].parent} holds the frames of a video. {CHOOSE}")
+    if verdict == "maybe frames":
+        log.warning(f"Reading {pictures[0].parent} and the like as separate images, but they may be frames. {CHOOSE}")
+    if verdict != "frames":
+        return kind, False, {"modality": (kind, "")}
+    comment = 'each folder of numbered frames is one video; "image" reads them one by one'
+    return "video", True, {} if videos else {"modality": ("video", comment)}  # that key would choose the video files
 
 
 def by_folder(pictures: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -40,7 +64,7 @@ def frame_folders(pictures: Sequence[Path]) -> list[Path]:
     return list(folders) if 2 * sum(map(_is_numbered, folders.values())) > len(folders) else []
 
 
-def judge_folders(root: Path, pictures: Sequence[Path]) -> Verdict:
+def _judge(root: Path, pictures: Sequence[Path]) -> Verdict:
     """Say what the pictures below `root` are.
 
     Frames are numbered, equally sized and like their neighbours, in folders that lie below the classes.

@@ -11,13 +11,11 @@ import numpy as np
 from PIL import Image
 
 from augenc import progress
-from augenc.data.corpus import digest, digest_of_parts
+from augenc.data.cache import Cache, cache_key
+from augenc.data.samples import digest, digest_of_parts
 from augenc.data.splits import copy_names
-from augenc.modalities.image import decoding as images
-from augenc.modalities.media.cache import FrameCache
+from augenc.modalities.image.decoding import frame_files
 from augenc.modalities.media.files import version_of
-from augenc.modalities.media.frames import Unreadable
-from augenc.plugin.component import InputSpec
 from augenc.threads import in_threads
 
 PROBED_BYTES, BLOCK, FILES_PER_TASK = 4096, 1 << 20, 64
@@ -29,19 +27,14 @@ FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 def find_copies(paths: Sequence[Path], cache_dir: Path | None) -> list[str]:
     """For each file or folder of frames: a name that it shares with its copies, or "" if it has none."""
     files = list(dict.fromkeys(paths))
-    cache = FrameCache(cache_dir, 0, InputSpec(modality="image", source_size=8))
-    versions = repr([_unless_unreadable(version_of, file) for file in files])
-    stored = cache.folder / f"copies-{digest(versions.encode()) % 2**64:016x}.index"
-    try:
-        contents = np.frombuffer(stored.read_bytes(), np.int64, len(files)).tolist()
-    except (OSError, ValueError):
-        contents = _contents(files)
-        cache.write(stored.name, np.array(contents, np.int64).tobytes())
-    names = dict(zip(files, copy_names(contents), strict=True))
+    cache, key = Cache(cache_dir), cache_key("copies", [version_of(file) or str(file) for file in files])
+    if (stored := cache.read_index(key)) is None:
+        cache.write_index(key, stored := {"firsts": np.array(_first_copies(files), np.int64)})
+    names = dict(zip(files, copy_names(stored["firsts"].tolist()), strict=True))
     return [names[path] for path in paths]
 
 
-def _contents(files: Sequence[Path]) -> list[int]:
+def _first_copies(files: Sequence[Path]) -> list[int]:
     """For each file, the place of the first with the same content. Each check reads only those that still match."""
     keys: list[Hashable] = _each(_size, files)
     is_small = len(files) <= MOST_PICTURES and sum(size for size in keys if isinstance(size, int)) <= MOST_BYTES
@@ -69,19 +62,19 @@ def _each(check: Callable[[Path], Hashable], files: Sequence[Path]) -> list[Hash
 
 
 def _unless_unreadable(check: Callable[[Path], Hashable], path: Path) -> Hashable:
-    """The path stands for a file that cannot be read, so that it equals no other. Decoding reports it."""
+    """The result of `check`; or the path of a file that cannot be read, so that it equals no other."""
     try:
         return check(path)
-    except (Unreadable, OSError, ValueError):
+    except (OSError, ValueError):
         return path
 
 
 def _size(path: Path) -> int | Path:
-    return sum(file.stat().st_size for file in images.frame_files(path)) or path
+    return sum(file.stat().st_size for file in frame_files(path)) or path
 
 
 def _middle(path: Path) -> int:
-    files = images.frame_files(path)
+    files = frame_files(path)
     with files[len(files) // 2].open("rb", buffering=0) as content:
         content.seek(max(0, content.seek(0, os.SEEK_END) - PROBED_BYTES) // 2)
         return digest(content.read(PROBED_BYTES))
@@ -89,7 +82,7 @@ def _middle(path: Path) -> int:
 
 def _bytes(path: Path) -> tuple[int, ...]:
     parts = []
-    for file in images.frame_files(path):
+    for file in frame_files(path):
         with file.open("rb") as content:
             parts.append(digest_of_parts(iter(partial(content.read, BLOCK), b"")))
     return tuple(parts)

@@ -9,26 +9,21 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 
 from augenc.data.accounts import Account
-from augenc.data.corpus import UNLABELLED, Corpus, DataOptions, Dataset, Samples, Skipped, class_names
+from augenc.data.cache import DEFAULT_GB, Cache, cache_key
+from augenc.data.dataset import Corpus, DataOptions, Dataset
 from augenc.data.listing import Item, example, item_rows, warn_of
-from augenc.data.segments import WHOLE, Segment, covered
-from augenc.data.split_options import split_options
-from augenc.data.splits import SPLITS, Rows
-from augenc.data.whole import SOURCE_MARGIN
+from augenc.data.samples import Skipped
+from augenc.data.segments import Segment, covered
+from augenc.data.splits import SplitRows, split_options
+from augenc.data.target import Classes
 from augenc.errors import AugencError
-from augenc.modalities.image import decoding as images
-from augenc.modalities.media.cache import FrameCache
-from augenc.modalities.media.contents import content_keys
 from augenc.modalities.media.copies import find_copies
-from augenc.modalities.media.files import decoder_for, require_file
-from augenc.modalities.media.frames import Unreadable
-from augenc.modalities.media.lazy import LazyMediaReader
-from augenc.modalities.media.reader import MediaReader
-from augenc.modalities.media.segments import SegmentReader
+from augenc.modalities.media.files import MediaFile, open_decoder, version_of
+from augenc.modalities.media.frames import IMAGE_SUFFIXES
+from augenc.modalities.media.reader import LazyMediaReader, MediaReader, has_segments, open_readers, with_source_size
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import (
     Bands,
@@ -39,18 +34,12 @@ from augenc.plugin.preparation import (
     Region,
     ValueRange,
     preparation_of,
-    region_size,
-    side_of,
     view_keys,
 )
+from augenc.setup.contents import content_keys, looked_at
+from augenc.setup.names import SPLITS
 
 log = logging.getLogger("augenc")
-
-VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}
-    | {".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
-)
-PROBED_FILES = 8
 
 
 class MediaOptions(DataOptions):
@@ -76,7 +65,7 @@ class MediaOptions(DataOptions):
     value_range: ValueRange = None
     detail_gain: DetailGain = None
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
-    cache_gb: float = Field(20, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
+    cache_gb: float = Field(DEFAULT_GB, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
 
     @model_validator(mode="after")
     def _one_clock(self) -> Self:
@@ -90,6 +79,7 @@ class MediaDataset(Dataset):
 
     modalities = {"video", "image"}
     Options = MediaOptions
+    _is_lazy = False
 
     def items(self) -> Sequence[Item]:
         """Every file under `self.path`, with what is known of it."""
@@ -99,13 +89,9 @@ class MediaDataset(Dataset):
         """What lies among the files but cannot be listed, such as a folder that may not be entered."""
         return []
 
-    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
-        """For `augenc init`: keys of `[data]` that the layout suggests, each with its value and a comment."""
-        return {}
-
     def classes(self) -> list[str]:
         """The classes in order. Default: the items' labels, sorted."""
-        return class_names(item.label for item in self.listed)
+        return list(Classes.of(item.label for item in self.listed).names)
 
     @cached_property
     def listed(self) -> Sequence[Item]:
@@ -136,10 +122,17 @@ class MediaDataset(Dataset):
 
     @cached_property
     def _content_keys(self) -> dict[str, Any]:
-        items: Sequence[Item] = []
+        """The bands and the range of values: as the options give them, or else as the training files suggest."""
+        paths: list[Path] = []
         with suppress(AugencError):  # a spec needs no files, and `open` says what is wrong with their list
-            items = self.train_items or self.listed
-        return content_keys([item.path for item in items], self.options)
+            paths = sorted({item.path for item in self.train_items or self.listed}, key=str)
+        given = self.options.bands, self.options.value_range, self.options.detail_gain
+        if not (versions := list(filter(None, map(version_of, looked_at(paths))))):
+            return content_keys([], open_decoder, *given)
+        cache, key = Cache(self.options.cache_dir), cache_key("contents", versions, given)
+        if (found := cache.read_index(key)) is None:
+            cache.write_index(key, found := content_keys(paths, open_decoder, *given))
+        return found
 
     def spec(self) -> InputSpec:
         options, modality = self.options, self.modality
@@ -157,59 +150,54 @@ class MediaDataset(Dataset):
         return spec
 
     def open(self, test: bool = True) -> Corpus:
-        return self._open(test, is_lazy=False)
-
-    def _open(self, test: bool, is_lazy: bool) -> Corpus:
-        options, classes, splits = self.options, self.classes(), np.array(self._splits)
+        options, splits = self.options, np.array(self._splits)
         known = [item for item, split in zip(self.listed, splits, strict=True) if split != "test"]
         items, splits = (self.listed, splits) if test or not known else (known, splits[splits != "test"])
-        source_size = options.source_size or self._source_size(known or items)
-        spec = self.spec().model_copy(update={"source_size": source_size})
+        spec = self.spec().model_copy(update={"source_size": options.source_size})
+        spec = with_source_size(spec, [item.path for item in known or items])
         warn_of(unread := self.unread())
-        files, reader = self.readers(items, spec, options.cache_gb, is_lazy)
-        samples, skipped = samples_of(reader, items, classes), files.skipped + unread
-        accounts = {"seconds": _seconds(files, items)} if spec.modality == "video" and not is_lazy else {}
-        if isinstance(reader, SegmentReader):
-            warn_of(reader.skipped)
+        files, reader = self.readers(items, spec, options.cache_gb, self._is_lazy)
+        samples = reader.samples(items, Classes(tuple(self.classes())))
+        usable, skipped, accounts = samples.keys.numpy(), files.skipped + unread, {}
+        if spec.modality == "video" and not self._is_lazy:
+            accounts["seconds"] = Account(_listed_seconds(files.files, items))
+        if reader is not files:
             skipped += reader.skipped
-            samples = replace(samples, segments=np.array([items[key].segment for key in reader.usable]))
             accounts["segments"] = Account(len(items), {"in a bad file": len(items) - len(samples)})
-        elif files.former_digests != files.digests:
-            samples = replace(samples, former_digests=torch.tensor([files.former_digests[k] for k in files.usable]))
         if short := int((samples.lengths < spec.span).sum()):
             log.warning(f"{short} videos are shorter than a clip ({spec.span} frames). Their last frame is repeated.")
-        if not is_lazy and split_options(options).find_groups:
+        if options.find_groups and not self._is_lazy:
             copies = self._copies if items is self.listed else find_copies([i.path for i in items], options.cache_dir)
-            samples = replace(samples, copies=np.array(copies, dtype=object)[reader.usable])
-        by_split = {name: samples.subset(torch.from_numpy(splits[reader.usable] == name)) for name in SPLITS}
-        details = [{"path": str(files.paths[key]), **files.details[key]} for key in files.usable]
+            samples = replace(samples, copies=np.array(copies, dtype=object)[usable])
+        by_split = {name: samples.subset(splits[usable] == name) for name in SPLITS}
         to_score = sum(item.label is not None for item, split in zip(items, splits, strict=True) if split == "test")
+        details = [_details(file) for file in files.files]
         return Corpus(
-            spec, classes, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
+            spec, samples.target, by_split, by_split["train"], skipped, details, listed_test=to_score, accounts=accounts
         )
 
     def open_to_train(self) -> Corpus:
-        if type(self).open is not MediaDataset.open:  # it may count on decoded files
+        self._is_lazy = True  # not an argument, so that training also goes through a subclass's own `open`
+        try:
             return self.open(False)
-        return self._open(test=False, is_lazy=True)
+        finally:
+            self._is_lazy = False
 
     def readers(
         self, items: Sequence[Item], spec: InputSpec, cache_gb: float, is_lazy: bool = False
-    ) -> tuple[MediaReader, MediaReader | SegmentReader]:
-        """That of the items' files, and that of the items, which is the same unless they are segments."""
-        has_segments, paths = any(item.segment != WHOLE for item in items), [item.path for item in items]
-        cached = spec.model_copy(update={"resample": None, "rate": None}) if has_segments else spec
-        cache = FrameCache(self.options.cache_dir, int(cache_gb * 1e9), cached)
-        if has_segments:  # which frames a segment has is known only from its file's index
-            return (files := MediaReader(list(dict.fromkeys(paths)), cache)), SegmentReader(files, items, spec)
-        files = (
-            LazyMediaReader(paths, cache, self.path, self.options.max_skipped) if is_lazy else MediaReader(paths, cache)
-        )
-        return files, files
+    ) -> tuple[MediaReader, MediaReader]:
+        """The reader of the items' files and that of the items, which is the same unless they are segments."""
+        cache = Cache(self.options.cache_dir, cache_gb)
+        if not is_lazy or has_segments(items):  # which frames a segment has is known only from its file's index
+            return open_readers(items, spec, cache)
+        reader = LazyMediaReader([item.path for item in items], spec, cache, self.path, self.options.max_skipped)
+        return reader, reader
 
-    def split_rows(self) -> Rows:
-        rows = item_rows(self.listed, self.path, getattr(self.options, "root", None))
-        return rows.completed(split_options(self.options), lambda: self._copies)
+    def split_rows(self) -> SplitRows:
+        return self._listed_rows().completed(split_options(self.options), lambda: self._copies)
+
+    def _listed_rows(self) -> SplitRows:
+        return item_rows(self.listed, self.path)
 
     @cached_property
     def _copies(self) -> list[str]:
@@ -222,40 +210,23 @@ class MediaDataset(Dataset):
     def listing(self) -> tuple[list[str], list[str]]:
         return self.classes(), self._splits
 
-    def _source_size(self, items: Sequence[Item]) -> int:
-        sides = []
-        for item in items[:: max(1, len(items) // PROBED_FILES)]:
-            with suppress(Unreadable):
-                require_file(item.path)
-                width, height = decoder_for(item.path).displayed_size(item.path)
-                sides.append(side_of(*region_size(width, height, self.options.region), self.options.center_crop))
-        wanted = round(SOURCE_MARGIN * self.options.size)
-        return min(wanted, max(sides, default=wanted))
-
 
 def modality_of(paths: Sequence[Path]) -> Literal["video", "image"]:
-    stills = sum(path.suffix.lower() in images.SUFFIXES for path in paths)
+    """The modality of most of these files, by their extensions."""
+    stills = sum(path.suffix.lower() in IMAGE_SUFFIXES for path in paths)
     return "image" if stills > len(paths) / 2 else "video"
 
 
-def _seconds(files: MediaReader, items: Sequence[Item]) -> Account:
-    """Of the listed parts of the files that can be read."""
+def _details(file: MediaFile) -> dict[str, Any]:
+    """A file's entry for `augenc inspect`. It has a size only once it is decoded."""
+    details = {"path": str(file.path), "frames": file.header.frames}
+    return details | dict(zip(("width", "height"), file.size or (), strict=False))
+
+
+def _listed_seconds(files: Sequence[MediaFile], items: Sequence[Item]) -> float:
+    """How long the items last within `files`, with overlaps counted once."""
     segments: dict[Path, list[Segment]] = {}
     for item in items:
         segments.setdefault(item.path, []).append(item.segment)
-    durations = {files.paths[key]: seconds for key, seconds in files.durations.items()}
-    return Account(sum(covered(segments[path], seconds) for path, seconds in durations.items()))
-
-
-def samples_of(reader: MediaReader | SegmentReader, items: Sequence[Item], classes: Sequence[str]) -> Samples:
-    usable = [items[key] for key in reader.usable]
-    index: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    return Samples(
-        reader,
-        keys=torch.tensor(reader.usable),
-        lengths=torch.tensor([reader.length(key) for key in reader.usable]),
-        labels=torch.tensor([index.get(item.label, UNLABELLED) for item in usable]),
-        paths=np.array([str(item.path) for item in usable], dtype=object),
-        subjects=np.array([item.subject for item in usable], dtype=object),
-        digests=torch.tensor([reader.digests[key] for key in reader.usable]),
-    )
+    durations = {file.path: file.header.duration for file in files}
+    return sum(covered(segments[path], seconds) for path, seconds in durations.items())

@@ -21,6 +21,7 @@ from augenc.modalities.media.frames import (
     Decoder,
     Framing,
     Index,
+    Size,
     Unreadable,
     chosen_frames,
     unreadable_on_error,
@@ -96,6 +97,10 @@ def content_digest(path: Path) -> int:
     return digest(repr(parts).encode()) if path.is_dir() else parts[0]
 
 
+def without_resampling(spec: InputSpec) -> InputSpec:
+    return spec.model_copy(update={"resample": None, "rate": None})
+
+
 def decoding_key(spec: InputSpec) -> str:
     """The part of a cache key that stands for all the options that shape decoded frames."""
     return cache_key("frames", LAYOUT_VERSION, spec.model_dump_json(include=DECODING_FIELDS))
@@ -121,7 +126,7 @@ class MediaFile:
     cache: Cache | None = None
     header = Header(0, 0.0, 0)
     shape: tuple[int, ...] = ()
-    size: tuple[int, ...] = ()
+    size: Size | None = None
     warning = ""
 
     def __init__(self, path: Path, spec: InputSpec) -> None:
@@ -158,6 +163,13 @@ class MediaFile:
 
     def is_cached(self) -> bool:
         return False
+
+    def with_all_frames(self) -> "MediaFile":
+        """The same file, neither resampled nor cached, without another scan."""
+        file = MediaFile(self.path, without_resampling(self.spec))
+        file._index, file._last_seen = self.index(), self._last_seen
+        file._describe(file._index, self.header.digest)
+        return file
 
     def share_present(self, segment: Segment = WHOLE) -> float:
         """The share of a segment's time for which a damaged video has frames."""
@@ -236,7 +248,7 @@ class CachedFile(MediaFile):
             self.cache.write(self.key, frames)
 
 
-def frame_shape(size: tuple[int, int], spec: InputSpec) -> tuple[int, int, int]:
+def frame_shape(size: Size, spec: InputSpec) -> tuple[int, int, int]:
     """(C, H, W) of the frames of a file with this width and height. Without `bands` they are RGB, for any encoder."""
     width, height = Framing(size, spec).size
     return spec.channels if spec.bands else 3, height, width

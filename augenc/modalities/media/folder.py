@@ -1,21 +1,51 @@
-import logging
+"""The data set `folder`: the videos or images below a folder."""
+
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from augenc.data.corpus import Dataset, Skipped
-from augenc.data.listing import Item, LayoutOptions, folder_items, label_level, passed_over, walk
-from augenc.data.subjects import subject_keys, with_subjects
+from augenc.data.dataset import Dataset
+from augenc.data.listing import Item, LayoutOptions, folder_items, folder_keys, passed_over, walk
+from augenc.data.samples import Skipped
 from augenc.errors import AugencError
-from augenc.modalities.image import decoding as images
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions
-from augenc.modalities.media.frame_folders import Verdict, by_folder, judge
+from augenc.modalities.media.dataset import MediaDataset, MediaOptions
+from augenc.modalities.media.frames import IMAGE_SUFFIXES, SUFFIXES, VIDEO_SUFFIXES
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.frame_folders import by_folder, guess_modality
+from augenc.setup.names import Guesses
 
-log = logging.getLogger("augenc")
 
-SUFFIXES = {"video": VIDEO_SUFFIXES, "image": images.SUFFIXES}
-CHOOSE = "Set data.modality to video if each folder is one video, or else to image."
+class FolderContents:
+    """One walk through a folder.
+
+    Attributes:
+        samples: The path of each: a file of the modality, or a folder of frames.
+        guesses: The `modality`, if it was left open.
+    """
+
+    def __init__(self, root: Path, modality: str | None) -> None:
+        if not root.is_dir():
+            raise AugencError(f'data.path: {root} is a file. Name a folder, or use data.kind = "manifest".')
+        self._files, self._closed = walk(root)
+        suffixes = [file.suffix.lower() for file in self._files]
+        videos, pictures = (
+            [file for file, suffix in zip(self._files, suffixes, strict=True) if suffix in SUFFIXES[name]]
+            for name in ("video", "image")
+        )
+        self.guesses, are_frames = Guesses(), modality == "video" and not videos
+        if modality is None:
+            modality, are_frames, self.guesses = guess_modality(root, videos, pictures)
+        if are_frames:
+            self.samples = [folder for folder in by_folder(pictures) if folder != root]
+        else:
+            self.samples = videos if modality == "video" else pictures
+        self._suffixes = IMAGE_SUFFIXES if are_frames else SUFFIXES[modality]
+
+    def unread(self) -> list[Skipped]:
+        """Folders that cannot be entered, and files that would be missed."""
+        suffixes = self._suffixes if self.samples else VIDEO_SUFFIXES | IMAGE_SUFFIXES
+        return self._closed + passed_over(self._files, suffixes)
 
 
 class FolderOptions(LayoutOptions, MediaOptions):
@@ -29,78 +59,28 @@ class Folder(MediaDataset):
     Options = FolderOptions
 
     @cached_property
-    def _walked(self) -> tuple[list[Path], list[Skipped]]:
-        if not self.path.is_dir():
-            raise AugencError(f'data.path: {self.path} is a file. Name a folder, or use data.kind = "manifest".')
-        return walk(self.path)
+    def _contents(self) -> FolderContents:
+        return FolderContents(self.path, self.options.modality)
 
-    @cached_property
-    def _files(self) -> dict[str, list[Path]]:
-        modalities = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
-        files: dict[str, list[Path]] = {name: [] for name in SUFFIXES}
-        for file in self._walked[0]:
-            if modality := modalities.get(file.suffix.lower()):
-                files[modality].append(file)
-        return files
+    def guessed_keys(self) -> Guesses:
+        if not (self.path.exists() and self._contents.samples):
+            return {}
+        guessed = {} if self.options.modality else self._contents.guesses
+        return guessed | folder_keys(self.path, self._contents.samples, self.options)
 
-    @property
-    def _more_numerous(self) -> str:
-        return "image" if len(self._files["image"]) > len(self._files["video"]) else "video"
-
-    @cached_property
-    def _verdict(self) -> Verdict | None:
-        """On the pictures, if they are the data and `modality` does not say what they are."""
-        if self.options.modality or self._more_numerous == "video":
-            return None
-        return judge(self.path, self._files["image"])
-
-    @cached_property
-    def _samples(self) -> tuple[str, list[Path]]:
-        """The modality of the files that are read, and the path of each sample."""
-        videos, pictures = self._files["video"], self._files["image"]
-        if self._verdict == "frames" or (self.options.modality == "video" and not videos):
-            return "image", [folder for folder in by_folder(pictures) if folder != self.path]
-        modality = self.options.modality or self._more_numerous
-        return modality, self._files[modality]
+    def with_keys(self, keys: Mapping[str, Any]) -> Self:
+        other = super().with_keys(keys)
+        if "_contents" in vars(self) and other.path == self.path:
+            guessed, _ = self._contents.guesses.get("modality", (self.options.modality, ""))
+            if other.options.modality == guessed:
+                other._contents = self._contents
+        return other
 
     def items(self) -> list[Item]:
-        modality, paths = self._samples
-        others = sum(len(self._files[name]) for name in SUFFIXES if name != modality)
-        if others and not self.options.modality:
-            log.warning(
-                f"{self.path} holds both videos and images. Using its {len(self._files[modality])} {modality} files "
-                f"and not the other {others}; set data.modality to choose."
-            )
-        self._require_a_verdict()
-        if self._verdict == "maybe frames":
-            log.warning(f"Reading {paths[0].parent} and the like as separate images, but they may be frames. {CHOOSE}")
-        if not isinstance(self.options, LayoutOptions):  # a public data set in class folders
-            return folder_items(self.path, paths)
-        return with_subjects(folder_items(self.path, paths, self.options.label_level), self.path, self.options)
-
-    def _require_a_verdict(self) -> None:
-        if self._verdict == "unclear":
-            raise AugencError(f"Cannot tell whether {self._samples[1][0].parent} holds the frames of a video. {CHOOSE}")
+        return folder_items(self.path, self._contents.samples, self.options.label_level, self.options.subject_from_path)
 
     def unread(self) -> list[Skipped]:
-        (files, closed), (modality, paths) = self._walked, self._samples
-        return closed + passed_over(files, SUFFIXES[modality] if paths else VIDEO_SUFFIXES | images.SUFFIXES)
-
-    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
-        keys: dict[str, tuple[Any, str]] = {}
-        paths = self._samples[1]
-        self._require_a_verdict()
-        if self._verdict == "frames":
-            keys["modality"] = "video", 'each folder of numbered frames is one video; "image" reads them one by one'
-        if not paths:
-            return keys
-        items = folder_items(self.path, paths, self.options.label_level)
-        if self.options.label_level is None and (label := next((item.label for item in items if item.label), "")):
-            level = label_level(self.path, paths)
-            is_nested = any(item.label and item.label.lower() != item.path.parent.name.lower() for item in items)
-            if level.doubt or level.number > 1 or is_nested:
-                keys["label_level"] = level.number, f"the classes are folders such as {label!r}; 0 means no labels"
-        return keys | subject_keys(items, self.path, self.options)
+        return self._contents.unread()
 
 
 @hookimpl

@@ -1,16 +1,16 @@
-from pathlib import Path
-from typing import Any
+"""The data set `manifest`: the videos or images that a list names."""
 
-from augenc.data.corpus import Dataset
-from augenc.data.listing import Item, ListOptions, list_keys, listed_paths, manifest_items, settle_segments
-from augenc.data.subjects import subject_keys, with_subjects
+from functools import partial
+
+from augenc.data.cache import Cache
+from augenc.data.dataset import Dataset
+from augenc.data.listing import Item, ListOptions, item_rows, list_items, list_keys, listed_paths
+from augenc.data.splits import SplitRows
 from augenc.errors import AugencError
-from augenc.modalities.media.cache import FrameCache
 from augenc.modalities.media.dataset import MediaDataset, MediaOptions, modality_of
-from augenc.modalities.media.files import version_of
-from augenc.modalities.media.frames import Unreadable
-from augenc.plugin.component import InputSpec
+from augenc.modalities.media.files import file_duration
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.names import Guesses
 
 
 class ManifestOptions(ListOptions, MediaOptions):
@@ -26,26 +26,23 @@ class Manifest(MediaDataset):
     def items(self) -> list[Item]:
         if self.path.is_dir():
             raise AugencError(f'data.path: {self.path} is a folder. Name the CSV in it, or use data.kind = "folder".')
-        options = self._without_segments_of_images(self.options)
-        items = settle_segments(manifest_items(self.path, options), options.segments, self._duration)
-        return with_subjects(items, self.path, options)
+        return list_items(self.path, self.options)
 
-    def guessed_keys(self) -> dict[str, tuple[Any, str]]:
-        keys: dict[str, tuple[Any, str]] = {**list_keys(self.path, self.options)}
-        options = self.options.model_copy(update={key: value for key, (value, _) in keys.items()})
-        options = self._without_segments_of_images(options)
-        return keys | subject_keys(manifest_items(self.path, options, warn=False), self.path, options)
+    def _listed_rows(self) -> SplitRows:
+        return item_rows(self.listed, self.path, self.options.root)
 
-    def _without_segments_of_images(self, options: ManifestOptions) -> ManifestOptions:
-        are_images = (options.modality or modality_of(listed_paths(self.path, options))) == "image"
-        return options.model_copy(update={"segments": False}) if are_images else options
+    def guessed_keys(self) -> Guesses:
+        return self._keys(for_init=False)
 
-    def _duration(self, path: Path) -> float | None:
-        cache = FrameCache(self.options.cache_dir, 0, InputSpec(modality="video", source_size=8))
-        try:
-            return cache.index(path, cache.key(version_of(path))).duration
-        except (Unreadable, OSError):
-            return None
+    def suggested_keys(self) -> Guesses:
+        return self._keys(for_init=True)
+
+    def _keys(self, for_init: bool) -> Guesses:
+        if not self.path.is_file():
+            return {}
+        has_time = (self.options.modality or modality_of(listed_paths(self.path, self.options))) == "video"
+        duration = partial(file_duration, cache=Cache(self.options.cache_dir, 0))
+        return list_keys(self.path, self.options, duration if has_time else None, for_init)
 
 
 @hookimpl

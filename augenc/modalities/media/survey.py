@@ -7,18 +7,17 @@ from typing import Any
 
 import torch
 
-from augenc.data.corpus import Samples
-from augenc.data.segments import WHOLE
+from augenc.data.samples import Samples
+from augenc.data.target import Classes
 from augenc.errors import AugencError
-from augenc.modalities.media.dataset import MediaDataset, samples_of
-from augenc.modalities.media.exposure import suggested_tone
+from augenc.modalities.media.dataset import MediaDataset
+from augenc.modalities.media.reader import has_segments
+from augenc.modalities.media.files import without_resampling
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import region_size, side_of, toned
-from augenc.setup.pictures import spread
+from augenc.setup.pictures import has_fixed_camera, is_grey, spread, suggested_tone
 
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
-UNCHANGED = 12  # of 255
-STILL_SHARE = 0.75  # of the pixels
 TRIAL_SAMPLES, TRIAL_CLASSES, FEWEST_PER_CLASS = 160, 10, 4
 
 
@@ -47,7 +46,7 @@ def trial_samples(dataset: MediaDataset, spec: InputSpec) -> Samples | None:
     classes = spread(classes, TRIAL_CLASSES)
     picked = [item for name in classes for item in spread(by_class[name], TRIAL_SAMPLES // len(classes))]
     spec = spec.model_copy(update={"source_size": round(spec.sample_shape[-1] / spec.center_crop)})
-    return samples_of(dataset.readers(picked, spec, dataset.options.cache_gb)[1], picked, classes)
+    return dataset.readers(picked, spec, dataset.options.cache_gb)[1].samples(picked, Classes(tuple(classes)))
 
 
 def survey_media(dataset: MediaDataset) -> MediaFacts:
@@ -57,26 +56,24 @@ def survey_media(dataset: MediaDataset) -> MediaFacts:
             f"{dataset.path} has {len(train)} files to train on. Pre-training needs at least a few dozen."
         )
     picked = spread(train, LOOKED_AT)
-    spec = dataset.spec().model_copy(update={"source_size": THUMBNAIL, "resample": None, "rate": None})
-    has_segments = any(item.segment != WHOLE for item in train)
+    spec = without_resampling(dataset.spec()).model_copy(update={"source_size": THUMBNAIL})
     files, reader = dataset.readers(picked, spec, cache_gb=0)
-    lengths = torch.tensor([reader.length(key) for key in reader.usable])
+    lengths = torch.tensor([reader.length(key) for key in reader.clips])
     times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
-    pixels = reader.read(torch.tensor(reader.usable), times[None])[0].float()
+    pixels = reader.read(torch.tensor(list(reader.clips)), times[None])[0].float()
     clips = pixels if spec.modality == "video" else pixels[:, None]  # [N, T, C, H, W]
-    tone = {} if spec.gamma or spec.levels or spec.bands else suggested_tone(clips / 255)
-    clips = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round()
-    sizes = [region_size(each["width"], each["height"], spec.region) for each in files.details.values()]
-    still = (clips.amax(dim=1) - clips.amin(dim=1) <= UNCHANGED).all(dim=1).float().mean(dim=(1, 2))
+    tone = {} if spec.gamma or spec.levels or spec.bands else suggested_tone(clips.numpy() / 255)
+    seen = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round().numpy()
+    sizes = [region_size(*file.size, spec.region) for file in files.files if file.size]
     return MediaFacts(
         files=len(train),
         classes=len(dataset.classes()),
         sizes=sizes,
         side=int(median(side_of(*size, dataset.options.center_crop) for size in sizes)),
         length=int(lengths.median()),
-        is_grey=bool((clips.amax(dim=2) - clips.amin(dim=2)).mean() < 1),
+        is_grey=is_grey(seen),
         has_bands=spec.bands is not None,
-        fixed_camera=spec.modality == "video" and bool(still.median() > STILL_SHARE),
-        has_segments=has_segments,
+        fixed_camera=spec.modality == "video" and has_fixed_camera(seen),
+        has_segments=has_segments(train),
         tone=tone,
     )

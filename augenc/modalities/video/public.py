@@ -10,14 +10,15 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from augenc.data.corpus import Dataset, Skipped
-from augenc.data.listing import Item, find_files
+from augenc.data.listing import Item, find_files, folder_items
 from augenc.data.locate import NotFound, locate
-from augenc.data.splits import SPLIT_NAMES
+from augenc.setup.names import SPLIT_NAMES
 from augenc.data.tables import open_table
 from augenc.errors import AugencError
 from augenc.files import read_text
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES, MediaDataset, MediaOptions
-from augenc.modalities.media.folder import Folder
+from augenc.modalities.media.frames import VIDEO_SUFFIXES
+from augenc.modalities.media.dataset import MediaDataset, MediaOptions
+from augenc.modalities.media.folder import FolderContents
 from augenc.plugin.hooks import hookimpl
 
 
@@ -66,7 +67,7 @@ class ThreeSplits(Listed):
     def editions(self) -> dict[str, Dataset]:
         if self.options.split != "all":
             return super().editions()
-        return {str(n): type(self)(self.options.model_copy(update={"split": n}), self.registry) for n in (1, 2, 3)}
+        return {str(n): self.with_keys({"split": n}) for n in (1, 2, 3)}
 
 
 class Ucf101(ThreeSplits):
@@ -119,9 +120,9 @@ class Kinetics(Listed):
         except NotFound:
             if self.options.lists_dir:
                 raise
-            folder = Folder(self.options, self.registry)
+            folder = FolderContents(self.path, self.options.modality)
             self._unread = folder.unread()
-            return folder.items()
+            return folder_items(self.path, folder.samples)
         files = find_files(self.path, VIDEO_SUFFIXES)
         by_name = {file.stem: file for file in files}
         items = []
