@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import augenc
 from augenc.evaluation.features import center_views
+from augenc.modalities.media.files import open_decoder
 from helpers import open_data, small_config
 
 COUNT, TESTED = 32, 12
@@ -42,6 +43,10 @@ def write_set(root, pictures, write=by_pillow, suffix=".tif"):
         folder.mkdir(parents=True, exist_ok=True)
         write(folder / f"{number:02}{suffix}", picture)
     return root
+
+
+def decoder_at(path, side):
+    return open_decoder(path, augenc.InputSpec(modality="video", source_size=side))
 
 
 def opened(root, **data):

@@ -3,17 +3,18 @@
 import shutil
 import struct
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from augenc.modalities.image import decoding as images
+from augenc.modalities.media.files import open_decoder
 from augenc.modalities.media.frames import chosen_frames
-from augenc.modalities.video import decoding as video
-from augenc.modalities.video.clock import frame_seconds
+from augenc.modalities.video.playback import frame_seconds
 from helpers import open_data
+from pictures import decoder_at
 
 UNEVEN = np.cumsum([0] + [20, 100] * 30).tolist()[:60]
 NOISE = np.random.default_rng(0).integers(0, 255, (120, 32, 32, 3), np.uint8)
@@ -39,11 +40,10 @@ def write(path, frames, options=None, prepare=None, stamps=None, restamp=None, l
 
 def scan(path, side=32):
     """Also checks that reading single frames from the file gives what the cache would hold."""
-    found = video.scan(path, side, 1 << 30)
-    for number in {0, len(found.frames) // 2, len(found.frames) * 3 // 4, len(found.frames) - 1}:
-        again = video.read(path, side, [number], found.landmarks, (found.width, found.height))
-        assert np.array_equal(again[number], found.frames[number])
-    return found
+    index, frames = (decoder := decoder_at(path, side)).scan(1 << 30)
+    for number in {0, len(frames) // 2, len(frames) * 3 // 4, len(frames) - 1}:
+        assert np.array_equal(decoder.read(index, [number])[0], frames[number])
+    return SimpleNamespace(frames=frames, seconds=index.seconds, warning=index.warning)
 
 
 def erase(path, first, last):
@@ -87,7 +87,7 @@ def test_a_frame_with_exif_tags_is_read(tmp_path):
     tags = Image.Exif()
     tags.update({0x112: 6, 0x10F: "camera"})
     Image.new("RGB", (64, 32)).save(tmp_path / "a.mjpeg", "JPEG", exif=tags)
-    assert video.displayed_size(tmp_path / "a.mjpeg") == (32, 64)
+    assert open_decoder(tmp_path / "a.mjpeg").displayed_size() == (32, 64)
 
 
 def test_interlaced_fields_blend_when_scaled_down(tmp_path):
@@ -173,7 +173,7 @@ def test_images_turn_as_in_pillow(orientation, suffix, tmp_path):
     Image.fromarray(NOISE[0, :16]).save(path := tmp_path / f"a.{suffix}", exif=tags)
     with Image.open(path) as stored:
         expected = np.asarray(ImageOps.exif_transpose(stored)).transpose(2, 0, 1)
-    assert np.array_equal(images.scan(path, 16, 1 << 20).frames[0], expected)
+    assert np.array_equal(scan(path, 16).frames[0], expected)
 
 
 def test_folders_of_frames_are_told_apart_and_name_a_bad_frame(tmp_path):

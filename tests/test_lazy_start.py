@@ -10,10 +10,10 @@ from PIL import Image
 import augenc
 from augenc.data.corpus import Dataset
 from augenc.experiments import runs
-from augenc.modalities.media import headers
+from augenc.modalities.media import reader
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.folder import Folder
-from augenc.modalities.video import decoding as video
+from augenc.modalities.video.decoding import VideoDecoder
 from augenc.runs.run import Run
 from helpers import losses, numbered_frames, open_data, small_config, write_video
 
@@ -25,7 +25,7 @@ def counted(monkeypatch, module, name):
 
 
 def test_a_step_decodes_only_its_batch_and_a_header_is_read_once(videos, tmp_path, monkeypatch):
-    decoded, glanced = counted(monkeypatch, video, "scan"), counted(monkeypatch, headers, "read_header")
+    decoded, glanced = counted(monkeypatch, VideoDecoder, "scan"), counted(monkeypatch, reader, "read_header")
     config = small_config(videos, cache_dir=str(tmp_path / "cache"))
     for name in ("cold", "warm"):
         augenc.pretrain(config, tmp_path / name, {"train.steps": 1})
@@ -34,7 +34,7 @@ def test_a_step_decodes_only_its_batch_and_a_header_is_read_once(videos, tmp_pat
 
 
 def test_a_length_that_proves_wrong_changes_nothing(config, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(video, "stated_length", lambda path: (500, 20.0))
+    monkeypatch.setattr(VideoDecoder, "stated_length", lambda self: (500, 20.0))
     assert losses(augenc.pretrain(config, tmp_path / "run", {"data.cache_dir": tmp_path / "cache"})) == losses(run)
 
 
@@ -85,14 +85,17 @@ def test_one_portrait_video_is_mirrored_to_the_others_width(tmp_path):
     assert (frame[16, 4::8] > 128).int().tolist() == [1, 0, 0, 1, 0, 0, 0, 0]  # its own columns are the middle four
 
 
-def test_a_data_set_with_an_open_of_its_own_gets_decoded_files(config, run, tmp_path):
+def test_training_goes_through_a_data_sets_own_open(config, run, tmp_path):
+    opened = []
+
     class Measured(Folder):
         name = "measured"
 
         def open(self, test=True):
             corpus = super().open(test)
-            assert corpus.pretraining.read(torch.tensor([0]), torch.zeros(1, 1, 1)).any()
+            opened.append(corpus.pretraining.read(torch.tensor([0]), torch.zeros(1, 1, 1)))
             return corpus
 
     augenc.register(Measured)
     assert losses(augenc.pretrain(config, tmp_path, {"data.kind": "measured"})) == losses(run)
+    assert opened[0].any()

@@ -9,7 +9,6 @@ import augenc
 from augenc.config.tables import merge
 from augenc.evaluation.features import center_views
 from augenc.modalities.generated import write_sample_data
-from augenc.modalities.media import cache
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble
 from helpers import cli, open_data, small_config, small_sensor_config, write_toml, write_video
@@ -46,10 +45,9 @@ def test_augmentations_see_the_prepared_picture(tmp_path, first, fused):
 
 @pytest.mark.parametrize("cache_gb", [0, 1])
 @pytest.mark.parametrize("kind", ["image", "video", "turned video"])
-def test_a_small_region_keeps_its_detail(tmp_path, monkeypatch, kind, cache_gb):
+def test_a_small_region_keeps_its_detail(tmp_path, kind, cache_gb):
     frame = np.full((64, 128, 3), 128, np.uint8)
     frame[16:32, 96:112] = 255 * np.random.default_rng(0).integers(2, size=(16, 16, 1))
-    monkeypatch.setattr(cache, "MAX_BYTES_PER_FILE", frame.nbytes)  # one whole frame at a time
     if kind == "image":
         Image.fromarray(frame).save(tmp_path / "a.png")
     else:

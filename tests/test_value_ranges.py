@@ -11,7 +11,6 @@ from PIL import Image
 
 import augenc
 from augenc.evaluation.features import center_views
-from augenc.modalities.image import decoding as images
 from augenc.modalities.sweep import Sweep
 from augenc.plugin.preparation import quantised
 from augenc.setup.pictures import range_keys, some_values
@@ -22,6 +21,7 @@ from pictures import (
     accuracy,
     by_ffmpeg,
     by_pillow,
+    decoder_at,
     opened,
     score,
     share_right,
@@ -126,7 +126,7 @@ def test_they_turn_like_other_images(orientation, tmp_path):
     values = RNG.integers(0, 256, (8, 12), np.uint8)
     for name, stored in ("narrow.tif", values), ("wide.tif", values * np.uint16(257)):
         tifffile.imwrite(tmp_path / name, stored, extratags=[(0x112, "H", 1, orientation)])
-    assert np.array_equal(*(images.scan(file, 8, 1 << 20).frames[0] for file in tmp_path.iterdir()))
+    assert np.array_equal(*(decoder_at(file, 8).scan(1 << 20)[1] for file in tmp_path.iterdir()))
 
 
 def test_a_run_and_its_model_keep_the_range(tmp_path):

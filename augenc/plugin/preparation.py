@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from augenc.errors import AugencError
 
@@ -123,9 +123,9 @@ def side_of(width: int, height: int, center_crop: float | None) -> int:
     return min(width, height) if center_crop else max(width, height)
 
 
-def preparation_of(source: object) -> dict[str, Any]:
-    """The keys of a `[data]` table's options, or of an `InputSpec`."""
-    return {key: getattr(source, key, None) for key in PREPARATION_KEYS}
+def preparation_of(source: BaseModel) -> dict[str, Any]:
+    """The keys that prepare pixels, among a `[data]` table's options or in an `InputSpec`."""
+    return {key: value for key, value in source if key in PREPARATION_KEYS}
 
 
 def without_extremes(values: np.ndarray) -> np.ndarray:

@@ -166,8 +166,9 @@ class MediaFile:
 
     def with_all_frames(self) -> "MediaFile":
         """The same file, neither resampled nor cached, without another scan."""
+        self.require_unchanged()
         file = MediaFile(self.path, without_resampling(self.spec))
-        file._index, file._last_seen = self.index(), self._last_seen
+        file._index = self.index()
         file._describe(file._index, self.header.digest)
         return file
 
