@@ -18,7 +18,7 @@ from pathlib import Path
 import tomli_w
 from shared import config_for, write_videos
 
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES
+from augenc.modalities.media.frames import VIDEO_SUFFIXES
 
 CLASSES = 400
 

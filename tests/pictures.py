@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import augenc
-from augenc.evaluation.features import center_views
+from augenc.fitting.features import center_views
 from augenc.modalities.media.files import open_decoder
 from helpers import open_data, small_config
 

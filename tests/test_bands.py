@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import augenc
-from augenc.evaluation.features import center_views
+from augenc.fitting.features import center_views
 from pictures import COUNT, by_pillow, opened, score, share_right, stripes, trained, write_set
 
 STRIPES = (255 * stripes()).astype(np.uint8)

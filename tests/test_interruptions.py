@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from augenc.data.cache_space import CacheSpace
+from augenc.data.cache import Cache
 from augenc.runs.run import Run
 from helpers import cli, open_data, write_toml
 
@@ -114,16 +114,20 @@ def test_a_reader_that_fails_ends_the_run_with_its_cause(config, tmp_path, monke
     def vanish(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr("augenc.modalities.media.cache.FrameCache.read", vanish)
+    monkeypatch.setattr("augenc.modalities.media.files.CachedFile.read", vanish)
     result = cli("pretrain", write_toml(tmp_path / "config.toml", config), "--out", tmp_path / "run")
     assert result.exit_code == 1 and "Input/output error" in result.stderr
 
 
 def test_two_runs_share_one_cache_and_its_limit(videos, tmp_path):
-    first, second = CacheSpace(tmp_path / "counted", 100), CacheSpace(tmp_path / "counted", 100)
-    for space in (first, second):
-        space.take_stock(())
-    assert [first.reserve(60), second.reserve(60), second.reserve(40)] == [True, False, True]
+    first, second = (Cache(tmp_path / "counted", 100.5e-9) for _ in range(2))
+    for cache in (first, second):
+        cache.protect(())
+    assert [first.write("a", bytes(60)), second.write("b", bytes(60)), second.write("c", bytes(40))] == [
+        True,
+        False,
+        True,
+    ]
 
     def frames(cache):
         samples = open_data(kind="folder", path=videos, size=16, cache_dir=tmp_path / cache).splits["train"]

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import augenc
-from augenc.data.corpus import Dataset
+from augenc.data.dataset import Dataset
 from augenc.experiments import runs
 from augenc.modalities.media import reader
 from augenc.modalities.media.dataset import MediaDataset

@@ -21,7 +21,7 @@ from PIL import Image
 import augenc
 from augenc.files import write_csv
 from augenc.modalities.media import frames
-from augenc.modalities.video import decoding as video
+from augenc.modalities.media.files import open_decoder
 from helpers import cli, frame_numbers, numbered_frames, open_data, write_toml, write_video
 
 
@@ -190,10 +190,11 @@ def test_a_manifest_and_a_playlist_reach_no_server(config, videos, tmp_path):
 @pytest.mark.slow
 def test_reading_a_clip_a_thousand_times_leaks_no_file_and_no_memory(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered_frames(60), keyframes=5)
-    landmarks, readings = video.scan(path, 64, 0).landmarks, []
+    decoder = open_decoder(path, augenc.InputSpec(modality="video", source_size=64))
+    index, readings = decoder.scan()[0], []
     for _ in range(2):
         for _ in range(500):
-            video.read(path, 64, [21, 22], landmarks, (64, 64))
+            decoder.read(index, [21, 22])
         gc.collect()
         with open("/proc/self/statm") as status:
             readings.append((len(os.listdir("/proc/self/fd")), int(status.read().split()[1]) * 4096))

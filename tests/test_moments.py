@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import augenc
-from augenc.data.sweep import Sweep
-from augenc.modalities.media.files import decoder_for
-from augenc.modalities.video.clock import frame_seconds, timed
-from augenc.modalities.video.picture import Pictures
+from augenc.modalities.media.files import open_decoder
+from augenc.modalities.sweep import Sweep
+from augenc.modalities.video.picture import FrameConverter
+from augenc.modalities.video.playback import frame_seconds, timed
 from augenc.modalities.video.streaming import sweep_video
 from augenc.runs.record import Record
 from helpers import cli, numbered_frames, small_config, write_video
@@ -59,14 +59,14 @@ def test_a_stream_has_the_pictures_and_times_of_training(tmp_path, kind, caplog)
         path.write_bytes(content)
     if kind == "folder":
         path = write_frames(tmp_path / "frames", numbered_frames(100))
-    scan = decoder_for(path).scan(path, 32, 1 << 30)
+    index, frames = open_decoder(path, augenc.InputSpec(modality="video", source_size=32)).scan(1 << 30)
     sweep = Sweep(0.5, 0.0113, np.array([[0.001, 0.203], [0.203, 0.407]]))
     batches = list(sweep_video(path, SPEC, sweep))
     moments = np.add.outer(np.concatenate([batch.starts for batch in batches]), sweep.offsets)
-    nearest = np.abs(moments[..., None] - scan.seconds).argmin(axis=-1)
-    differs = np.concatenate([batch.source[batch.clips] for batch in batches]) != np.stack(scan.frames)[nearest]
+    nearest = np.abs(moments[..., None] - index.seconds).argmin(axis=-1)
+    differs = np.concatenate([batch.source[batch.clips] for batch in batches]) != frames[nearest]
     assert differs.mean() <= 0.01 * (kind == "damaged")  # a lost part shows any old pixels
-    assert len(batches) > 1 and moments.max() == pytest.approx(scan.seconds[-1], abs=0.15)
+    assert len(batches) > 1 and moments.max() == pytest.approx(index.seconds[-1], abs=0.15)
     assert ("only part" in caplog.text) == (kind == "damaged")
 
 
@@ -95,12 +95,16 @@ def test_a_cut_off_file_keeps_all_frames_before_the_cut(tmp_path):
             target.mux(packet)
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
     (batch,) = sweep_video(cut, SPEC, Sweep(0.04, 0.04, np.zeros((1, 1))))
-    np.testing.assert_array_equal(batch.source, decoder_for(cut).scan(cut, 32, 1 << 30).frames)
+    np.testing.assert_array_equal(
+        batch.source, open_decoder(cut, augenc.InputSpec(modality="video", source_size=32)).scan(1 << 30)[1]
+    )
 
 
 def test_only_the_frames_that_windows_need_are_converted(tmp_path, monkeypatch):
-    path, converted, convert = write_video(tmp_path / "a.mp4", numbered_frames(100)), [], Pictures.convert
-    monkeypatch.setattr(Pictures, "convert", lambda self, frame: converted.append(frame.time) or convert(self, frame))
+    path, converted, convert = write_video(tmp_path / "a.mp4", numbered_frames(100)), [], FrameConverter.convert
+    monkeypatch.setattr(
+        FrameConverter, "convert", lambda self, frame: converted.append(frame.time) or convert(self, frame)
+    )
     list(sweep_video(path, SPEC, Sweep(2, 1, np.array([[0.0, 1.0]]))))
     assert converted == pytest.approx([0, 1, 2, 3])
 

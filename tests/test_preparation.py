@@ -7,7 +7,7 @@ from PIL import Image
 
 import augenc
 from augenc.config.tables import merge
-from augenc.evaluation.features import center_views
+from augenc.fitting.features import center_views
 from augenc.modalities.generated import write_sample_data
 from augenc.plugin.registry import Registry
 from augenc.training.assembly import assemble

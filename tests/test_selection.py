@@ -15,7 +15,7 @@ from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
 from augenc.experiments.runs import advance, branch
 from augenc.experiments.selection import GRID_SHARE, Candidate, Grid, longest_plan, search
 from augenc.experiments.variants import state_options
-from augenc.modalities.media.reader import MediaReader
+from augenc.modalities.media.files import MediaFile
 from augenc.objectives.cate import Cate
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
@@ -190,9 +190,9 @@ def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, m
 
 
 def test_select_reads_no_test_file(config, videos, tmp_path, monkeypatch):
-    opened, original = [], MediaReader.__init__
+    opened, original = [], MediaFile.__init__
     monkeypatch.setattr(
-        MediaReader, "__init__", lambda self, paths, *rest: opened.extend(paths) or original(self, paths, *rest)
+        MediaFile, "__init__", lambda self, path, spec: opened.append(path) or original(self, path, spec)
     )
     assert len(augenc.select(config, tmp_path, encode=["crop"])["rounds"][0]["candidates"]) == 3
     assert opened and not [path for path in opened if path.is_relative_to(videos / "test")]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
-from augenc.evaluation.features import center_views
-from augenc.modalities.sweep import Sweep
+from augenc.data.sweep import Sweep
+from augenc.fitting.features import center_views
 from augenc.plugin.preparation import quantised
 from augenc.setup.pictures import range_keys, some_values
 from pictures import (

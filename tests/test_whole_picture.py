@@ -6,7 +6,7 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import augenc
-from augenc.evaluation.features import center_views
+from augenc.fitting.features import center_views
 from augenc.setup.pictures import describe_view
 from helpers import cli, write_video
 from pictures import COUNT, LABELS, accuracy, opened, score, share_right, trained, write_set

@@ -13,4 +13,4 @@ from augenc.data.samples import Skipped as Skipped
 from augenc.data.samples import digest as digest
 from augenc.data.samples import digest_of_parts as digest_of_parts
 from augenc.data.target import UNLABELLED as UNLABELLED
-from augenc.data.target import natural_key as natural_key
+from augenc.setup.names import natural_key as natural_key

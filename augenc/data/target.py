@@ -1,6 +1,5 @@
 """What is predicted. Code outside this module holds a `Target`, and does not ask which kind it is."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.data.uncertainty import Uncertainty
+from augenc.setup.names import natural_key
 
 UNLABELLED = -1
 IDEAL_LOGIT = 10  # with this lead for the right class, least squares suits the temperatures of logistic regression
@@ -165,8 +165,3 @@ class Classes(Target):
 
     def answer(self, estimate: Tensor) -> dict[str, Any]:
         return {"label": self.names[int(estimate.argmax())], "confidence": float(estimate.max())}
-
-
-def natural_key(name: str) -> list[int | str]:
-    """A sort key that puts frame2 before frame10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]

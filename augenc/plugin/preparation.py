@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 PREPARATION_KEYS = ("gamma", "levels", "region", "bands", "value_range", "detail_gain")
 MAX_BANDS = 32
-SOURCE_MARGIN = 1.5  # pixels are kept at this multiple of a view's side, so that a crop stays sharp
 LEVEL_VALUES = 1 << 16  # about so many values of a band give its level
 SMALLEST_SPAN = 0.01  # of the levels, and of a region's side
 

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from augenc.errors import AugencError
+from augenc.setup.layouts import shared_levels, without_splits
 from augenc.setup.names import Guesses, natural_key
-from augenc.data.layouts import shared_levels, without_splits
 
 log = logging.getLogger("augenc")
 

@@ -96,3 +96,8 @@ def _with_one_group(pattern: str | None) -> str | None:
 
 
 PathPattern = Annotated[str | None, AfterValidator(_with_one_group)]  # finds a subject or label in a file's path
+
+
+def natural_key(name: str) -> list[int | str]:
+    """A sort key that puts frame2 before frame10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]

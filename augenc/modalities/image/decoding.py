@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from augenc.setup.names import natural_key
 from augenc.modalities.image.bands import Band, ImageFile, open_image, upright
 from augenc.modalities.media.frames import (
     IMAGE_SUFFIXES,
@@ -27,6 +26,7 @@ from augenc.modalities.media.frames import (
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import quantised
 from augenc.setup.contents import BandLayout
+from augenc.setup.names import natural_key
 from augenc.setup.pictures import spread
 
 FOLDER_RATE = 12  # frames per second; folders record none, and this is Something-Something's

@@ -1,11 +1,12 @@
+"""The modality `image`."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from augenc.modalities import generated
-from augenc.modalities.image.decoding import SUFFIXES
-from augenc.modalities.media.modality import COMMENTS, Media
-from augenc.modalities.media.survey import MediaFacts
+from augenc.modalities.media.frames import IMAGE_SUFFIXES
+from augenc.modalities.media.modality import COMMENTS, Media, MediaFacts
 from augenc.plugin.component import Modality, Recipe
 from augenc.plugin.hooks import hookimpl
 
@@ -15,7 +16,7 @@ class Image(Media):
 
     name = "image"
     axes = "CHW"
-    suffixes = SUFFIXES
+    suffixes = IMAGE_SUFFIXES
     size_keys = "data.size"
     starter = {"data": {"kind": "folder", "size": 32}, "augmentation": "crop", "backbone": "timm/resnet10t"}
 

@@ -65,7 +65,9 @@ class MediaOptions(DataOptions):
     value_range: ValueRange = None
     detail_gain: DetailGain = None
     cache_dir: Path | None = Field(None, description="Default: `$AUGENC_CACHE`, else the user's cache folder.")
-    cache_gb: float = Field(DEFAULT_GB, ge=0, description="The cache's limit. What does not fit is decoded when it is read.")
+    cache_gb: float = Field(
+        DEFAULT_GB, ge=0, description="The cache's limit. What does not fit is decoded when it is read."
+    )
 
     @model_validator(mode="after")
     def _one_clock(self) -> Self:

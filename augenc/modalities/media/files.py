@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augenc.data.cache import Cache, cache_key
-from augenc.data.corpus import digest
+from augenc.data.samples import digest
 from augenc.data.segments import WHOLE, Segment, frames_within
 from augenc.errors import AugencError
 from augenc.files import file_version

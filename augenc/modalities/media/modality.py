@@ -1,32 +1,35 @@
-"""What the modalities `video` and `image` share."""
+"""What the modalities `video` and `image` share: opening a file for a trained encoder, and a first recipe."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
 from augenc.data.samples import Samples, Skipped
-from augenc.data.source import Opener
+from augenc.data.source import Opener, within_file
+from augenc.data.target import Classes
 from augenc.errors import AugencError
-from augenc.modalities.media.contents import KEYS
 from augenc.modalities.media.dataset import MediaDataset
-from augenc.modalities.media.exposure import REASONS
-from augenc.modalities.media.files import decoder_for
-from augenc.modalities.media.folder import SUFFIXES
-from augenc.modalities.media.frames import Unreadable
-from augenc.modalities.media.loose import index_file, open_media
-from augenc.modalities.media.survey import MediaFacts, survey_media, trial_samples
+from augenc.modalities.media.files import file_duration, open_decoder, open_file, without_resampling
+from augenc.modalities.media.frames import SUFFIXES, Unreadable
+from augenc.modalities.media.reader import Clip, MediaReader, cut_clip, has_segments
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import BesidePretrained, InputSpec, Modality, Recipe
-from augenc.plugin.preparation import lies_outside
-from augenc.setup.pictures import describe_view
+from augenc.plugin.preparation import lies_outside, region_size, side_of, toned
+from augenc.setup.contents import CONTENT_KEYS
+from augenc.setup.pictures import TONE_REASONS, describe_view, has_fixed_camera, is_grey, spread, suggested_tone
 
+LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
+TRIAL_SAMPLES, TRIAL_CLASSES, FEWEST_PER_CLASS = 160, 10, 4
 SIDE = {"cpu": 32, "cuda": 112}
 COMMENTS = {
     "size": "the side of the encoder's input, in pixels; the time grows with its square",
@@ -46,22 +49,55 @@ class MediaOpener(Opener):
     in_threads = True
 
     def duration(self, file: Path) -> float | None:
-        with suppress(AugencError):
-            return index_file(file).duration
-        return None
+        return file_duration(file)
 
     def read(self, items: Sequence[Item]) -> tuple[Samples, list[Skipped]]:
-        path, (other,) = items[0].path, SUFFIXES.keys() - {self.modality.name}
+        self._require_suitable(path := items[0].path)
+        spec, skipped = self.spec, list[Skipped]()
+        if has_segments(items):
+            file = open_file(path, without_resampling(spec))
+            rows, skipped = within_file(items, file.header.duration)
+            clips = {n: cut_clip(file, file.index().seconds, items[n].segment, spec.resample, spec.rate) for n in rows}
+        else:
+            clips = {0: Clip(open_file(path, spec))}
+        used = np.array([clip.file.share_present(clip.segment) for clip in clips.values()])
+        return replace(MediaReader(clips).samples(items), owners=np.array(list(clips)), used=used), skipped
+
+    def _require_suitable(self, path: Path) -> None:
+        """Refuse a file of the other modality, or one that the encoder would see as blank."""
+        spec, (other,) = self.spec, SUFFIXES.keys() - {self.modality.name}
         if path.suffix.lower() in SUFFIXES[other] - {".gif"}:
             raise AugencError(f"it is {other} data, but the encoder was trained on {self.modality.name} data")
         if path.is_dir() and not self.modality.has_time:
             raise AugencError("it is a folder. List the files in it")
-        if self.spec.value_range:
-            _require_within_range(path, self.spec)
-        return open_media(items, self.spec)
+        with suppress(Unreadable):  # opening the file says why
+            for bands in open_decoder(path).deep_frames(1, spec.bands, spec.channels) if spec.value_range else ():
+                if lies_outside(bands, spec.value_range, spec.detail_gain):
+                    raise AugencError(
+                        f"its values, from {np.nanmin(bands):g} to {np.nanmax(bands):g}, lie outside the value_range "
+                        "of the training data. Convert it to the same units, or train with a wider data.value_range"
+                    )
+
+
+@dataclass(frozen=True)
+class MediaFacts:
+    """What a first recipe depends on."""
+
+    files: int  # to train on
+    classes: int
+    sizes: list[tuple[int, int]]  # widths and heights of some files
+    side: int  # the median of their `side_of`
+    length: int  # frames; the median
+    is_grey: bool
+    has_bands: bool  # its channels are pages or bands, and need not be colours
+    fixed_camera: bool
+    has_segments: bool
+    tone: dict[str, Any]  # the `gamma` or `levels` that the footage needs, if any
 
 
 class Media(Modality):
+    """The base of `video` and `image`."""
+
     channels = 3
     folder_kind, manifest_kind = "folder", "manifest"
     opener: ClassVar[type[Opener]] = MediaOpener
@@ -69,30 +105,24 @@ class Media(Modality):
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
         if not isinstance(dataset, MediaDataset):
             raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
-        guessed = dataset.guessed_keys()
-        keys = {key: value for key, (value, _) in guessed.items()}
-        if keys:
-            dataset = type(dataset)(dataset.options.model_copy(update=keys), dataset.registry)
-        facts = survey_media(dataset)
+        facts = _survey(dataset)
         tables = partial(render_toml, __package__, "recipe", modality=self.name, device=device, **asdict(facts))
         tables = partial(tables, max_shift=self.max_shift(facts, given))
         recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.side)), tables(alone=True), given, device)
         spec, first_line = dataset.spec(), recipe.found
-        keys |= spec.model_dump(mode="json", include=KEYS, exclude_none=True)
+        keys = spec.model_dump(mode="json", include=CONTENT_KEYS, exclude_none=True)
 
         def found(size: int) -> str:
             view = describe_view(facts.sizes, size, dataset.options.center_crop)
             return "\n".join([first_line, *_describe_contents(spec), view])
 
-        trial = partial(trial_samples, dataset)
+        trial = partial(_trial_samples, dataset)
         beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, trial, found)
-        comments = {**recipe.comments, **{key: comment for key, (_, comment) in guessed.items()}}
-        comments |= {key: REASONS[key] for key in facts.tone}
         return replace(
             recipe,
             found=found(given.get("size", recipe.data["size"])),
             data={**keys, **recipe.data, **facts.tone},
-            comments=comments,
+            comments={**recipe.comments, **{key: TONE_REASONS[key] for key in facts.tone}},
             beside_pretrained=beside if spec.channels == 3 else None,  # models that know photos take three
         )
 
@@ -114,12 +144,46 @@ def _describe_contents(spec: InputSpec) -> Iterator[str]:
         yield f"Their values have more than 8 bits. The range from {knots.min():g} to {knots.max():g} is kept{gain}."
 
 
-def _require_within_range(path: Path, spec: InputSpec) -> None:
-    """Refuse a file that the encoder would see as blank."""
-    with suppress(Unreadable):  # opening it says why
-        for bands in decoder_for(path).deep_frames(path, 1, spec.bands, spec.channels):
-            if lies_outside(bands, spec.value_range, spec.detail_gain):
-                raise AugencError(
-                    f"its values, from {np.nanmin(bands):g} to {np.nanmax(bands):g}, lie outside the value_range of "
-                    "the training data. Convert it to the same units, or train with a wider data.value_range"
-                )
+def _survey(dataset: MediaDataset) -> MediaFacts:
+    """Take a quick look at thumbnails of some training files."""
+    train = dataset.train_items
+    if len(train) < 2:
+        raise AugencError(
+            f"{dataset.path} has {len(train)} files to train on. Pre-training needs at least a few dozen."
+        )
+    picked = spread(train, LOOKED_AT)
+    spec = without_resampling(dataset.spec()).model_copy(update={"source_size": THUMBNAIL})
+    files, reader = dataset.readers(picked, spec, cache_gb=0)
+    lengths = torch.tensor([reader.length(key) for key in reader.clips])
+    times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
+    pixels = reader.read(torch.tensor(list(reader.clips)), times[None])[0].float()
+    clips = pixels if spec.modality == "video" else pixels[:, None]  # [N, T, C, H, W]
+    tone = {} if spec.gamma or spec.levels or spec.bands else suggested_tone(clips.numpy() / 255)
+    seen = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round().numpy()
+    sizes = [region_size(*file.size, spec.region) for file in files.files if file.size]
+    return MediaFacts(
+        files=len(train),
+        classes=len(dataset.classes()),
+        sizes=sizes,
+        side=int(median(side_of(*size, dataset.options.center_crop) for size in sizes)),
+        length=int(lengths.median()),
+        is_grey=is_grey(seen),
+        has_bands=spec.bands is not None,
+        fixed_camera=spec.modality == "video" and has_fixed_camera(seen),
+        has_segments=has_segments(train),
+        tone=tone,
+    )
+
+
+def _trial_samples(dataset: MediaDataset, spec: InputSpec) -> Samples | None:
+    """Some samples of each of a few classes, so that a trial takes no longer on a large data set."""
+    by_class = defaultdict(list)
+    for item in dataset.train_items:
+        by_class[item.label].append(item)
+    classes = [name for name in dataset.classes() if len(by_class[name]) >= FEWEST_PER_CLASS]
+    if len(classes) < 2:
+        return None
+    classes = spread(classes, TRIAL_CLASSES)
+    picked = [item for name in classes for item in spread(by_class[name], TRIAL_SAMPLES // len(classes))]
+    spec = spec.model_copy(update={"source_size": round(spec.sample_shape[-1] / spec.center_crop)})
+    return dataset.readers(picked, spec, dataset.options.cache_gb)[1].samples(picked, Classes(tuple(classes)))

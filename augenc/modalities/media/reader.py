@@ -13,7 +13,7 @@ from torch import Tensor
 from augenc import progress, ranks
 from augenc.data.cache import Cache, cache_key
 from augenc.data.listing import Item, warn_of
-from augenc.data.readers import common_size, fitted
+from augenc.data.readers import SOURCE_MARGIN, common_size, fitted
 from augenc.data.samples import NO_TARGET, Extent, Samples, Skipped
 from augenc.data.segments import WHOLE, Segment, frames_within, require_inside, segment_digest
 from augenc.data.target import Target
@@ -30,8 +30,8 @@ from augenc.modalities.media.files import (
 )
 from augenc.modalities.media.frames import Unreadable, chosen_frames
 from augenc.plugin.component import InputSpec
-from augenc.plugin.preparation import SOURCE_MARGIN, region_size, side_of
-from augenc.plugin.timeline import nearest_frames
+from augenc.plugin.preparation import region_size, side_of
+from augenc.plugin.windows import nearest_frames
 from augenc.threads import in_threads
 
 log = logging.getLogger("augenc")
@@ -152,7 +152,7 @@ def with_source_size(spec: InputSpec, paths: Sequence[Path]) -> InputSpec:
 
 
 def open_readers(items: Sequence[Item], spec: InputSpec, cache: Cache | None) -> tuple[MediaReader, MediaReader]:
-    """Decode every file once. Give the reader of the files, and that of the items: the same, unless they are segments."""
+    """Decode every file once. Give a reader of the files and one of the items, which differ only for segments."""
     paths = [item.path for item in items]
     if not has_segments(items):
         return (reader := _open_files(paths, spec, cache)), reader

@@ -73,7 +73,9 @@ class VideoDecoder(Decoder):
             stamps, are_keys = zip(*sorted(known), strict=True)
             seconds = frame_seconds(stamps, *video.clock)
             index = Index(*shown, seconds, video.losses(seconds), *seek_points(stamps, are_keys), is_decoded=False)
-        return index if index.stamps[:CHECKED_FRAMES].tolist() == decoded and are_keys[0] and not index.warning else None
+        return (
+            index if index.stamps[:CHECKED_FRAMES].tolist() == decoded and are_keys[0] and not index.warning else None
+        )
 
     def _read(self, index: Index, numbers: Sequence[int], framing: Framing) -> dict[int, np.ndarray]:
         """Decode each frame from the key frame before it, or else all from the start: not every container can seek."""

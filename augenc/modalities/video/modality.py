@@ -1,3 +1,5 @@
+"""The modality `video`."""
+
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -5,14 +7,12 @@ from typing import Any
 from augenc.data.listing import Item, find_files
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.modalities import generated
-from augenc.modalities.image.decoding import SUFFIXES
-from augenc.modalities.media.dataset import VIDEO_SUFFIXES
-from augenc.modalities.media.frame_folders import by_folder, is_numbered
-from augenc.modalities.media.modality import COMMENTS, Media, MediaOpener
-from augenc.modalities.media.survey import MediaFacts
+from augenc.modalities.media.frames import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from augenc.modalities.media.modality import COMMENTS, Media, MediaFacts, MediaOpener
 from augenc.modalities.video.streaming import sweep_video
 from augenc.plugin.component import InputSpec, Modality, Recipe
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.frame_folders import frame_folders
 
 WHOLE_UP_TO = 400  # frames; a shorter video is taken to show one thing, and is resampled as a whole
 RESAMPLED = 24  # frames
@@ -23,10 +23,8 @@ LONG_RATE, LONG_SHIFT = 8, 4  # for longer videos: frames a second, and the seco
 class VideoOpener(MediaOpener):
     def files(self, path: Path) -> list[Path]:
         """In a folder without video files, each folder of numbered pictures is a video."""
-        pictures = find_files(path, SUFFIXES) if path.is_dir() and not find_files(path, VIDEO_SUFFIXES) else []
-        folders = by_folder(pictures)
-        is_frames = 2 * sum(map(is_numbered, folders.values())) > len(folders)
-        return list(folders) if is_frames else super().files(path)
+        may_hold_frames = path.is_dir() and not find_files(path, VIDEO_SUFFIXES)
+        return frame_folders(find_files(path, IMAGE_SUFFIXES) if may_hold_frames else []) or super().files(path)
 
     def windows(self, item: Item, sweep: Sweep) -> Iterator[WindowBatch]:
         return sweep_video(item.path, self.spec, sweep)

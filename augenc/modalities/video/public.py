@@ -9,17 +9,18 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from augenc.data.corpus import Dataset, Skipped
+from augenc.data.dataset import Dataset
 from augenc.data.listing import Item, find_files, folder_items
-from augenc.data.locate import NotFound, locate
-from augenc.setup.names import SPLIT_NAMES
+from augenc.data.samples import Skipped
 from augenc.data.tables import open_table
 from augenc.errors import AugencError
 from augenc.files import read_text
-from augenc.modalities.media.frames import VIDEO_SUFFIXES
 from augenc.modalities.media.dataset import MediaDataset, MediaOptions
 from augenc.modalities.media.folder import FolderContents
+from augenc.modalities.media.frames import VIDEO_SUFFIXES
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.layouts import NotFound, locate
+from augenc.setup.names import SPLIT_NAMES
 
 
 def parse_list(file: Path, pattern: str, example: str) -> Iterator[tuple[str, ...]]:

@@ -1,17 +1,12 @@
 """Windows through a video that is decoded once, in order, and of which little is ever in memory."""
 
 import heapq
-import logging
-from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
-import av
 import numpy as np
 import torch
 
@@ -19,95 +14,27 @@ from augenc.data.readers import in_grey
 from augenc.data.segments import TOLERANCE, WHOLE, Segment
 from augenc.data.sweep import BATCH_BYTES, BATCH_WINDOWS, Sweep, WindowBatch
 from augenc.errors import AugencError
-from augenc.modalities.image import decoding as images
-from augenc.modalities.media.files import require_file
-from augenc.modalities.media.frames import Unreadable, require_within_limits, unreadable_on_error
-from augenc.modalities.media.framing import Framing
-from augenc.modalities.video.clock import timed
-from augenc.modalities.video.decoding import open_video, start
-from augenc.modalities.video.picture import Pictures
-from augenc.modalities.video.playback import Playback
+from augenc.modalities.media.files import open_decoder
+from augenc.modalities.media.frames import TimedFrame, Unreadable
 from augenc.plugin.component import InputSpec
-
-log = logging.getLogger("augenc")
 
 ROUNDING, LONGEST_PAUSE = 1e-6, 24 * 3600  # seconds
 
 
-class Frame(NamedTuple):
-    seconds: float
-    share: float  # of the file that lies before it
-    picture: Callable[[], np.ndarray]  # uint8 [3, H, W]; most frames are never converted
-
-
 def sweep_video(path: Path, spec: InputSpec, sweep: Sweep) -> Iterator[WindowBatch]:
+    """Stream the windows of each of the sweep's spans, from a video file or a folder of frames."""
     if sweep.in_steps:
         raise AugencError("the encoder was trained on arrays without a frame rate; give theirs with --source-rate")
-    try:
-        require_file(path)
-        if path.suffix.lower() in images.SUFFIXES and not path.is_dir():
-            raise Unreadable("it is a single picture")
-        frames = (_folder_frames if path.is_dir() else _file_frames)(path, spec)
-        playhead = _Playhead(frames)
-        for number, span in enumerate(sweep.spans):
-            for batch in _batches(str(path), playhead, sweep) if playhead.enter(span) else ():
-                yield replace(batch, source=in_grey(batch.source) if spec.channels == 1 else batch.source, owner=number)
-    except Unreadable as error:
-        raise AugencError(str(error)) from None
-
-
-def _folder_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
-    assert spec.source_size
-    files, shown = images.frame_files(path), images.displayed_size(path)
-    framing = Framing(shown, spec.source_size, spec.region, spec.stretch)
-
-    def picture(file: Path) -> np.ndarray:
-        return framing.cut(images.read_frame(file, path, framing.decoded_side, shown, spec))
-
-    for number, file in enumerate(files):
-        yield Frame(number / images.FOLDER_RATE, number / len(files), partial(picture, file))
-
-
-def _file_frames(path: Path, spec: InputSpec) -> Iterator[Frame]:
-    """With threads up to any damage, where they would lose good frames along with a bad one."""
-    with open_video(path.absolute()) as video:
-        # With two cores, the encoder has the second, and decoding several frames at once only adds work.
-        video.stream.thread_type = "AUTO" if torch.get_num_threads() > 2 else "SLICE"
-        done = 0
-        for frame in _decoded(video, path, spec):
-            if video.is_damaged:
-                break
-            done += 1
-            yield frame
-        else:
-            return
-    with open_video(path.absolute()) as video:
-        yield from islice(_decoded(video, path, spec), done, None)
-
-
-def _decoded(video: Playback, path: Path, spec: InputSpec) -> Iterator[Frame]:
-    assert spec.source_size
-    shown, frames = start(video)
-    framing = Framing(shown, spec.source_size, spec.region, spec.stretch)
-    pictures, seconds = Pictures(shown, framing.decoded_side, spec), array("d")
-    stated = (video.container.duration or 0) / av.time_base or np.inf
-
-    def picture(frame: av.VideoFrame) -> np.ndarray:
-        with unreadable_on_error("it is damaged"):
-            return framing.cut(pictures.convert(frame))
-
-    for now, frame in timed(frames, *video.clock):
-        require_within_limits(frame.width, frame.height)
-        seconds.append(now)
-        yield Frame(now, min(now / stated, 1), partial(picture, frame))
-    if losses := video.losses(path, np.asarray(seconds)):
-        log.warning(f"Using only part of {path}: {losses}.")
+    playhead = _Playhead(open_decoder(path, spec).stream())
+    for number, span in enumerate(sweep.spans):
+        for batch in _batches(str(path), playhead, sweep) if playhead.enter(span) else ():
+            yield replace(batch, source=in_grey(batch.source) if spec.channels == 1 else batch.source, owner=number)
 
 
 class _Playhead:
     """The frame that is nearest to a time that only moves forward, among the frames of a span."""
 
-    def __init__(self, frames: Iterator[Frame]) -> None:
+    def __init__(self, frames: Iterator[TimedFrame]) -> None:
         self._frames, self.number, self.frame = frames, 0, next(frames)
         self._next = next(frames, None)
         self._picture: np.ndarray | None = None
@@ -115,7 +42,7 @@ class _Playhead:
 
     @property
     def end(self) -> float:
-        """Of what has been read. The last frame is taken to last as long as the average one."""
+        """The second up to which the video has been read. The last frame is taken to last as long as the average one."""
         return self._next.seconds if self._next else self.frame.seconds * (1 + 1 / max(1, self.number))
 
     def enter(self, span: Segment) -> bool:
@@ -126,7 +53,7 @@ class _Playhead:
         return not span[0] or self._next is not None or span[0] < self.end - TOLERANCE
 
     def move_to(self, seconds: float) -> bool:
-        """False if the span or the video is over by then."""
+        """Go to the frame that is nearest to `seconds`. False if the span or the video is over by then."""
         while self._has_next() and (self.frame.seconds + self.end) / 2 < seconds - ROUNDING:
             self._advance()
         return seconds < self.span[1] - ROUNDING and (self._next is not None or seconds < self.end - ROUNDING)
