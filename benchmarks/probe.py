@@ -31,9 +31,9 @@ def made_up(count: int, width: int, classes: int) -> tuple[torch.Tensor, torch.T
 
 def measure(count: int, width: int, classes: int, what: str) -> None:
     """As `Task.linear_probe` and `knn` do, on stored features that each use copies, without a validation split."""
-    from augenc.data.corpus import Samples
+    from augenc.data.samples import Samples
     from augenc.evaluation.cache import Cache
-    from augenc.evaluation.neighbours import vote
+    from augenc.fitting.estimators import vote
     from augenc.evaluation.probes import DECAYS
     from augenc.evaluation.protocol import decay_folds
 

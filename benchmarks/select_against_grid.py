@@ -13,7 +13,10 @@ import augenc
 from augenc.cli.allocator import keep_freed_memory
 from augenc.config.resolve import resolve
 from augenc.evaluation.results import main_measure
-from augenc.experiments.states import ENCODED, IGNORED, LEFT_OUT, overrides_for
+from augenc.experiments.states import ENCODED
+from augenc.experiments.states import IGNORED
+from augenc.experiments.states import LEFT_OUT
+from augenc.config.states import overrides_for
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ import augenc
 from augenc.authoring.conformance import CHECKS
 from augenc.cli import main
 from augenc.config import models
-from augenc.plugin.listing import option_rows
+from augenc.config.schema import option_rows
 
 DOCS = Path(__file__).parent
 REGION = re.compile(r"(<!-- from: (\w+) ?([^\n]*?) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -11,7 +11,7 @@ import torch
 from numba.core import caching
 
 import augenc
-from augenc.runs.tensors import read_tensors
+from augenc.tensor_files import read_tensors
 from augenc.views import kernels
 
 

@@ -9,7 +9,8 @@ import torch
 import augenc
 from augenc.evaluation.probes import DECAYS, fit_path, right_answers
 from augenc.evaluation.protocol import cross_validation
-from augenc.inference.calibration import best_temperature, held_out_logits
+from augenc.fitting.calibration import best_temperature
+from augenc.inference.calibration import held_out_logits
 
 
 def confidence_and_accuracy(seed, count, distance, copies=1, readouts=1, subjects=0, loss="squares"):

@@ -12,7 +12,7 @@ from augenc import devices
 from augenc.devices import sent
 from augenc.experiments import runs
 from augenc.runs.run import Run
-from augenc.runs.tensors import read_tensors
+from augenc.tensor_files import read_tensors
 from augenc.training import batches, loop
 from helpers import encoder_of, losses, trainer_for
 

@@ -9,7 +9,7 @@ from PIL import Image
 import augenc
 from augenc.data.opening import open_dataset
 from augenc.data.splits import make_folds
-from augenc.experiments.objects import resolve_with
+from augenc.experiments.runs import resolve_with
 from augenc.modalities.sensor.table import SensorTable
 from helpers import cli, open_data, small_sensor_config, write_toml
 

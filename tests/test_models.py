@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import augenc
-from augenc.inference.calibration import best_temperature, calibration_error
+from augenc.fitting.calibration import best_temperature
+from augenc.inference.calibration import calibration_error
 from helpers import cli
 
 

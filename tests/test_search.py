@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import augenc
-from augenc.evaluation.neighbours import neighbours
+from augenc.fitting.estimators import neighbours
 from augenc.inference.search import ranking, sheet
 from helpers import cli, write_video
 

@@ -10,7 +10,7 @@ import torch
 import augenc
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.runner import score_run
-from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.run_data import evaluation_config
 from augenc.experiments import study, trials
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run

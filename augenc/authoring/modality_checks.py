@@ -10,7 +10,7 @@ import torch
 
 from augenc.authoring.checks import Case, Checks, NotApplicable, require, some
 from augenc.config.resolve import load_config
-from augenc.data.conversion import as_sample
+from augenc.data.memory import as_sample
 from augenc.errors import AugencError, PluginError
 from augenc.modalities.contract import Modality
 from augenc.plugin.component import InputSpec

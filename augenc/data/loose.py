@@ -3,9 +3,15 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from augenc.data.listing import Item, ListOptions, _form, _rows, _segment, is_manifest, settle_segments
+from augenc.data.listing import Item
+from augenc.data.listing import ListOptions
+from augenc.data.listing import _form
+from augenc.data.listing import _rows
+from augenc.data.listing import _segment
+from augenc.setup.lists import is_manifest
+from augenc.data.listing import settle_segments
 from augenc.data.samples import Skipped
-from augenc.data.tables import TEXT_SUFFIXES
+from augenc.table_files import TEXT_SUFFIXES
 from augenc.errors import AugencError
 from augenc.setup.lists import listed_path as resolve
 

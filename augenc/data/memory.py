@@ -17,7 +17,7 @@ from augenc.data.arrays import Arrays, Memory
 from augenc.data.arrays import Arrays as Data  # noqa: F401  # SHIM
 from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
-from augenc.data.tables import printable
+from augenc.setup.names import printable
 from augenc.errors import AugencError
 from augenc.plugin.component import Modality, find_modality
 from augenc.plugin.hooks import hookimpl

@@ -15,7 +15,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from augenc import progress
-from augenc.data.listing import Item, expand, is_manifest, loose_items
+from augenc.data.listing import Item
+from augenc.data.listing import expand
+from augenc.setup.lists import is_manifest
+from augenc.data.listing import loose_items
 from augenc.data.readers import join
 from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import WHOLE, why_outside

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from augenc.data.corpus import Samples
+from augenc.data.samples import Samples
 from augenc.data.splits import fold_numbers
 
 STRETCHES = 10  # into which the windows of a single subject are cut

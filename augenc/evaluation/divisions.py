@@ -10,7 +10,9 @@ import torch
 
 from augenc.data.dataset import Corpus
 from augenc.data.samples import Samples
-from augenc.data.splits import SPLITS, linked_groups, make_folds
+from augenc.setup.names import SPLITS
+from augenc.data.splits import linked_groups
+from augenc.data.splits import make_folds
 from augenc.errors import AugencError
 from augenc.evaluation.copies import CopyFinder
 from augenc.fitting.tuning import held_out_folds

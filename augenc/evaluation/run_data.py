@@ -8,7 +8,8 @@ from augenc.config.models import Config, validate
 from augenc.config.resolve import ConfigLike, changed_keys, choose_protocol, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge
 from augenc.data.dataset import Corpus
-from augenc.data.memory import Data, Memory
+from augenc.data.arrays import Arrays as Data
+from augenc.data.arrays import Memory
 from augenc.data.opening import open_dataset
 from augenc.errors import AugencError
 from augenc.runs.run import Run

@@ -13,7 +13,7 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
 from augenc.data.dataset import Corpus
-from augenc.data.memory import Data
+from augenc.data.arrays import Arrays as Data
 from augenc.data.opening import require_classes
 from augenc.devices import choose_device
 from augenc.errors import AugencError

@@ -13,9 +13,9 @@ from augenc.config.resolve import ConfigLike, table_of
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.data.arrays import Arrays
 from augenc.data.opening import open_dataset
-from augenc.data.splits import SPLITS
+from augenc.setup.names import SPLITS
 from augenc.errors import AugencError
-from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.run_data import evaluation_config
 from augenc.files import PathLike
 from augenc.fitting.features import center_views
 from augenc.plugin.registry import Registry

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from augenc.evaluation.results import Result, comparison, main_measure
-from augenc.evaluation.scoring import Results
-from augenc.evaluation.uncertainty import ABOVE_CHANCE_KEYS, CHANCE_KEYS, INTERVAL_KEYS
+from augenc.evaluation.results import Results
+from augenc.data.uncertainty import ABOVE_CHANCE_KEYS
+from augenc.data.uncertainty import CHANCE_KEYS
+from augenc.data.uncertainty import INTERVAL_KEYS
 from augenc.runs.run import Run
 
 BASELINES = {"start": "starting weights", "random_init": "random weights"}  # by their key in a result

@@ -12,16 +12,17 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.states import State, augmentation_states
 from augenc.config.tables import Overrides
-from augenc.data.memory import Data
+from augenc.data.arrays import Arrays as Data
 from augenc.data.opening import require_classes
 from augenc.data.splits import EACH_SUBJECT
-from augenc.data.target import natural_key
+from augenc.setup.names import natural_key
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.protocol import Protocol
 from augenc.evaluation.results import Result, difference, facts_in, main_measure, mean_of, measures
 from augenc.evaluation.runner import require_split
-from augenc.evaluation.uncertainty import INTERVAL_KEYS, t_quantile
+from augenc.data.uncertainty import INTERVAL_KEYS
+from augenc.data.uncertainty import t_quantile
 from augenc.evaluation.verdict import BASELINES
 from augenc.experiments.runs import needs_labels, resolve_with
 from augenc.experiments.trials import (

@@ -11,9 +11,11 @@ from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError
 from augenc.evaluation.protocol import cross_validation
-from augenc.evaluation.readout import ReadOut, right_with, to_extract
+from augenc.fitting.features import ReadOut
+from augenc.evaluation.readout import right_with
+from augenc.fitting.features import to_extract
 from augenc.fitting.features import encode_pooled
-from augenc.modalities.contract import BesidePretrained
+from augenc.plugin.component import BesidePretrained
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.models.published import WEIGHTS, cached_file
 from augenc.plugin.component import InputSpec

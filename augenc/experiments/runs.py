@@ -10,17 +10,17 @@ import torch
 from torch import nn
 
 from augenc import ranks
-from augenc.config.defaults import keeping_earlier_defaults
+from augenc.migrations import keeping_earlier_defaults
 from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
 from augenc.config.resolve import ConfigLike, changed_keys, resolve, table_of
 from augenc.config.tables import Overrides, apply_overrides
-from augenc.data.memory import Data
+from augenc.data.arrays import Arrays as Data
 from augenc.data.opening import require_classes
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.evaluation.monitor import knn_monitor
-from augenc.evaluation.speed import typical_window
+from augenc.fitting.monitor import knn_monitor
+from augenc.data.speed import typical_window
 from augenc.files import PathLike, locked
 from augenc.fitting.features import measure_data
 from augenc.inference.model import calibrate_run
@@ -28,7 +28,10 @@ from augenc.models.encoder import Encoder
 from augenc.models.own_module import OwnModule, backbone_from_module
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.code import changed_code, code_hashes, components_of, plugin_versions
+from augenc.plugin.source_hash import changed_code
+from augenc.plugin.source_hash import code_hashes
+from augenc.runs.record import components_of
+from augenc.runs.code import plugin_versions
 from augenc.runs.record import Record
 from augenc.runs.run import Run
 from augenc.runs.sources import Changes, SampleList, some_of

@@ -13,7 +13,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from augenc import progress
-from augenc.config.defaults import keeping_earlier_defaults
+from augenc.migrations import keeping_earlier_defaults
 from augenc.config.models import Config, DataChoice, EvaluateOptions
 from augenc.config.resolve import ConfigLike
 from augenc.data.dataset import reading_once
@@ -21,8 +21,8 @@ from augenc.data.samples import digest
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import reads_test
 from augenc.evaluation.runner import score_with_answers
-from augenc.evaluation.scoring import Results
-from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.results import Results
+from augenc.evaluation.run_data import evaluation_config
 from augenc.experiments.runs import advance, branch, needs_labels
 from augenc.experiments.stored_answers import restore_answers, save_answers
 from augenc.files import locked, require_empty_folder, write_json
@@ -30,7 +30,11 @@ from augenc.outputs import Output, claim_output
 from augenc.plugin import sources
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
-from augenc.runs.code import adopt_hashes, changed_code, code_hashes, components_of, fingerprint
+from augenc.runs.code import adopt_hashes
+from augenc.plugin.source_hash import changed_code
+from augenc.plugin.source_hash import code_hashes
+from augenc.runs.record import components_of
+from augenc.runs.code import fingerprint
 from augenc.runs.run import Run
 from augenc.training.assembly import make_dataset
 from augenc.training.diagnostics import alarms

@@ -26,13 +26,14 @@ from augenc.data.cache import DEFAULT_GB, Cache, CacheError, cache_key, file_ver
 from augenc.data.dataset import Corpus
 from augenc.data.readers import SeriesReader
 from augenc.data.samples import Reader, Samples, digest_of_parts
-from augenc.evaluation.speed import encode_inputs, typical_window
+from augenc.evaluation.speed import encode_inputs
+from augenc.data.speed import typical_window
 from augenc.fitting.features import to_extract
 from augenc.modalities.inputs import Inputs
 from augenc.models.encoder import Encoder
 from augenc.models.own_module import OwnModule
 from augenc.plugin.registry import Registry
-from augenc.runs.code import code_hashes
+from augenc.plugin.source_hash import code_hashes
 
 WHOLE_ABOVE = 0.1  # the share of a split for whose sake all of it is computed
 SAMPLES_PER_ENTRY = 16384  # an entry is in memory several times over while it is written

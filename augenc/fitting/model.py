@@ -14,7 +14,7 @@ from augenc.data.target import Target
 from augenc.evaluation.speed import encode_inputs
 from augenc.modalities.inputs import Inputs
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.plugin.component import InputSpec, Options
 
 PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a head reads that was trained with its encoder

@@ -19,7 +19,7 @@ from augenc.data.samples import Samples
 from augenc.data.target import Target
 from augenc.fitting.model import Member, Model
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.plugin.component import Options
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals

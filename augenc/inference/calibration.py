@@ -16,7 +16,7 @@ from augenc.fitting.calibration import best_temperature as best_temperature
 from augenc.fitting.calibration import tempered as tempered
 from augenc.modalities.inputs import Inputs
 from augenc.models.predictor import Predictor
-from augenc.models.window import Window
+from augenc.data.speed import Window
 
 TEMPERATURES = torch.logspace(-1.5, 1.5, 121)
 BINS = 10

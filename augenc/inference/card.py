@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from augenc.evaluation.wording import notes_on
+from augenc.evaluation.verdict import notes_on
 from augenc.inference.model_folder import Description
 
 FEW_SAMPLES = 20  # of a class

@@ -13,15 +13,13 @@ from augenc.errors import AugencError
 from augenc.evaluation.speed import at_trained_speed, encode_inputs
 from augenc.files import PathLike
 from augenc.fitting.features import encode_windows
-from augenc.inference.inputs import (
-    InputsLike,
-    clock_keys,
-    open_inputs,
-    segment_arrays,
-)
+from augenc.data.inputs import InputsLike
+from augenc.inference.inputs import clock_keys
+from augenc.inference.inputs import open_inputs
+from augenc.inference.inputs import segment_arrays
 from augenc.inference.moments import Moments, plan_sweep, stream_moments
 from augenc.inference.opening import claim_beside, open_encoder
-from augenc.modalities.contract import Inputs
+from augenc.modalities.inputs import Inputs
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
 from augenc.plugin.windows import covering_windows

@@ -10,7 +10,7 @@ from augenc.config.resolve import choose_protocol
 from augenc.data.samples import Samples
 from augenc.evaluation.divisions import TEST_ALONE, NothingToScore, divide
 from augenc.evaluation.duplicates import CopyFinder
-from augenc.evaluation.metrics import classification_scores
+from augenc.evaluation.predictions import classification_scores
 from augenc.evaluation.protocol import Task
 from augenc.evaluation.protocols.linear import Linear
 from augenc.evaluation.results import about, with_each_top1, with_uncertainty

@@ -11,7 +11,7 @@ from torch import nn
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol
 from augenc.config.tables import Overrides
-from augenc.data.memory import Data
+from augenc.data.arrays import Arrays as Data
 from augenc.data.opening import require_classes
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
@@ -22,10 +22,14 @@ from augenc.evaluation.end_to_end import train_end_to_end
 from augenc.evaluation.probes import MANY, Labelled, LinearProbe, fit_path
 from augenc.evaluation.protocol import STEADY_VAL, Task, decay_folds, held_out_folds
 from augenc.evaluation.protocols.finetune import best_rate
-from augenc.evaluation.readout import ReadOut
-from augenc.evaluation.target import evaluation_config, open_editions
+from augenc.fitting.features import ReadOut
+from augenc.evaluation.run_data import evaluation_config
+from augenc.evaluation.run_data import open_corpora as open_editions
 from augenc.files import PathLike, new_folder
-from augenc.inference.calibration import best_temperature, held_out_logits, logits_of, tempered
+from augenc.fitting.calibration import best_temperature
+from augenc.inference.calibration import held_out_logits
+from augenc.inference.calibration import logits_of
+from augenc.fitting.calibration import tempered
 from augenc.inference.card import model_card
 from augenc.inference.facts import facts_of
 from augenc.inference.model import PLAIN, describe, with_inputs

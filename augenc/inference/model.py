@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 from augenc.config.models import Config, EvaluateOptions
-from augenc.data.memory import Data, Memory
+from augenc.data.arrays import Arrays as Data
+from augenc.data.arrays import Memory
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.errors import AugencError
@@ -26,10 +27,12 @@ from augenc.fitting.familiarity import (
     summary_of_normalization,
     warn_of_unfamiliar,
 )
-from augenc.inference.calibration import tempered
-from augenc.inference.inputs import InputsLike, input_batches, segment_keys
+from augenc.fitting.calibration import tempered
+from augenc.data.inputs import InputsLike
+from augenc.inference.inputs import input_batches
+from augenc.inference.inputs import segment_keys
 from augenc.inference.model_folder import Description, is_model, read_model
-from augenc.modalities.contract import Inputs
+from augenc.modalities.inputs import Inputs
 from augenc.models.predictor import Predictor
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry

@@ -17,7 +17,7 @@ from augenc.migrations import migrated_model
 from augenc.models.encoder import make_encoder
 from augenc.models.own_module import backbone_from_module
 from augenc.models.predictor import Predictor, linear_head
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
 from augenc.tensor_files import below, load_weights, read_tensors, write_tensors

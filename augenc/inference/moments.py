@@ -10,8 +10,9 @@ from augenc.data.inputs import open_source
 from augenc.data.speed import Window
 from augenc.data.sweep import WindowBatch as Excerpts
 from augenc.errors import AugencError
-from augenc.evaluation.speed import typical_window
-from augenc.evaluation.target import evaluation_config, open_editions
+from augenc.data.speed import typical_window
+from augenc.evaluation.run_data import evaluation_config
+from augenc.evaluation.run_data import open_corpora as open_editions
 from augenc.fitting import sweep as sweeps
 from augenc.runs.run import Run
 

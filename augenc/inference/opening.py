@@ -9,11 +9,12 @@ from torch import nn
 from augenc.config.models import EvaluateOptions
 from augenc.errors import AugencError
 from augenc.files import PathLike
-from augenc.inference.inputs import InputsLike, named_paths
+from augenc.data.inputs import InputsLike
+from augenc.data.inputs import named_paths
 from augenc.inference.model_folder import CARD, DESCRIPTION, WEIGHTS, is_model, read_model
 from augenc.inference.moments import window_of_run
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.outputs import Output, claim_output
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run

@@ -10,7 +10,9 @@ from torch import nn
 from augenc.errors import AugencError
 from augenc.evaluation.figures import PICTURE_SUFFIXES
 from augenc.files import PathLike, write_csv
-from augenc.inference.inputs import InputsLike, clock_keys, input_batches
+from augenc.data.inputs import InputsLike
+from augenc.inference.inputs import clock_keys
+from augenc.inference.inputs import input_batches
 from augenc.inference.model import Model, load_model
 from augenc.inference.model_folder import is_model
 from augenc.inference.moments import plan_sweep, window_of_run

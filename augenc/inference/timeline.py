@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from augenc.fitting.familiarity import warn_of_unfamiliar
-from augenc.inference.inputs import InputsLike
+from augenc.data.inputs import InputsLike
 from augenc.inference.model import Model
 from augenc.inference.moments import Moments, stream_moments
 from augenc.inference.smoothing import Smoother
-from augenc.modalities.sweep import Sweep
+from augenc.data.sweep import Sweep
 
 Row = dict[str, Any]
 DECIMALS = 6  # of a second

@@ -10,7 +10,9 @@ from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.dataset import Corpus
 from augenc.data.opening import require_classes
-from augenc.data.splits import SPLITS, TEST_SHARE, VAL_SHARE
+from augenc.setup.names import SPLITS
+from augenc.data.splits import TEST_SHARE
+from augenc.data.splits import VAL_SHARE
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import FEWEST_TEST_GROUPS
 from augenc.training.assembly import assemble, make_dataset

@@ -19,8 +19,8 @@ from augenc.data.dataset import reading_once
 from augenc.devices import choose_device
 from augenc.errors import AugencError, noting_warnings
 from augenc.evaluation.runner import default_protocols, require_split, score_with_answers
-from augenc.evaluation.scoring import Results
-from augenc.evaluation.target import evaluation_config
+from augenc.evaluation.results import Results
+from augenc.evaluation.run_data import evaluation_config
 from augenc.evaluation.verdict import BASELINES, Bar, Verdict, headline, measure_of, verdict_between, verdict_on
 from augenc.files import PathLike, read_text
 from augenc.outputs import claim_output

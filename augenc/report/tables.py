@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from augenc.data.target import natural_key
+from augenc.setup.names import natural_key
 from augenc.evaluation.results import Result, measures
-from augenc.evaluation.scoring import Results
-from augenc.evaluation.uncertainty import INTERVAL_KEYS
+from augenc.evaluation.results import Results
+from augenc.data.uncertainty import INTERVAL_KEYS
 from augenc.evaluation.verdict import (
     BASELINES,
     headline,

@@ -6,12 +6,13 @@ from typing import Any, Literal, Self
 
 from augenc.config.models import Config, DataChoice
 from augenc.data.dataset import Corpus
-from augenc.data.opening import is_same_data, validate
+from augenc.data.opening import is_same_data
+from augenc.config.models import validate
 from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
 from augenc.files import write_json
 from augenc.migrations import RUN_FORMAT, read_run_table
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.plugin.source_hash import code_hashes

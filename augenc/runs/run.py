@@ -19,13 +19,13 @@ from augenc.data.opening import open_dataset
 from augenc.data.samples import Samples
 from augenc.data.target import UNLABELLED
 from augenc.errors import AugencError
-from augenc.evaluation.speed import typical_window
+from augenc.data.speed import typical_window
 from augenc.files import PathLike, locked, replacing, require_empty_folder
 from augenc.fitting.calibration import best_temperature, tempered
 from augenc.fitting.model import Member, Model
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.models.own_module import backbone_from_module
-from augenc.models.window import Window
+from augenc.data.speed import Window
 from augenc.plugin.registry import BUILT_IN, Registry
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.record import Record

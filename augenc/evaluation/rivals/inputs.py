@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from augenc.config.models import DataChoice
-from augenc.data.corpus import Corpus, Samples
+from augenc.data.dataset import Corpus
+from augenc.data.samples import Samples
 from augenc.evaluation.protocol import Task
 from augenc.plugin.component import InputSpec
 from augenc.training.assembly import make_dataset
 from augenc.views.render import render
-from augenc.views.windows import covering_windows, inside
+from augenc.plugin.windows import covering_windows
+from augenc.plugin.windows import inside
 
 BATCH_VALUES = 1 << 21
 LARGEST_BATCH = 512

@@ -9,7 +9,8 @@ from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.evaluation.figures import require_picture_name
 from augenc.files import PathLike
-from augenc.inference.inputs import InputsLike, clock_keys
+from augenc.data.inputs import InputsLike
+from augenc.inference.inputs import clock_keys
 from augenc.inference.moments import plan_sweep
 from augenc.inference.opening import claim_beside, open_encoder
 from augenc.inference.search.query import open_query

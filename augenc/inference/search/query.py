@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from augenc.errors import AugencError
-from augenc.inference.inputs import InputsLike
+from augenc.data.inputs import InputsLike
 from augenc.inference.search.sources import Block, Searcher, by_input
 
 

@@ -11,7 +11,10 @@ from torch import Tensor
 from augenc import progress
 from augenc.data.samples import Skipped
 from augenc.evaluation.figures import new_figure, save_figure
-from augenc.inference.inputs import InputsLike, named_paths, open_inputs, paths_or_arrays
+from augenc.data.inputs import InputsLike
+from augenc.data.inputs import named_paths
+from augenc.inference.inputs import open_inputs
+from augenc.inference.inputs import paths_or_arrays
 from augenc.inference.search.query import Query
 from augenc.inference.search.ranking import Hit, hit_of
 from augenc.inference.search.sources import Searcher

@@ -14,11 +14,13 @@ from augenc.config.models import EvaluateOptions
 from augenc.data.samples import Samples
 from augenc.data.segments import WHOLE
 from augenc.evaluation.speed import encode_inputs
-from augenc.inference.inputs import InputsLike, input_batches, named_paths
+from augenc.data.inputs import InputsLike
+from augenc.inference.inputs import input_batches
+from augenc.data.inputs import named_paths
 from augenc.inference.moments import Moments, stream_moments
-from augenc.modalities.sweep import Sweep
+from augenc.data.sweep import Sweep
 from augenc.models.encoder import Encoder
-from augenc.models.window import Window
+from augenc.data.speed import Window
 
 LONG = 2  # times the duration of a training sample
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from augenc.data.accounts import Account, added
 from augenc.data.samples import Skipped
-from augenc.data.target import natural_key
+from augenc.setup.names import natural_key
 from augenc.errors import AugencError
 from augenc.modalities.sensor.recording import Recording, Segment, label_codes
 from augenc.modalities.sensor.track import CHUNK, Track
