@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 	$(BIN)/augenc demo
 
 # The tests' tensors are tiny, so two processes with a thread each beat one with two.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow"

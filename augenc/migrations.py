@@ -15,7 +15,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from augenc.config.models import Config, default_id
-from augenc.config.tables import Table
+from augenc.config.tables import TomlTable
 from augenc.errors import AugencError
 from augenc.files import read_text
 from augenc.tensor_files import Tensors, below, prefixed, read_tensors
@@ -47,7 +47,7 @@ class ChangedDefault:
     plugin: str | None = None  # the name or kind of the plugin that has the key
     beside: str | None = None  # for a key that plugins inherit: an older key that comes with it
 
-    def tables(self, config: Table) -> Iterator[Table]:
+    def tables(self, config: TomlTable) -> Iterator[TomlTable]:
         """The tables of a config in which the last part of the key belongs."""
         section, *parents, _ = self.key.split(".")
         tables = config.get(section, [])
@@ -83,7 +83,7 @@ CHANGED_DEFAULTS: list[ChangedDefault] = [
 ]
 
 
-def _with_earlier_defaults(stored: Table) -> Table:
+def _with_earlier_defaults(stored: TomlTable) -> TomlTable:
     """Add the keys that a stored config is too old to have, with the values that say what it did."""
     stored = copy.deepcopy(stored)
     for change in CHANGED_DEFAULTS:
@@ -116,20 +116,20 @@ def with_folder_defaults(configs: Sequence[Config], stored: Sequence[Config | No
     return list(configs)
 
 
-# config.json and model.json
+# config.json, model.json and results.json
 
 
-def read_run_table(file: Path) -> Table:
+def read_run_table(file: Path) -> TomlTable:
     """The content of a `config.json` in today's format."""
     return _read_table(file, RUN_FORMAT, _migrated_run)
 
 
-def read_model_table(file: Path) -> Table:
+def read_model_table(file: Path) -> TomlTable:
     """The content of a `model.json` in today's format."""
     return _read_table(file, MODEL_FORMAT, _migrated_model)
 
 
-def _read_table(file: Path, newest: int, migrate: Callable[[Table, int], Table]) -> Table:
+def _read_table(file: Path, newest: int, migrate: Callable[[TomlTable, int], TomlTable]) -> TomlTable:
     try:
         table = json.loads(read_text(file))
         if (version := table.pop("format_version")) > newest:
@@ -141,7 +141,7 @@ def _read_table(file: Path, newest: int, migrate: Callable[[Table, int], Table])
         raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
 
 
-def _migrated_run(table: Table, version: int) -> Table:
+def _migrated_run(table: TomlTable, version: int) -> TomlTable:
     if version < 2:
         is_pretrained = table["backbone"].get("pretrained")
         table["start"] = "run" if table["started_from"] else "pretrained" if is_pretrained else "random"
@@ -154,17 +154,30 @@ def _migrated_run(table: Table, version: int) -> Table:
     return _with_earlier_defaults(table)
 
 
-def _migrated_model(table: Table, version: int) -> Table:
-    if "members" in table:
-        return table | {"members": list(map(_with_earlier_defaults, table["members"]))}
-    member, evaluate = {key: table.pop(key) for key in ("backbone", "encoder") if key in table}, table.pop("evaluate")
-    member |= {key: evaluate[key] for key in ("pooling", "stages") if key in evaluate}
-    table |= {key: evaluate[key] for key in ("windows", "batch_size")}
-    return table | {"members": [_with_earlier_defaults(member)]}
+def _migrated_model(table: TomlTable, version: int) -> TomlTable:
+    if version < 2:
+        member, evaluate = (
+            {key: table.pop(key) for key in {"backbone", "encoder"} & table.keys()},
+            table.pop("evaluate"),
+        )
+        member |= {key: evaluate[key] for key in ("pooling", "stages") if key in evaluate}
+        table |= {"members": [member], **{key: evaluate[key] for key in ("windows", "batch_size")}}
+    return table | {"classes": table["classes"], "members": list(map(_with_earlier_defaults, table["members"]))}
 
 
-def migrated_model(table: Table, version: int) -> Table:  # SHIM
-    return _with_earlier_defaults(table)
+def migrated_results(report: TomlTable) -> TomlTable:
+    """The `results.json` of an experiment, with the keys that its first releases lacked."""
+    if report["kind"] == "ablation":
+        return report | {"rows": [{"per_subject": {}, "augmentations": {}} | row for row in report["rows"]]}
+    if report["kind"] == "selection":  # it once compared encodings alone, in several rounds without a warm-up
+        lacking = {"augmentations": {}, "has_labels": True, "warm_up": {"warnings": [], "run": "runs/warm-up"}}
+        return lacking | report | {"rounds": report["rounds"][-1:]}
+    if "ranked_on" not in report:  # a study once ranked by test scores
+        report = copy.deepcopy(report) | {"ranked_on": "test"}
+        for target in report["targets"].values():
+            target["split"] = "test"
+            target["ranking"] = [row | {"test": row[report["measure"]]} for row in target["ranking"]]
+    return report
 
 
 # Weights
@@ -236,7 +249,7 @@ def unlisted_changes(surplus: int) -> tuple[list[str], list[str]]:
     return unnamed * (surplus < 0), unnamed * (surplus > 0)
 
 
-def digests_as_stored(digests: Tensor, paths: Sequence[str], stored: Tensor) -> Tensor:
+def digests_as_stored(digests: Tensor, paths: Collection[str], stored: Tensor) -> Tensor:
     """Samples' digests [N] as a run has `stored` them. Older runs know a folder of frames by its first frame."""
     if not len(stored) or torch.isin(digests, stored).all():
         return digests

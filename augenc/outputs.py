@@ -17,10 +17,10 @@ from pydantic import ValidationError
 from augenc.config.models import Config
 from augenc.config.tables import is_path
 from augenc.data.listing import ListOptions, listed_files, walk
-from augenc.data.loose import is_list
 from augenc.errors import AugencError
 from augenc.files import PathLike, file_version, replacing, require_writable, sync, user_cache
 from augenc.runs.run import Run
+from augenc.setup.lists import is_list
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from augenc.errors import AugencError
 LAST_WAIT = 2  # seconds that a failed rank gives its group to close
 PATIENCE = timedelta(hours=1)  # one node may fill its cache more slowly than another; a dead rank is noticed at once
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 _device: ContextVar[torch.device | None] = ContextVar("device")  # unset outside `joined` and `alone`
 _started: list[Any] = []  # the process group, if augenc started it
@@ -137,7 +137,7 @@ def differ(number: int) -> bool:
     return len(gather(torch.tensor([number]))[0].unique()) > 1
 
 
-def on_first(work: Callable[[], Result]) -> Result:
+def on_first(work: Callable[[], Returned]) -> Returned:
     """Call `work` on rank 0 only. All ranks wait for it, and get its result or its error."""
     if count() == 1:
         return work()

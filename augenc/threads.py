@@ -11,14 +11,14 @@ from typing import TypeVar
 import torch
 
 Work = TypeVar("Work")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 _TORCH = ctypes.CDLL(torch._C.__file__)  # a name is also looked up in the libraries that it links to
 _FIRST_PROCESS = os.getpid()
 _Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def in_threads(function: Callable[[Work], Result], work: Iterable[Work], threads: int = 0) -> Iterator[Result]:
+def in_threads(function: Callable[[Work], Returned], work: Iterable[Work], threads: int = 0) -> Iterator[Returned]:
     """A parallel `map` that keeps the order and submits all work at once. Default: as many threads as torch has."""
     pool = ThreadPoolExecutor(threads or torch.get_num_threads())
     try:
@@ -47,13 +47,13 @@ def on_torch_threads(function: Callable[[Work], object], work: Sequence[Work]) -
         raise errors[0]
 
 
-def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[Result, None, None]:
+def read_ahead(jobs: Iterable[Callable[[], Returned]], workers: int) -> Generator[Returned, None, None]:
     """Yield the results of `jobs` in order, with at most `workers` of them begun before they are asked for."""
     if not workers:
         yield from (job() for job in jobs)
         return
     with ThreadPoolExecutor(workers) as pool:
-        waiting: deque[Future[Result]] = deque()
+        waiting: deque[Future[Returned]] = deque()
         for number, job in enumerate(jobs):
             waiting.append(pool.submit(job))
             if len(waiting) > workers or not number:  # the first result does not wait for later jobs to be made
@@ -61,7 +61,7 @@ def read_ahead(jobs: Iterable[Callable[[], Result]], workers: int) -> Generator[
         yield from (future.result() for future in waiting)
 
 
-def prefetch(items: Iterator[Result]) -> Generator[Result, None, None]:
+def prefetch(items: Iterator[Returned]) -> Generator[Returned, None, None]:
     """Yield the items of an iterator, each made in a thread while the one before is used. No item may be None."""
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(next, items, None)

@@ -48,11 +48,11 @@ def with_pandas(path: Path) -> tuple[float, float]:
 def with_augenc(path: Path) -> tuple[float, float]:
     """From the file to windows and their scaling: parsed, resampled to 50 Hz and cached, or found in the cache."""
     from augenc.config.models import DataChoice
+    from augenc.data.opening import open_dataset
     from augenc.plugin.registry import Registry
-    from augenc.training.assembly import make_dataset
 
     data = DataChoice(kind="sensor_table", path=str(path), cache_dir=str(path.parent / "cache"))
-    return measured(make_dataset(Registry(), data).open)
+    return measured(open_dataset(Registry(), data).open)
 
 
 def measured(job: Callable[[], object]) -> tuple[float, float]:

@@ -32,20 +32,21 @@ def made_up(count: int, width: int, classes: int) -> tuple[torch.Tensor, torch.T
 def measure(count: int, width: int, classes: int, what: str) -> None:
     """As `Task.linear_probe` and `knn` do, on stored features that each use copies, without a validation split."""
     from augenc.data.samples import Samples
-    from augenc.evaluation.cache import Cache
-    from augenc.fitting.estimators import vote
-    from augenc.evaluation.probes import DECAYS
-    from augenc.evaluation.protocol import decay_folds
+    from augenc.data.target import Classes
+    from augenc.fitting.estimators import linear_estimator, vote
+    from augenc.fitting.tuning import fit_probe
 
     stored, labels = made_up(count + HELD_OUT, width, classes)
     keys, blank = torch.arange(len(labels)), np.full(len(labels), "", object)
-    samples = Samples(None, keys, keys, labels, blank, blank, keys)
+    samples = Samples(None, keys, keys, labels, blank, blank, keys, target=(target := Classes.numbered(classes)))
     train, began = samples.subset(keys < count), time.perf_counter()
     if what == "knn":
-        scores = vote(stored[count:], stored[train.keys], train.labels, classes)
+        scores = vote(stored[count:], stored[train.keys], train.labels, target)
     else:
-        folds = decay_folds(lambda part: stored[part.keys], train, samples.subset(keys < 0))
-        scores = Cache().probe((stored[train.keys], train.labels), folds, classes, DECAYS, what)(stored[count:])
+        probe = fit_probe(
+            lambda part: stored[part.keys], train, samples.subset(keys < 0), linear_estimator(target, what)
+        )
+        scores = probe(stored[count:])
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
         f"{what}: {seconds:.0f} s, top-1 {(scores.argmax(dim=1) == labels[count:]).float().mean():.4f}, {peak:.2f} GB"

@@ -12,11 +12,8 @@ from pathlib import Path
 import augenc
 from augenc.cli.allocator import keep_freed_memory
 from augenc.config.resolve import resolve
+from augenc.config.states import State, overrides_for
 from augenc.evaluation.results import main_measure
-from augenc.experiments.states import ENCODED
-from augenc.experiments.states import IGNORED
-from augenc.experiments.states import LEFT_OUT
-from augenc.config.states import overrides_for
 
 
 def main() -> None:
@@ -32,7 +29,7 @@ def main() -> None:
         report = augenc.select(config, Path(scratch, "select"), encode=args.ids)
         chosen = tuple(report["augmentations"][key] for key in args.ids)
         print(f"select: {chosen}, in {report['steps'] / report['grid_steps']:.0%} of the grid's steps", flush=True)
-        for number, states in enumerate(product((LEFT_OUT, IGNORED, ENCODED), repeat=len(args.ids))):
+        for number, states in enumerate(product(State, repeat=len(args.ids))):
             changes, found = overrides_for(dict(zip(args.ids, states, strict=True)), config, registry), []
             for seed in range(args.seeds):
                 run = augenc.pretrain(config, Path(scratch, f"{number}-{seed}"), {**changes, "train.seed": seed})

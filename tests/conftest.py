@@ -9,7 +9,7 @@ from hypothesis import settings
 import augenc
 from augenc.cli.allocator import keep_freed_memory
 from augenc.modalities.generated import write_sample_data
-from augenc.plugin import sources
+from augenc.plugin import registry
 from helpers import small_config, small_sensor_config, write_video
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
@@ -30,15 +30,8 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _forget_scores(_private_cache):
-    for file in Path(os.environ["AUGENC_CACHE"]).glob("frames/scored-*"):
-        if file.is_file():
-            file.unlink()
-
-
-@pytest.fixture(autouse=True)
 def _forget_registered_plugins(monkeypatch):
-    monkeypatch.setattr(sources, "_registered", {})
+    monkeypatch.setattr(registry, "_registered", {})
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,10 @@ from click.testing import CliRunner
 
 import augenc
 from augenc.cli import main
+from augenc.data.opening import open_dataset
 from augenc.models.encoder import make_encoder
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import assemble, make_dataset
+from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
 
 BITS = 8
@@ -33,7 +34,7 @@ def small_config(path, **data):
 
 def open_data(**table):
     config = augenc.load_config({"data": table, "backbone": {"name": "tiny3d"}})
-    return make_dataset(Registry(), config.data).open()
+    return open_dataset(Registry(), config.data).open()
 
 
 def encoder_of(backbone, spec, **encoder):

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import augenc
-from augenc.evaluation.probes import DECAYS, fit_path, right_answers
-from augenc.evaluation.protocol import cross_validation
-from augenc.fitting.calibration import best_temperature
-from augenc.inference.calibration import held_out_logits
+from augenc.data.splits import make_folds
+from augenc.data.target import Classes
+from augenc.fitting.calibration import best_temperature, held_out_logits
+from augenc.fitting.estimators import linear_estimator
+from augenc.fitting.tuning import tune
 
 
 def confidence_and_accuracy(seed, count, distance, copies=1, readouts=1, subjects=0, loss="squares"):
@@ -26,14 +27,10 @@ def confidence_and_accuracy(seed, count, distance, copies=1, readouts=1, subject
         return x, torch.tensor(labels[rows]), np.array([f"s{n}" * bool(subjects) for n in who[rows]], dtype=object)
 
     (x, labels, groups), (new, truth, _) = draw(count, copies, subjects), draw(400, 1, 100 * bool(subjects))
-    right = {
-        (readout, decay): n
-        for readout in range(readouts)
-        for decay, n in right_answers(cross_validation(x[readout], labels, groups), 2, DECAYS, "squares").items()
-    }
-    readout, decay = chosen = max(right, key=right.get)
-    held_out = held_out_logits(list(x), labels, groups, 2, DECAYS, chosen, loss)
-    logits = next(fit_path((x[readout], labels), 2, [decay], loss))(new[readout])
+    ridge, estimator = (linear_estimator(Classes.numbered(2), each) for each in ("squares", loss))
+    readout, decay = chosen = tune(((each, ridge) for each in x), labels, make_folds(groups, labels.numpy()))[:2]
+    held_out = held_out_logits(list(x), labels, groups, estimator, chosen)
+    logits = estimator.fit(x[readout], labels, decay)(new[readout])
     probabilities = (logits / best_temperature(*map(torch.cat, zip(*held_out, strict=True)))).softmax(dim=1)
     return float(probabilities.amax(dim=1).mean()), float((probabilities.argmax(dim=1) == truth).float().mean())
 

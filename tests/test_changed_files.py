@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 import augenc
+from augenc.data.opening import open_dataset
 from augenc.modalities.media import files
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
 from helpers import open_data, small_config
 
 UNZIPPED = (1_600_000_000, 1_600_000_000)
@@ -30,7 +30,7 @@ def swap(one, other):
 
 def to_train(**table):
     config = augenc.load_config({"data": {"kind": "folder", "size": 8, **table}, "backbone": {"name": "tiny2d"}})
-    return make_dataset(Registry(), config.data).open_to_train().pretraining
+    return open_dataset(Registry(), config.data).open_to_train().pretraining
 
 
 def greys(samples):

@@ -11,9 +11,9 @@ from torch import nn
 
 import augenc
 from augenc.config.models import Config
+from augenc.data.opening import open_dataset
 from augenc.evaluation.copies import CopyFinder
 from augenc.plugin.registry import Registry
-from augenc.data.opening import open_dataset
 from helpers import cli
 
 TRAIN, TEST = 120, 40

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import augenc
-from augenc.fitting.cache import EncoderFeatures
 from augenc.evaluation.verdict import verdict_on
+from augenc.fitting.cache import EncoderFeatures
 from augenc.runs.run import Run
 
 SIZES = [80, 20, 10, 4, 4, 2]

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import augenc
+from augenc.data.inputs import open_source
 from augenc.data.opening import open_dataset
 from augenc.plugin.registry import Registry
 from helpers import frame_numbers, numbered_frames, open_data, small_config, write_video
@@ -88,7 +89,7 @@ def test_folders_of_frames_are_videos(tmp_path):
     corpus = open_data(kind="folder", path=tmp_path)
     assert (corpus.spec.modality, corpus.classes, sum(sizes(corpus))) == ("video", ["jump", "wave"], 10)
     assert len(corpus.pretraining.digests.unique()) == len(corpus.pretraining)
-    assert len(corpus.spec.handler.open_inputs([tmp_path / "jump"], corpus.spec, {}).samples) == 5
+    assert len(open_source(tmp_path / "jump", corpus.spec)) == 5
     assert sum(sizes(open_data(kind="folder", path=tmp_path, modality="image"))) == 80
 
 

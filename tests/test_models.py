@@ -7,14 +7,13 @@ import pytest
 import torch
 
 import augenc
-from augenc.fitting.calibration import best_temperature
-from augenc.inference.calibration import calibration_error
+from augenc.fitting.calibration import best_temperature, calibration_error
 from helpers import cli
 
 
 @pytest.mark.slow
 def test_a_card_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
-    scores = augenc.load_model(augenc.fit(sensor_run, tmp_path / "model")).description.facts["scores"]
+    scores = augenc.load_model(augenc.fit(sensor_run, tmp_path / "model")).facts["scores"]
     assert scores["top1"] == pytest.approx(augenc.evaluate(sensor_run, ["linear"], baseline=False)["linear"]["top1"])
 
 
@@ -69,7 +68,7 @@ def test_a_run_with_labels_predicts_and_its_seen_labels_calibrate_nothing(config
     right = [row["label"] in row["path"] for row in augenc.predict(trained, videos / "test")]
     assert np.mean(right) == augenc.evaluate(trained, ["classifier"], baseline=False)["classifier"]["top1"]
     assert "not calibrated" in caplog.text
-    facts = augenc.load_model(augenc.fit(trained, tmp_path / "model")).description.facts
+    facts = augenc.load_model(augenc.fit(trained, tmp_path / "model")).facts
     assert (facts["calibrated_on"], facts["calibrated_on_test"]) == (6, True)
     with pytest.raises(augenc.AugencError, match=r"no classifier.*augenc fit"):
         augenc.predict(run, videos / "test")

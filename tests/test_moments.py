@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import augenc
-from augenc.modalities.media.files import open_decoder
 from augenc.data.sweep import Sweep
+from augenc.modalities.media.files import open_decoder
 from augenc.modalities.video.picture import FrameConverter
 from augenc.modalities.video.playback import frame_seconds, timed
 from augenc.modalities.video.streaming import sweep_video

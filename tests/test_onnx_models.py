@@ -10,6 +10,7 @@ import torch
 from safetensors import safe_open
 
 import augenc
+from augenc.data.inputs import open_source
 from augenc.modalities.generated import write_sample_data
 from helpers import cli, small_config, small_sensor_config
 
@@ -53,8 +54,8 @@ def model_of(modality, folder, backbone, evaluate, **data):
 
 def real_samples(model, files):
     """The files' own pixels, since on noise a classifier is sure of one class: [N, T, 3, 24, 24], in [0, 1]."""
-    spec = augenc.load_model(model).description.input
-    samples = spec.handler.open_inputs(files, spec.model_copy(update={"region": None, "source_size": 24}), {}).samples
+    spec = augenc.load_model(model).spec.model_copy(update={"region": None, "source_size": 24})
+    samples = open_source(files, spec).read(spec)
     times = torch.arange(float(samples.lengths.min())).expand(1, len(files), -1)
     return samples.read(torch.arange(len(files)), times)[0].numpy() / np.float32(255)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
+from augenc.data.opening import open_dataset
 from augenc.plugin.registry import Registry
-from augenc.training.assembly import make_dataset
 from helpers import QUICK_PROTOCOLS, frame_numbers, numbered_frames, open_data, protocols_for, small_config, write_video
 
 
@@ -94,7 +94,7 @@ def test_any_names_survive_a_list(tmp_path_factory, rows, data):
     write(root / "trainlist01.txt", data.draw(st.sampled_from(["", "\ufeff"])) + text)
     write(root / "testlist01.txt", "")
     config = augenc.load_config({"data": {"kind": "ucf101", "path": root}, "backbone": {"name": "tiny3d"}})
-    items = make_dataset(Registry(), config.data).items()
+    items = open_dataset(Registry(), config.data).items()
     assert [(item.label, item.path.name) for item in items] == [(label, f"{name}.avi") for label, name, _ in rows]
 
 

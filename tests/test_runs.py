@@ -15,6 +15,7 @@ from torch import nn
 import augenc
 from augenc import migrations
 from augenc.config.resolve import resolve
+from augenc.data.opening import open_dataset
 from augenc.data.samples import digest
 from augenc.experiments.runs import advance, branch
 from augenc.migrations import ChangedDefault
@@ -23,7 +24,6 @@ from augenc.plugin.registry import Registry
 from augenc.plugin.source_hash import code_hashes, source_hash
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
 
 NONE = torch.empty(0)
@@ -95,7 +95,7 @@ def test_other_labels_are_refused_by_name(relabel, message, listed, tmp_path):
 def test_changed_files_are_named_and_can_be_accepted(videos, tmp_path):
     root = shutil.copytree(videos, tmp_path / "data")
     run = paused(config := small_config(root), tmp_path / "run")
-    before = make_dataset(Registry(), resolve(config)[0].data).open().pretraining
+    before = open_dataset(Registry(), resolve(config)[0].data).open().pretraining
     (root / "train/red/0.mp4").unlink()
     (root / "test/red/6.mp4").replace(root / "train/red/1.mp4")
     (root / "test/blue/7.mp4").replace(root / "train/blue/new.mp4")

@@ -10,7 +10,8 @@ from PIL import Image
 
 import augenc
 from augenc.fitting.estimators import neighbours
-from augenc.inference.search import ranking, sheet
+from augenc.inference import search as ranking
+from augenc.inference import search_sheet as sheet
 from helpers import cli, write_video
 
 RNG = np.random.default_rng(0)

@@ -11,6 +11,7 @@ from pydantic import Field
 import augenc
 from augenc.config.resolve import resolve
 from augenc.config.states import State, overrides_for
+from augenc.data.opening import open_dataset
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
 from augenc.experiments.runs import advance, branch
 from augenc.experiments.selection import GRID_SHARE, Candidate, Grid, longest_plan, search
@@ -19,7 +20,6 @@ from augenc.modalities.media.files import MediaFile
 from augenc.objectives.cate import Cate
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
@@ -182,7 +182,7 @@ def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(
 def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, monkeypatch):
     monkeypatch.setattr("augenc.evaluation.protocol.ONE_FOLD_ABOVE", 0)
     run = Run(sensor_run)
-    corpus = make_dataset(run.registry, run.record.config.data).open()
+    corpus = open_dataset(run.registry, run.record.config.data).open()
     divisions, _ = divide(run, corpus, VAL_AND_SUBJECT_FOLDS, needs_labels=True)
     scored = [subject for division in divisions for subject in set(division.test.subjects)]
     assert sorted(scored) == sorted({*corpus.splits["train"].subjects, *corpus.splits["val"].subjects})

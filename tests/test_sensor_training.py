@@ -9,8 +9,8 @@ import torch
 
 import augenc
 from augenc.evaluation.divisions import TEST_ALONE
-from augenc.evaluation.runner import score_run
 from augenc.evaluation.run_data import evaluation_config
+from augenc.evaluation.runner import score_run
 from augenc.experiments import study, trials
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
@@ -170,11 +170,10 @@ def test_a_study_writes_its_results_and_skips_what_is_finished(sensor_files, tmp
     ranking = results["targets"]["b"]["ranking"]
     assert float(rows[1][4]) == on_val["knn"]["macro_f1"] and ranking[0]["val"] == max(row["val"] for row in ranking)
     monkeypatch.setattr(Trainer, "step", None)
-    score_with_answers = trials.score_with_answers
-    monkeypatch.setattr(trials, "score_with_answers", None)
+    monkeypatch.setattr(trials, "score_run", None)
     assert json.loads(cli(*arguments, "--json").stdout) == results
     assert "train.steps (was 4, now 5)" in cli(*arguments, "--set", "train.steps=5").stderr
-    monkeypatch.setattr(trials, "score_with_answers", score_with_answers)
+    monkeypatch.setattr(trials, "score_run", score_run)
     relabelled = shutil.copytree(sensor_files, tmp_path / "relabelled")
     for file in relabelled.glob("*/*.csv"):
         file.write_text(file.read_text().replace(f",{file.parent.name},", f",class{len(file.parent.name) % 2},"))

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import augenc
-from augenc.config import defaults
 from augenc.experiments.runs import branch
+from augenc.migrations import CHANGED_DEFAULTS
 from augenc.objectives import shortcuts
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
@@ -109,7 +109,7 @@ def test_a_plugin_may_count_on_sources_that_are_larger_than_a_view(config):
 
 def test_seeds_added_to_an_ablation_from_before_it_have_none_either(config, tmp_path, caplog):
     rows = {"grid": {"train.steps": [1]}, "protocols": ["effective_rank"]}
-    augenc.ablate(config, tmp_path, {"objective.side": defaults.CHANGED_DEFAULTS[0].before}, seeds=1, **rows)
+    augenc.ablate(config, tmp_path, {"objective.side": CHANGED_DEFAULTS[0].before}, seeds=1, **rows)
     (row,) = augenc.ablate(config, tmp_path, seeds=2, **rows)["rows"]
     assert [Run(tmp_path / run).record.config.objective.options["side"] for run in row["runs"]] == [0, 0]
     assert "begun under earlier defaults" in caplog.text

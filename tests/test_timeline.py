@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import augenc
-from augenc.inference.smoothing import CHANGE_COST, Smoother
+from augenc.inference.timeline import CHANGE_COST, Smoother
 from helpers import cli, small_config, write_video
 
 SCENES = {"red": 40, "blue": 60, "green": 50}  # frames at 25 per second
@@ -74,7 +74,7 @@ def test_a_run_with_labels_makes_a_timeline(config, film, tmp_path):
 @pytest.mark.slow
 def test_gaps_stay_gaps_and_other_units_are_flagged(sensor_run, sensor_files, tmp_path):
     model = augenc.fit(sensor_run, tmp_path / "model")
-    channels = list(augenc.load_model(model).description.input.channel_names)
+    channels = list(augenc.load_model(model).spec.channel_names)
     values = pd.read_csv(min(sensor_files.rglob("*.csv")))[channels][:400]
     times = 500 + np.arange(400) / 50 + 30 * (np.arange(400) >= 250)
     values.assign(time=times).to_csv(tmp_path / "a.csv", index=False)

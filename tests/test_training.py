@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import augenc
+from augenc import tensor_files
 from augenc.config.models import TrainOptions
 from augenc.files import locked
-from augenc.runs import tensors as tensor_files
 from augenc.runs.run import Run
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer

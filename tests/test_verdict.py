@@ -6,7 +6,7 @@ import torch
 
 import augenc
 from augenc.cli.results import text_chart
-from augenc.evaluation.results import comparison, with_uncertainty
+from augenc.evaluation.results import comparison, with_intervals
 from augenc.evaluation.verdict import Bar, Verdict, verdict_between, verdict_on
 from augenc.report.tables import score_tables
 
@@ -18,7 +18,7 @@ def scored(right, last=False):
     labels = torch.arange(COUNT) % CLASSES
     is_right = torch.arange(COUNT) >= COUNT - right if last else torch.arange(COUNT) < right
     logits = torch.eye(CLASSES)[torch.where(is_right, labels, (labels + 1) % CLASSES)]
-    return with_uncertainty(augenc.classification_scores(logits, labels)) | {"split": "test", "skipped": 0}
+    return with_intervals(augenc.classification_scores(logits, labels)) | {"split": "test", "skipped": 0}
 
 
 def a_run(start="random", steps=10):

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from augenc.authoring.checks import Case, Checks, NotApplicable, options_survive_json, require, some
-from augenc.data.dataset import Corpus, Dataset
 from augenc.data.arrays import Memory
+from augenc.data.dataset import Corpus, Dataset
 from augenc.data.samples import Samples
-from augenc.setup.names import SPLITS
 from augenc.data.target import UNLABELLED, Classes
 from augenc.plugin.component import InputSpec
 from augenc.plugin.windows import covering_windows, inside
 from augenc.seeds import seeded_globals
+from augenc.setup.names import SPLITS
 
 READ_PER_SPLIT = 8
 

@@ -12,8 +12,7 @@ from augenc.authoring.checks import Case, Checks, NotApplicable, require, some
 from augenc.config.resolve import load_config
 from augenc.data.memory import as_sample
 from augenc.errors import AugencError, PluginError
-from augenc.modalities.contract import Modality
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import InputSpec, Modality
 from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
 

@@ -9,9 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from augenc.errors import AugencError, suggest
 from augenc.files import PathLike, new_folder
-from augenc.modalities.contract import Modality
 from augenc.plugin.augmentation import STAGES
-from augenc.plugin.component import CONTRACT_VERSION
+from augenc.plugin.component import CONTRACT_VERSION, Modality
 from augenc.plugin.registry import Registry
 
 

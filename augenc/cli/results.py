@@ -129,11 +129,12 @@ def _track(bar: "Bar", chance: float | None, length: int) -> str:
 
 
 def show_model(folder: Path) -> None:
-    from augenc.inference.card import score_sentence
-    from augenc.inference.model_folder import read_description
+    from augenc.inference.card import scores_in_words
+    from augenc.inference.model_folder import DESCRIPTION
+    from augenc.migrations import read_model_table
 
     model = shlex.quote(str(folder))
-    click.echo(score_sentence(read_description(folder).facts))
+    click.echo(scores_in_words(read_model_table(folder / DESCRIPTION)["facts"]))
     click.echo(f"The model is in {model}. Use it with: augenc predict {model} FILES")
 
 

@@ -16,7 +16,7 @@ from augenc.plugin.component import Options
 DEFAULT_OBJECTIVE = "cate"
 OBJECTIVE_WITH_LABELS = "supervised"  # what `train` uses in place of a self-supervised one
 
-Model = TypeVar("Model", bound=BaseModel)
+Checked = TypeVar("Checked", bound=BaseModel)
 
 
 class OpenTable(Options):
@@ -129,7 +129,6 @@ class TrainOptions(Options):
         False, description="End with the weights of the best kNN score, the starting ones included. Needs `knn_every`."
     )
     loggers: Choices = Field((), description="Where else the metrics go: names, or tables with a `name`.")
-    tensorboard: bool = Field(False, description='The same as "tensorboard" in `loggers`.')
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -188,7 +187,7 @@ class Config(Options):
         return self.backbone, *self.encoder.frozen
 
 
-def validate(model: type[Model], values: Mapping[str, Any], where: str = "", also: Iterable[str] = ()) -> Model:
+def validate(model: type[Checked], values: Mapping[str, Any], where: str = "", also: Iterable[str] = ()) -> Checked:
     """Validate a table, with an error that gives each wrong key, its value and the nearest valid name.
 
     `where` is the dotted key of the table, and `also` lists keys of it that another model reads.

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from augenc.config.models import (
     AugmentationChoice,
-    BackboneChoice,
     Choice,
     Config,
     DataChoice,
@@ -31,7 +30,7 @@ PLUGIN_TABLES = ("data", "augmentations", "backbone", "encoder", "objective")
 FREE_KEYS = (
     *("evaluate", "data.cache_gb", "data.max_skipped", "data.target"),
     *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
-    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard", "train.loggers"),
+    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.loggers"),
 )
 
 
@@ -94,10 +93,6 @@ def options_of(component: Any, table: OpenTable, where: str) -> Any:
     return component.completed_options(validate(component.Options, options, where, also=type(table).model_fields))
 
 
-def blocks_to_train(registry: Registry, table: BackboneChoice) -> int | None:  # SHIM
-    return table.unfreeze
-
-
 def _resolve_frozen(registry: Registry, encoder: EncoderOptions) -> EncoderOptions:
     resolved = []
     for number, table in enumerate(encoder.frozen):
@@ -125,8 +120,6 @@ def choose_loggers(registry: Registry, options: TrainOptions) -> list[tuple[Any,
         if component.name in chosen:
             raise AugencError(f"train.loggers: '{component.name}' is listed twice. Keep one.")
         chosen[component.name] = component, own_options
-    if options.tensorboard and "tensorboard" not in chosen:
-        chosen["tensorboard"] = choose(registry, "loggers", Choice(name="tensorboard"), "train.tensorboard")
     return list(chosen.values())
 
 

@@ -12,7 +12,6 @@ from augenc.files import read_text
 from augenc.plugin.preparation import PREPARATION_KEYS
 
 TomlTable = dict[str, Any]
-Table = TomlTable  # SHIM
 Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_EXTENDS_DEPTH = 16

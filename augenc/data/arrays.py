@@ -166,7 +166,8 @@ class Arrays(Source):
     def corpus(self, spec: InputSpec, test: bool) -> Corpus:
         """The samples with their labels, each in its split. Each is scored once, and padded if it is short."""
         texts, sides = [item.label for item in self.items], np.array([item.split for item in self.items])
-        target, segments = Classes.of(texts), np.array([item.segment for item in self.items])
+        target = replace(Classes.of(texts), are_numbers=self.has_whole_number_labels)
+        segments = np.array([item.segment for item in self.items])
         samples = replace(
             self._samples(spec),
             target=target,

@@ -1,12 +1,10 @@
 """The contract of a data set, and the corpus that it opens."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 from torch import Tensor
@@ -15,41 +13,12 @@ from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.samples import Samples, Skipped
 from augenc.data.source import Source
-from augenc.data.splits import SPLIT_KEYS, SplitOptions, SplitRows, assign_splits, split_options
+from augenc.data.splits import SplitOptions, SplitRows, assign_splits, split_options
 from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
 from augenc.setup.names import Guesses
-
-# SHIM: from here to `class_names`
-Result = TypeVar("Result")
-_remembered: ContextVar[dict[str, Any] | None] = ContextVar("remembered", default=None)
-
-
-@contextmanager
-def reading_once() -> Iterator[None]:
-    """Within the block, a data set with the same options is not read from disk again."""
-    token = _remembered.set({})
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
-
-
-def remembered(dataset: "Dataset", read: Callable[[], Result], for_any_split: bool = False) -> Result:
-    """The result of `read`, or within `reading_once` its earlier result for such a data set."""
-    options = dataset.options.model_dump_json(exclude=SPLIT_KEYS if for_any_split else None)
-    known, key = _remembered.get(), f"{dataset.name} {read.__qualname__} {options}"
-    if known is None:
-        return read()
-    if key not in known:
-        known[key] = read()
-    return known[key]
-
-
-def class_names(labels: Iterable[str | None]) -> list[str]:
-    return list(Classes.of(labels).names)
 
 
 @dataclass(frozen=True)
@@ -67,10 +36,6 @@ class Corpus:
     # By unit: "rows", "seconds", "frames" and so on. Without an entry, "files" follows from `items` and `skipped`.
     accounts: dict[str, Account] = field(default_factory=dict)
     automatic_split: bool = False  # True if neither the data nor the config gave the split
-
-    def __post_init__(self) -> None:  # SHIM
-        if isinstance(self.target, list):
-            object.__setattr__(self, "target", Classes(tuple(self.target)))
 
     @property
     def classes(self) -> list[str]:

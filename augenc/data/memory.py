@@ -14,14 +14,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from augenc.data.arrays import Arrays, Memory
-from augenc.data.arrays import Arrays as Data  # noqa: F401  # SHIM
 from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
-from augenc.setup.names import printable
 from augenc.errors import AugencError
 from augenc.plugin.component import Modality, find_modality
 from augenc.plugin.hooks import hookimpl
-from augenc.setup.names import parse_split
+from augenc.setup.names import parse_split, printable
 
 log = logging.getLogger("augenc")
 

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from augenc.data.samples import ClipReader, Extent, Samples
 from augenc.plugin.component import InputSpec
+from augenc.plugin.fusion import LUMA
 from augenc.plugin.preparation import side_of
 from augenc.plugin.windows import interpolate, nearest_frames
 
 CHUNK = 1 << 18  # rows
 SOURCE_MARGIN = 1.5  # pixels are kept at this multiple of a view's side, so that a crop stays sharp
-LUMA = (0.299, 0.587, 0.114)
 
 Frames = TypeVar("Frames", np.ndarray, Tensor)
 
@@ -189,8 +189,8 @@ def join(parts: Sequence[Samples], spec: InputSpec) -> Samples:
     if len(parts) == 1 and isinstance(parts[0].reader, JoinedReader):
         return parts[0]
     samples = Samples.concat(parts)
-    assert samples.owners is not None
     samples = replace(samples, reader=JoinedReader(parts, spec), keys=torch.arange(len(samples)))
+    assert samples.owners is not None
     return samples.subset(samples.owners.argsort(kind="stable"))
 
 

@@ -40,7 +40,9 @@ class Skipped:
 class Reader(Protocol):
     """Gives the frames or readings of samples, each of which it knows by an integer key."""
 
-    frame_shape: tuple[int, ...]
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        """The shape of one frame or reading."""
 
     def read(self, keys: Tensor, times: Tensor) -> Tensor:
         """Keys [B] and positions [V, B, T] -> V batches: uint8 [V, B, (T,) C, H, W], or sensor data [V, B, T, C]."""
@@ -107,7 +109,6 @@ class Samples:
         digests: A hash of each one's source, which survives renaming, [N].
         reach: For sensor windows: their lengths with the context that follows them, [N].
         segments: For parts of files: the start and end of each in seconds, [N, 2].
-        former_digests: For folders of frames: the digests by which older runs know them, [N].
         copies: A name that a sample shares with its exact copies, or "", [N]. Segments have that of their file.
         owners: The row of each one's input in its `Source`, [N]. The windows of one recording share a row.
         used: For those of a `Source`: the share of each one's input that was neither missing nor damaged, [N].
@@ -123,7 +124,6 @@ class Samples:
     digests: Tensor
     reach: Tensor | None = None
     segments: np.ndarray | None = None
-    former_digests: Tensor | None = None
     copies: np.ndarray | None = None
     owners: np.ndarray | None = None
     used: np.ndarray | None = None

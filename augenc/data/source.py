@@ -15,17 +15,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from augenc import progress
-from augenc.data.listing import Item
-from augenc.data.listing import expand
-from augenc.setup.lists import is_manifest
-from augenc.data.listing import loose_items
+from augenc.data.listing import Item, expand, loose_items
 from augenc.data.readers import join
 from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import WHOLE, why_outside
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec, Modality
-from augenc.table_files import TEXT_SUFFIXES
+from augenc.setup.lists import is_list
 from augenc.threads import in_threads, prefetch
 
 log = logging.getLogger("augenc")
@@ -100,19 +97,13 @@ class Opener(ABC):
         modality, listed = self.modality, list[Item | Skipped]()
         for path in paths:
             try:
-                if modality.manifest_kind and self._is_list(path):
+                if modality.manifest_kind and path.suffix.lower() not in modality.suffixes and is_list(path):
                     listed += loose_items(path, self.duration if modality.has_time else None)
                 else:
                     listed += map(Item, self.files(path))
             except (AugencError, OSError) as error:
                 listed.append(failure(path, error))
         return listed
-
-    def _is_list(self, path: Path) -> bool:
-        suffix = path.suffix.lower()
-        return (
-            suffix not in self.modality.suffixes and path.is_file() and (suffix in TEXT_SUFFIXES or is_manifest(path))
-        )
 
     def files(self, path: Path) -> list[Path]:
         """The file itself, or the modality's files in a folder."""

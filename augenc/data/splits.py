@@ -15,10 +15,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from augenc.errors import AugencError, suggest
 from augenc.plugin.component import Options
 from augenc.seeds import derive_seed
-from augenc.setup.names import SPLIT_NAMES as SPLIT_NAMES  # SHIM
 from augenc.setup.names import SPLITS as SPLITS
-from augenc.setup.names import parse_split as parse_split  # SHIM
-from augenc.setup.names import split_of as split_of  # SHIM
 
 log = logging.getLogger("augenc")
 
@@ -360,6 +357,3 @@ def _warn_of_shared(what: str, groups: Sequence[str], splits: Sequence[str]) -> 
                 f"{len(shared)} {what} are in both the {one} and the {other} split ({', '.join(shared[:5])}). "
                 "The split is kept as given; data.folds makes one that keeps each on one side."
             )
-
-
-Rows = SplitRows  # SHIM

@@ -60,10 +60,6 @@ class WindowBatch:
     share: float
     owner: int = 0
 
-    @property
-    def place(self) -> int:  # SHIM
-        return self.owner
-
 
 def sweep_steps(
     path: str, read: Callable[[Tensor], Tensor], length: int, rate: float, sweep: Sweep, began: float = 0

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,7 +37,7 @@ class Target(ABC):
     @staticmethod
     def from_table(table: Mapping[str, Any]) -> "Target":
         """Restore a target from its `table`."""
-        return Classes(tuple(table["classes"]))
+        return Classes(tuple(table["classes"]), table.get("whole_number_classes", False))
 
     @abstractmethod
     def table(self) -> dict[str, Any]:
@@ -91,6 +91,10 @@ class Target(ABC):
         """Outputs in the form that is averaged over windows and members, [N, width]."""
 
     @abstractmethod
+    def values(self, estimates: Tensor) -> np.ndarray:
+        """The answers for estimates [N, width], in the form in which the user gave the labels."""
+
+    @abstractmethod
     def answer(self, estimate: Tensor) -> dict[str, Any]:
         """The columns of `predict` for one sample's estimate, [width]."""
 
@@ -100,6 +104,7 @@ class Classes(Target):
     """One class per sample. Labels are indices into `names`, or -1; outputs are logits; estimates are probabilities."""
 
     names: tuple[str, ...]
+    are_numbers: bool = field(default=False, compare=False)  # the labels were given in Python, as whole numbers
     kind = "classes"
     main_metric, balanced_metric = "top1", "macro_f1"
     meanings = {"top1": "the share of right answers", "macro_f1": "the F1 score, averaged over the classes"}
@@ -115,7 +120,7 @@ class Classes(Target):
         return cls(tuple(map(str, range(count))))
 
     def table(self) -> dict[str, Any]:
-        return {"target": self.kind, "classes": list(self.names)}
+        return {"target": self.kind, "classes": list(self.names), "whole_number_classes": self.are_numbers}
 
     @property
     def width(self) -> int:
@@ -162,6 +167,13 @@ class Classes(Target):
 
     def estimates(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
+
+    def as_given(self) -> list[Any]:
+        """The classes as the user gave them: text, or whole numbers."""
+        return list(map(int if self.are_numbers else str, self.names))
+
+    def values(self, estimates: Tensor) -> np.ndarray:
+        return np.array(self.as_given())[self.decide(estimates).numpy()]
 
     def answer(self, estimate: Tensor) -> dict[str, Any]:
         return {"label": self.names[int(estimate.argmax())], "confidence": float(estimate.max())}

@@ -18,12 +18,12 @@ from augenc.data.samples import Samples
 from augenc.fitting.cache import Features
 from augenc.fitting.estimators import best_matches
 from augenc.plugin.component import InputSpec
+from augenc.plugin.fusion import LUMA
 from augenc.plugin.registry import Registry
 from augenc.threads import read_ahead
 
 SIDE, FRAMES = 16, 4  # of the sketch of a picture or a video
 MOST_VALUES = 1024  # in the sketch of a series
-LUMA = (0.299, 0.587, 0.114)  # what lossy formats keep best
 VALUES_AT_ONCE, COMPARED_AT_ONCE, READERS = 1 << 24, 512, 2
 
 NEIGHBOURS = 32  # training samples that may explain what a sample and its nearest one share

@@ -10,13 +10,12 @@ import torch
 
 from augenc.data.dataset import Corpus
 from augenc.data.samples import Samples
-from augenc.setup.names import SPLITS
-from augenc.data.splits import linked_groups
-from augenc.data.splits import make_folds
+from augenc.data.splits import linked_groups, make_folds
 from augenc.errors import AugencError
 from augenc.evaluation.copies import CopyFinder
 from augenc.fitting.tuning import held_out_folds
 from augenc.runs.run import Run
+from augenc.setup.names import SPLITS
 
 log = logging.getLogger("augenc")
 
@@ -177,7 +176,3 @@ def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
         "shared_subjects": len(shared),
         "pretrained_on": 0 if seen is None else int(seen.sum()),
     }
-
-
-def unseen(run, samples):  # SHIM
-    return run.unseen(samples)

@@ -166,7 +166,6 @@ def classification_scores(scores: Tensor, labels: Tensor) -> dict[str, float]:
     predictions = Predictions.of(Classes.numbered(scores.shape[1]), scores, labels)
     if (recorded := _recorded.get()) is not None:
         recorded.append(predictions)
-    Predictions.latest = predictions  # SHIM
     return dict(predictions.metrics)
 
 

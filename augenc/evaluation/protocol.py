@@ -184,39 +184,3 @@ class Protocol(Component):
 
     def draw(self, result: dict[str, Any], figure: "Figure") -> None:
         """Optionally, draw on a matplotlib figure once all weights are scored. `result` holds `random_init`."""
-
-
-# SHIM: all below
-FOLDS, STEADY_VAL = 4, 200
-
-
-def trained_classifier(run, encoder):
-    return run.classifier(encoder)
-
-
-def held_out_folds(samples, target=None, every=False, new=held_out_folds):
-    return new(samples, samples.target, every)
-
-
-def decay_folds(of, train, val):
-    x = (tuning := TuningSet.of(train, val, train.target)).features(of)
-    return [((x[a], tuning.labels[a]), (x[b], tuning.labels[b])) for a, b in tuning.folds]
-
-
-def cross_validation(x, labels, groups):
-    from augenc.data.splits import make_folds
-
-    return [((x[a], labels[a]), (x[b], labels[b])) for a, b in make_folds(groups, labels.numpy())]
-
-
-def _init(self, *given, cache=None, new=Task.__init__, **keys):
-    if cache is None:
-        return new(self, *given, **keys)
-    encoder, _, corpus, train, val, test, config, _, run = given
-    vars(self).update(vars(Task.of(run, config, corpus, encoder, train, val, test)))
-
-
-Task.__init__, Task.cache = _init, None
-Task._stored, Task.class_count = property(lambda t: t.stored), property(lambda t: t.target.width)
-Task.encode, Task.window = property(lambda t: t.stored.encode), property(lambda t: t.stored.window)
-Task.registry = property(lambda t: t.run.registry)

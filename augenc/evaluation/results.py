@@ -164,14 +164,3 @@ def load_results(file: Path) -> tuple[Results, dict[str, Any]]:
 
         results, notes = json.loads(arrays["json"].tobytes(), object_hook=resolved)
     return results, notes
-
-
-with_uncertainty = with_intervals  # SHIM
-
-
-def with_each_top1(result, change):  # SHIM
-    return as_json(result)
-
-
-def about(result, samples):  # SHIM
-    return result_of(Predictions.latest.about(samples))

@@ -7,9 +7,8 @@ from dataclasses import replace
 from augenc.config.models import Config, validate
 from augenc.config.resolve import ConfigLike, changed_keys, choose_protocol, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge
+from augenc.data.arrays import Arrays, Memory
 from augenc.data.dataset import Corpus
-from augenc.data.arrays import Arrays as Data
-from augenc.data.arrays import Memory
 from augenc.data.opening import open_dataset
 from augenc.errors import AugencError
 from augenc.runs.run import Run
@@ -23,11 +22,11 @@ ABOUT_OWN_DATA = (
 )
 
 
-def evaluation_config(run: Run, data: ConfigLike | Data | None, overrides: Overrides, device: str) -> Config:
+def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Overrides, device: str) -> Config:
     """The run's config with other data, `overrides` and `device`. Only keys under `data` and `evaluate` may change."""
     record, registry = run.record, run.registry
     stored = record.config.model_dump(mode="json") | {"data": run.data_table()}
-    if isinstance(data, Data):
+    if isinstance(data, Arrays):
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:

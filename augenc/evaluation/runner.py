@@ -12,8 +12,8 @@ from augenc import ranks
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
 from augenc.config.tables import INPUT_KEYS, Overrides
+from augenc.data.arrays import Arrays
 from augenc.data.dataset import Corpus
-from augenc.data.arrays import Arrays as Data
 from augenc.data.opening import require_classes
 from augenc.devices import choose_device
 from augenc.errors import AugencError
@@ -52,7 +52,7 @@ def evaluate(
     overrides: Overrides = (),
     *,
     split: str = "test",
-    data: ConfigLike | Data | None = None,
+    data: ConfigLike | Arrays | None = None,
     against: PathLike | None = None,
     baseline: bool = True,
     figures: PathLike | None = None,
@@ -93,7 +93,7 @@ def evaluate(
         # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
         own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
         keys = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
-        same = evaluation_config(other, data if isinstance(data, Data) else None, keys, device)
+        same = evaluation_config(other, data if isinstance(data, Arrays) else None, keys, device)
         other.warn_if_unfinished()
         shared = [name for name in results if other.registry.find("protocols", name).uses_encoder]
         theirs = score_run(other, same, shared, split, baseline=False) if shared else {}
@@ -281,7 +281,3 @@ def _draw(protocol: Protocol, result: Result, output: Output) -> None:
 def require_split(split: str) -> None:
     if split not in ("test", "val"):
         raise AugencError(f"The split is '{split}'. Write test or val.")
-
-
-def score_with_answers(*arguments):  # SHIM
-    return as_json(score_run(*arguments))

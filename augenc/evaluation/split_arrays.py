@@ -13,13 +13,13 @@ from augenc.config.resolve import ConfigLike, table_of
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.data.arrays import Arrays
 from augenc.data.opening import open_dataset
-from augenc.setup.names import SPLITS
 from augenc.errors import AugencError
 from augenc.evaluation.run_data import evaluation_config
 from augenc.files import PathLike
 from augenc.fitting.features import center_views
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
+from augenc.setup.names import SPLITS
 
 MAX_BYTES = 8 << 30
 

@@ -6,11 +6,8 @@ A `result` is one protocol's entry in what `evaluate` returns, and a `measure` i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from augenc.evaluation.results import Result, comparison, main_measure
-from augenc.evaluation.results import Results
-from augenc.data.uncertainty import ABOVE_CHANCE_KEYS
-from augenc.data.uncertainty import CHANCE_KEYS
-from augenc.data.uncertainty import INTERVAL_KEYS
+from augenc.data.uncertainty import ABOVE_CHANCE_KEYS, CHANCE_KEYS, INTERVAL_KEYS
+from augenc.evaluation.results import Result, Results, comparison, main_measure
 from augenc.runs.run import Run
 
 BASELINES = {"start": "starting weights", "random_init": "random weights"}  # by their key in a result

@@ -12,17 +12,15 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, choose_protocol, require_modality, resolve
 from augenc.config.states import State, augmentation_states
 from augenc.config.tables import Overrides
-from augenc.data.arrays import Arrays as Data
-from augenc.data.opening import require_classes
+from augenc.data.arrays import Arrays
+from augenc.data.opening import open_dataset, require_classes
 from augenc.data.splits import EACH_SUBJECT
-from augenc.setup.names import natural_key
+from augenc.data.uncertainty import INTERVAL_KEYS, t_quantile
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.protocol import Protocol
 from augenc.evaluation.results import Result, difference, facts_in, main_measure, mean_of, measures
 from augenc.evaluation.runner import require_split
-from augenc.data.uncertainty import INTERVAL_KEYS
-from augenc.data.uncertainty import t_quantile
 from augenc.evaluation.verdict import BASELINES
 from augenc.experiments.runs import needs_labels, resolve_with
 from augenc.experiments.trials import (
@@ -38,7 +36,7 @@ from augenc.experiments.variants import Variant, applied_and_encodable, crossed,
 from augenc.files import PathLike, write_csv
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
+from augenc.setup.names import natural_key
 
 CSV_PARTS = ("difference", "random_init", "start", "rival")
 
@@ -59,7 +57,7 @@ def ablate(
     protocols: Sequence[str] = (),
     split: str | None = None,
     jobs: int = 1,
-    data: Data | None = None,
+    data: Arrays | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Train and score variants of a config over seeds, and return what `results.json` holds.
@@ -89,7 +87,7 @@ def ablate(
     require_split(split := split or ("val" if folds is None else "test"))
     if seeds < 1:
         raise AugencError(f"--seeds is {seeds}. Give 1 or more.")
-    dataset = make_dataset(registry, base.data)
+    dataset = open_dataset(registry, base.data)
     chosen = _protocols(base, registry, protocols or base.evaluate.protocols, dataset.modality)
     rows = _rows(base, registry, encode, grid or {}, variants or {}, is_folded=folds is not None)
     fold_keys = _fold_keys(base, registry, folds)
@@ -178,7 +176,7 @@ def _fold_keys(base: Config, registry: Registry, folds: int | str | None) -> lis
     if folds is None:
         return [{}]
     config, _ = resolve(base, {"data.folds": folds, "data.fold": 0}, registry)
-    dataset = make_dataset(registry, config.data)
+    dataset = open_dataset(registry, config.data)
     count = dataset.split_rows().subject_count() if folds == EACH_SUBJECT else int(folds)
     require_few_runs(count)
     return [{"data.folds": folds, "data.fold": fold} for fold in range(count)]

@@ -177,7 +177,7 @@ def _recognise_file(file: Path, registry: Registry) -> dict[str, Any]:
         return _data_table(modality.folder_kind, file, modality.name, registry)
     listed = listed_paths(file)
     modality = max((m for m in modalities if m.manifest_kind), key=lambda m: sum(map(m.claims, listed)))
-    return _data_table(modality.manifest_kind, file, modality.name, registry)
+    return _data_table(str(modality.manifest_kind), file, modality.name, registry)
 
 
 def _data_table(kind: str, path: Path, modality: str, registry: Registry) -> dict[str, Any]:

@@ -4,21 +4,14 @@ import logging
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from augenc import progress
 from augenc.config.models import Choice, Config, EncoderOptions, EvaluateOptions
 from augenc.config.resolve import with_defaults
-from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError
-from augenc.evaluation.protocol import cross_validation
-from augenc.fitting.features import ReadOut
-from augenc.evaluation.readout import right_with
-from augenc.fitting.features import to_extract
-from augenc.fitting.features import encode_pooled
-from augenc.plugin.component import BesidePretrained
-from augenc.models.encoder import Encoder, make_encoder
+from augenc.fitting.tuning import cross_validated_merit
+from augenc.models.encoder import make_encoder
 from augenc.models.published import WEIGHTS, cached_file
-from augenc.plugin.component import InputSpec
+from augenc.plugin.component import BesidePretrained, InputSpec
 from augenc.plugin.registry import Registry
 
 log = logging.getLogger("augenc")
@@ -80,20 +73,8 @@ def decide_on_pretrained(
     better = ("With `pip install transformers`, init offers DINOv2, which is better and slower.",) * (model is RESNET)
     if samples is None:
         return Decision((what, "There are too few labels to try it on.", *better), table)
-    with_it, without = (_top1(encoder, samples) for encoder in (frozen, own))
+    with_it, without = (cross_validated_merit(each, SETTINGS, samples, samples.target) for each in (frozen, own))
     trial = f"On {len(samples)} training samples it scored {with_it:.2f}, and the untrained backbone {without:.2f}."
     if with_it < without + MARGIN:
         return Decision((f"A frozen {model.name} is left out, since it would add little.", trial))
     return Decision((what, trial, *better), table)
-
-
-def _top1(encoder: Encoder, samples: Samples) -> float:
-    """Cross-validated, with its best read-out."""
-    encoder = encoder.with_stages(SETTINGS.stages)
-    with progress.hidden():
-        features = encode_pooled(encoder, samples, to_extract(SETTINGS))
-    folds = cross_validation(features, samples.labels, samples.groups)
-    right = max(
-        right_with(each, folds, int(samples.labels.max()) + 1) for each in ReadOut.candidates(encoder, SETTINGS)
-    )
-    return right / max(1, sum(len(labels) for _, (_, labels) in folds))

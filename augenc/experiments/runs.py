@@ -10,31 +10,28 @@ import torch
 from torch import nn
 
 from augenc import ranks
-from augenc.migrations import keeping_earlier_defaults
-from augenc.config.models import OBJECTIVE_WITH_LABELS, Config
+from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, changed_keys, resolve, table_of
 from augenc.config.tables import Overrides, apply_overrides
-from augenc.data.arrays import Arrays as Data
+from augenc.data.arrays import Arrays
 from augenc.data.opening import require_classes
 from augenc.data.samples import Samples
+from augenc.data.speed import typical_window
 from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.fitting.monitor import knn_monitor
-from augenc.data.speed import typical_window
 from augenc.files import PathLike, locked
 from augenc.fitting.features import measure_data
-from augenc.inference.model import calibrate_run
+from augenc.fitting.monitor import knn_monitor
+from augenc.fitting.supervised import with_labels
+from augenc.migrations import keeping_earlier_defaults
 from augenc.models.encoder import Encoder
 from augenc.models.own_module import OwnModule, backbone_from_module
 from augenc.plugin.component import Component
 from augenc.plugin.registry import Registry
 from augenc.plugin.source_hash import changed_code
-from augenc.plugin.source_hash import code_hashes
-from augenc.runs.record import components_of
-from augenc.runs.code import plugin_versions
 from augenc.runs.record import Record
 from augenc.runs.run import Run
-from augenc.runs.sources import Changes, SampleList, some_of
+from augenc.runs.sources import SampleList, some_of
 from augenc.training.assembly import Assembly, assemble, make_models, require_same_input
 from augenc.training.loop import Trainer, require_a_batch
 from augenc.training.metrics_log import require_loggers
@@ -48,7 +45,7 @@ def pretrain(
     overrides: Overrides = (),
     resume: bool = False,
     *,
-    data: Data | None = None,
+    data: Arrays | None = None,
     backbone: nn.Module | None = None,
     accept_changes: bool = False,
 ) -> Path:
@@ -76,7 +73,7 @@ def train(
     resume: bool = False,
     start_from: PathLike | None = None,
     *,
-    data: Data | None = None,
+    data: Arrays | None = None,
     backbone: nn.Module | None = None,
     accept_changes: bool = False,
 ) -> Path:
@@ -93,11 +90,7 @@ def train(
         accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
     resolved, registry = resolve_with(config, overrides, data, backbone)
-    changes: dict[str, object] = {
-        "evaluate.protocols": list(dict.fromkeys(["classifier", *resolved.evaluate.protocols]))
-    }
-    changes |= {} if needs_labels(resolved, registry) else {"objective.name": OBJECTIVE_WITH_LABELS}
-    resolved, run = resolve(resolved, changes, registry)[0], Run(out, registry)
+    resolved, run = with_labels(resolved, registry), Run(out, registry)
     parent = None if start_from is None or run.has_weights else Run.open(start_from, registry)
     if parent:
         resolved = _with_backbone_of(parent, resolved)
@@ -105,13 +98,13 @@ def train(
 
 
 def resolve_with(
-    source: ConfigLike, overrides: Overrides, data: Data | None, backbone: nn.Module | None = None
+    source: ConfigLike, overrides: Overrides, data: Arrays | None, backbone: nn.Module | None = None
 ) -> tuple[Config, Registry]:
     """As `resolve`. The config then records the objects, and the registry holds them."""
     table = apply_overrides(table_of(source), overrides)
     provided: list[type[Component]] = []
     if data is not None:
-        if not isinstance(data, Data):
+        if not isinstance(data, Arrays):
             raise AugencError(
                 f"`data` is a {type(data).__name__}. Wrap it with augenc.from_arrays or augenc.from_dataset, or name "
                 "files in the config's [data]."
@@ -172,9 +165,10 @@ def advance(
         if parts.objective.needs_labels:
             require_classes(corpus, config.data.options)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
-        record = Record(config, corpus.spec, plugin_versions(config, run.registry), len(samples), corpus.classes)
         window = typical_window(corpus.splits["train"], corpus.spec, config.evaluate.windows)
-        record = replace(record, plugin_code=code_hashes(run.registry, components_of(config)), window=window)
+        record = replace(
+            Record.of(config, run.registry, corpus, len(samples), window), guessed=dict(parts.dataset.guessed)
+        )
         if run.has_weights:
             record, samples, unrecorded = _resumed(run, record, samples, listed, accept_changes)
             prepare = partial(run.carry_on, record, unrecorded)
@@ -195,18 +189,19 @@ def advance(
         if not is_done:
             trainer.fit(samples, title, run, monitor, until)
         if parts.objective.needs_labels and until is None and not is_done:
-            ranks.on_first(partial(calibrate_run, run, corpus.splits["val"], choose_device(config.train.device)))
+            ranks.on_first(partial(run.calibrate, corpus.splits["val"], choose_device(config.train.device)))
     return run.path
 
 
 def branch(trunk: Run, path: Path, config: Config) -> Run:
     """Fork a paused run under a config that may encode other augmentations."""
-    *_, objective = make_models(config, trunk.registry, trunk.record.spec, len(trunk.record.classes), None)
+    *_, objective = make_models(config, trunk.registry, trunk.record.spec, trunk.record.target, None)
     return trunk.fork(path, config, objective)
 
 
 def _assemble(run: Run, config: Config) -> Assembly:
-    parts = assemble(config, run.registry, to_train=True)
+    guessed = run.record.guessed_for(config.data) if run.has_weights else None
+    parts = assemble(config, run.registry, to_train=True, guessed=guessed)
     if run.has_weights:
         require_same_input(parts.corpus.spec, run.record.spec)
         # A value that the data set works out from a few of its files depends on their order.
@@ -214,7 +209,7 @@ def _assemble(run: Run, config: Config) -> Assembly:
         kept = {k: v for k, v in run.record.spec if v != found.get(k) and k in options and options[k] is None}
         if kept:
             data = config.data.model_copy(update=kept)
-            parts = assemble(config.model_copy(update={"data": data}), run.registry, to_train=True)
+            parts = assemble(config.model_copy(update={"data": data}), run.registry, to_train=True, guessed=guessed)
     parts.dataset.require_enough(parts.corpus)
     return parts
 
@@ -280,18 +275,18 @@ def _resumed(
     run: Run, today: Record, samples: Samples, listed: SampleList, accept_changes: bool
 ) -> tuple[Record, Samples, SampleList | None]:
     """The record to go on with, the samples in the run's order, and their list if it is to be stored."""
-    earlier, stored = run.record, run.sample_list()
+    earlier = run.record
     if (listed.labels >= 0).any():
-        _require_same_labels(run, today.classes, listed, stored)
+        _require_same_labels(run, today.classes, listed)
     if names := changed_code(earlier.plugin_code, today.plugin_code):
         log.warning(f"The code of {', '.join(names)} has changed since {run.path} began.")
     plugin_code = today.plugin_code | earlier.plugin_code
     record = replace(
         earlier, config=today.config, plugins=today.plugins, classes=today.classes, plugin_code=plugin_code
     )
-    changes = listed.changes_since(stored) if stored else _changes_by_digest(run, listed)
-    if not changes:
-        return (record, samples.subset(listed.rows_in_order_of(stored)), None) if stored else (record, samples, listed)
+    if not (changes := run.changes_in(listed)):
+        rows = run.rows_in_order(listed)
+        return (record, samples, listed) if rows is None else (record, samples.subset(rows), None)
     if not accept_changes:
         raise AugencError(
             f"Cannot resume {run.path}: the files to train on are not those that it began with ({changes}). Restore "
@@ -305,22 +300,13 @@ def _resumed(
     return replace(record, samples=len(samples), accepted_changes=accepted), samples, listed
 
 
-def _changes_by_digest(run: Run, listed: SampleList) -> Changes:
-    """For a run that knows only how many samples it had, and the hashes of their sources."""
-    known = run.trained_on(listed)
-    added = [] if known is None else listed.names_at(~known)
-    surplus = len(listed.digests) - run.record.samples - (0 if known is None else int((~known).sum()))
-    unnamed = [f"{abs(surplus)} of its samples, whose names the run has not kept"]
-    return Changes(missing=unnamed * (surplus < 0), added=added + unnamed * (surplus > 0))
-
-
-def _require_same_labels(run: Run, classes: list[str], listed: SampleList, stored: SampleList | None) -> None:
+def _require_same_labels(run: Run, classes: list[str], listed: SampleList) -> None:
     before = run.record.classes
     if classes != before:
         sorts = {"gone": [c for c in before if c not in classes], "new": [c for c in classes if c not in before]}
         found = "; ".join(f"{sort}: {some_of(names)}" for sort, names in sorts.items() if names)
         problem = f"the classes have changed ({found or f'their order was {some_of(before)}'})"
-    elif relabelled := stored and listed.relabelled_since(stored):
+    elif relabelled := run.relabelled_in(listed):
         names = [f"{name} from '{classes[old]}' to '{classes[new]}'" for name, old, new in relabelled]
         problem = f"labels have changed ({some_of(names)})"
     else:

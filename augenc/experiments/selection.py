@@ -19,7 +19,7 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.states import State, States, augmentation_states, overrides_for
 from augenc.config.tables import Overrides
-from augenc.data.opening import require_classes
+from augenc.data.opening import open_dataset, require_classes
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
 from augenc.evaluation.results import Result, comparison, facts_in
@@ -38,7 +38,6 @@ from augenc.experiments.variants import Variant, encodings_name, needs_an_augmen
 from augenc.files import PathLike, write_json
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 from augenc.training.diagnostics import READINGS
 
 GRID_SHARE = 1 / 3  # the default budget, of the steps of a full run for every combination
@@ -302,7 +301,7 @@ class _Contest:
     def __init__(self, base: Config, registry: Registry, folder: Path, grid: Grid, jobs: int) -> None:
         self.registry, self.folder, self.grid, self.jobs = registry, folder, grid, jobs
         self.config, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
-        self.corpus = corpus = make_dataset(registry, self.config.data).open_to_train()
+        self.corpus = corpus = open_dataset(registry, self.config.data).open_to_train()
         require_classes(corpus, base.data.options)
         with_labels, self.has_labels = needs_labels(base, registry), corpus.has_labels
         samples = corpus.splits["train"].labelled() if with_labels else corpus.pretraining

@@ -9,6 +9,7 @@ from typing import Any
 from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.tables import Overrides
+from augenc.data.opening import open_dataset
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.figures import save_figure
@@ -19,7 +20,6 @@ from augenc.files import PathLike, write_csv
 from augenc.plugin.registry import Registry
 from augenc.report.charts import STUDY_FIGURES, study_figures
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 
 MAX_SETS = 6  # 63 runs
 MEASURE = "macro_f1"
@@ -44,7 +44,7 @@ def study(
         force: Replace results that augenc did not write here, or that have changed since.
     """
     (base, registry), folder = resolve(config, overrides), Path(out)
-    parts = make_dataset(registry, base.data).parts()
+    parts = open_dataset(registry, base.data).parts()
     if not 2 <= len(parts) <= MAX_SETS:
         raise AugencError(f'A study needs data.kind = "combined" with 2 to {MAX_SETS} [[data.sets]] tables.')
     if base.train.epochs:
@@ -57,7 +57,7 @@ def study(
             part.open()  # a missing set shows at once
         alone = [(base.model_copy(update={"data": table}), registry) for table, _ in parts.values()]
         base, _ = resolve(base, keys_to_hold_out(alone), registry)
-        tables = {name: table for name, (table, _) in make_dataset(registry, base.data).parts().items()}
+        tables = {name: table for name, (table, _) in open_dataset(registry, base.data).parts().items()}
         outcomes = run_trials([_trial(base, registry, folder, sets, tables) for sets in subsets], jobs)
     results = {
         sets: {name: each[protocol] for name, each in outcome.scores.items()}
@@ -69,7 +69,7 @@ def study(
         )
     test = {sets: {key: row[key][MEASURE] for key in targets} for sets, row in results.items()}
     val = {sets: {key: row[f"{key}.val"][MEASURE] for key in targets} for sets, row in results.items()}
-    by_target = {key: summarize(key, test, val) for key in targets}
+    by_target = {key: summarize_target(key, test, val) for key in targets}
     for key, summary in by_target.items():
         summary |= _against_baselines(results[tuple(summary["ranking"][0]["sets"])][key], results[key,][key])
     report = {"kind": "study", "protocol": protocol, "measure": MEASURE, "steps": base.train.total_steps(0)}
@@ -103,7 +103,7 @@ def _against_baselines(chosen: Result, own: Result) -> dict[str, Any]:
     return baselines | facts_in(own) | {"gain": comparison(chosen, own[began_with], began_with, MEASURE)}
 
 
-def summarize(target: str, scores: Scores, val: Scores) -> dict[str, Any]:
+def summarize_target(target: str, scores: Scores, val: Scores) -> dict[str, Any]:
     """Rank the combinations for one target by `val`. The rest of the summary comes from the test `scores`."""
     from scipy.stats import wilcoxon  # slow to import
 

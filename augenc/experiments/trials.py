@@ -13,30 +13,24 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from augenc import progress
-from augenc.migrations import keeping_earlier_defaults
-from augenc.config.models import Config, DataChoice, EvaluateOptions
+from augenc.config.models import Config, DataChoice
 from augenc.config.resolve import ConfigLike
-from augenc.data.dataset import reading_once
+from augenc.data.opening import open_dataset
 from augenc.data.samples import digest
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import reads_test
-from augenc.evaluation.runner import score_with_answers
-from augenc.evaluation.results import Results
+from augenc.evaluation.results import Results, load_results, save_results
 from augenc.evaluation.run_data import evaluation_config
+from augenc.evaluation.runner import score_run
 from augenc.experiments.runs import advance, branch, needs_labels
-from augenc.experiments.stored_answers import restore_answers, save_answers
 from augenc.files import locked, require_empty_folder, write_json
+from augenc.migrations import with_folder_defaults
 from augenc.outputs import Output, claim_output
-from augenc.plugin import sources
 from augenc.plugin.component import Component
-from augenc.plugin.registry import Registry
-from augenc.runs.code import adopt_hashes
-from augenc.plugin.source_hash import changed_code
-from augenc.plugin.source_hash import code_hashes
+from augenc.plugin.registry import Registry, register, registered
+from augenc.plugin.source_hash import changed_code, code_hashes
 from augenc.runs.record import components_of
-from augenc.runs.code import fingerprint
 from augenc.runs.run import Run
-from augenc.training.assembly import make_dataset
 from augenc.training.diagnostics import alarms
 from augenc.training.metrics_log import training_seconds
 
@@ -87,7 +81,7 @@ def keys_to_hold_out(configs: Sequence[tuple[Config, Registry]], split: str = "v
     if not any(needs_labels(*pair) for pair in configs):
         return {}
     for config, registry in {pair[0].data.model_dump_json(): pair for pair in configs}.values():
-        splits = make_dataset(registry, config.data).open(test=split == "test").splits
+        splits = open_dataset(registry, config.data).open(test=split == "test").splits
         if not config.data.options.get("val_share") and not any(len(splits[n].labelled()) for n in ("val", "test")):
             log.warning(
                 f"Training uses labels and the data has no validation split, so {VAL_SHARE:.0%} of the train split "
@@ -109,7 +103,7 @@ def experiment(
     if not marker.exists():
         require_empty_folder(folder)
     inputs = [source] if isinstance(source, str | os.PathLike) else []
-    with locked(folder), reading_once():
+    with locked(folder):
         marker.touch()
         yield {name: claim_output(folder / name, force, inputs, [config]) for name in ("results.json", *files)}
 
@@ -126,15 +120,18 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     """Train and score the trials. Several `jobs` run in processes of their own, which share the cores."""
     if jobs < 1:
         raise AugencError(f"--jobs is {jobs}. Give 1 or more.")
-    hashes = [_code_of(trial) for trial in trials]
-    for trial, code in zip(trials, hashes, strict=True):
-        _set_aside_if_outdated(Run(trial.run.path, trial.run.registry), code)
-    trials = _with_the_folders_defaults(trials)
+    for trial in trials:
+        _set_aside_if_outdated(trial)
+    stored = [
+        Run(each.run.path, each.run.registry).config if each.run.config_file.exists() else None for each in trials
+    ]
+    configs = with_folder_defaults([trial.config for trial in trials], stored)
+    trials = [replace(trial, config=config) for trial, config in zip(trials, configs, strict=True)]
     if jobs == 1:
         return [_run_trial(trial, trial.title or f"Run {n} of {len(trials)}") for n, trial in enumerate(trials, 1)]
     # A worker finds the plugins for itself, so it gets a registry that has loaded none.
     sent = (replace(trial, run=Run(trial.run.path, Registry(trial.config.plugins))) for trial in trials)
-    pending = (delayed(_run_in_worker)(*pair, sources.registered()) for pair in zip(sent, hashes, strict=True))
+    pending = (delayed(_run_in_worker)(trial, registered()) for trial in sent)
     outcomes = []
     with progress.task("Runs", len(trials)) as update:
         update(0, "")
@@ -144,25 +141,10 @@ def run_trials(trials: Sequence[Trial], jobs: int = 1) -> list[Outcome]:
     return outcomes
 
 
-def _with_the_folders_defaults(trials: Sequence[Trial]) -> Sequence[Trial]:
-    """Runs that are added to those of an earlier release must train as those did, or they would not compare."""
-    for trial in (trial for trial in trials if trial.run.config_file.exists()):
-        stored = Run(trial.run.path, trial.run.registry).record.config
-        if keeping_earlier_defaults(trial.config, stored) != keeping_earlier_defaults(trial.config, trial.config):
-            log.warning(
-                "This folder was begun under earlier defaults, and new runs keep them. A new --out gets today's."
-            )
-            return [replace(each, config=keeping_earlier_defaults(each.config, stored)) for each in trials]
-    return trials
-
-
-def _code_of(trial: Trial) -> dict[str, str]:
-    protocols = [("protocols", name) for scoring in trial.scorings for name in scoring.protocols]
-    return code_hashes(trial.run.registry, [*components_of(trial.config), *protocols])
-
-
-def _set_aside_if_outdated(run: Run, code: Mapping[str, str]) -> None:
+def _set_aside_if_outdated(trial: Trial) -> None:
     """Move a run away if the code of its plugins has changed, so that it is trained again."""
+    run = Run(trial.run.path, trial.run.registry)  # the trial's own would keep the record that is read here
+    code = code_hashes(run.registry, components_of(trial.config))
     if run.config_file.exists() and (names := changed_code(run.record.plugin_code, code)):
         places = (run.path.parent / OUTDATED / f"{run.path.name}-{number}" for number in count(1))
         place = next(place for place in places if not place.exists())
@@ -171,12 +153,10 @@ def _set_aside_if_outdated(run: Run, code: Mapping[str, str]) -> None:
         log.warning(f"The code of {', '.join(names)} has changed, so {run.path} trains again. The old run is {place}.")
 
 
-def _run_in_worker(trial: Trial, code: Mapping[str, str], registered: list[type[Component]]) -> Outcome:
-    adopt_hashes(trial.run.registry, code)
-    for component in registered:
-        sources.register(component)
-    with reading_once():
-        return _run_trial(trial, "")
+def _run_in_worker(trial: Trial, components: list[type[Component]]) -> Outcome:
+    for component in components:
+        register(component)
+    return _run_trial(trial, "")
 
 
 def _run_trial(trial: Trial, title: str) -> Outcome:
@@ -189,34 +169,27 @@ def _run_trial(trial: Trial, title: str) -> Outcome:
 
 
 def _scored(trial: Trial, scoring: Scoring) -> Results:
-    run, config, file = trial.run, trial.config, trial.run.path / f"scores-{scoring.name}.json"
-    data = scoring.data or run.record.config.data
-    settings = config.evaluate.model_dump(mode="json")
-    # A stored score holds only while the question, the data and the protocols' code are unchanged.
-    question = {**asdict(scoring), "data": _fingerprint(run.registry, data, scoring.split), "evaluate": settings}
-    question = json.loads(json.dumps(question))
-    code = code_hashes(run.registry, [("protocols", name) for name in scoring.protocols])
-    rivals = [("rivals", entry.qualified_name) for entry in run.registry.entries("rivals") if entry.component]
-    code |= {"rivals.all": fingerprint(code_hashes(run.registry, rivals))} if "rivals" in scoring.protocols else {}
-    answers = file.with_suffix(".npz")
-    if file.exists() and answers.exists():
-        stored = json.loads(file.read_bytes())
-        asked = stored["of"] | {"evaluate": EvaluateOptions(**stored["of"]["evaluate"]).model_dump(mode="json")}
-        is_complete = not any(each.get("left_out") for each in stored["results"].values())
-        if asked == question and is_complete and not changed_code(stored.get("code", {}), code):
-            restore_answers(stored["results"], answers)
-            return stored["results"]
+    """Score a trial's run. A stored score holds while the question, the data and the code that scores are unchanged."""
+    run, config, file = trial.run, trial.config, trial.run.path / f"results-{scoring.name}.npz"
+    data, settings = scoring.data or run.config.data, config.evaluate.model_dump(mode="json")
+    plugins = [("protocols", name) for name in scoring.protocols]
+    if "rivals" in scoring.protocols:
+        plugins += [("rivals", entry.qualified_name) for entry in run.registry.entries("rivals") if entry.component]
+    question = {**asdict(scoring), "data": _data_digest(run, data, scoring.split), "evaluate": settings}
+    question = json.loads(json.dumps(question | {"code": code_hashes(run.registry, plugins)}))
+    if file.exists():
+        results, notes = load_results(file)
+        if notes.get("question") == question and not any(each.get("left_out") for each in results.values()):
+            return results
     changes = {"data": data.model_dump(mode="json"), "evaluate": settings}
     scored = evaluation_config(run, None, changes, config.train.device)
-    results = score_with_answers(run, scored, scoring.protocols, scoring.split, scoring.baseline, None)
-    file.unlink(missing_ok=True)
-    save_answers(results, answers)
-    write_json(file, {"of": question, "code": code, "results": results})
+    results = score_run(run, scored, scoring.protocols, scoring.split, scoring.baseline)
+    save_results(results, file, question=question)
     return results
 
 
-def _fingerprint(registry: Registry, data: DataChoice, split: str) -> int:
-    parts = make_dataset(registry, data).open(test=reads_test(split)).splits.values()
+def _data_digest(run: Run, data: DataChoice, split: str) -> int:
+    parts = open_dataset(run.registry, data, run.record.guessed_for(data)).open(test=reads_test(split)).splits.values()
     return digest(
         repr([(each.digests.tolist(), each.labels.tolist(), each.groups.tolist()) for each in parts]).encode()
     )

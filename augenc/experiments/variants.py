@@ -16,6 +16,7 @@ from augenc.config.models import DEFAULT_OBJECTIVE, Config
 from augenc.config.resolve import check_modality, resolve
 from augenc.config.states import State, augmentation_states, overrides_for
 from augenc.config.tables import parse_override
+from augenc.data.opening import open_dataset
 from augenc.data.samples import digest
 from augenc.errors import AugencError, suggest
 from augenc.experiments.trials import require_few_runs
@@ -23,7 +24,6 @@ from augenc.models.encoder import make_encoder
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
-from augenc.training.assembly import make_dataset
 from augenc.views.views import Views
 
 log = logging.getLogger("augenc")
@@ -84,7 +84,7 @@ def state_options(config: Config, registry: Registry, ids: Sequence[str] = ()) -
 
 def _can_be_left_out(config: Config, registry: Registry, ids: Sequence[str]) -> list[str]:
     """The `ids` that work at `p = 0`. A plugin that has always been applied may lack a true `identity`."""
-    dataset = make_dataset(registry, config.data)
+    dataset = open_dataset(registry, config.data)
     check_modality(registry, config, dataset.modality)
     spec, found = dataset.spec(), []
     Views.from_choices(config.augmentations, spec, registry, 0)  # what fails at any `p` is an error

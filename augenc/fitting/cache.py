@@ -26,10 +26,8 @@ from augenc.data.cache import DEFAULT_GB, Cache, CacheError, cache_key, file_ver
 from augenc.data.dataset import Corpus
 from augenc.data.readers import SeriesReader
 from augenc.data.samples import Reader, Samples, digest_of_parts
-from augenc.evaluation.speed import encode_inputs
 from augenc.data.speed import typical_window
-from augenc.fitting.features import to_extract
-from augenc.modalities.inputs import Inputs
+from augenc.fitting.features import encode_inputs, to_extract
 from augenc.models.encoder import Encoder
 from augenc.models.own_module import OwnModule
 from augenc.plugin.registry import Registry
@@ -167,7 +165,7 @@ class EncoderFeatures:
 
     def encode(self, encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> Tensor:
         """Features [N, terms * D] by any encoder, never cached. The samples are read as `predict` reads them."""
-        return encode_inputs(encoder, Inputs(samples), settings, self.window, self.config.train.workers)
+        return encode_inputs(encoder, samples, settings, self.window, self.config.train.workers)
 
     def on(self, corpus: Corpus) -> Self:
         """For another official split of the same files. It shares what is kept in memory."""

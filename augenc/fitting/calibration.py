@@ -1,13 +1,22 @@
 """Confidences that mean what they say: of the answers given with 0.8, about 80% are right."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
+from augenc.data.splits import FOLDS, fold_numbers
+from augenc.fitting.estimators import Labelled, LinearEstimator, linear_estimator, scaling
 from augenc.fitting.model import linear_head
+from augenc.fitting.tuning import tune
 
 TEMPERATURES = torch.logspace(-1.5, 1.5, 121)
 LABELS_PER_SHARPENING = 50  # so many held-out labels allow logits to be doubled, twice as many to be tripled
+BINS = 10
+NEIGHBOUR, NEAR = 10, 1 / 3  # near copies are closer than this share of the distance to that neighbour
 
 
 def best_temperature(logits: Tensor, labels: Tensor) -> float:
@@ -23,3 +32,70 @@ def best_temperature(logits: Tensor, labels: Tensor) -> float:
 
 def tempered(head: nn.Linear, temperature: float) -> nn.Linear:
     return linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
+
+
+def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
+    """The expected gap between confidence and accuracy, over ten equal bins of confidence. [N, K], [N]"""
+    confidence, answers = probabilities.double().max(dim=1)
+    bins = (confidence * BINS).long().clamp(max=BINS - 1)
+    return float(bins.bincount(confidence - (answers == labels).double()).abs().sum() / len(labels))
+
+
+def held_out_logits(
+    readouts: Sequence[Tensor],
+    labels: Tensor,
+    groups: np.ndarray,
+    estimator: LinearEstimator,
+    chosen: tuple[int, float],
+) -> list[Labelled]:
+    """Logits and labels of each fold, from a probe whose weights and settings come from the other folds.
+
+    With few labels, the best of many settings is right on the samples that chose it far more often than on new ones.
+
+    Args:
+        readouts: The features [N, D] of each read-out that could have been chosen.
+        labels: [N]
+        groups: What must stay in one fold, or "", [N].
+        estimator: Of the probe, with the decays that could have been chosen.
+        chosen: The place of the model's read-out, and its decay. The logits are on the scale of such a probe's.
+    """
+    numbers = _fold_numbers(readouts[chosen[0]], labels, groups)
+    folds, ridge = np.unique(numbers), linear_estimator(estimator.target, "squares", estimator.decays)
+
+    def probe_logits(readout: int, decay: float, held: Tensor) -> Tensor:
+        return estimator.fit(readouts[readout][~held], labels[~held], decay)(readouts[readout][held])
+
+    def best_without(fold: int) -> tuple[int, float]:
+        """Choose by ridge regression, which is quick, on folds that never hold this one."""
+        masks = [((numbers != fold) & (numbers != inner), numbers == inner) for inner in folds if inner != fold]
+        inner = [(np.flatnonzero(fit), np.flatnonzero(held)) for fit, held in masks if fit.any()]
+        return tune(((features, ridge) for features in readouts), labels, inner)[:2]
+
+    found, fair = [], []
+    for fold in folds if len(folds) > 1 else ():
+        like = probe_logits(*chosen, held := torch.from_numpy(numbers == fold))
+        logits = like if (own := best_without(fold)) == chosen else probe_logits(*own, held)
+        found.append((logits := logits * (_spread(like) / _spread(logits)), labels[held]))
+        if (is_known := torch.isin(labels[held], labels[~held])).any():
+            fair.append((logits[is_known], labels[held][is_known]))
+    # If the model has seen every class, one that a fold's probe has not would make it seem worse than it is.
+    return fair if fair and len(labels.unique()) == estimator.target.width else found
+
+
+def _spread(logits: Tensor) -> Tensor:
+    """How far each sample's likeliest class is above its mean class, on average."""
+    return (logits.amax(dim=1) - logits.mean(dim=1)).mean().clamp(min=1e-12)
+
+
+def _fold_numbers(features: Tensor, labels: Tensor, groups: np.ndarray) -> np.ndarray:
+    """By group. Without groups, near copies stay together, or the probe would be asked what it has just been told."""
+    if all(groups) and len(set(groups)) > 1:
+        return fold_numbers(groups, labels.numpy(), FOLDS)
+    mean, std = scaling(features)
+    distances = torch.cdist(standard := (features - mean) / std, standard).cpu()
+    # Beyond the end of a small class, any member of it would seem near.
+    further = distances.sort(dim=1).values.gather(1, labels.bincount()[labels, None].clamp(max=NEIGHBOUR + 1) - 1)
+    is_near = (distances < NEAR * further.minimum(further.T)).numpy()
+    is_joined = (groups[:, None] == groups) & (groups != "") & (not all(groups))
+    _, firsts, scenes = np.unique(connected_components(is_near | is_joined)[1], return_index=True, return_inverse=True)
+    return fold_numbers(np.full(len(firsts), ""), labels.numpy()[firsts], FOLDS)[scenes]

@@ -5,14 +5,12 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from augenc.config.models import EvaluateOptions
 from augenc.data.samples import Samples
-from augenc.fitting.features import encode_windows
+from augenc.fitting.features import Extractor, encode_windows
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec, Options
 
@@ -75,14 +73,15 @@ def warn_of_unfamiliar(reasons: Mapping[str, str]) -> None:
         log.warning(f"{len(reasons):,} inputs in all are unlike the training data. `unfamiliar` marks their rows.")
 
 
-def summarize(encoder: Encoder, train: Samples, settings: EvaluateOptions) -> TrainingSummary:
-    count = min(len(train), SURVEYED_PICTURES if encoder.spec.handler.has_pixels else SURVEYED_SERIES)
+def summarize(extractor: Extractor, train: Samples, windows: int, batch_size: int) -> TrainingSummary:
+    """Measure the levels and the features of some training samples."""
+    count = min(len(train), SURVEYED_PICTURES if extractor.spec.handler.has_pixels else SURVEYED_SERIES)
     surveyed = train.subset(torch.arange(count) * len(train) // count)
-    features, levels = (part.flatten(0, 1) for part in encode_with_levels(encoder, surveyed, settings))
+    features, levels = (part.flatten(0, 1) for part in encode_with_levels(extractor, surveyed, windows, batch_size))
     std = features.std(dim=0, correction=0)
     std = std + 0.1 * std.mean() + TINY  # a feature that was nearly silent in training would otherwise decide alone
     summary = TrainingSummary(feature_mean=_rounded(features.mean(dim=0)), feature_std=_rounded(std))
-    named = dict(zip(_level_names(encoder.spec), levels.T, strict=True)) | {"distance": _distance(features, summary)}
+    named = dict(zip(_level_names(extractor.spec), levels.T, strict=True)) | {"distance": _distance(features, summary)}
     ranges = {name: tuple(_rounded(values.quantile(torch.tensor(QUANTILES)))) for name, values in named.items()}
     return summary.model_copy(update={"levels": ranges})
 
@@ -107,22 +106,12 @@ def summary_of_normalization(encoder: Encoder) -> TrainingSummary:
     return TrainingSummary(levels=ranges)
 
 
-def encode_with_levels(encoder: Encoder, samples: Samples, settings: EvaluateOptions) -> tuple[Tensor, Tensor]:
-    """The features [N, V, D] and the levels [N, V, L] of the windows that cover each sample."""
-    both = encode_windows(cast(Encoder, _WithLevels(encoder)), samples, settings.windows, settings.batch_size)
-    return both[..., : encoder.features], both[..., encoder.features :]
-
-
-class _WithLevels(nn.Module):
-    """Stands in for an encoder, and appends the levels of each input to its features, so that it is read once."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder, self.spec, self.mean = encoder, encoder.spec, encoder.mean
-        self.features = encoder.features + len(_level_names(self.spec))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.column_stack([self.encoder(x), *_levels(x, self.spec).values()])
+def encode_with_levels(extractor: Extractor, samples: Samples, windows: int, batch_size: int) -> tuple[Tensor, Tensor]:
+    """The features [N, V, D] and the levels [N, V, L] of the windows that cover each sample, from one reading."""
+    encode, spec, count = extractor.encode, extractor.spec, len(_level_names(extractor.spec))
+    with_levels = extractor._replace(encode=lambda x: torch.column_stack([encode(x), *_levels(x, spec).values()]))
+    both = encode_windows(with_levels, samples, windows, batch_size)
+    return both[..., :-count], both[..., -count:]
 
 
 def _levels(x: Tensor, spec: InputSpec) -> dict[str, Tensor]:

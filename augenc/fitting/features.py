@@ -13,6 +13,7 @@ from torch import Tensor
 from augenc import progress, ranks
 from augenc.config.models import EvaluateOptions
 from augenc.data.samples import Samples
+from augenc.data.speed import Window, at_trained_speed
 from augenc.models.backbone import Backbone
 from augenc.models.encoder import Encoder
 from augenc.plugin.component import InputSpec
@@ -95,6 +96,14 @@ def encode_pooled(encoder: Encoder, samples: Samples, settings: EvaluateOptions,
     """One feature per sample: its windows' as `settings.pooling` says, [N, terms * D]."""
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size, workers)
     return encoder.spec.handler.pool(features, settings.pooling, settings.windows)
+
+
+def encode_inputs(
+    encoder: Encoder, samples: Samples, settings: EvaluateOptions, window: Window | None, workers: int = WORKERS
+) -> Tensor:
+    """As `encode_pooled`, but a clip that lasts far longer or shorter than `window` is read at the trained speed."""
+    samples = at_trained_speed(samples, encoder.spec, window)
+    return samples.mean_per_input(encode_pooled(encoder, samples, settings, workers))
 
 
 def to_extract(settings: EvaluateOptions) -> EvaluateOptions:

@@ -1,20 +1,28 @@
 """A model: how input is prepared, the members that read it, and what they predict."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from augenc.config.models import BackboneChoice, Config, EncoderOptions, EvaluateOptions
-from augenc.data.samples import Samples
-from augenc.data.target import Target
-from augenc.evaluation.speed import encode_inputs
-from augenc.modalities.inputs import Inputs
+from augenc.data.inputs import InputsLike, open_source
+from augenc.data.samples import NO_TARGET, Samples
+from augenc.data.segments import WHOLE
+from augenc.data.source import Source
+from augenc.data.speed import Window, at_trained_speed
+from augenc.data.sweep import Sweep
+from augenc.data.target import Classes, Target
+from augenc.fitting.familiarity import Familiarity, TrainingSummary, encode_with_levels, warn_of_unfamiliar
+from augenc.fitting.features import Extractor, encode_windows
+from augenc.fitting.sweep import Moments, encode_moments, plan_sweep
 from augenc.models.encoder import Encoder
-from augenc.data.speed import Window
 from augenc.plugin.component import InputSpec, Options
 
 PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a head reads that was trained with its encoder
@@ -47,40 +55,161 @@ class Member(nn.Module):
         return cls(encoder, MemberPlan(backbone=config.backbone, encoder=config.encoder, **keys), head)
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What a model makes of one input."""
+
+    row: int  # in its source
+    path: str
+    segment: dict[str, float]  # `start` and `end`, for a part of a file
+    estimate: Tensor  # for classes, their probabilities, [width]
+    agreement: float  # the share of a recording's windows that give the answer of the whole
+    unfamiliar: str | None
+    used: float  # the share of the input that could be read
+
+    @property
+    def name(self) -> str:
+        return self.path + (" from {start:g} to {end:g} s".format(**self.segment) if self.segment else "")
+
+
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Encoders with their heads."""
+    """Encoders with their heads, from `augenc.load_model`. Inputs are those of `augenc.predict`.
+
+    Attributes:
+        spec: What the encoders are fed.
+        reading: The keys of `[data]` that say how to read a file.
+        window: How long a training sample typically lasted.
+        windows: How many clips cover a sample.
+        batch_size: Clips per forward pass.
+        members: Each an encoder, a read-out and a head. The answer is the weighted mean of theirs.
+        target: What is predicted. A run's encoder alone has no target and no head, and gives only features.
+        training_inputs: A summary, by which input that is unlike them is told.
+        facts: For the card: data, training and scores.
+    """
 
     spec: InputSpec
     reading: Mapping[str, Any]
     window: Window | None
     windows: int
     batch_size: int
-    target: Target | None
     members: tuple[Member, ...]
+    target: Target = NO_TARGET
+    training_inputs: TrainingSummary | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, config: Config, members: Sequence[Member], target: Target | None = None, window: Window | None = None
+        cls, config: Config, members: Sequence[Member], target: Target = NO_TARGET, window: Window | None = None
     ) -> Self:
         """A model that reads input as `config` says."""
         spec, settings = members[0].encoder.spec, config.evaluate
         reading = {key: value for key, value in config.data.options.items() if key in spec.handler.reading_keys}
-        return cls(spec, reading, window, settings.windows, settings.batch_size, target, tuple(members))
+        return cls(spec, reading, window, settings.windows, settings.batch_size, tuple(members), target)
+
+    def __repr__(self) -> str:
+        return f"<augenc model of {self.target.width} {self.target.kind}, for {self.spec.modality} data>"
 
     def to(self, device: torch.device) -> Self:
+        """Move the members to a device."""
         for member in self.members:
             member.to(device)
         return self
 
-    @torch.no_grad()
+    @property
+    def classes(self) -> list[Any]:
+        """In the order of the columns of `predict_proba`: text, or whole numbers if it was fitted on such labels."""
+        return self.target.as_given() if isinstance(self.target, Classes) else []
+
+    def predict(self, inputs: InputsLike) -> np.ndarray:
+        """The likeliest class of each input, [N]. A file that cannot be read is an error."""
+        return self.target.values(torch.from_numpy(self.predict_proba(inputs)))
+
+    def predict_proba(self, inputs: InputsLike) -> np.ndarray:
+        """The probability of each class, [N, K]. A file that cannot be read is an error."""
+        return np.stack([answer.estimate for answer in self.answers(self.source(inputs), strict=True)])
+
+    def familiarity(self) -> Familiarity:
+        """A new judge of whether one input is like the training data."""
+        return Familiarity(self.training_inputs, self.spec)
+
+    def source(self, inputs: InputsLike, source_rate: float | None = None, time_unit: str | None = None) -> Source:
+        """List files or wrap arrays, to be read as the training data was."""
+        return open_source(inputs, self.spec, self.reading, source_rate, time_unit)
+
+    def answers(self, source: Source, strict: bool = False) -> list[Answer]:
+        """Answer each input that can be read, in order, and warn of those that are unlike the training data."""
+        with closing(source.batches(self.spec, strict)) as batches:
+            answers = [answer for samples in batches for answer in self._answers(samples)]
+        answers.sort(key=lambda answer: answer.row)
+        warn_of_unfamiliar({answer.name: answer.unfamiliar for answer in answers if answer.unfamiliar})
+        return answers
+
+    def _answers(self, samples: Samples) -> Iterator[Answer]:
+        """A recording, or a clip far longer than those of training, gets the mean over its windows."""
+        samples = at_trained_speed(samples, self.spec, self.window)
+        assert samples.owners is not None and samples.used is not None
+        features, levels = encode_with_levels(self.extractor, samples, self.windows, self.batch_size)
+        own = zip(*map(samples.per_input, (self.estimates(features).cpu(), levels, features)), strict=True)
+        for first, (windows, *seen) in zip(samples.firsts, own, strict=True):
+            familiarity, mean = self.familiarity(), windows.mean(dim=0)
+            familiarity.add_levels(*(part.flatten(0, 1) for part in seen))
+            agreement = float(self.target.merit(windows, self.target.decide(mean).expand(len(windows))).mean())
+            is_short = samples.lengths[first] < (self.spec.resample or 0)
+            reason = familiarity.reason() or ("it is far shorter than the training clips" if is_short else None)
+            start, end = WHOLE if samples.segments is None else samples.segments[first].tolist()
+            segment = {} if (start, end) == WHOLE else {"start": start, "end": end}
+            row, path, used = int(samples.owners[first]), str(samples.paths[first]), float(samples.used[first])
+            yield Answer(row, path, segment, mean, agreement, reason, used)
+
+    # From clips to estimates. D is the sum of the members' features.
+
+    @property
+    def extractor(self) -> Extractor:
+        """Clips [B, ...] -> the members' features side by side, [B, D]. So a file is decoded once for all."""
+
+        def encode(clips: Tensor) -> Tensor:
+            return torch.cat([member.encoder(clips) for member in self.members], dim=1)
+
+        return Extractor(encode, self.spec, self.members[0].encoder.mean.device)
+
+    def pooled(self, features: Tensor) -> list[Tensor]:
+        """The features of each sample's clips, [N, V, D] -> each member's read-out, [N, D']."""
+        parts = features.split([member.encoder.features for member in self.members], dim=2)
+        pool = self.spec.handler.pool
+        return [pool(part, member.plan.pooling, self.windows) for part, member in zip(parts, self.members, strict=True)]
+
+    def estimates(self, features: Tensor) -> Tensor:
+        """The features of each sample's clips, [N, V, D] -> estimates [N, width], on the model's device."""
+        total, each = sum(member.plan.weight for member in self.members), []
+        for member, outputs in zip(self.members, self._outputs(self.pooled(features)), strict=True):
+            each.append(self.target.estimates(outputs) * (member.plan.weight / total))
+        return reduce(Tensor.add, each)
+
+    def _outputs(self, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
+        for member, readout in zip(self.members, readouts, strict=True):
+            assert member.head is not None
+            yield member.head(readout.to(member.encoder.mean.device))
+
+    def readouts(self, samples: Samples) -> list[Tensor]:
+        """Each member's features of each input, [inputs, D'], on the CPU."""
+        samples = at_trained_speed(samples, self.spec, self.window)
+        features = encode_windows(self.extractor, samples, self.windows, self.batch_size)
+        return list(map(samples.mean_per_input, self.pooled(features)))
+
     def outputs(self, samples: Samples) -> Tensor:
-        """The outputs [N, width] of a model of one member, on the CPU."""
-        (member,) = self.members
-        assert member.head
-        settings = EvaluateOptions(windows=self.windows, batch_size=self.batch_size, pooling=member.plan.pooling)
-        features = encode_inputs(member.encoder, Inputs(samples), settings, self.window)
-        return member.head(features.to(member.encoder.mean.device)).cpu()
+        """What the head of a model of one member gives for each input, [inputs, width], on the CPU."""
+        (outputs,) = self._outputs(self.readouts(samples))
+        return outputs.cpu()
+
+    def plan_sweep(self, hop: float | None, source_rate: float | None = None) -> Sweep:
+        """Plan windows as long as a training sample, every `hop` seconds."""
+        return plan_sweep(self.spec, self.windows, self.window, hop, source_rate)
+
+    def moments(self, source: Source, sweep: Sweep) -> Iterator[Moments]:
+        """Encode windows through each input in turn, with constant memory."""
+        with closing(source.windows(self.spec, sweep)) as batches:
+            yield from (encode_moments(self.extractor, batch, self.batch_size) for batch in batches)
 
 
 def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:

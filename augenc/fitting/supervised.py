@@ -16,10 +16,10 @@ from augenc import ranks
 from augenc.config.models import OBJECTIVE_WITH_LABELS, AugmentationChoice, Config, TrainOptions
 from augenc.config.resolve import resolve
 from augenc.data.samples import Samples
+from augenc.data.speed import Window
 from augenc.data.target import Target
 from augenc.fitting.model import Member, Model
 from augenc.models.encoder import Encoder
-from augenc.data.speed import Window
 from augenc.plugin.component import Options
 from augenc.plugin.registry import Registry
 from augenc.seeds import seeded_globals

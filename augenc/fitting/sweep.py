@@ -1,7 +1,6 @@
 """Features of windows through long inputs, for timelines, `embed --hop` and search."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from augenc.data.speed import Window
 from augenc.data.sweep import Sweep, WindowBatch
 from augenc.errors import AugencError
+from augenc.fitting.features import Extractor
 from augenc.plugin.component import InputSpec
 from augenc.plugin.windows import covering_windows
 from augenc.views.render import render
@@ -40,26 +40,26 @@ def plan_sweep(
     return Sweep(seconds, hop, times[:, 0].double().numpy() * step, in_steps=not (window.seconds or rate))
 
 
-class EncodedWindows(NamedTuple):
-    """What an encoder makes of N windows.
+class Moments(NamedTuple):
+    """N successive windows of a long input, encoded.
 
     Attributes:
+        batch: Where they lie.
         features: Of each window's clips, on the CPU, [N, V, D].
         clips: One clip of each window, taken in turn, as the encoder got it, [N, *spec.sample_shape].
         clip_features: The features of those clips, [N, D].
     """
 
+    batch: WindowBatch
     features: Tensor
     clips: Tensor
     clip_features: Tensor
 
 
 @torch.no_grad()
-def encode_batch(
-    encode: Callable[[Tensor], Tensor], batch: WindowBatch, spec: InputSpec, device: torch.device, batch_size: int
-) -> EncodedWindows:
+def encode_moments(extractor: Extractor, batch: WindowBatch, batch_size: int) -> Moments:
     """Render each frame once and encode each clip once, however many windows share it."""
-    windows, per_window, _ = batch.clips.shape
+    (encode, spec, device), (windows, per_window, _) = extractor, batch.clips.shape
     views = render(batch.source[None].to(device), [], {}, spec, fused=True)[0]
     clips, rows = batch.clips.flatten(0, 1), torch.arange(windows * per_window)
     if spec.handler.has_pixels:
@@ -67,4 +67,4 @@ def encode_batch(
     features = torch.cat([encode(views[part]).cpu() for part in clips.split(batch_size)])
     rows = rows.view(windows, per_window)
     one = rows[range(windows), (torch.arange(windows) + per_window // 2) % per_window]
-    return EncodedWindows(features[rows], views[clips[one]], features[one])
+    return Moments(batch, features[rows], views[clips[one]], features[one])

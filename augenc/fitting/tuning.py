@@ -23,7 +23,7 @@ STEADY_VAL = 200  # samples without subjects that are enough to choose on
 MOST_TO_TUNE_ON = 8000
 
 
-class Choice(NamedTuple):
+class Tuned(NamedTuple):
     """The best candidate's place among all, its best decay, and their mean merit on the held-out samples."""
 
     place: int
@@ -36,7 +36,7 @@ def tune(
     labels: Tensor,
     folds: Sequence[Fold],
     largest_gram: int | None = None,
-) -> Choice:
+) -> Tuned:
     """Find the candidate and the decay that do best on held-out rows. A tie goes to the first.
 
     Args:
@@ -55,7 +55,7 @@ def tune(
             for probe in estimator.path(features[fit], labels[fit]):
                 merits[place, probe.decay] += float(estimator.target.merit(probe(held_out), labels[held]).sum())
     best = max(merits, key=merits.__getitem__)
-    return Choice(*best, merits[best] / max(1, sum(len(held) for _, held in folds)))
+    return Tuned(*best, merits[best] / max(1, sum(len(held) for _, held in folds)))
 
 
 def held_out_folds(samples: Samples, target: Target, every: bool = False) -> list[tuple[Samples, Samples]]:

@@ -1,11 +1,11 @@
 """The page that goes with a model: its data, scores and limits."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from augenc.evaluation.verdict import notes_on
-from augenc.inference.model_folder import Description
+from augenc.evaluation.verdict import score_sentence
+from augenc.fitting.model import Model
 
 FEW_SAMPLES = 20  # of a class
 ENOUGH_TO_CALIBRATE = 200  # held-out samples
@@ -18,13 +18,13 @@ STARTS = {
 }
 
 
-def model_card(description: Description) -> str:
-    spec, facts = description.input, description.facts
-    counts = list(zip(description.classes, facts["samples_per_class"], strict=True))
+def model_card(model: Model) -> str:
+    spec, facts, plan = model.spec, model.facts, model.members[0].plan
+    counts = list(zip(map(str, model.classes), facts["samples_per_class"], strict=True))
     classifier = "was then tuned with the labels" if facts["finetuned"] else "is frozen under a linear classifier"
     channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
     subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
-    frozen = ", ".join(_as_text(choice.name) for choice in description.encoder.frozen)
+    frozen = ", ".join(_as_text(choice.name) for choice in plan.encoder.frozen)
     beside = f" Beside it, and never trained: {frozen}." if frozen else ""
     lines = [
         f"# A classifier of {spec.modality} data, with {len(counts)} classes",
@@ -33,7 +33,7 @@ def model_card(description: Description) -> str:
         "augenc predict THIS_FOLDER FILES",
         "```",
         "",
-        f"The encoder, {_as_text(description.backbone.name)}, trained for {facts['steps']:,} steps from "
+        f"The encoder, {_as_text(plan.backbone.name)}, trained for {facts['steps']:,} steps from "
         f"{STARTS[facts['start']]}, and {classifier}.{beside} It takes inputs of the shape "
         f"{list(spec.sample_shape)}"
         f"{f' at {spec.rate:g} Hz' if spec.rate else ''}.{channels} `model.json` says how files are prepared for it.",
@@ -47,7 +47,7 @@ def model_card(description: Description) -> str:
         "",
         "## Scores",
         "",
-        score_sentence(facts),
+        scores_in_words(facts),
         "",
         "## Limits",
         "",
@@ -56,22 +56,17 @@ def model_card(description: Description) -> str:
     return "\n".join(lines) + "\n"
 
 
-def score_sentence(facts: dict[str, Any]) -> str:
+def scores_in_words(facts: Mapping[str, Any]) -> str:
     if not (scores := facts["scores"]):
         return "It is not scored: the data has no labelled samples that training has not seen."
-    low, high = scores["interval"]
-    folds = scores.get("cross_validated")
-    samples = f"samples, cross-validated in {folds} folds" if folds else f"{scores['split']} samples"
-    kind = f"{scores['split_kind']}; " if "split_kind" in scores else ""
-    sentence = (
-        f"On {scores['samples']:,} {samples}, top-1 is {scores['top1']:.3f} ({kind}95% interval {low:.3f} to "
-        f"{high:.3f}; chance is {scores['chance']:.3f}) and macro F1 {scores['macro_f1']:.3f}. Confidence and accuracy "
-        f"differ by {scores['calibration_error']:.3f} on average{' in its own test split' if folds else ''}."
+    where = " in its own test split" * ("cross_validated" in scores)
+    return (
+        f"{score_sentence(scores, 'top1')} macro_f1 is {scores['macro_f1']:.3f}. Confidence and accuracy differ by "
+        f"{scores['calibration_error']:.3f} on average{where}."
     )
-    return " ".join([sentence, *notes_on(scores)])
 
 
-def _limits(facts: dict[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
+def _limits(facts: Mapping[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
     yield "It answers with one of its classes whatever it is given, and may be confident on input of another kind."
     yield "Its scores hold for data like that above. Check it again on other people, devices, cameras or places."
     if (count := facts["calibrated_on"]) >= ENOUGH_TO_CALIBRATE:

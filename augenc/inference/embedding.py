@@ -5,30 +5,27 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
-from augenc.config.models import EvaluateOptions
-from augenc.devices import choose_device
+from augenc.data.inputs import InputsLike
+from augenc.data.samples import Samples
+from augenc.data.segments import WHOLE
+from augenc.data.source import Source
+from augenc.data.speed import at_trained_speed
+from augenc.data.sweep import Sweep
 from augenc.errors import AugencError
-from augenc.evaluation.speed import at_trained_speed, encode_inputs
 from augenc.files import PathLike
 from augenc.fitting.features import encode_windows
-from augenc.data.inputs import InputsLike
-from augenc.inference.inputs import clock_keys
-from augenc.inference.inputs import open_inputs
-from augenc.inference.inputs import segment_arrays
-from augenc.inference.moments import Moments, plan_sweep, stream_moments
-from augenc.inference.opening import claim_beside, open_encoder
-from augenc.modalities.inputs import Inputs
-from augenc.models.encoder import Encoder
-from augenc.plugin.component import InputSpec
+from augenc.fitting.model import Model
+from augenc.inference.model_folder import claim_beside, open_model
 from augenc.plugin.windows import covering_windows
 
 log = logging.getLogger("augenc")
 
 SPARSE = 4  # times the frames that the clips of a sample hold
 
-Arrays = dict[str, np.ndarray]
+NamedArrays = dict[str, np.ndarray]
 
 
 def embed(
@@ -44,7 +41,7 @@ def embed(
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
     backbone: nn.Module | None = None,
-) -> Arrays:
+) -> NamedArrays:
     """Return `features` [N, D] and `paths` [N], one row per file or sample.
 
     Args:
@@ -66,48 +63,48 @@ def embed(
     """
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
-    encoder, settings, reading, window = open_encoder(run, plugins, backbone, needs_window=hop is not None)
-    encoder, reading = encoder.to(choose_device(device)), reading | clock_keys(source_rate, time_unit)
+    model = open_model(run, device, plugins, backbone, with_window=hop is not None)
     output = None if out is None else claim_beside(run, out, force, inputs)
-    if hop is None:
-        opened = open_inputs(inputs, encoder.spec, reading, source_rate)
-        if per_window:
-            opened = at_trained_speed(opened, encoder.spec, window)
-            arrays = _per_window(encoder, opened, settings)
-            _warn_if_sparse(opened, encoder.spec, settings.windows)
-        else:
-            features, paths = encode_inputs(encoder, opened, settings, window), opened.samples.paths[opened.firsts]
-            arrays = {"features": features.numpy(), "paths": paths.astype(str), **segment_arrays(opened)}
+    sweep = None if hop is None else model.plan_sweep(hop, source_rate)
+    source = model.source(inputs, source_rate, time_unit)
+    if sweep:
+        arrays = _per_hop(model, source, sweep)
     else:
-        sweep = plan_sweep(encoder.spec, settings, window, hop, source_rate)
-        arrays = _per_hop(stream_moments(encoder, settings, sweep, inputs, reading, source_rate))
+        arrays = (_per_window if per_window else _per_input)(model, source.read(model.spec))
     if output:
         with output.writing() as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 
 
-def _per_window(encoder: Encoder, inputs: Inputs, settings: EvaluateOptions) -> Arrays:
-    samples = inputs.samples
-    features = encode_windows(encoder, samples, settings.windows, settings.batch_size)
-    starts = inputs.starts(covering_windows(samples.lengths, encoder.spec, features.shape[1])[..., 0].T.long().numpy())
+def _per_input(model: Model, samples: Samples) -> NamedArrays:
+    arrays = {
+        "features": torch.cat(model.readouts(samples), dim=1).numpy(),
+        "paths": samples.paths[samples.firsts].astype(str),
+    }
+    if samples.segments is not None and (samples.segments != WHOLE).any():  # a whole file ends at infinity
+        arrays |= zip(("start", "end"), samples.segments[samples.firsts].T, strict=True)
+    return arrays
+
+
+def _per_window(model: Model, samples: Samples) -> NamedArrays:
+    spec, samples = model.spec, at_trained_speed(samples, model.spec, model.window)
+    features = encode_windows(model.extractor, samples, model.windows, model.batch_size)
+    starts = samples.locate(covering_windows(samples.lengths, spec, features.shape[1])[..., 0].T.long().numpy(), spec)
     is_new = np.diff(starts, prepend=-np.inf) > 0  # a short sample has fewer distinct windows
+    if (is_long := samples.lengths.numpy() > max(SPARSE * model.windows * spec.span, spec.resample or 0)).any():
+        log.warning(
+            f"--per-window gives at most {model.windows} rows for a file however long it is, which misses most of "
+            f"{samples.paths[is_long][0]}. For a row every second, give --hop 1."
+        )
     names = samples.paths.astype(str).repeat(is_new.sum(axis=1))
     return {"features": features.numpy()[is_new], "paths": names, "starts": starts[is_new]}
 
 
-def _per_hop(batches: Iterable[Moments]) -> Arrays:
-    parts = [(each.features.numpy(), [each.path] * len(each.starts), each.starts, each.ends) for each in batches]
-    return dict(
-        zip(("features", "paths", "starts", "ends"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
-    )
-
-
-def _warn_if_sparse(inputs: Inputs, spec: InputSpec, rows: int) -> None:
-    samples = inputs.samples
-    is_long = samples.lengths.numpy() > max(SPARSE * rows * spec.span, spec.resample or 0)
-    if is_long.any():
-        log.warning(
-            f"--per-window gives at most {rows} rows for a file however long it is, which misses most of "
-            f"{samples.paths[is_long][0]}. For a row every second, give --hop 1."
-        )
+def _per_hop(model: Model, source: Source, sweep: Sweep) -> NamedArrays:
+    parts = [
+        (torch.cat(model.pooled(features), dim=1).numpy(), [batch.path] * len(features), batch.starts, batch.ends)
+        for batch, features, *_ in model.moments(source, sweep)
+    ]
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    return dict(zip(("features", "paths", "starts", "ends"), columns, strict=True))

@@ -13,11 +13,9 @@ from torch import Tensor, nn
 
 from augenc.errors import AugencError, require_packages
 from augenc.files import PathLike
-from augenc.inference.model import load_model
-from augenc.inference.model_folder import is_model
-from augenc.inference.opening import claim_beside
+from augenc.fitting.model import Model
+from augenc.inference.model_folder import claim_beside, is_model, load_model
 from augenc.models.encoder import Encoder
-from augenc.models.predictor import Predictor
 from augenc.models.timm_backbone import Timm
 from augenc.plugin.component import InputSpec
 from augenc.plugin.preparation import preparation_of
@@ -57,7 +55,7 @@ def export(
             raise AugencError(
                 "A .safetensors file would leave the classifier out. End --out in .onnx, or export the run's encoder."
             )
-        content = _predictor_as_onnx(load_model(folder, plugins=plugins, backbone=backbone).predictor)
+        content = _model_as_onnx(load_model(folder, plugins=plugins, backbone=backbone))
     else:
         opened = Run.open(folder, Registry(plugins), backbone)
         opened.warn_if_unfinished()
@@ -70,26 +68,30 @@ def export(
     return path
 
 
-class _InOrder(nn.Module):
-    """For a classifier that reads all of a sample's clips: [B, clips, ...] -> probabilities [B, K]."""
+class _Graph(nn.Module):
+    """One clip of each sample [B, ...], or with `in_order` all of them [B, clips, ...] -> estimates [B, width]."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, model: Model, in_order: bool) -> None:
         super().__init__()
-        self.predictor = predictor
+        self.model, self.members, self.in_order = model, nn.ModuleList(model.members), in_order
 
-    def forward(self, clips: Tensor) -> Tensor:
-        features = self.predictor.encoder(clips.flatten(0, 1)).unflatten(0, (-1, clips.shape[1]))
-        return self.predictor.probabilities(self.predictor.pooled(features))
+    def forward(self, x: Tensor) -> Tensor:
+        encode = self.model.extractor.encode
+        features = encode(x.flatten(0, 1)).unflatten(0, (-1, x.shape[1])) if self.in_order else encode(x)[:, None]
+        return self.model.estimates(features)
 
 
-def _predictor_as_onnx(predictor: Predictor) -> bytes:
-    encoder = predictor.encoder.standalone()
-    spec, clips = encoder.spec, predictor.settings.windows if encoder.spec.handler.has_time else 1
+def _model_as_onnx(model: Model) -> bytes:
+    spec, clips = model.spec, model.windows if model.spec.handler.has_time else 1
+    width = sum(member.encoder.standalone().features for member in model.members)
     # The modality has the last word on pooling.
-    in_order = predictor.pooled(torch.zeros(1, clips, encoder.features)).shape[1] > encoder.features
+    in_order = sum(part.shape[1] for part in model.pooled(torch.zeros(1, clips, width))) > width
     described = _described(spec) | {"clips": clips, "pooling": "concat" if in_order else "mean"}
-    module, shape = (_InOrder(predictor), (clips, *spec.sample_shape)) if in_order else (predictor, spec.sample_shape)
-    return _traced(module.eval(), shape, "probabilities", {"input": described, "classes": predictor.classes})
+    shape, metadata = (
+        (clips,) * in_order + spec.sample_shape,
+        {"input": described, "classes": model.target.table()["classes"]},
+    )
+    return _traced(_Graph(model, in_order).eval(), shape, "probabilities", metadata)
 
 
 def _as_onnx(encoder: Encoder) -> bytes:

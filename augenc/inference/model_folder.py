@@ -1,106 +1,152 @@
 """A model on disk: JSON and safetensors, with no path of its author's. Opening it executes and writes nothing."""
 
-import json
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+import torch
+from pydantic import ConfigDict, Field, PositiveInt
 from torch import nn
 
-from augenc.config.models import BackboneChoice, EncoderOptions, EvaluateOptions, validate
+from augenc.config.models import validate
 from augenc.config.tables import is_path
+from augenc.data.inputs import InputsLike, named_paths
+from augenc.data.speed import Window
+from augenc.data.target import Target
+from augenc.devices import choose_device
 from augenc.errors import AugencError
-from augenc.files import read_text, replacing, write_json
+from augenc.files import PathLike, replacing, write_json
 from augenc.fitting.familiarity import TrainingSummary
+from augenc.fitting.model import Member, MemberPlan, Model, linear_head
+from augenc.inference.card import model_card
 from augenc.inference.check_value import CheckValue, changed_part, check_value
-from augenc.migrations import migrated_model
+from augenc.migrations import MODEL_FORMAT, migrated_model_weights, read_model_table
 from augenc.models.encoder import make_encoder
 from augenc.models.own_module import backbone_from_module
-from augenc.models.predictor import Predictor, linear_head
-from augenc.data.speed import Window
+from augenc.outputs import Output, claim_output
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from augenc.tensor_files import below, load_weights, read_tensors, write_tensors
 
-FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS, CARD = "model.json", "model.safetensors", "README.md"
 
 
-class Description(Options):
-    """The content of `model.json`."""
+class _ModelFile(Options):
+    """The content of `model.json`. The keys that `Target.table` gives stand beside these."""
 
-    classes: list[str] = Field(min_length=2)
+    model_config = ConfigDict(extra="allow")
+
     input: InputSpec
-    backbone: BackboneChoice
-    encoder: EncoderOptions = EncoderOptions()
-    evaluate: EvaluateOptions  # how a sample's windows are pooled
-    reading: dict[str, Any] = {}  # the keys of [data] that say how to read a file
-    window: Window | None = None  # for timelines: how long a training sample typically lasted
-    whole_number_classes: bool = False  # the labels were given as numbers, in Python
-    training_inputs: TrainingSummary | None = None  # to tell input that is unlike them
-    check: CheckValue | None = None  # to tell code that now gives other answers
-    facts: dict[str, Any] = {}  # for the card: data, training and scores
+    reading: dict[str, Any] = {}
+    window: Window | None = None
+    windows: PositiveInt
+    batch_size: PositiveInt
+    members: list[MemberPlan] = Field(min_length=1)
+    training_inputs: TrainingSummary | None = None
+    check: CheckValue | None = None
+    facts: dict[str, Any] = {}
 
 
-def is_model(folder: Path) -> bool:
-    return (folder / DESCRIPTION).is_file()
+def is_model(folder: PathLike) -> bool:
+    return Path(folder, DESCRIPTION).is_file()
 
 
-def write_model(folder: Path, predictor: Predictor, description: Description, card: str) -> None:
-    """It moves `predictor` to the CPU."""
-    table = description.model_copy(update={"check": check_value(predictor.cpu())}).model_dump(mode="json")
+def load_model(
+    model: PathLike, *, device: str = "cpu", plugins: Iterable[PathLike] = (), backbone: nn.Module | None = None
+) -> Model:
+    """Open a model. It needs no data, cache, network or augmentation plugin, and writes nothing.
+
+    Args:
+        model: A folder from `augenc.fit`, or a run of `augenc.train`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        plugins: Plugin files to execute, if the backbone or the modality comes from one.
+        backbone: A module like the one that was trained, if that was your own.
+    """
+    if not (is_model(model) or Path(model, "config.json").exists()):
+        raise AugencError(f"{model} is not a model: it has no model.json. Name the --out of `augenc fit`.")
+    return open_model(model, device, plugins, backbone, with_head=True)
+
+
+def open_model(
+    folder: PathLike,
+    device: str,
+    plugins: Iterable[PathLike],
+    backbone: nn.Module | None,
+    with_head: bool = False,
+    with_window: bool = False,
+) -> Model:
+    """Open a model folder, or a run as a model. For `with_window`, a run that has none on record reads its data."""
+    registry = Registry(plugins)
+    if is_model(folder):
+        return _read_model(Path(folder), registry, backbone).to(choose_device(device))
+    run = Run.open(folder, registry, backbone)
+    model = run.model(with_head)
+    run.warn_if_unfinished()
+    return replace(model, window=run.window() if with_window else model.window).to(choose_device(device))
+
+
+def write_model(folder: Path, model: Model) -> None:
+    """Write a model and its card into an existing folder. This moves the model to the CPU."""
+    keys = {
+        key: getattr(model, key) for key in ("reading", "window", "windows", "batch_size", "training_inputs", "facts")
+    }
+    check, plans = check_value(model.to(torch.device("cpu"))), [member.plan for member in model.members]
+    table = _ModelFile(input=model.spec, members=plans, check=check, **keys).model_dump(mode="json")
     # Such a path led to the starting weights, which are no longer needed.
-    for backbone in (table["backbone"], *table["encoder"]["frozen"]):
+    for backbone in (each for plan in table["members"] for each in (plan["backbone"], *plan["encoder"]["frozen"])):
         backbone |= {
             key: Path(value).name for key, value in backbone.items() if is_path(key) and isinstance(value, str)
         }
-    write_tensors(folder / WEIGHTS, predictor.state_dict())
+    write_tensors(folder / WEIGHTS, nn.ModuleList(model.members).state_dict(prefix="members."))
     with replacing(folder / CARD) as scratch:
-        scratch.write_text(card, encoding="utf-8")
-    write_json(folder / DESCRIPTION, {"format_version": FORMAT_VERSION, **table})
+        scratch.write_text(model_card(model), encoding="utf-8")
+    write_json(folder / DESCRIPTION, {"format_version": MODEL_FORMAT, **model.target.table(), **table})
 
 
-def read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> tuple[Predictor, Description]:
-    description, file = read_description(folder), folder / WEIGHTS
+def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> Model:
+    table, file = read_model_table(folder / DESCRIPTION), folder / WEIGHTS
+    stored, target = validate(_ModelFile, table, DESCRIPTION), Target.from_table(table)
     if not file.is_file():
         raise AugencError(f"{folder} lacks its {WEIGHTS}. Copy the whole folder.")
     try:
-        registry.entry("modalities", description.input.modality)
-        for choice in (description.backbone, *description.encoder.frozen):
+        registry.entry("modalities", stored.input.modality)
+        for choice in (each for plan in stored.members for each in (plan.backbone, *plan.encoder.frozen)):
             registry.entry("backbones", choice.name)
     except AugencError as error:
-        needed = ", ".join(description.facts.get("plugins", ())) or "a plugin"
+        needed = ", ".join(stored.facts.get("plugins", ())) or "a plugin"
         raise AugencError(f"{folder} needs {needed}. Install it, or name its file with --plugin. {error}") from None
     if backbone is not None:
         registry.provide(backbone_from_module(backbone)[0])
-    tensors = read_tensors(file)
-    encoder = make_encoder(registry, description, description.input, seed=0).with_stages(description.evaluate.stages)
-    load_weights(encoder, below(tensors, "encoder."), file)
-    head = linear_head(tensors["head.weight"], tensors["head.bias"])
-    if head.out_features != len(description.classes):
-        raise AugencError(
-            f"{folder / DESCRIPTION} names {len(description.classes)} classes, but the classifier has "
-            f"{head.out_features}. Restore the file."
-        )
-    predictor = Predictor(encoder, head, description.classes, description.evaluate)
-    if description.check and (change := changed_part(predictor, description.check)):
+    tensors, members = migrated_model_weights(read_tensors(file)), []
+    for number, plan in enumerate(stored.members):
+        own = below(tensors, f"members.{number}.")
+        encoder = make_encoder(registry, plan, stored.input, seed=0)
+        load_weights(encoder, below(own, "encoder."), file)
+        members.append(Member(encoder, plan, head := linear_head(own["head.weight"], own["head.bias"])))
+        if head.out_features != target.width:
+            raise AugencError(
+                f"{folder / DESCRIPTION} names {target.width} {target.kind}, but the classifier has "
+                f"{head.out_features}. Restore the file."
+            )
+    preparation = stored.input, stored.reading, stored.window, stored.windows, stored.batch_size
+    model = Model(*preparation, tuple(members), target, stored.training_inputs, stored.facts)
+    if stored.check and (change := changed_part(model, stored.check)):
         raise AugencError(
             f"{folder} would now give other answers: {change} than when the model was made. Restore the plugin, "
             "module or library as it was, and the model's files; or train and fit again. If you know that the change "
             f'does no harm, set "check" to null in {DESCRIPTION}.'
         )
-    return predictor, description
+    return model
 
 
-def read_description(folder: Path) -> Description:
-    file = folder / DESCRIPTION
-    try:
-        table = json.loads(read_text(file))
-        if (version := table.pop("format_version")) > FORMAT_VERSION:
-            raise AugencError(
-                f"{folder} has format {version}, and this augenc reads up to {FORMAT_VERSION}. Upgrade augenc."
-            )
-        table = migrated_model(table, version)
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-        raise AugencError(f"{file} is damaged or not augenc's ({error!r}). Restore it.") from None
-    return validate(Description, table, DESCRIPTION)
+def claim_beside(folder: PathLike, out: PathLike, force: bool, *inputs: InputsLike) -> Output:
+    """Claim `out` for a command that reads the run or model in `folder`, and `inputs`."""
+    paths = [path for each in inputs for path in named_paths(each) or ()]
+    if not is_model(folder):
+        return claim_output(out, force, paths, [Run(folder)])
+    own = [Path(folder, name).resolve() for name in (DESCRIPTION, WEIGHTS, CARD)]
+    if Path(out).resolve() in own:
+        raise AugencError(f"{out} is part of the model. Choose another name.")
+    return claim_output(out, force, [*paths, *own])

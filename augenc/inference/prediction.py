@@ -1,30 +1,27 @@
 """`augenc predict`: a label for each of the user's files or arrays."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from augenc.data.inputs import InputsLike
+from augenc.data.source import Source
 from augenc.errors import AugencError
 from augenc.evaluation.figures import PICTURE_SUFFIXES
 from augenc.files import PathLike, write_csv
-from augenc.data.inputs import InputsLike
-from augenc.inference.inputs import clock_keys
-from augenc.inference.inputs import input_batches
-from augenc.inference.model import Model, load_model
-from augenc.inference.model_folder import is_model
-from augenc.inference.moments import plan_sweep, window_of_run
-from augenc.inference.opening import claim_beside
-from augenc.inference.timeline import timeline_rows
+from augenc.fitting.model import Model
+from augenc.inference.model_folder import claim_beside, is_model, load_model
+from augenc.inference.timeline import Row, timeline_rows
 from augenc.inference.timeline_picture import draw_timelines
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
-Row = dict[str, Any]
 COLUMNS = ("path", "start", "end", "label", "confidence", "used", "unfamiliar")
 AGREEMENT = 2 / 3  # of a recording's windows
 NEARLY_ALL = 0.9  # of an input; if less could be used, its row says so
@@ -69,22 +66,19 @@ def predict(
         raise AugencError(
             f"{out} is not a .csv file. Give --out a name such as predictions.csv or, with --timeline, timeline.png."
         )
-    plugins = list(plugins)
-    loaded = load_model(model, device=device, plugins=plugins, backbone=backbone)
-    spec, reading = loaded.description.input, loaded.description.reading | clock_keys(source_rate, time_unit)
+    loaded = load_model(model, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
     output = None if out is None else claim_beside(model, out, force, inputs)
     if timeline:
-        window = loaded.description.window
-        if window is None and not is_model(Path(model)):
-            window = window_of_run(Run.open(model, Registry(plugins), backbone))
-        sweep = plan_sweep(spec, loaded.predictor.settings, window, hop, source_rate)
-        rows = timeline_rows(loaded, sweep, inputs, reading, source_rate)
+        if loaded.window is None and not is_model(model):
+            loaded = replace(loaded, window=Run.open(model, Registry(plugins), backbone).window())
+        sweep = loaded.plan_sweep(hop, source_rate)
+        rows = timeline_rows(loaded, loaded.source(inputs, source_rate, time_unit), sweep)
     else:
-        rows = _label_rows(loaded, inputs, reading, source_rate)
+        rows = _label_rows(loaded, loaded.source(inputs, source_rate, time_unit))
     if output:
         with output.writing() as scratch:
             if is_picture:
-                draw_timelines(rows, loaded.predictor.classes, scratch)
+                draw_timelines(rows, list(map(str, loaded.classes)), scratch)
             else:
                 write_csv(scratch, as_table(rows))
     return rows
@@ -97,8 +91,8 @@ def as_table(rows: list[Row]) -> list[list[Any]]:
     return [columns, *([row.get(column) for column in columns] for row in rows)]
 
 
-def _label_rows(model: Model, inputs: InputsLike, reading: Mapping[str, Any], rate: float | None) -> list[Row]:
-    answers = model.classify(input_batches(inputs, model.description.input, reading, rate))
+def _label_rows(model: Model, source: Source) -> list[Row]:
+    answers = model.answers(source)
     if mixed := [answer for answer in answers if answer.agreement < AGREEMENT and not answer.unfamiliar]:
         others = f" and {len(mixed) - 1:,} more" if len(mixed) > 1 else ""
         log.warning(
@@ -106,9 +100,7 @@ def _label_rows(model: Model, inputs: InputsLike, reading: Mapping[str, Any], ra
             "happened when."
         )
     return [
-        {"path": answer.path, **answer.segment}
-        | {"label": model.predictor.classes[answer.probabilities.argmax()]}
-        | {"confidence": float(answer.probabilities.max())}
+        {"path": answer.path, **answer.segment, **model.target.answer(answer.estimate)}
         | ({"used": round(answer.used, 3)} if answer.used < NEARLY_ALL else {})
         | ({"unfamiliar": answer.unfamiliar} if answer.unfamiliar else {})
         for answer in answers

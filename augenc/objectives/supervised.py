@@ -34,8 +34,7 @@ class Supervised(FeatureObjective):
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
-        self.classifier = nn.Linear(encoder.features, max(classes, 1))
-        self.target = Classes(("",) * classes)  # SHIM
+        self.classifier, self.target = nn.Linear(encoder.features, max(classes, 1)), Classes.numbered(classes)
 
     @classmethod
     def for_target(cls, options: Any, encoder: Encoder, views: Views, target: Target) -> Self:

@@ -32,7 +32,7 @@ class ModalitiesWithAxes(Set[str]):
         self.axes = axes
 
     def __contains__(self, name: object) -> bool:
-        return not self.axes or name in iter(self)
+        return not self.axes or any(name == own for own in self)
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in modality_names() if not self.axes or find_modality(name).axes in self.axes)

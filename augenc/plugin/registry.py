@@ -60,8 +60,6 @@ class Entry:
     def is_built_in(self) -> bool:
         return self.package == BUILT_IN
 
-    gives_way = is_built_in  # SHIM
-
 
 @dataclass(frozen=True)
 class _Provider:

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 
@@ -45,7 +45,7 @@ def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]
     return [key.partition(".")[2] for key, value in now.items() if before.get(key, value) != value]
 
 
-def definition_hash(definitions: Iterable[type | FunctionType]) -> str | None:
+def definition_hash(definitions: Iterable[Callable[..., object]]) -> str | None:
     """Hash classes or functions with all that they name in their file. None if there is no source.
 
     Comments, docstrings, annotations and the text of errors do not count.

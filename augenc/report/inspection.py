@@ -9,13 +9,12 @@ from typing import Any
 from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.dataset import Corpus
-from augenc.data.opening import require_classes
-from augenc.setup.names import SPLITS
-from augenc.data.splits import TEST_SHARE
-from augenc.data.splits import VAL_SHARE
+from augenc.data.opening import open_dataset, require_classes
+from augenc.data.splits import TEST_SHARE, VAL_SHARE
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import FEWEST_TEST_GROUPS
-from augenc.training.assembly import assemble, make_dataset
+from augenc.setup.names import SPLITS
+from augenc.training.assembly import assemble
 
 log = logging.getLogger("augenc")
 
@@ -33,7 +32,7 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
         decode: False counts the listed videos or images without opening them.
     """
     resolved, registry = resolve(config, overrides)
-    if not decode and (listing := (dataset := make_dataset(registry, resolved.data)).listing()):
+    if not decode and (listing := (dataset := open_dataset(registry, resolved.data)).listing()):
         check_modality(registry, resolved, dataset.modality)
         counts = Counter(listing[1])
         splits = {name: counts[name] for name in SPLITS if counts[name]}

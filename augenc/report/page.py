@@ -1,6 +1,5 @@
 """`augenc report`: one self-contained HTML page about runs and experiments."""
 
-import copy
 import json
 import os
 import tempfile
@@ -9,20 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
 from augenc.config.resolve import with_current_defaults
 from augenc.config.states import State, augmentation_states
-from augenc.data.dataset import reading_once
 from augenc.devices import choose_device
 from augenc.errors import AugencError, noting_warnings
-from augenc.evaluation.runner import default_protocols, require_split, score_with_answers
 from augenc.evaluation.results import Results
 from augenc.evaluation.run_data import evaluation_config
+from augenc.evaluation.runner import default_protocols, require_split, score_run
 from augenc.evaluation.verdict import BASELINES, Bar, Verdict, headline, measure_of, verdict_between, verdict_on
 from augenc.files import PathLike, read_text
+from augenc.migrations import migrated_results
 from augenc.outputs import claim_output
 from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
@@ -139,7 +137,7 @@ class _RunChapter:
             **({"t-SNE": self._tsne} if self.baseline else {}),
         }
         sections = [Section(title) for title in fillers]
-        with noting_warnings() as warnings, reading_once():
+        with noting_warnings() as warnings:
             # One pass shares the features. If it fails, each section tries by itself.
             with suppress(AugencError):
                 own, pictured = default_protocols(self.run, self.config, self.baseline), ["tsne"] * self.baseline
@@ -167,7 +165,7 @@ class _RunChapter:
         if missing := [name for name in dict.fromkeys(protocols) if name not in self._results]:
             config = evaluation_config(self.run, None, (), self.device)
             with tempfile.TemporaryDirectory() as figures:
-                results = score_with_answers(self.run, config, missing, self.split, self.baseline, figures)
+                results = score_run(self.run, config, missing, self.split, self.baseline, figures)
                 self._pictures |= {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
             self._results |= results
         return {name: self._results[name] for name in protocols}
@@ -282,18 +280,3 @@ def _experiment_chapter(folder: Path, title: str, registry: Registry) -> Chapter
         first = next(iter(runs))
         sections.append(_config_section(runs[first], f"This is the config of '{first}'."))
     return Chapter(title, Verdict(lines), sections)
-
-
-def migrated_results(report: dict[str, Any]) -> dict[str, Any]:  # SHIM: belongs in migrations.py
-    """The `results.json` of an experiment, with the keys that its first releases lacked."""
-    if report["kind"] == "ablation":
-        return report | {"rows": [{"per_subject": {}, "augmentations": {}} | row for row in report["rows"]]}
-    if report["kind"] == "selection":  # it once compared encodings alone, in several rounds without a warm-up
-        lacking = {"augmentations": {}, "has_labels": True, "warm_up": {"warnings": [], "run": "runs/warm-up"}}
-        return lacking | report | {"rounds": report["rounds"][-1:]}
-    if "ranked_on" not in report:  # a study once ranked by test scores
-        report = copy.deepcopy(report) | {"ranked_on": "test"}
-        for target in report["targets"].values():
-            target["split"] = "test"
-            target["ranking"] = [row | {"test": row[report["measure"]]} for row in target["ranking"]]
-    return report

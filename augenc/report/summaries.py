@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from augenc.config.states import State
-from augenc.evaluation.results import Result
 from augenc.data.uncertainty import INTERVAL_KEYS
+from augenc.evaluation.results import Result
 from augenc.evaluation.verdict import BASELINES, gap_in, interval_text, judged, notes_on, opponent_of, scored_on
 from augenc.report.tables import ResultTable, samples_text
 

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from augenc.setup.names import natural_key
-from augenc.evaluation.results import Result, measures
-from augenc.evaluation.results import Results
 from augenc.data.uncertainty import INTERVAL_KEYS
+from augenc.evaluation.results import Result, Results, measures
 from augenc.evaluation.verdict import (
     BASELINES,
     headline,
@@ -18,6 +16,7 @@ from augenc.evaluation.verdict import (
     scored_on,
 )
 from augenc.runs.run import Run
+from augenc.setup.names import natural_key
 
 MOST_SUBJECTS = 30
 OPPONENTS = BASELINES | {"against": "other run"}

@@ -1,18 +1,19 @@
 """The content of `config.json`."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from augenc.config.models import Config, DataChoice
+from augenc.config.models import Config, DataChoice, validate
+from augenc.data.arrays import Memory
 from augenc.data.dataset import Corpus
 from augenc.data.opening import is_same_data
-from augenc.config.models import validate
+from augenc.data.speed import Window
 from augenc.data.target import Classes, Target
 from augenc.errors import AugencError
 from augenc.files import write_json
 from augenc.migrations import RUN_FORMAT, read_run_table
-from augenc.data.speed import Window
 from augenc.plugin.component import InputSpec
 from augenc.plugin.registry import Registry
 from augenc.plugin.source_hash import code_hashes
@@ -54,7 +55,9 @@ class Record:
 
     @property
     def target(self) -> Target:
-        return Classes(tuple(self.classes))
+        # A run keeps its labels only as text.
+        are_numbers = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in self.classes)
+        return Classes(tuple(self.classes), are_numbers and self.config.data.kind == Memory.name)
 
     @property
     def total_steps(self) -> int:

@@ -17,15 +17,15 @@ from augenc.config.models import Config, DataChoice
 from augenc.data.cache import Cache
 from augenc.data.opening import open_dataset
 from augenc.data.samples import Samples
+from augenc.data.speed import Window, typical_window
 from augenc.data.target import UNLABELLED
 from augenc.errors import AugencError
-from augenc.data.speed import typical_window
 from augenc.files import PathLike, locked, replacing, require_empty_folder
 from augenc.fitting.calibration import best_temperature, tempered
+from augenc.fitting.familiarity import summary_of_normalization
 from augenc.fitting.model import Member, Model
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.models.own_module import backbone_from_module
-from augenc.data.speed import Window
 from augenc.plugin.registry import BUILT_IN, Registry
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.record import Record
@@ -134,10 +134,10 @@ class Run:
     def model(self, with_head: bool = False) -> Model:
         """The run as last saved, on the CPU: a model that gives features, or one with the head of `augenc train`."""
         record = self.record
-        reading = self.config.data.options | record.guessed
+        config = self.config.model_copy(update={"data": self.config.data.model_copy(update=record.guessed)})
         if not with_head:
-            member = Member.of(self.config, self.encoder(), readout=self.config.evaluate.without_labels())
-            return replace(Model.of(self.config, [member], window=record.window), reading=reading)
+            member = Member.of(config, self.encoder(), readout=config.evaluate.without_labels())
+            return Model.of(config, [member], window=record.window)
         if (head := self.classifier(encoder := self.encoder("last"))) is None:
             raise AugencError(
                 f"{self.path} has an encoder but no classifier. Make a model of it with `augenc fit`, and name that."
@@ -146,7 +146,8 @@ class Run:
             head = tempered(head, record.temperature)
         else:
             log.warning(f"The confidences of {self.path} are not calibrated. Make a model of it with `augenc fit`.")
-        return Model.of(self.config, [Member.of(self.config, encoder, head)], record.target, record.window)
+        model = Model.of(config, [Member.of(config, encoder, head)], record.target, record.window)
+        return replace(model, training_inputs=summary_of_normalization(encoder))
 
     def classifier(self, encoder: Encoder) -> nn.Module | None:
         """What `augenc train` learned on top of the encoder: features [N, D] -> logits, on the CPU."""
@@ -154,7 +155,7 @@ class Run:
         if not self._objective_needs_labels():
             return None
         views = Views.from_choices((), encoder.spec, self.registry, config.train.seed)
-        objective = make_objective(self.registry, config, encoder, views, len(self.record.classes)).eval()
+        objective = make_objective(self.registry, config, encoder, views, self.record.target).eval()
         self.load_objective(objective)
         return objective.requires_grad_(False).find_classifier()
 

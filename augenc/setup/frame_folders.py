@@ -22,7 +22,7 @@ LOOKED_AT, RUN, THUMBNAIL = 12, 4, 16  # folders, frames in a row of each, pixel
 # How much neighbours may differ, as a share of how much pictures from two folders do.
 BELOW_CLASSES, WITHOUT_CLASSES = 0.7, 0.3
 
-Verdict = Literal["frames", "unclear", "maybe frames", "images"]
+Finding = Literal["frames", "unclear", "maybe frames", "images"]
 
 
 def guess_modality(root: Path, videos: Sequence[Path], pictures: Sequence[Path]) -> tuple[str, bool, Guesses]:
@@ -64,7 +64,7 @@ def frame_folders(pictures: Sequence[Path]) -> list[Path]:
     return list(folders) if 2 * sum(map(_is_numbered, folders.values())) > len(folders) else []
 
 
-def _judge(root: Path, pictures: Sequence[Path]) -> Verdict:
+def _judge(root: Path, pictures: Sequence[Path]) -> Finding:
     """Say what the pictures below `root` are.
 
     Frames are numbered, equally sized and like their neighbours, in folders that lie below the classes.

@@ -94,6 +94,11 @@ def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
     return False
 
 
+def is_list(path: Path) -> bool:
+    """Whether an input whose suffix is not its modality's is to be read as a list of files."""
+    return path.is_file() and (path.suffix.lower() in TEXT_SUFFIXES or is_manifest(path))
+
+
 def listed_path(root: Path, cell: str) -> Path:
     return root / cell.replace("\\", "/")
 

@@ -13,7 +13,7 @@ from augenc.config.resolve import check_modality, choose
 from augenc.data.dataset import Corpus, Dataset
 from augenc.data.opening import open_dataset
 from augenc.data.samples import Samples
-from augenc.data.target import Classes, Target
+from augenc.data.target import Target
 from augenc.errors import AugencError
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.objectives.objective import Objective
@@ -43,9 +43,6 @@ class Assembly:
     def samples(self) -> Samples:
         """The samples that the objective trains on."""
         return self.corpus.splits["train"].labelled() if self.objective.needs_labels else self.corpus.pretraining
-
-
-make_dataset = open_dataset  # SHIM
 
 
 def assemble(
@@ -85,7 +82,6 @@ def make_models(
 
 def make_objective(registry: Registry, config: Config, encoder: Encoder, views: Views, target: Target) -> Objective:
     component, options = choose(registry, "objectives", config.objective, "objective")
-    target = Classes(("",) * target) if isinstance(target, int) else target  # SHIM
     with seeded_globals(config.train.seed, "objective"):
         return component.for_target(options, component.part_to_train(encoder), views, target)
 

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from augenc import progress, ranks
-from augenc.config.models import TrainOptions
+from augenc.config.models import Config, TrainOptions
 from augenc.data.samples import Samples
 from augenc.devices import choose_device, device_name, tuned_convolutions
 from augenc.errors import AugencError
@@ -41,6 +41,8 @@ class RunFolder(Protocol):
     metrics_file: Path
     registry: Registry
 
+    @property
+    def config(self) -> Config: ...
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> int: ...
     def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None: ...
     def keep_if_best(self, step: int, score: float, model: nn.Module) -> None: ...
@@ -198,8 +200,7 @@ def _recording(run: RunFolder | None, start: int, total: int) -> Iterator[Log]:
     if run is None:
         yield lambda step, scalars: None
         return
-    config = run.record.config  # type: ignore[attr-defined]  # SHIM
-    with metrics_log(run.metrics_file, config, run.registry, start, total) as record:
+    with metrics_log(run.metrics_file, run.config, run.registry, start, total) as record:
         yield record
 
 

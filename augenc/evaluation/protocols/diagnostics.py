@@ -67,8 +67,7 @@ class Rendering:
         """The run's head and loss in eval mode, with the random weights that it began with for the baseline."""
         task = self.task
         task.run.require_trusted("objectives", task.config.objective.name)
-        classes = len(task.run.record.classes)
-        objective = make_objective(task.run.registry, task.config, task.encoder, self.views, classes)
+        objective = make_objective(task.run.registry, task.config, task.encoder, self.views, task.run.record.target)
         if not task.is_baseline:
             task.run.load_objective(objective)
         return objective.to(task.device).eval()

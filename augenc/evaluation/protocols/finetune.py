@@ -30,7 +30,3 @@ class Finetune(Protocol):
 @hookimpl
 def augenc_protocols() -> list[type[Protocol]]:
     return [Finetune]
-
-
-def best_rate(task, options):  # SHIM
-    return task.finetuning(options).best_rate(task.encoder, options.lr, task.folds()[0], options.epochs)

@@ -12,7 +12,6 @@ from augenc.data.target import Classes
 from augenc.fitting.estimators import Ridge
 from augenc.fitting.tuning import tune
 from augenc.plugin.component import Component, InputSpec
-from augenc.plugin.component import ModalitiesWithAxes as ModalitiesWithAxes  # SHIM
 
 DECAYS = (0.1, 10.0, 1.0, 0.01, 0.001)  # as multiples of a sample's mean squared length; without folds, the first
 LARGEST_GRAM = 2000  # in tuning; all folds on fewer samples choose more steadily than one fold on all

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from pydantic import Field
 
@@ -20,7 +21,7 @@ from augenc.plugin.hooks import hookimpl
 TIMING = ("rate", "window", "hop", "context")
 
 
-class Member(OpenTable):
+class DataSetTable(OpenTable):
     kind: str
     id: str | None = Field(None, pattern=r"^[A-Za-z]\w*$")
 
@@ -31,7 +32,7 @@ class Member(OpenTable):
 
 class CombinedOptions(SensorOptions):
     path: Path | None = Field(None, description="A folder of data sets, for the sets that have no `path`.")  # type: ignore[assignment]
-    sets: tuple[Member, ...] = Field(
+    sets: tuple[DataSetTable, ...] = Field(
         min_length=1, description="A table per data set: its `kind`, its own keys, and an `id` if a kind repeats."
     )
 
@@ -67,7 +68,7 @@ class Combined(SensorDataset):
             if not issubclass(self.registry.find("datasets", table.kind), SensorDataset):
                 raise AugencError(f"data.sets: '{table.kind}' is not sensor data, and only sensor data sets combine.")
             component, options = choose(self.registry, "datasets", table, f"data.sets.{number}")
-            members[key] = with_guesses(component(options, self.registry))
+            members[key] = cast(SensorDataset, with_guesses(component(options, self.registry)))
         return members
 
     def parts(self) -> dict[str, tuple[DataChoice, Dataset]]:

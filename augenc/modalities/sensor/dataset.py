@@ -29,7 +29,7 @@ from augenc.data.splits import (
 )
 from augenc.data.target import Classes, Target
 from augenc.errors import noting_warnings
-from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.recording import Recording, Stretch
 from augenc.modalities.sensor.resampling import Resampled, resample_all
 from augenc.plugin.component import InputSpec
 from augenc.setup.names import SPLITS
@@ -182,14 +182,14 @@ def _from_cache(cache: Cache, key: str, index: dict[str, Any]) -> Resampled | No
         return None
     signals = np.split(np.ndarray((ends[-1], index["channels"]), np.float32, mapped), ends[:-1])
     segments = [
-        Segment(signal, list(map(tuple, stretches)), Path(path), *rest)
+        Stretch(signal, list(map(tuple, stretches)), Path(path), *rest)
         for signal, (stretches, path, *rest) in zip(signals, index["segments"], strict=True)
     ]
     accounts = {unit: Account(**account) for unit, account in index["accounts"].items()}
     return Resampled(segments, [Skipped(**skipped) for skipped in index["skipped"]], accounts)
 
 
-def rows_of(segments: Sequence[Segment], options: SplitOptions, by_file: bool) -> SplitRows:
+def rows_of(segments: Sequence[Stretch], options: SplitOptions, by_file: bool) -> SplitRows:
     """What a split is made from, with a row per segment. With `by_file`, a lone subject's files stay whole."""
     labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
     given, files = [s.split for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
@@ -203,7 +203,7 @@ def rows_of(segments: Sequence[Segment], options: SplitOptions, by_file: bool) -
     return SplitRows(given, subjects, labels, names)
 
 
-def with_splits(segments: Sequence[Segment], rows: SplitRows, options: SplitOptions) -> list[Segment]:
+def with_splits(segments: Sequence[Stretch], rows: SplitRows, options: SplitOptions) -> list[Stretch]:
     """Give each segment the split that is assigned to its row."""
     splits = assign_splits(rows, options)
     return [replace(segment, split=split) for segment, split in zip(segments, splits, strict=True)]
@@ -222,7 +222,7 @@ def _end_to_end(signals: Sequence[np.ndarray]) -> np.ndarray:
 class Windows:
     """Windows into segments. A window's key is the place of its first sample."""
 
-    def __init__(self, segments: Sequence[Segment], spec: InputSpec, target: Target = NO_TARGET) -> None:
+    def __init__(self, segments: Sequence[Stretch], spec: InputSpec, target: Target = NO_TARGET) -> None:
         self.segments, self.spec, self.target = segments, spec, target
         self.offsets = np.cumsum([0] + [len(segment.signal) for segment in segments])
         self.reader = SeriesReader(torch.from_numpy(_end_to_end([s.signal for s in segments])))

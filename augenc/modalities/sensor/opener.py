@@ -18,7 +18,7 @@ from augenc.data.sweep import Sweep, WindowBatch, sweep_steps
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import INERTIAL, SensorOptions, Windows
 from augenc.modalities.sensor.public import PUBLIC_SETS, PublicSet, RealWorld, RealWorldOptions
-from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.recording import Recording, Stretch
 from augenc.modalities.sensor.resampling import NoWindow, resample_all, segments_of
 from augenc.setup.sensor_keys import CLOCK_KEYS, FORMAT_KEYS, TABLE_SUFFIXES, TableKeys
 
@@ -218,7 +218,7 @@ def _require_channels(found: Sequence[str], count: int) -> None:
         log.warning(f"Taking the channels of the training arrays to be {', '.join(found)}, in this order.")
 
 
-def _beginnings(segments: Sequence[Segment], origin: float, rate: float) -> list[float]:
+def _beginnings(segments: Sequence[Stretch], origin: float, rate: float) -> list[float]:
     """The seconds from `origin` at which each segment begins. Where the clock goes back, time carries on."""
     found, reached, restarts = [], 0.0, 0
     for segment in segments:

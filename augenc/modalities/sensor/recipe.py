@@ -14,7 +14,7 @@ from augenc.data.splits import assign_splits, split_options
 from augenc.errors import AugencError
 from augenc.modalities.recipes import render_toml
 from augenc.modalities.sensor.dataset import SensorDataset, rows_of
-from augenc.modalities.sensor.recording import Recording, Segment
+from augenc.modalities.sensor.recording import Recording, Stretch
 from augenc.modalities.sensor.resampling import segments_of
 from augenc.modalities.sensor.track import measured_rate
 from augenc.plugin.component import Recipe
@@ -51,7 +51,7 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
 
 def training_pieces(dataset: SensorDataset) -> Pieces:
     """Draw pieces of each class from the train split, at their recorded rate. It reads the recordings once."""
-    segments: list[Segment] = []
+    segments: list[Stretch] = []
     rates: list[float] = []
     drawn: dict[str, list[tuple[int, int, Piece]]] = defaultdict(list)  # by label: a random key, the segment, a piece
     for number, (segment, rate) in enumerate(_segments_at_own_rate(dataset)):
@@ -75,7 +75,7 @@ def training_pieces(dataset: SensorDataset) -> Pieces:
     return Pieces.of(classes if len(classes) > 1 else [list(chain(*in_train.values())) or every], rates)
 
 
-def _segments_at_own_rate(dataset: SensorDataset) -> Iterator[tuple[Segment, float]]:
+def _segments_at_own_rate(dataset: SensorDataset) -> Iterator[tuple[Stretch, float]]:
     for recording in dataset.recordings():
         if not isinstance(recording, Recording):
             continue

@@ -58,7 +58,7 @@ def label_codes(labels: "str | np.ndarray | pd.Categorical") -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Segment:
+class Stretch:
     """An unbroken stretch at the common rate."""
 
     signal: np.ndarray  # float32 [T, C]

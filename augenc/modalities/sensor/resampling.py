@@ -14,11 +14,11 @@ import numpy as np
 
 from augenc.data.accounts import Account, added
 from augenc.data.samples import Skipped
-from augenc.setup.names import natural_key
 from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Segment, label_codes
+from augenc.modalities.sensor.recording import Recording, Stretch, label_codes
 from augenc.modalities.sensor.track import CHUNK, Track
 from augenc.plugin.component import InputSpec
+from augenc.setup.names import natural_key
 from augenc.setup.sensor_keys import MAX_UPSAMPLING
 from augenc.threads import in_threads
 
@@ -40,7 +40,7 @@ class NoWindow(AugencError):
 class Resampled:
     """The segments of some recordings, with the accounts of their "rows", "seconds" and "classes"."""
 
-    segments: list[Segment]
+    segments: list[Stretch]
     skipped: list[Skipped]
     accounts: dict[str, Account]
     automatic_split: bool = False
@@ -90,7 +90,7 @@ def _classes_in(recording: Recording) -> set[str]:
     return {name for name in [*labels[changes].tolist(), *labels[-1:].tolist()] if name and name == name}
 
 
-def _class_account(classes: set[str], segments: Iterable[Segment], span: int) -> Account:
+def _class_account(classes: set[str], segments: Iterable[Stretch], span: int) -> Account:
     kept = {label for segment in segments for start, stop, label in segment.stretches if stop - start >= span}
     if lost := sorted(map(str, classes - kept), key=natural_key):
         log.warning(
@@ -102,7 +102,7 @@ def _class_account(classes: set[str], segments: Iterable[Segment], span: int) ->
 
 def segments_of(
     recording: Recording, rate: float, max_gap: float, span: int = 2
-) -> tuple[list[Segment], dict[str, Account]]:
+) -> tuple[list[Stretch], dict[str, Account]]:
     """Resample one recording: its segments of at least `span` samples, and the accounts of its rows and seconds."""
     tracks = [Track(stream.values, stream.times, label_codes(recording.labels)) for stream in recording.streams]
     fastest = max(track.rate for track in tracks)
@@ -137,7 +137,7 @@ def segments_of(
         labelled = lead if _same_rows(tracks[0], lead) else tracks[0]
         stretches = _stretches(recording, labelled, match[labelled], start, rate, length)
         origin = recording.path, recording.subject, recording.split, float(start), lead.digest(match[lead])
-        segments.append(Segment(signal, stretches, *origin))
+        segments.append(Stretch(signal, stretches, *origin))
     rows = _row_account(recording, tracks, used, shortest)
     return segments, {"rows": rows, "seconds": _time_account(lead, segments, rate, shortest, len(tracks) > 1)}
 
@@ -232,7 +232,7 @@ def _row_account(recording: Recording, tracks: Sequence[Track], used: dict[Track
     return Account(sum(len(track.values) for track in counted) + sum(recording.dropped.values()), dict(+left_out))
 
 
-def _time_account(lead: Track, segments: Sequence[Segment], rate: float, shortest: float, joined: bool) -> Account:
+def _time_account(lead: Track, segments: Sequence[Stretch], rate: float, shortest: float, joined: bool) -> Account:
     period = 1 / lead.rate if lead.rate else 0
     durations = lead.stops - lead.starts + period
     used = sum(len(segment.signal) - 1 for segment in segments) / rate + len(segments) * period

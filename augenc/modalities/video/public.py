@@ -12,13 +12,13 @@ from pydantic import Field
 from augenc.data.dataset import Dataset
 from augenc.data.listing import Item, find_files, folder_items
 from augenc.data.samples import Skipped
-from augenc.data.tables import open_table
 from augenc.errors import AugencError
 from augenc.files import read_text
 from augenc.modalities.media.dataset import MediaDataset, MediaOptions
 from augenc.modalities.media.folder import FolderContents
 from augenc.modalities.media.frames import VIDEO_SUFFIXES
 from augenc.plugin.hooks import hookimpl
+from augenc.setup.headers import named_table
 from augenc.setup.layouts import NotFound, locate
 from augenc.setup.names import SPLIT_NAMES
 
@@ -131,7 +131,7 @@ class Kinetics(Listed):
             split = SPLIT_NAMES.get(re.split(r"[-_]", file.stem.lower())[-1])
             if split is None:
                 continue
-            table = open_table(file, ["youtube_id"])
+            table = named_table(file, ["youtube_id"])
             for _, cells in table.rows():
                 row = dict(zip(table.columns, cells, strict=True))
                 stem = "_".join([row["youtube_id"], *(row.get(key, "").zfill(6) for key in ("time_start", "time_end"))])

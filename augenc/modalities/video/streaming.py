@@ -42,7 +42,7 @@ class _Playhead:
 
     @property
     def end(self) -> float:
-        """The second up to which the video has been read. The last frame is taken to last as long as the average one."""
+        """The second up to which the video is read. The last frame is taken to last as long as the average one."""
         return self._next.seconds if self._next else self.frame.seconds * (1 + 1 / max(1, self.number))
 
     def enter(self, span: Segment) -> bool:

@@ -3,22 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from augenc import progress
-from augenc.data.samples import Skipped
+from augenc.data.samples import Samples, Skipped
+from augenc.data.source import FileSource, Source
+from augenc.data.sweep import Sweep
 from augenc.evaluation.figures import new_figure, save_figure
-from augenc.data.inputs import InputsLike
-from augenc.data.inputs import named_paths
-from augenc.inference.inputs import open_inputs
-from augenc.inference.inputs import paths_or_arrays
-from augenc.inference.search.query import Query
-from augenc.inference.search.ranking import Hit, hit_of
-from augenc.inference.search.sources import Searcher
-from augenc.modalities.sweep import sweep_whole
+from augenc.fitting.model import Model
 from augenc.plugin.component import InputSpec
 from augenc.views.render import render
 
@@ -27,11 +23,14 @@ FRAMES, MOST_READINGS, SIDE = 6, 4000, 128
 NAME_LETTERS = {"picture": 26, "strip": 70}
 
 
-def draw_sheet(searcher: Searcher, query: Query, data: InputsLike, hits: Sequence[Hit], out: Path) -> None:
-    spec, own = searcher.encoder.spec, hit_of(query.path, 1, query.times)
-    handler, shown = spec.handler, [own, *hits]
+Hit = dict[str, Any]
+
+
+def draw_sheet(model: Model, sweep: Sweep | None, found: Sequence[tuple[Source, Sequence[Hit]]], out: Path) -> None:
+    """Draw the hits of each source in turn. The first is the query."""
+    spec, handler, shown = model.spec, model.spec.handler, [hit for _, hits in found for hit in hits]
     with progress.hidden():
-        views = [*_views(searcher, query.inputs, [own]), *_views(searcher, data, hits)]
+        views = [view for source, hits in found for view in _views(model, sweep, source, hits)]
     columns = min(len(shown), 2 if handler.has_time else 6)
     width, height = (6, 1.55) if handler.has_time else (1.9, 2.2)
     rows = math.ceil(len(shown) / columns)
@@ -59,26 +58,30 @@ def _title(rank: int, hit: Hit, letters: int) -> str:
     return f"{heading}{when}\n{name if len(name) <= letters else '…' + name[1 - letters :]}"
 
 
-def _views(searcher: Searcher, inputs: InputsLike, hits: Sequence[Hit]) -> list[Tensor]:
-    """Each hit, read again: files at a size for the eye, and prepared as for the encoder."""
-    spec, are_files = searcher.encoder.spec, bool(named_paths(inputs))
-    if are_files and spec.source_size:
+def _views(model: Model, sweep: Sweep | None, source: Source, hits: Sequence[Hit]) -> list[Tensor]:
+    """Read each hit again, prepared as for the encoder, and files at a size for the eye."""
+    spec = model.spec
+    if isinstance(source, FileSource) and spec.source_size:
         spec = spec.model_copy(update={"size": SIDE, "source_size": SIDE, "center_crop": 1.0})
-    # A recording may be spread over several files, so all the data is read again, in one pass.
-    one_by_one = are_files and spec.handler.one_sample_per_file
     groups: dict[tuple[bool, str], list[int]] = {}
     for number, hit in enumerate(hits):
-        groups.setdefault(("start" in hit, hit["path"] if one_by_one else ""), []).append(number)
-    sources: dict[int, Tensor] = {}
+        # A recording may be spread over several files, so such data is read again whole, in one pass.
+        groups.setdefault(("start" in hit, hit["path"] if spec.handler.one_sample_per_file else ""), []).append(number)
+    read: dict[int, Tensor] = {}
     for (are_parts, path), numbers in groups.items():
-        read = _parts if are_parts else _whole
-        found = read(searcher, spec, path or inputs, [hits[number] for number in numbers])
-        sources.update(zip(numbers, found, strict=True))
-    return [render(sources[number][None], [], {}, spec, fused=True)[0] for number in range(len(hits))]
+        own = (
+            source.subset([row for row, item in enumerate(source.items) if str(item.path) == path]) if path else source
+        )
+        wanted = [hits[number] for number in numbers]
+        if are_parts:
+            assert sweep and model.window
+            read.update(zip(numbers, _parts(own, spec, sweep, sweep.seconds / model.window.steps, wanted), strict=True))
+        else:
+            read.update(zip(numbers, _whole(own.read(spec), spec, wanted), strict=True))
+    return [render(read[number][None], [], {}, spec, fused=True)[0] for number in range(len(hits))]
 
 
-def _whole(searcher: Searcher, spec: InputSpec, inputs: InputsLike, hits: Sequence[Hit]) -> Iterator[Tensor]:
-    samples = open_inputs(inputs, spec, searcher.reading, searcher.source_rate).samples
+def _whole(samples: Samples, spec: InputSpec, hits: Sequence[Hit]) -> Iterator[Tensor]:
     rows = {str(path): row for row, path in enumerate(samples.paths)}
     for hit in hits:
         length = int(samples.lengths[row := rows[hit["path"]]])
@@ -86,20 +89,13 @@ def _whole(searcher: Searcher, spec: InputSpec, inputs: InputsLike, hits: Sequen
         yield samples.read(torch.tensor([row]), times[None, None])[0, 0]
 
 
-def _parts(searcher: Searcher, spec: InputSpec, inputs: InputsLike, hits: Sequence[Hit]) -> Iterator[Tensor]:
+def _parts(source: Source, spec: InputSpec, sweep: Sweep, step: float, hits: Sequence[Hit]) -> Iterator[Tensor]:
     """For evenly spread times in each hit, the nearest of the frames or readings that the sweep passes."""
-    sweep, opened = searcher.sweep, paths_or_arrays(inputs, spec, searcher.source_rate)
-    assert sweep and searcher.window
-    step = sweep.seconds / searcher.window.steps
     counts = [int(np.clip(round((hit["end"] - hit["start"]) / step), 1, _most_steps(spec))) for hit in hits]
     wanted = np.concatenate([np.linspace(h["start"], h["end"] - step, n) for h, n in zip(hits, counts, strict=True)])
     owners, misses = np.arange(len(hits)).repeat(counts), np.full(len(wanted), np.inf)
     found, passed = None, np.zeros(len(wanted), dtype=bool)
-    if isinstance(opened, list):
-        batches = spec.handler.sweep(opened, spec, searcher.reading, sweep)
-    else:
-        batches = sweep_whole(opened, spec, sweep)
-    for batch in batches:
+    for batch in source.sweep(spec, sweep):
         if isinstance(batch, Skipped) or not (own := np.array([h["path"] == batch.path for h in hits])[owners]).any():
             continue
         times = np.zeros(len(batch.source))

@@ -1,2 +1,0 @@
-# MOVED
-from augenc.data.opening import require_classes as require_classes

@@ -1,5 +1,0 @@
-# SHIM
-class Cache:
-    @classmethod
-    def of(cls, data):
-        return cls()

@@ -1,2 +1,0 @@
-# MOVED
-from augenc.evaluation.predictions import classification_scores as classification_scores

@@ -1,2 +1,0 @@
-# MOVED
-from augenc.data.speed import Window as Window

@@ -1,2 +1,0 @@
-# MOVED
-from augenc.objectives.losses import gather as gather

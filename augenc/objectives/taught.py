@@ -1,2 +1,0 @@
-# MOVED
-from augenc.objectives.paired import PREDICTOR_WIDTH as PREDICTOR_WIDTH

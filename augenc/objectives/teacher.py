@@ -1,2 +1,0 @@
-# MOVED
-from augenc.objectives.objective import Teacher as Teacher

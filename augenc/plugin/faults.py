@@ -1,2 +1,0 @@
-# MOVED
-from augenc.plugin.registry import blaming as blaming

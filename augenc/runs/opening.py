@@ -1,2 +1,0 @@
-# MOVED
-from augenc.runs.run import load as load

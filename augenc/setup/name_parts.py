@@ -1,2 +1,0 @@
-# MOVED
-from augenc.setup.grouping import DATE as DATE

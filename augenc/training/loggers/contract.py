@@ -1,2 +1,0 @@
-# MOVED
-from augenc.training.metrics_log import Logger as Logger

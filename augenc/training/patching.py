@@ -1,2 +1,0 @@
-# MOVED
-from augenc.training.patches import patched as patched

@@ -1,2 +1,0 @@
-# MOVED
-from augenc.training.gradients import Stopwatch as Stopwatch
