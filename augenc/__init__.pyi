@@ -14,10 +14,8 @@ from .data.samples import Samples as Samples
 from .data.samples import Skipped as Skipped
 from .data.source import Opener as Opener
 from .data.source import Source as Source
-from .data.target import Target as Target
 from .errors import AugencError as AugencError
 from .errors import PluginError as PluginError
-from .evaluation.predictions import Predictions as Predictions
 from .evaluation.predictions import classification_scores as classification_scores
 from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task

@@ -147,10 +147,6 @@ def _migrated_run(table: TomlTable, version: int) -> TomlTable:
         table["start"] = "run" if table["started_from"] else "pretrained" if is_pretrained else "random"
     if version < 3:
         table["plugin_code"] = {}  # hashed in another way, so every plugin would seem edited
-    if table["train"].pop("tensorboard", False):
-        loggers = table["train"].setdefault("loggers", [])
-        if all(logger["name"] != "tensorboard" for logger in loggers):
-            loggers.append({"name": "tensorboard"})
     return _with_earlier_defaults(table)
 
 

@@ -10,15 +10,18 @@ import augenc
 
 
 def sections(names):
-    """Names under `augenc`. A module stands for its public classes."""
+    """Names under `augenc`. A module stands for its public classes, and `Class:a,b` for only these members."""
     found = []
-    for name in names.split():
+    for name, _, members in (each.partition(":") for each in names.split()):
         value = reduce(getattr, name.split("."), augenc)
         tree = ast.parse(textwrap.dedent(inspect.getsource(value))).body
         if inspect.ismodule(value):
             classes = [node for node in tree if isinstance(node, ast.ClassDef) and node.name[0] != "_"]
             found += [section(f"{name}.{node.name}", node) for node in classes]
         else:
+            if members:
+                tree[0].body = [each for each in tree[0].body if getattr(each, "name", None) in members.split(",")]
+                tree[0].body.insert(0, ast.Expr(ast.Constant(value.__doc__.partition("\n\n")[0])))
             found.append(section(name, tree[0]))
     return "\n\n".join(found)
 

@@ -73,7 +73,7 @@ def predict(model, path):
     metadata = session.get_modelmeta().custom_metadata_map
     spec, classes = json.loads(metadata["augenc.input"]), json.loads(metadata["augenc.classes"])
     if spec.keys() & {"bands", "detail_gain", *["value_range"] * (spec["modality"] == "video")}:
-        sys.exit("This script does not apply the model's bands, detail_gain or value_range. See docs/onnx.md.")
+        sys.exit("This script does not apply the model's bands, detail_gain or value_range. See docs/features.md.")
     read = {"video": read_video, "image": read_image, "sensor": read_window}[spec["modality"]]
     clips = read(path, spec).astype(np.float32)
     (each,) = session.run(["probabilities"], {"input": clips[None] if spec["pooling"] == "concat" else clips})

@@ -44,7 +44,13 @@ def test_no_host_module_names_one(kind):
     assert len(names) >= 3
     found = {}
     for file in HOST.rglob("*.py"):
-        if file.is_relative_to(HOST / kind) and (kind == "modalities" or file.stem in names):
+        # `setup` tells the built-in modalities' files apart.
+        if (
+            file.is_relative_to(HOST / kind)
+            and file.stem in names
+            or kind == "modalities"
+            and {"modalities", "setup"} & {*file.relative_to(HOST).parts}
+        ):
             continue
         source = file.read_text(encoding="utf-8")
         if places := [*named(source, names), *(name for name in imports(source) if name.startswith(private))]:

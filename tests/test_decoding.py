@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from augenc.modalities.media.files import open_decoder
 from augenc.modalities.media.frames import chosen_frames
-from augenc.modalities.video.playback import frame_seconds
+from augenc.modalities.media.playback import frame_seconds
 from helpers import open_data
 from pictures import decoder_at
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import augenc
 from augenc.evaluation import protocol
-from augenc.evaluation.rivals.raw_frames import RawFrames
+from augenc.evaluation.rivals.pictures import RawFrames
 from augenc.fitting import cache
 from augenc.models.encoder import Encoder
 from helpers import small_config, write_video

@@ -35,9 +35,7 @@ def pretrained(tmp_path_factory):
 def test_all_subjects_are_scored_once_and_every_sample_counts_alike(pretrained, monkeypatch, caplog):
     encoded, encode = [], EncoderFeatures.encode
     monkeypatch.setattr(EncoderFeatures, "encode", lambda *a, **k: encoded.append(len(a[2])) or encode(*a, **k))
-    results = augenc.evaluate(
-        pretrained, ["linear", "rivals", "effective_rank"], {"data.cache_gb": 0}, data=recordings()
-    )
+    results = augenc.evaluate(pretrained, ["linear", "rivals", "effective_rank"], data=recordings())
     linear, forest = results["linear"], results["rivals"]["scores"]["forest"]
     assert [(each["samples"], each["groups"]) for each in (linear, linear["random_init"], forest)] == [(120, 6)] * 3
     assert linear["top1"] == pytest.approx(sum(s["top1"] * s["samples"] for s in linear["per_subject"].values()) / 120)
@@ -113,7 +111,7 @@ def test_a_card_counts_no_files_as_subjects(tmp_path):
     data = {"kind": "sensor_table", "path": str(folder), "subject_column": "", "rate": 50, "window": 16}
     model = augenc.fit(augenc.pretrain(CONFIG | {"data": data}, tmp_path / "run"), tmp_path / "model")
     card = (model / "README.md").read_text(encoding="utf-8")
-    assert "(split by file;" in card and not re.search(r"\d subjects", card)
+    assert "split by file (" in card and not re.search(r"\d subjects", card)
 
 
 def test_the_card_has_the_score_of_evaluate_and_says_what_it_is(pretrained, tmp_path):

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import augenc
-from augenc.evaluation.results import with_intervals
+from augenc.data.target import Classes
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import result_of, with_intervals
 from augenc.experiments.ablation import Repeats, best_rival, protocol_scores
 from augenc.report.summaries import summary
 from augenc.training.loop import Trainer
@@ -51,7 +53,7 @@ def answering(right, count=100):
     """A result with the first `right` samples right."""
     labels = torch.arange(count) % 2
     answers = torch.where(torch.arange(count) < right, labels, 1 - labels)
-    return with_intervals(augenc.classification_scores(torch.eye(2)[answers], labels))
+    return with_intervals(result_of(Predictions.of(Classes.numbered(2), torch.eye(2)[answers], labels)))
 
 
 def report_of(first, second, **opponents):

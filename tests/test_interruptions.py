@@ -94,16 +94,17 @@ def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(name, config, run, 
     config["data"]["cache_dir"] = str(tmp_path / "cache")
     config["train"]["checkpoint_every"] = 1
     arguments = "pretrain", write_toml(tmp_path / "config.toml", config), "--out", tmp_path / "run", "--resume"
-    write, room = Path.write_bytes, iter(range(4))
+    open_file, room = Path.open, iter(range(4))
 
-    def until_full(path, content):
-        if path.suffix == name and next(room, None) is None:
-            write(path, content[:10])
+    def until_full(path, mode="r", *more, **keys):
+        if path.suffix == name and mode == "wb" and next(room, None) is None:
+            with open_file(path, mode) as file:
+                file.write(b"the beginning")
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return write(path, content)
+        return open_file(path, mode, *more, **keys)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", until_full)
+        patch.setattr(Path, "open", until_full)
         message = cli(*arguments).stderr
     assert "No space left" in message and str(tmp_path) in message and not list(tmp_path.rglob(".partial-*"))
     assert cli(*arguments).exit_code == 0

@@ -12,8 +12,8 @@ from augenc.data.dataset import Dataset
 from augenc.experiments import runs
 from augenc.modalities.media import reader
 from augenc.modalities.media.dataset import MediaDataset
-from augenc.modalities.media.folder import Folder
-from augenc.modalities.video.decoding import VideoDecoder
+from augenc.modalities.media.listed import Folder
+from augenc.modalities.media.video_decoding import VideoDecoder
 from augenc.runs.run import Run
 from helpers import losses, numbered_frames, open_data, small_config, write_video
 

@@ -47,7 +47,7 @@ def test_a_model_stands_alone(config, videos, tmp_path, monkeypatch):
     assert not any(word.encode() in content for content in contents.values() for word in ("private", tmp_path.name))
     assert augenc.load_model(model).predict(videos / "test/red").tolist() == ["red", "red"]
     assert {file.name for file in model.iterdir()} == contents.keys()
-    assert "On 6 test samples, top-1 is 1.000" in contents["README.md"].decode()
+    assert "top1 is 1.000 on the test split" in contents["README.md"].decode()
 
 
 def test_arrays_with_pooling_in_order_and_odd_class_names(tmp_path):
@@ -81,7 +81,7 @@ def test_a_run_with_labels_predicts_and_its_seen_labels_calibrate_nothing(config
     [
         ({"format_version": 9}, "Upgrade"),
         ({"classes": ["a", "b"]}, "names 2 classes"),
-        ({"backbone": {"name": "x"}}, "--plugin"),
+        ({"members": [{"backbone": {"name": "x"}}]}, "--plugin"),
     ],
 )
 def test_a_model_that_cannot_be_opened_says_why(run, tmp_path, change, message):

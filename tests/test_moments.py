@@ -11,8 +11,8 @@ from PIL import Image
 import augenc
 from augenc.data.sweep import Sweep
 from augenc.modalities.media.files import open_decoder
-from augenc.modalities.video.picture import FrameConverter
-from augenc.modalities.video.playback import frame_seconds, timed
+from augenc.modalities.media.playback import frame_seconds, timed
+from augenc.modalities.media.video_pixels import FrameConverter
 from augenc.modalities.video.streaming import sweep_video
 from augenc.runs.record import Record
 from helpers import cli, numbered_frames, small_config, write_video

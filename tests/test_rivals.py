@@ -8,7 +8,7 @@ import torch
 
 import augenc
 from augenc.evaluation.protocols import few_labels
-from augenc.evaluation.rivals import contract, forest, minirocket, pretrained, scoring
+from augenc.evaluation.rivals import contract, forest, minirocket, pictures, scoring
 from helpers import (
     QUICK_PROTOCOLS,
     cli,
@@ -201,7 +201,7 @@ def test_the_folds_choose_a_pooling_that_sees_the_order_of_frames():
     frames, labels = torch.randn(40, 8, 3, generator=torch.Generator().manual_seed(0)), torch.arange(40) % 2
     frames += (2 * labels - 1)[:, None, None] * torch.linspace(-2, 2, 8)[:, None]
     rival = contract.RidgeRival(None, None, None)
-    rival.poolings = lambda: pretrained.POOLINGS
+    rival.poolings = lambda: pictures.FEATURE_POOLINGS
     chosen = rival.fit(frames[:30].numpy(), labels[:30].numpy(), [(np.arange(16), np.arange(16, 30))])
     assert chosen["pooling"] == "3 cosine terms" and rival.predict(frames[30:].numpy()).argmax(1).tolist() == [0, 1] * 5
 

@@ -61,7 +61,7 @@ def drawn(monkeypatch):
 
 def test_the_similarity_is_that_of_knn(run, videos, monkeypatch):
     monkeypatch.setattr(ranking, "SHRINKAGE", 0)
-    monkeypatch.setattr("augenc.modalities.inputs.FILES_AT_ONCE", 5)
+    monkeypatch.setattr("augenc.data.source.FILES_AT_ONCE", 5)
     query = videos / "test" / "blue" / "6.mp4"
     gallery, own = augenc.embed(run, videos / "train"), augenc.embed(run, query)
     similarities, rows = neighbours(torch.tensor(own["features"]), torch.tensor(gallery["features"]), 8)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import augenc
-from augenc.modalities.video import decoding as video
-from augenc.modalities.video.playback import Playback
+from augenc.modalities.media import video_decoding as video
+from augenc.modalities.media.playback import Playback
 from helpers import frame_numbers, numbered_frames, open_data, write_video
 
 FORMATS = {"a.mp4": "libx264", "a.ts": "libx264", "a.avi": "libx264", "a.webm": "libvpx", "b.avi": "mpeg4"}

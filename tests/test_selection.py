@@ -180,7 +180,7 @@ def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(
 
 
 def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, monkeypatch):
-    monkeypatch.setattr("augenc.evaluation.protocol.ONE_FOLD_ABOVE", 0)
+    monkeypatch.setattr("augenc.fitting.tuning.ONE_FOLD_ABOVE", 0)
     run = Run(sensor_run)
     corpus = open_dataset(run.registry, run.record.config.data).open()
     divisions, _ = divide(run, corpus, VAL_AND_SUBJECT_FOLDS, needs_labels=True)

@@ -142,7 +142,7 @@ def test_seven_gains_out_of_seven():
     others = [("b",), ("c",), ("d",), ("b", "c"), ("b", "d"), ("c", "d"), ("b", "c", "d")]
     scores = {sets: {"a": 0.5} for sets in others} | {("a", *s): {"a": 0.51 + n / 100} for n, s in enumerate(others)}
     scores[("a",)] = {"a": 0.6}
-    summary = study.summarize("a", scores, {sets: {"a": float(sets == ("b", "c"))} for sets in scores})
+    summary = study.summarize_target("a", scores, {sets: {"a": float(sets == ("b", "c"))} for sets in scores})
     assert summary["including_target"] == pytest.approx(
         {"pairs": 7, "gains": 7, "mean_gain": 0.04, "p_value": 0.015625}
     )

@@ -9,6 +9,7 @@ from augenc.migrations import CHANGED_DEFAULTS
 from augenc.objectives import shortcuts
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
+from augenc.tensor_files import below
 from helpers import trainer_for
 
 
@@ -72,7 +73,7 @@ def test_only_the_worst_token_is_blanked_and_a_branch_with_other_views_tries_it_
     for probability, gate in ((None, 0), (0, 1)):
         changes = {} if probability is None else {"augmentations.color_jitter.p": probability}
         fork = branch(trunk, tmp_path / str(gate), augenc.load_config(trunk.record.config, changes))
-        weights = Checkpoint.read(fork.checkpoint_file).weights("objective")
+        weights = below(Checkpoint.read(fork.checkpoint_file).tensors, "model.objective.")
         assert weights["head.gates.of_crop"] == weights["side.gates.of_crop"] == gate
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import augenc
+from augenc.data.inputs import open_source
 from augenc.data.sweep import Sweep
 from augenc.fitting.features import center_views
 from augenc.plugin.preparation import quantised
@@ -147,7 +148,7 @@ def test_timelines_read_frames_as_training_does(name, tmp_path):
     pictures, *how = STORED[name]
     corpus = opened(write_set(tmp_path, pictures[:4, :, :8], *how), modality="video", frames=1)
     samples, spec = corpus.splits["train"], corpus.spec
-    swept = next(spec.handler.sweep([tmp_path / samples.paths[0]], spec, {}, Sweep(0.1, 1, np.zeros((1, 1)))))
+    swept = next(open_source(tmp_path / samples.paths[0], spec).sweep(spec, Sweep(0.1, 1, np.zeros((1, 1)))))
     assert np.allclose(swept.source[0] / 255, center_views(samples, spec)[0, 0], atol=0.01)
 
 

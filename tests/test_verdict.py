@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-import augenc
 from augenc.cli.results import text_chart
-from augenc.evaluation.results import comparison, with_intervals
+from augenc.data.target import Classes
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import comparison, result_of, with_intervals
 from augenc.evaluation.verdict import Bar, Verdict, verdict_between, verdict_on
 from augenc.report.tables import score_tables
 
@@ -18,7 +19,10 @@ def scored(right, last=False):
     labels = torch.arange(COUNT) % CLASSES
     is_right = torch.arange(COUNT) >= COUNT - right if last else torch.arange(COUNT) < right
     logits = torch.eye(CLASSES)[torch.where(is_right, labels, (labels + 1) % CLASSES)]
-    return with_intervals(augenc.classification_scores(logits, labels)) | {"split": "test", "skipped": 0}
+    return with_intervals(result_of(Predictions.of(Classes.numbered(CLASSES), logits, labels))) | {
+        "split": "test",
+        "skipped": 0,
+    }
 
 
 def a_run(start="random", steps=10):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import augenc
-from augenc.modalities.video import decoding as video
+from augenc.modalities.media import video_decoding as video
 from helpers import frame_numbers, numbered_frames, open_data, write_video
 
 cached_or_not = pytest.mark.parametrize("cache_gb", [1, 0], ids=["cached", "streamed"])

@@ -129,6 +129,7 @@ class TrainOptions(Options):
         False, description="End with the weights of the best kNN score, the starting ones included. Needs `knn_every`."
     )
     loggers: Choices = Field((), description="Where else the metrics go: names, or tables with a `name`.")
+    tensorboard: bool = Field(False, description='The same as "tensorboard" in `loggers`.')
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -30,7 +30,7 @@ PLUGIN_TABLES = ("data", "augmentations", "backbone", "encoder", "objective")
 FREE_KEYS = (
     *("evaluate", "data.cache_gb", "data.max_skipped", "data.target"),
     *("train.device", "train.workers", "train.micro_batch", "train.recompute", "train.compile"),
-    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.loggers"),
+    *("train.checkpoint_every", "train.log_every", "train.knn_every", "train.tensorboard", "train.loggers"),
 )
 
 
@@ -120,6 +120,8 @@ def choose_loggers(registry: Registry, options: TrainOptions) -> list[tuple[Any,
         if component.name in chosen:
             raise AugencError(f"train.loggers: '{component.name}' is listed twice. Keep one.")
         chosen[component.name] = component, own_options
+    if options.tensorboard and "tensorboard" not in chosen:
+        chosen["tensorboard"] = choose(registry, "loggers", Choice(name="tensorboard"), "train.tensorboard")
     return list(chosen.values())
 
 

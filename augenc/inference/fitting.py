@@ -19,7 +19,7 @@ from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import TEST_ALONE, NothingToScore, divide, require_labels
 from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.protocol import Task
-from augenc.evaluation.protocols.linear import Linear
+from augenc.evaluation.protocols.classifiers import Linear
 from augenc.evaluation.results import Result, as_json, result_of, with_intervals
 from augenc.evaluation.run_data import evaluation_config, open_corpora
 from augenc.evaluation.runner import score_divisions

@@ -211,6 +211,8 @@ def register(component: AnyComponent) -> AnyComponent:
         raise PluginError(f"Cannot register {component!r}. Pass a subclass of augenc.Augmentation that has a `name`.")
     if not component.__module__.startswith(_FILE_MODULE):  # a plugin file's classes are found without this
         _registered[component.kind, component.name] = component
+        if issubclass(component, Modality):  # `from_arrays` finds it without a registry
+            add_modality(component)
     return component
 
 

@@ -14,8 +14,8 @@ from augenc import progress
 from augenc.data.cache import Cache, cache_key
 from augenc.data.samples import digest, digest_of_parts
 from augenc.data.splits import copy_names
-from augenc.modalities.image.decoding import frame_files
 from augenc.modalities.media.files import version_of
+from augenc.modalities.media.image_decoding import frame_files
 from augenc.threads import in_threads
 
 PROBED_BYTES, BLOCK, FILES_PER_TASK = 4096, 1 << 20, 64

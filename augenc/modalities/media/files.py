@@ -15,7 +15,6 @@ from augenc.data.samples import digest
 from augenc.data.segments import WHOLE, Segment, frames_within
 from augenc.errors import AugencError
 from augenc.files import file_version
-from augenc.modalities.image.decoding import ImageDecoder, frame_files, frame_names, naming_frame
 from augenc.modalities.media.frames import (
     IMAGE_SUFFIXES,
     Decoder,
@@ -26,8 +25,9 @@ from augenc.modalities.media.frames import (
     chosen_frames,
     unreadable_on_error,
 )
-from augenc.modalities.video.decoding import VideoDecoder
-from augenc.modalities.video.playback import open_video
+from augenc.modalities.media.image_decoding import ImageDecoder, frame_files, frame_names, naming_frame
+from augenc.modalities.media.playback import open_video
+from augenc.modalities.media.video_decoding import VideoDecoder
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")

@@ -15,8 +15,8 @@ from augenc.data.samples import Skipped
 from augenc.errors import AugencError
 from augenc.files import read_text
 from augenc.modalities.media.dataset import MediaDataset, MediaOptions
-from augenc.modalities.media.folder import FolderContents
 from augenc.modalities.media.frames import VIDEO_SUFFIXES
+from augenc.modalities.media.listed import FolderContents
 from augenc.plugin.hooks import hookimpl
 from augenc.setup.headers import named_table
 from augenc.setup.layouts import NotFound, locate

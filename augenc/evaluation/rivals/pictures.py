@@ -1,3 +1,5 @@
+"""The rivals on images and video: ridge regression on small frames, and on a frozen ImageNet model."""
+
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +14,38 @@ from augenc.plugin.component import InputSpec, ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.plugin.pooling import cosine_terms, mean_and_deviation
 
-POOLINGS: dict[str, Pooling] = {
+PIXEL_POOLINGS: dict[str, Pooling] = {
+    "mean frame": lambda clips: clips.mean(dim=1).flatten(1),
+    "grey frames": lambda clips: clips.mean(dim=2).flatten(1),
+    "grey frames less their mean": lambda clips: (clips - clips.mean(dim=1, keepdim=True)).mean(dim=2).flatten(1),
+}
+
+
+class RawFramesOptions(Options):
+    size: int = Field(16, ge=4, le=64, description="The side of a frame, in pixels.")
+    frames: int = Field(16, ge=1, le=64, description="Video: frames, spread over the whole of it.")
+
+
+class RawFrames(RidgeRival):
+    """Ridge regression on small pictures. For video, validation picks the mean frame, all frames, or their changes."""
+
+    name = "raw_frames"
+    modalities = ModalitiesWithAxes("CHW", "TCHW")
+    Options = RawFramesOptions
+    standardize = (False,)  # it would blow up the noise of a still background
+
+    def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
+        super().__init__(options, spec, device)
+        self.size, self.frames = options.size, options.frames
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs
+
+    def poolings(self) -> Mapping[str, Pooling]:
+        return PIXEL_POOLINGS if self.spec.handler.has_time else super().poolings()
+
+
+FEATURE_POOLINGS: dict[str, Pooling] = {
     "mean": lambda frames: frames.mean(dim=1),
     "mean and deviation": mean_and_deviation,
     "3 cosine terms": partial(cosine_terms, count=3),
@@ -52,9 +85,9 @@ class Pretrained(RidgeRival):
         return features.unflatten(0, (len(inputs), -1)).cpu().numpy()
 
     def poolings(self) -> Mapping[str, Pooling]:
-        return POOLINGS if self.spec.handler.has_time else super().poolings()
+        return FEATURE_POOLINGS if self.spec.handler.has_time else super().poolings()
 
 
 @hookimpl
 def augenc_rivals() -> list[type[Rival]]:
-    return [Pretrained]
+    return [RawFrames, Pretrained]

@@ -1,15 +1,30 @@
-"""The data set `folder`: the videos or images below a folder."""
+"""The data sets `folder` and `manifest`: the videos or images below a folder, or those that a list names."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+from augenc.data.cache import Cache
 from augenc.data.dataset import Dataset
-from augenc.data.listing import Item, LayoutOptions, folder_items, folder_keys, passed_over, walk
+from augenc.data.listing import (
+    Item,
+    LayoutOptions,
+    ListOptions,
+    folder_items,
+    folder_keys,
+    item_rows,
+    list_items,
+    list_keys,
+    listed_paths,
+    passed_over,
+    walk,
+)
 from augenc.data.samples import Skipped
+from augenc.data.splits import SplitRows
 from augenc.errors import AugencError
-from augenc.modalities.media.dataset import MediaDataset, MediaOptions
+from augenc.modalities.media.dataset import MediaDataset, MediaOptions, modality_of
+from augenc.modalities.media.files import file_duration
 from augenc.modalities.media.frames import IMAGE_SUFFIXES, SUFFIXES, VIDEO_SUFFIXES
 from augenc.plugin.hooks import hookimpl
 from augenc.setup.frame_folders import by_folder, guess_modality
@@ -83,6 +98,38 @@ class Folder(MediaDataset):
         return self._contents.unread()
 
 
+class ManifestOptions(ListOptions, MediaOptions):
+    pass
+
+
+class Manifest(MediaDataset):
+    """A list of files: a `path`, and optionally `label`, `split`, `subject`, and `start` and `end` in seconds."""
+
+    name = "manifest"
+    Options = ManifestOptions
+
+    def items(self) -> list[Item]:
+        if self.path.is_dir():
+            raise AugencError(f'data.path: {self.path} is a folder. Name the CSV in it, or use data.kind = "folder".')
+        return list_items(self.path, self.options)
+
+    def _listed_rows(self) -> SplitRows:
+        return item_rows(self.listed, self.path, self.options.root)
+
+    def guessed_keys(self) -> Guesses:
+        return self._keys(for_init=False)
+
+    def suggested_keys(self) -> Guesses:
+        return self._keys(for_init=True)
+
+    def _keys(self, for_init: bool) -> Guesses:
+        if not self.path.is_file():
+            return {}
+        has_time = (self.options.modality or modality_of(listed_paths(self.path, self.options))) == "video"
+        duration = partial(file_duration, cache=Cache(self.options.cache_dir, 0))
+        return list_keys(self.path, self.options, duration if has_time else None, for_init)
+
+
 @hookimpl
 def augenc_datasets() -> list[type[Dataset]]:
-    return [Folder]
+    return [Folder, Manifest]

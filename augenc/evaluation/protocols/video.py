@@ -1,8 +1,11 @@
+"""The protocols of CATE for video: what the features know of time."""
+
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from augenc.data.samples import Samples
 from augenc.data.target import Classes
@@ -17,6 +20,34 @@ from augenc.plugin.component import Options
 from augenc.plugin.hooks import hookimpl
 from augenc.plugin.windows import room, window_at
 from augenc.seeds import generator
+
+
+class EarlyActionOptions(Options):
+    seen: int = Field(1, gt=0, description="How many of a clip's frames are shown; the last of them is held.")
+
+
+class EarlyAction(Protocol):
+    """A linear probe that sees only the first frame of each video."""
+
+    name = "early_action"
+    modalities = {"video"}
+    Options = EarlyActionOptions
+    comparable_to_rivals = False
+
+    def run(self, task: Task) -> dict[str, Any]:
+        spec = task.corpus.spec
+        beginnings: dict[int, Tensor] = {}
+        for samples in filter(len, (task.train, task.val, task.test)):
+            times = window_at(torch.zeros(1, len(samples)), spec).clamp(max=(self.options.seen - 1) * spec.stride)
+            encoded = encode_at(
+                task.encoder, samples, times, task.config.evaluate.batch_size, task.config.train.workers
+            )[:, 0]
+            beginnings.update(zip(samples.keys.tolist(), encoded, strict=True))
+
+        def features(samples: Samples) -> Tensor:
+            return torch.stack([beginnings[key] for key in samples.keys.tolist()]).to(task.device)
+
+        return task.result(task.linear_probe(features)(features(task.test)))
 
 
 class ShiftProbeOptions(Options):
@@ -66,4 +97,4 @@ class ShiftProbe(Protocol):
 
 @hookimpl
 def augenc_protocols() -> list[type[Protocol]]:
-    return [ShiftProbe]
+    return [EarlyAction, ShiftProbe]

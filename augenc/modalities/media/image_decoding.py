@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from augenc.modalities.image.bands import Band, ImageFile, open_image, upright
+from augenc.modalities.media.bands import Band, ImageFile, open_image, upright
 from augenc.modalities.media.frames import (
     IMAGE_SUFFIXES,
     Decoder,

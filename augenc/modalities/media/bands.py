@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from augenc.modalities.media.frames import MAX_PIXELS, Unreadable, require_within_limits, unreadable_on_error
-from augenc.modalities.video.picture import stored_values
+from augenc.modalities.media.video_pixels import stored_values
 from augenc.plugin.preparation import MAX_BANDS
 from augenc.setup.contents import BandLayout
 

@@ -23,8 +23,8 @@ from augenc.modalities.media.frames import (
     require_within_limits,
     unreadable_on_error,
 )
-from augenc.modalities.video.picture import FrameConverter, has_more_bits, shown_size, stored_values, without_alpha
-from augenc.modalities.video.playback import Playback, frame_seconds, open_video, seek_frames, seek_points, timed
+from augenc.modalities.media.playback import Playback, frame_seconds, open_video, seek_frames, seek_points, timed
+from augenc.modalities.media.video_pixels import FrameConverter, has_more_bits, shown_size, stored_values, without_alpha
 
 log = logging.getLogger("augenc")
 

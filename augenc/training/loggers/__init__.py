@@ -1,1 +1,0 @@
-"""Loggers: plugins that send the numbers of a training to an experiment tracker."""
