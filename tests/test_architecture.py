@@ -45,12 +45,8 @@ def test_no_host_module_names_one(kind):
     found = {}
     for file in HOST.rglob("*.py"):
         # `setup` tells the built-in modalities' files apart.
-        if (
-            file.is_relative_to(HOST / kind)
-            and file.stem in names
-            or kind == "modalities"
-            and {"modalities", "setup"} & {*file.relative_to(HOST).parts}
-        ):
+        folder = file.relative_to(HOST).parts[0]
+        if folder in ("modalities", "setup") if kind == "modalities" else (folder == kind and file.stem in names):
             continue
         source = file.read_text(encoding="utf-8")
         if places := [*named(source, names), *(name for name in imports(source) if name.startswith(private))]:

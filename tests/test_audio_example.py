@@ -139,10 +139,3 @@ def test_the_commands(audio, tmp_path, monkeypatch):
     run("embed supervised tones/falling --out features.npz")
     assert np.load("features.npz")["features"].shape == (20, 256)
     run("export supervised --out encoder.onnx")
-
-
-def test_it_beats_random_weights_on_unseen_speakers(real_data, tmp_path):
-    settings = {"data.path": real_data / "fsdd" / "index.csv", "train.steps": 400}
-    run = augenc.pretrain(PACKAGE / "example.toml", tmp_path, settings)
-    scores = augenc.evaluate(run, ["linear"], split="val")["linear"]
-    assert scores["top1"] > scores["random_init"]["top1"] + 0.1

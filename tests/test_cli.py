@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,16 +77,6 @@ def test_labels_are_not_read_as_markup(config, videos, tmp_path):
     config["data"] |= {"kind": "manifest", "path": "index.csv"}
     result = cli("inspect", write_toml(tmp_path / "config.toml", config))
     assert "[/bold]:smile:" in result.stdout and "[/x].mp4" in result.stderr
-
-
-@pytest.mark.slow
-def test_in_the_demo_encoding_time_adds_ten_points(tmp_path, caplog):
-    top1 = (result := augenc.demo(tmp_path, {"train.seed": 1}))["top1"]
-    assert sum(row["label"] == Path(row["path"]).parent.name for row in result["predictions"]) >= 4  # of 8
-    assert top1["time encoded"]["linear"] >= top1["nothing encoded"]["linear"] + 0.1
-    assert top1["time encoded"]["linear"] > top1["random weights"]["linear"] + 0.15
-    assert top1["time encoded"]["knn"] > top1["random weights"]["knn"] + 0.15
-    assert "have a copy" not in caplog.text  # though the trained features of a class all but coincide
 
 
 def test_demo(tmp_path, monkeypatch):

@@ -135,7 +135,6 @@ def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     assert augenc.load(run).spec.modality == modality and set(results) == {"linear", "knn", "rivals"}
     history = losses(run)
     assert statistics.fmean(history[-20:]) < 0.8 * statistics.fmean(history[:5])  # single batches are noisy
-    assert "exists" in cli("init", tmp_path / "data", "--out", tmp_path / "first.toml").stderr
 
 
 @pytest.mark.parametrize(

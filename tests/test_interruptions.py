@@ -81,7 +81,7 @@ def test_a_second_process_is_turned_away_and_a_signal_saves(stop, config, tmp_pa
         try:
             while not run.metrics() and process.poll() is None:
                 time.sleep(0.1)
-            assert "Another process is training" in cli("pretrain", file, "--out", run.path, "--resume").stderr
+            assert "Another process is writing" in cli("pretrain", file, "--out", run.path, "--resume").stderr
         finally:
             process.send_signal(stop)
         message = process.communicate(timeout=60)[1]

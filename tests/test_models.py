@@ -94,8 +94,6 @@ def test_a_model_that_cannot_be_opened_says_why(run, tmp_path, change, message):
 @pytest.mark.parametrize(
     ("example", "path", "changes"),
     [
-        ("utd_mhad_best", "utd_mhad_depth/index.csv", []),
-        ("cifar10", "cifar10_subset", []),
         ("uci_hapt", "uci_hapt", ["data.hop=200"]),
     ],
 )

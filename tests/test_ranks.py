@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 import augenc
 import on_ranks
 from augenc.config.tables import apply_overrides
+from augenc.data.cache import Cache, cache_key
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
 
 pytestmark = pytest.mark.slow
@@ -199,7 +200,8 @@ def test_two_nodes_share_the_indexing_and_decode_only_their_own_samples(config, 
     caches = [tmp_path / f"cache{node}" / "frames" for node in range(2)]
     first, second = ({file.name for file in cache.glob("*.u8")} for cache in caches)
     assert len(first) == len(second) == 9 and not first & second
-    assert len({next(cache.glob("headers-*")).read_bytes() for cache in caches}) == 1
+    headers = [Cache(cache.parent).read_index(cache_key("headers", config["data"]["path"]))["rows"] for cache in caches]
+    assert len(headers[0]) == 18 and (headers[0] == headers[1]).all()
 
 
 def test_a_failed_rank_exits_although_its_group_does_not_close(tmp_path):

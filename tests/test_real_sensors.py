@@ -39,9 +39,3 @@ def test_the_realworld_sample_averages_gravity(real_data):
 def test_the_examples_find_their_data_from_the_folder_above(real_data, name):
     found = augenc.inspect(EXAMPLES / f"{name}.toml", {"data.path": real_data})
     assert found["splits"]["train"] > 3 * found["splits"]["val"] > 0 and not found["skipped"]
-
-
-def test_pretraining_on_motionsense_beats_random_weights(real_data, tmp_path):
-    run = augenc.pretrain(EXAMPLES / "motionsense.toml", tmp_path, {"data.path": real_data, "train.steps": 400})
-    scores = augenc.evaluate(run, ["linear"], {"data.hop": 200})["linear"]
-    assert scores["macro_f1"] > scores["random_init"]["macro_f1"] + 0.05

@@ -74,8 +74,8 @@ def workspace(tmp_path_factory):
     config = small_config(root / "videos") | {"evaluate": {"protocols": ["linear"], "rivals": {"names": []}}}
     config["augmentations"].pop()
     config["data"]["subject_from_path"] = r"(\d)\.mp4"
-    for name in ("config", "base"):
-        write_toml(root / f"{name}.toml", config)
+    write_toml(root / "config.toml", config)
+    write_toml(root / "base.toml", config | {"augmentations": [*config["augmentations"], {"name": "flip"}]})
     write_toml(root / "first.toml", tomllib.loads((EXAMPLES / "first.toml").read_text()) | {"train": config["train"]})
     shutil.copy(EXAMPLES / "plugins" / "nearest_neighbours.py", root)
     sensors = {"kind": "sensor_table", "path": str(root / "recordings")}
@@ -143,6 +143,8 @@ def test_a_page_runs(page, workspace, tmp_path, monkeypatch, two_steps):
             if "--out" in arguments and "--resume" not in arguments:
                 out = Path(arguments[arguments.index("--out") + 1])
                 shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
+            if arguments[0] == "ablate":  # fewer runs of the same kind
+                arguments += ["--seeds", "1", "--set", "evaluate.windows=1"]
             result = cli(*arguments)
             assert result.exit_code == 0, f"{arguments}: {result.output}"
 

@@ -17,7 +17,8 @@ def test_a_page_is_self_contained_leads_with_the_verdict_and_keeps_labels_as_tex
     run = augenc.pretrain(config, tmp_path / "<b>run", {"data.path": data})
     assert cli("report", run, "--out", tmp_path / "page.html").exit_code == 0
     page, linear = (tmp_path / "page.html").read_text(), augenc.evaluate(run, ["linear"])["linear"]
-    verdict = f"is {linear['top1']:.3f} on the test split, against {linear['random_init']['top1']:.3f} for random"
+    ours, random = linear["top1"], linear["random_init"]["top1"]
+    verdict = f"is {ours:.3f} on the test split, split by file, against {random:.3f} for random"
     assert page.index(verdict) < page.index("<table") and "Not shown" not in page
     assert MARKUP not in page and "<b>run" not in page and "&lt;img src=x" in page and "<script" not in page
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^#][^"]*)"', page)} == {"data:"}

@@ -215,12 +215,14 @@ def test_the_pretrained_rival_tells_colours_apart(run):
 
 
 @pytest.mark.parametrize(
-    ("example", "path", "rival", "measure", "least"),
+    ("example", "path", "rival", "measure", "least", "changes"),
     [
-        ("uci_hapt", "uci_hapt", "forest", "macro_f1", 0.92),
-        ("utd_mhad", "utd_mhad_depth/index.csv", "raw_frames", "top1", 0.5),
+        ("uci_hapt", "uci_hapt", "forest", "macro_f1", 0.92, {"data.hop": 200}),
+        ("utd_mhad", "utd_mhad_depth/index.csv", "raw_frames", "top1", 0.5, {}),
     ],
 )
-def test_rivals_are_strong_on_real_data(real_data, tmp_path, example, path, rival, measure, least):
-    run = augenc.pretrain(EXAMPLES / f"{example}.toml", tmp_path, {"data.path": real_data / path, "train.steps": 1})
+def test_rivals_are_strong_on_real_data(real_data, tmp_path, example, path, rival, measure, least, changes):
+    run = augenc.pretrain(
+        EXAMPLES / f"{example}.toml", tmp_path, {"data.path": real_data / path, "train.steps": 1} | changes
+    )
     assert rivals(run, rival)["scores"][rival][measure] >= least

@@ -20,6 +20,7 @@ from augenc.modalities.media.files import MediaFile
 from augenc.objectives.cate import Cate
 from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
+from augenc.tensor_files import below
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
@@ -169,13 +170,13 @@ def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(
 
     advance(trunk := Run(tmp_path / "trunk"), encoding("noise"), "", until=2)
     both = branch(trunk, tmp_path / "both", encoding("noise", "scaling"))
-    before, after = (Checkpoint.read(run.checkpoint_file).weights("objective") for run in (trunk, both))
+    before, after = (below(Checkpoint.read(run.checkpoint_file).tensors, "model.objective.") for run in (trunk, both))
     assert all(torch.equal(after[name], before[name]) for name in before if name != "all_steps")
     new = [name for name in after if name.startswith("head.embedders.of_scaling")]
     assert new and all(torch.equal(after[name], after[f"teachers.1.average.{name[len('head.') :]}"]) for name in new)
     for run, steps in ((both, [3, 1]), (branch(trunk, tmp_path / "none", encoding()), [])):
         advance(run, run.record.config, "", until=3)
-        weights = Checkpoint.read(run.checkpoint_file).weights("objective")
+        weights = below(Checkpoint.read(run.checkpoint_file).tensors, "model.objective.")
         assert [weights[name] for name in sorted(weights) if name.startswith("steps_of")] == steps
 
 

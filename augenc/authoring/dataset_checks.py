@@ -9,6 +9,7 @@ from torch import Tensor
 from augenc.authoring.checks import Case, Checks, NotApplicable, options_survive_json, require, some
 from augenc.data.arrays import Memory
 from augenc.data.dataset import Corpus, Dataset
+from augenc.data.opening import with_guesses
 from augenc.data.samples import Samples
 from augenc.data.target import UNLABELLED, Classes
 from augenc.plugin.component import InputSpec
@@ -26,7 +27,7 @@ class DataCase(Case):
     def dataset(self) -> Dataset:
         if self.component is Memory:
             raise NotApplicable("it stands for data that is passed in Python")
-        return self.component(self.options, self.registry)
+        return with_guesses(self.component(self.options, self.registry))
 
     @cached_property
     def corpus(self) -> Corpus:

@@ -65,7 +65,8 @@ def speedups(samples: Samples, spec: InputSpec, window: Window | None) -> np.nda
     seconds, frames, has_clock = _per_step(samples)
     seconds, frames, factors = window.steps * seconds, window.steps * frames, np.ones(len(samples))
     if window.frames and window.frames_range:
-        factors = np.where(_is_far(frames, window.frames_range), frames / window.frames, 1)
+        # Without a clock, a clip of exactly the resampled length has most likely been resampled by the user.
+        factors = np.where(_is_far(frames, window.frames_range) & (frames != window.steps), frames / window.frames, 1)
     if window.seconds and window.seconds_range:
         by_clock = np.where(_is_far(seconds, window.seconds_range), seconds / window.seconds, 1)
         factors = np.where(has_clock, by_clock, factors)

@@ -216,4 +216,4 @@ def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
     """A layer with the given weight [K, D] and bias [K]."""
     head = nn.Linear(weight.shape[1], len(weight), device="meta")
     head.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
-    return head
+    return head.requires_grad_(False)

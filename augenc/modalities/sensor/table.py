@@ -1,18 +1,22 @@
 """The data set of a user's own sensor tables."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field
 
+from augenc.data.cache import Cache, CacheError, cache_key, file_versions
 from augenc.data.dataset import Corpus, Dataset
 from augenc.data.listing import expand
 from augenc.data.samples import Skipped
-from augenc.errors import AugencError
-from augenc.modalities.sensor.dataset import SensorDataset, SensorOptions
+from augenc.errors import AugencError, noting_warnings
+from augenc.modalities.sensor.dataset import AFTER_READING, SensorDataset, SensorOptions
 from augenc.modalities.sensor.recipe import training_pieces
 from augenc.modalities.sensor.recording import Recording
 from augenc.plugin.hooks import hookimpl
@@ -24,6 +28,8 @@ from augenc.table_files import UNREAD_SUFFIXES
 # The modules that read and sample tables import pandas, which is slow and which video never needs.
 if TYPE_CHECKING:
     from augenc.setup.sensor_samples import Sampler
+
+log = logging.getLogger("augenc")
 
 
 class TableOptions(TableKeys, SensorOptions):
@@ -58,7 +64,24 @@ class SensorTable(SensorDataset):
         return files_beside(self.files, self._sampler)
 
     def guessed_keys(self) -> Guesses:
-        return {} if self.guessed else self._guess(for_init=False)  # earlier guesses are complete
+        """Sampling the files takes seconds, so the guesses are cached beside the signal, with their warnings."""
+        if self.guessed:  # earlier guesses are complete
+            return {}
+        options, cache = self.options, Cache(self.options.cache_dir)
+        given = options.model_dump_json(exclude=AFTER_READING), options.find_groups, options.replaces_split
+        key = cache_key(
+            "guesses", version("augenc"), given, log.isEnabledFor(logging.WARNING), file_versions(self.files)
+        )
+        if stored := options.cache_gb and cache.read_index(key):
+            for warning in stored["warnings"]:
+                log.warning(warning)
+            return {name: (value, comment) for name, (value, comment) in stored["guesses"].items()}
+        with noting_warnings(this_thread_only=True) as warnings:
+            guesses = self._guess(for_init=False)
+        if options.cache_gb:
+            with suppress(CacheError):  # reading the signal warns of that
+                cache.write_index(key, {"guesses": guesses, "warnings": warnings})
+        return guesses
 
     def suggested_keys(self) -> Guesses:
         return self._guess(for_init=True)
