@@ -27,6 +27,7 @@ from .experiments.ablation import ablate as ablate
 from .experiments.bench import bench as bench
 from .experiments.demo import demo as demo
 from .experiments.first_config import init as init
+from .experiments.fit import fit as fit
 from .experiments.runs import pretrain as pretrain
 from .experiments.runs import train as train
 from .experiments.selection import select as select
@@ -34,7 +35,6 @@ from .experiments.study import study as study
 from .fitting.model import Model as Model
 from .inference.embedding import embed as embed
 from .inference.export import export as export
-from .inference.fitting import fit as fit
 from .inference.model_folder import load_model as load_model
 from .inference.prediction import predict as predict
 from .inference.search import search as search

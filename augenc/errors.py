@@ -63,3 +63,18 @@ def noting_warnings(this_thread_only: bool = False) -> Iterator[list[str]]:
         yield noted
     finally:
         log.removeFilter(note)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Drop the warnings that augenc logs within the block."""
+    log = logging.getLogger("augenc")
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    log.addFilter(is_other)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_other)

@@ -80,6 +80,8 @@ CHANGED_DEFAULTS: list[ChangedDefault] = [
     ChangedDefault("data.max_gap", 0.2, None, "sensor_table"),
     ChangedDefault("backbone.pooling", "all_tokens", "own", "hf"),
     ChangedDefault("encoder.frozen.pooling", "all_tokens", "own", "hf"),
+    ChangedDefault("backbone.earlier_blocks", 0, 3, "hf"),
+    ChangedDefault("encoder.frozen.earlier_blocks", 0, 3, "hf"),
 ]
 
 

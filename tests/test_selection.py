@@ -14,7 +14,7 @@ from augenc.config.states import State, overrides_for
 from augenc.data.opening import open_dataset
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
 from augenc.experiments.runs import advance, branch
-from augenc.experiments.selection import GRID_SHARE, Candidate, Grid, longest_plan, search
+from augenc.experiments.selection import GRID_SHARE, Grid, Tried, longest_plan, search
 from augenc.experiments.variants import state_options
 from augenc.modalities.media.files import MediaFile
 from augenc.objectives.cate import Cate
@@ -33,7 +33,7 @@ def grid_of(keys, start=IGNORED, needs_one=True):
 
 
 def searched(grid, score, warnings=lambda states: [], by_score=True):
-    return search(grid, lambda wanted: [Candidate(each, score(each), warnings(each)) for each in wanted], by_score)
+    return search(grid, lambda wanted: [Tried(each, score(each), warnings(each)) for each in wanted], by_score)
 
 
 @given(st.lists(st.permutations([0, 1, 3]), min_size=1, max_size=6), st.sampled_from(ALL))

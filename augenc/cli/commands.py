@@ -77,15 +77,23 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@options.run
+@click.argument("run", metavar="FROM", type=options.PATH)
 @options.out("The model folder to create.")
-@click.option("--finetune", is_flag=True, help="Train the whole network, in place of a linear probe.")
+@click.option("--minutes", type=float, help="About how long it may take. Default: 5.")
+@click.option("--offline", is_flag=True, help="Try no pretrained model, so that nothing is downloaded.")
+@click.option("--labels", multiple=True, type=options.PATH, help="A CSV with a path and a label. Repeatable.")
+@click.option("--probe", is_flag=True, help="Only frozen encoders. For a run: just its linear probe.")
+@click.option("--finetune", is_flag=True, help="Only networks trained with the labels. For a run: just its own.")
+@click.option("--keep-run", type=options.PATH, help="A new folder in which to keep the pre-training.")
 @click.option("--data", type=options.PATH, help="A config whose [data] table names other labelled data.")
 @options.overrides
 @options.device
 @options.plugins
 def fit(**arguments: Any) -> None:
-    """Fit a classifier on a run, and write the model to hand over."""
+    """Find the best model for data, a config or a run.
+
+    It tries pretrained models, pre-training and training with the labels, and combines what helps.
+    """
     results.show_model(augenc.fit(**arguments))
 
 

@@ -77,6 +77,10 @@ class Target(ABC):
         """How good each answer is, [N]; higher is better. Its sum chooses hyperparameters."""
 
     @abstractmethod
+    def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """A smooth, bounded error of each answer, [..., N, width] -> [..., N]. It is steadier than `merit`."""
+
+    @abstractmethod
     def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
         """The scores that `evaluate` reports."""
 
@@ -147,6 +151,10 @@ class Classes(Target):
 
     def merit(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return (self.decide(outputs) == labels).float()
+
+    def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The Brier score."""
+        return (self.estimates(outputs) - F.one_hot(labels, self.width)).square().sum(dim=-1)
 
     def metrics(self, outputs: Tensor, labels: Tensor) -> dict[str, float]:
         """`top1`, `top5`, and `macro_f1` over the classes that occur or are predicted."""

@@ -66,9 +66,18 @@ def divide(
             divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, corpus.target, in_turns)]
         if not divisions:
             raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
-    if needs_labels:
+    divisions, found = fit_to_score(run, corpus, divisions, scored, finder if needs_labels else None)
+    return divisions, facts | found
+
+
+def fit_to_score(
+    run: Run | None, corpus: Corpus, divisions: list[Division], scored: str, finder: CopyFinder | None
+) -> tuple[list[Division], dict[str, Any]]:
+    """Describe the divisions. With a `finder`, first leave out the scored samples that training already knows."""
+    facts: dict[str, Any] = {}
+    if finder:
         divisions, facts["copies"] = _without_copies(divisions, finder, scored)
-        divisions = _without_learned_labels(run, divisions, scored)
+        divisions = _without_learned_labels(run, divisions, scored) if run else divisions
     if corpus.has_labels:
         facts["unknown_class"] = _count_unknown_classes(divisions, corpus, scored)
     facts |= _overlap(run, divisions)
@@ -157,7 +166,7 @@ def _count_unknown_classes(divisions: Sequence[Division], corpus: Corpus, scored
     return len(unknown)
 
 
-def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
+def _overlap(run: Run | None, divisions: Sequence[Division]) -> dict[str, Any]:
     """What keeps the scored samples apart from the training samples, and what they have in common."""
     tested = Samples.concat([division.test for division in divisions])
     shared = {name for train, _, test in divisions for name in {*train.subjects} & {*test.subjects} if name}
@@ -169,7 +178,7 @@ def _overlap(run: Run, divisions: Sequence[Division]) -> dict[str, Any]:
         kind = "split within files"
     else:
         kind = "split by file"
-    seen = run.trained_on(tested) if run.saved_step() else None
+    seen = run.trained_on(tested) if run and run.saved_step() else None
     return {
         "split_kind": kind,
         "subjects": len({*tested.subjects} - {""}),

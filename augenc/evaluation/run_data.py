@@ -30,7 +30,7 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:
-        other = _data_table(data)
+        other = data_table_of(data)
         if other.get("path") not in (None, stored["data"].get("path")):
             stored["data"] = {key: value for key, value in stored["data"].items() if (key, value) not in ABOUT_OWN_DATA}
         stored = merge(stored, {"data": other})
@@ -50,7 +50,7 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
     return config.model_copy(update={"train": config.train.model_copy(update={"device": device})})
 
 
-def _data_table(source: ConfigLike) -> dict[str, object]:
+def data_table_of(source: ConfigLike) -> dict[str, object]:
     if not isinstance(source, Config | Mapping | str | os.PathLike):
         raise AugencError(
             f"`data` is a {type(source).__name__}. Wrap it with augenc.from_arrays or augenc.from_dataset, or give a "

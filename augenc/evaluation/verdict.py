@@ -32,7 +32,7 @@ def scored_on(result: Result) -> str:
 
 def notes_on(result: Result) -> Iterator[str]:
     """Sentences on which samples were scored, and on what they share with training."""
-    if result.get("cross_validated"):
+    if result.get("cross_validated") and result.get("split") == "test":
         everyone = f"all {result['subjects']} subjects" if "subjects" in result else "all the data"
         yield (
             f"The automatic split leaves too few to test, so the score is cross-validated over {everyone}: each fold "

@@ -17,9 +17,9 @@ from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides
 from augenc.evaluation.figures import save_figure
 from augenc.evaluation.runner import score_run
+from augenc.experiments.fit import fit
 from augenc.experiments.runs import advance
 from augenc.files import PathLike, require_empty_folder, write_json
-from augenc.inference.fitting import fit
 from augenc.inference.prediction import predict
 from augenc.modalities.generated import SIDE, follow, write_video
 from augenc.report.preview import views_figure
@@ -60,7 +60,7 @@ def demo(out: PathLike | None = None, overrides: Overrides = ()) -> dict[str, An
         top1["random weights"] = {protocol: result["random_init"]["top1"] for protocol, result in scores.items()}
         top1[name] = {protocol: result["top1"] for protocol, result in scores.items()}
     result = {"top1": top1, "classes": len(LAPS), "preview": str(picture), "config": str(config_file)}
-    model = fit(run.path, folder / "model", device=config.train.device)
+    model = fit(run.path, folder / "model", probe=True, device=config.train.device)
     write_laps(folder / NEW_CLIPS, 1)
     result |= {"model": str(model), "predictions": predict(model, folder / NEW_CLIPS, device=config.train.device)}
     write_json(folder / "results.json", result)

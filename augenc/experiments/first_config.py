@@ -4,6 +4,7 @@ import logging
 import os
 import time
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,8 @@ import torch
 
 from augenc.config.models import Config, DataChoice, validate
 from augenc.config.resolve import resolve
-from augenc.config.tables import Overrides, apply_overrides
+from augenc.config.tables import Overrides, TomlTable, apply_overrides
+from augenc.data.arrays import Arrays, Memory
 from augenc.data.dataset import Dataset
 from augenc.data.listing import find_files, listed_paths
 from augenc.data.opening import bare_dataset, open_dataset, require_classes, with_guesses
@@ -68,21 +70,10 @@ def init(
     given, path = changes.get("data", {}), Path(data).expanduser().resolve()
     table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | given
     dataset, recipe = _first_recipe(table, registry)
-    modality, batch = find_modality(dataset.modality), max(2, min(recipe.batch_size, recipe.samples // 2))
     path, folder = Path(table["path"]), Path(out).resolve().parent
     if path.is_relative_to(folder):  # the two can then move together
         table["path"] = Path(os.path.relpath(path, folder)).as_posix()
-    fields: dict[str, Any] = {  # of the template
-        "recipe": recipe,
-        "data": {"kind": table["kind"], "path": table["path"], **recipe.data, **table},
-        "batch": batch,
-        "has_pixels": modality.has_pixels,
-        "has_time": modality.has_time,
-        "offline": offline,
-        "minutes": minutes,
-        "pretrained": Decision(),
-        "backbone_size": None,
-    }
+    fields = _template_fields(dataset, recipe, table, offline, minutes)
 
     def text(steps: int) -> str:
         return render_toml(__package__, "first_config", steps=steps, **fields)
@@ -103,16 +94,53 @@ def init(
             fields["recipe"] = replace(recipe, tables=beside.tables, found=found)
             fields["data"]["size"], fields["backbone_size"] = side, spec.size if spec.size != side else None
             spec = spec.model_copy(update={"size": side})
-    steps = min(60 * minutes / _seconds_per_step(config(), registry, spec), MOST_EPOCHS * recipe.samples / batch)
+    steps = min(
+        60 * minutes / seconds_per_step(config(), registry, spec), MOST_EPOCHS * recipe.samples / fields["batch"]
+    )
     with output.writing() as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
     return Path(out)
 
 
+def first_table(data: PathLike | Arrays, given: Mapping[str, Any], registry: Registry, offline: bool) -> TomlTable:
+    """The config that `init` would begin with, for `fit`: without its trial of a pretrained model, and without steps."""
+    if isinstance(data, Arrays):
+        registry.provide(data.dataset_class())
+        table = {"kind": Memory.name, "modality": data.modality.name, **given}
+    else:
+        path = Path(data).expanduser().resolve()
+        table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | dict(given)
+    dataset, recipe = _first_recipe(table, registry)
+    if (beside := recipe.beside_pretrained) and beside.is_likely and not offline:
+        recipe = replace(recipe, tables=beside.tables)
+    config = tomllib.loads(
+        render_toml(__package__, "first_config", steps=1, **_template_fields(dataset, recipe, table, offline, 1))
+    )
+    del config["train"]["steps"]
+    return config | {"data": dict(dataset.guessed) | config["data"]}
+
+
+def _template_fields(
+    dataset: Dataset, recipe: Recipe, table: TomlTable, offline: bool, minutes: float
+) -> dict[str, Any]:
+    modality = find_modality(dataset.modality)
+    return {
+        "recipe": recipe,
+        "data": {key: table[key] for key in ("kind", "path") if key in table} | {**recipe.data, **table},
+        "batch": max(2, min(recipe.batch_size, recipe.samples // 2)),
+        "has_pixels": modality.has_pixels,
+        "has_time": modality.has_time,
+        "offline": offline,
+        "minutes": minutes,
+        "pretrained": Decision(),
+        "backbone_size": None,
+    }
+
+
 def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, Recipe]:
     """The data set of a `[data]` table, and its modality's recipe with the guessed keys that are worth writing."""
     dataset = bare_dataset(registry, validate(DataChoice, table, "data"))
-    suggested = dataset.suggested_keys() if os.path.exists(table["path"]) else {}
+    suggested = dataset.suggested_keys() if os.path.exists(table.get("path", "")) else {}
     suggested = {key: guess for key, guess in suggested.items() if key not in table}
     values = {key: value for key, (value, _) in suggested.items()}
     comments = {key: comment for key, (_, comment) in suggested.items() if comment}
@@ -122,7 +150,7 @@ def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, R
     return dataset, replace(recipe, data=data, comments={**recipe.comments, **comments})
 
 
-def _seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
+def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
     """Time a training step on noise, so that nothing has to be decoded yet."""
     batch = config.train.batch_size
     views, encoder, objective = make_models(config, registry, spec, Classes(("a", "b")), None)

@@ -2,15 +2,14 @@
 
 import logging
 from dataclasses import dataclass
-from importlib.util import find_spec
 
-from augenc.config.models import Choice, Config, EncoderOptions, EvaluateOptions
+from augenc.config.models import Config, EncoderOptions, EvaluateOptions
 from augenc.config.resolve import with_defaults
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError
+from augenc.fitting.frozen import RESNET, best_offer
 from augenc.fitting.tuning import cross_validated_merit
 from augenc.models.encoder import make_encoder
-from augenc.models.published import WEIGHTS, cached_file
 from augenc.plugin.component import BesidePretrained, InputSpec
 from augenc.plugin.registry import Registry
 
@@ -19,19 +18,6 @@ log = logging.getLogger("augenc")
 SIDE = 112  # pixels; at half their own size, these models lose a little and take a quarter of the time
 MARGIN = 0.05  # about what training adds to the small backbone
 SETTINGS = EvaluateOptions(windows=4, pooling="auto", stages="auto")
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A pretrained model that `init` may add."""
-
-    name: str
-    megabytes: int
-    frames: int  # of each clip; the clips overlap, so a few show all of a video
-
-
-RESNET = Offer("timm/resnet18.a1_in1k", 47, 2)
-DINO = Offer("hf/facebook/dinov2-small", 88, 1)
 
 
 @dataclass(frozen=True)
@@ -49,8 +35,8 @@ def decide_on_pretrained(
 
     `alone` is the config without it, and `spec` that config's input. The model would see pictures of `side` pixels.
     """
-    model = DINO if find_spec("transformers") else RESNET
-    keys = {"frames": model.frames} if spec.handler.has_time else {}
+    model = best_offer()
+    keys = model.choice(spec).options
     table = f'{{ name = "{model.name}"{"".join(f", {key} = {value}" for key, value in keys.items())} }}'
     if offline:
         return Decision(("No pretrained model is used, because of --offline. On photos, one usually helps a lot.",))
@@ -58,9 +44,8 @@ def decide_on_pretrained(
     samples = beside.trial_samples(large)
     if samples is None and not beside.is_likely:
         return Decision(("No pretrained model is used: with a fixed camera, motion usually matters more than looks.",))
-    if not cached_file(model.name.removeprefix("hf/"), WEIGHTS):
-        log.warning(f"To try {model.name}, init downloads {model.megabytes} MB from Hugging Face. --offline does not.")
-    options = EncoderOptions(frozen=(Choice(name=model.name, **keys),), backbone_size=min(side, spec.sample_shape[-1]))
+    model.announce("init")
+    options = EncoderOptions(frozen=(model.choice(spec),), backbone_size=min(side, spec.sample_shape[-1]))
     try:
         plan = alone.model_copy(update={"encoder": with_defaults(registry, "encoder", options)})
         own, frozen = make_encoder(registry, plan, large, seed=0).to(choose_device("auto")).parts()

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from augenc import ranks
@@ -20,7 +19,7 @@ from augenc.data.speed import typical_window
 from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.files import PathLike, locked
-from augenc.fitting.features import measure_data
+from augenc.fitting.features import give_starting_weights
 from augenc.fitting.monitor import knn_monitor
 from augenc.fitting.supervised import with_labels
 from augenc.migrations import keeping_earlier_defaults
@@ -220,12 +219,7 @@ def _start(encoder: Encoder, record: Record, parent: Run | None, samples: Sample
         require_same_input(record.spec, parent.record.spec)
         parent.load_encoder(encoder)
         return replace(record, start="run", started_from=str(parent.path.resolve()))
-    seeded = [weight.clone() for weight in encoder.state_dict().values()]
-    for part in encoder.parts():
-        part.backbone.load_pretrained()
-    is_random = all(map(torch.equal, seeded, encoder.state_dict().values()))
-    is_measured = measure_data(encoder, samples)
-    return replace(record, start="pretrained" if not is_random else "measured" if is_measured else "random")
+    return replace(record, start=give_starting_weights(encoder, samples))
 
 
 # Resuming

@@ -156,17 +156,17 @@ def _grid(config: Config, registry: Registry, ids: Sequence[str]) -> Grid:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Tried:
     states: States
     score: float
     warnings: Sequence[str]
     result: Result = field(default_factory=dict)
 
 
-Judge = Callable[[Sequence[States]], Sequence[Candidate]]  # trains and scores them
+Judge = Callable[[Sequence[States]], Sequence[Tried]]  # trains and scores them
 
 
-def search(grid: Grid, judge: Judge, by_score: bool = True) -> list[Candidate]:
+def search(grid: Grid, judge: Judge, by_score: bool = True) -> list[Tried]:
     """Search the grid, and return the candidates tried, best first. Without `by_score`, only warnings count."""
     progress = _Search(grid, judge, by_score)
     progress.change_each()
@@ -182,12 +182,12 @@ class _Search:
         self.tried = list(judge([grid.start]))
         self.scores: dict[tuple[str, State], float] = {}  # by id and state, from when that id had its turn
 
-    def ranking(self) -> list[Candidate]:
+    def ranking(self) -> list[Tried]:
         """The candidates so far, best first. The sort is stable, so a change must win to be taken."""
         return sorted(self.tried, key=lambda each: WARNING_HANDICAP * len(each.warnings) - each.score * self.by_score)
 
     @property
-    def best(self) -> Candidate:
+    def best(self) -> Tried:
         return self.ranking()[0]
 
     def change_each(self) -> None:
@@ -334,14 +334,14 @@ class _Contest:
         config, run = self.trial(self.grid.start).config, Run(self.folder / WARM_UP, self.registry)
         return run_trials([Trial(config, run, (), until=self.plan.warm_up, title="Warm-up")])[0].warnings
 
-    def judge(self, wanted: Sequence[States]) -> list[Candidate]:
+    def judge(self, wanted: Sequence[States]) -> list[Tried]:
         candidates = []
         for states, outcome in zip(wanted, run_trials(list(map(self.trial, wanted)), self.jobs), strict=True):
             result = outcome.scores["val"][self.protocol]
-            candidates.append(Candidate(states, result[self.measure], outcome.warnings, result))
+            candidates.append(Tried(states, result[self.measure], outcome.warnings, result))
         return candidates
 
-    def row(self, candidate: Candidate) -> dict[str, Any]:
+    def row(self, candidate: Tried) -> dict[str, Any]:
         """A candidate's entry in `results.json`."""
         variant = self.variant(candidate.states)
         return {
@@ -352,7 +352,7 @@ class _Contest:
             "run": variant.folder(Path()).as_posix(),
         }
 
-    def comparisons(self, ranking: Sequence[Candidate]) -> dict[str, Any]:
+    def comparisons(self, ranking: Sequence[Tried]) -> dict[str, Any]:
         """Compare the winner with random weights, with those that the warm-up began with, and with the runner-up."""
         winner, *others = ranking
         (outcome,) = run_trials([self.trial(winner.states, baseline=True)])

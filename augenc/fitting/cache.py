@@ -28,6 +28,7 @@ from augenc.data.readers import SeriesReader
 from augenc.data.samples import Reader, Samples, digest_of_parts
 from augenc.data.speed import typical_window
 from augenc.fitting.features import encode_inputs, to_extract
+from augenc.fitting.model import Member
 from augenc.models.encoder import Encoder
 from augenc.models.own_module import OwnModule
 from augenc.plugin.registry import Registry
@@ -181,6 +182,16 @@ class EncoderFeatures:
         shapes = encoder.backbone.spec.model_dump_json(), encoder.features, repr(encoder)
         network = choice.model_dump_json(), _hash(weights), hooks, shapes
         return network, settings, repr(self.window), device_key(self.device)
+
+
+def member_features(
+    member: Member, compute: Callable[[Samples], Tensor], corpus: Corpus, config: Config, registry: Registry
+) -> Features:
+    """Cache on disk what `compute` makes of a frozen member, with an entry for each call's samples."""
+    settings = config.evaluate.model_dump_json(include={"windows", "pooling", "batch_size"})
+    identity = member.plan.model_dump_json(), _hash(member.state_dict().values()), settings
+    plugins, device = [("backbones", member.plan.backbone.name)], device_key(member.encoder.mean.device)
+    return Features(corpus, config, registry, compute, lambda: (identity, device), plugins, most_kept=0)
 
 
 def device_key(device: torch.device) -> str:

@@ -19,12 +19,17 @@ BINS = 10
 NEIGHBOUR, NEAR = 10, 1 / 3  # near copies are closer than this share of the distance to that neighbour
 
 
+def most_sharpening(count: int) -> float:
+    """The largest factor on logits that so many held-out labels justify."""
+    return 1 + count / LABELS_PER_SHARPENING
+
+
 def best_temperature(logits: Tensor, labels: Tensor) -> float:
     """What to divide logits [N, K] by, from held-out samples. It changes no answer."""
     # As if one answer more had been wrong: a few right ones are no ground for certainty.
     doubt = 1 / (len(labels) + 2)
     targets = F.one_hot(labels, logits.shape[1]) * (1 - doubt) + doubt / logits.shape[1]
-    allowed = TEMPERATURES[TEMPERATURES * (1 + len(labels) / LABELS_PER_SHARPENING) >= 1]
+    allowed = TEMPERATURES[TEMPERATURES * most_sharpening(len(labels)) >= 1]
     # The squared error, since under cross-entropy one odd subject's confident mistakes would lower every confidence.
     losses = [F.mse_loss((logits / temperature).softmax(dim=1), targets) for temperature in allowed]
     return float(allowed[torch.stack(losses).argmin()])

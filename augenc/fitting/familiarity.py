@@ -73,9 +73,11 @@ def warn_of_unfamiliar(reasons: Mapping[str, str]) -> None:
         log.warning(f"{len(reasons):,} inputs in all are unlike the training data. `unfamiliar` marks their rows.")
 
 
-def summarize(extractor: Extractor, train: Samples, windows: int, batch_size: int) -> TrainingSummary:
-    """Measure the levels and the features of some training samples."""
-    count = min(len(train), SURVEYED_PICTURES if extractor.spec.handler.has_pixels else SURVEYED_SERIES)
+def summarize(
+    extractor: Extractor, train: Samples, windows: int, batch_size: int, most: int = SURVEYED_SERIES
+) -> TrainingSummary:
+    """Measure the levels and the features of some training samples, and at `most` so many."""
+    count = min(len(train), most, SURVEYED_PICTURES if extractor.spec.handler.has_pixels else SURVEYED_SERIES)
     surveyed = train.subset(torch.arange(count) * len(train) // count)
     features, levels = (part.flatten(0, 1) for part in encode_with_levels(extractor, surveyed, windows, batch_size))
     std = features.std(dim=0, correction=0)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -45,6 +45,16 @@ def center_views(samples: Samples, spec: InputSpec, batch_size: int = 64) -> Ten
     return views
 
 
+def give_starting_weights(encoder: Encoder, samples: Samples) -> Literal["pretrained", "measured", "random"]:
+    """Load any published weights, let backbones measure the samples, and say what the weights now are."""
+    seeded = [weight.clone() for weight in encoder.state_dict().values()]
+    for part in encoder.parts():
+        part.backbone.load_pretrained()
+    is_random = all(map(torch.equal, seeded, encoder.state_dict().values()))
+    is_measured = measure_data(encoder, samples)
+    return "pretrained" if not is_random else "measured" if is_measured else "random"
+
+
 @torch.no_grad()
 def measure_data(encoder: Encoder, samples: Samples) -> bool:
     """Show some of the samples to each of its backbones that asks for them. False if none does."""
@@ -55,7 +65,7 @@ def measure_data(encoder: Encoder, samples: Samples) -> bool:
     some = samples.subset(torch.randperm(len(samples), generator=generator("measured"))[:count])
     views = center_views(some.opened(), encoder.spec)
     for part in asking:
-        part.backbone.measure_data(part.normalize(views), part.mean, part.std)
+        part.backbone.measure_data(part.normalize(views.to(part.mean.device)), part.mean, part.std)
     return True
 
 
@@ -92,14 +102,20 @@ def encode_windows(
     return encode_at(encoder, samples, covering_windows(samples.lengths, encoder.spec, windows), batch_size, workers)
 
 
-def encode_pooled(encoder: Encoder, samples: Samples, settings: EvaluateOptions, workers: int = WORKERS) -> Tensor:
+def encode_pooled(
+    encoder: Encoder | Extractor, samples: Samples, settings: EvaluateOptions, workers: int = WORKERS
+) -> Tensor:
     """One feature per sample: its windows' as `settings.pooling` says, [N, terms * D]."""
     features = encode_windows(encoder, samples, settings.windows, settings.batch_size, workers)
     return encoder.spec.handler.pool(features, settings.pooling, settings.windows)
 
 
 def encode_inputs(
-    encoder: Encoder, samples: Samples, settings: EvaluateOptions, window: Window | None, workers: int = WORKERS
+    encoder: Encoder | Extractor,
+    samples: Samples,
+    settings: EvaluateOptions,
+    window: Window | None,
+    workers: int = WORKERS,
 ) -> Tensor:
     """As `encode_pooled`, but a clip that lasts far longer or shorter than `window` is read at the trained speed."""
     samples = at_trained_speed(samples, encoder.spec, window)

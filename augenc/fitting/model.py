@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, Literal, Self
+from functools import partial, reduce
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from augenc.config.models import BackboneChoice, Config, EncoderOptions, EvaluateOptions
@@ -23,9 +24,12 @@ from augenc.fitting.familiarity import Familiarity, TrainingSummary, encode_with
 from augenc.fitting.features import Extractor, encode_windows
 from augenc.fitting.sweep import Moments, encode_moments, plan_sweep
 from augenc.models.encoder import Encoder
+from augenc.models.int8 import allow_int8, in_int8
+from augenc.plugin.augmentation import per_frame
 from augenc.plugin.component import InputSpec, Options
 
 PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a head reads that was trained with its encoder
+PIXELS_AT_ONCE = 1 << 18  # a large model is fastest on a CPU while its activations stay in the cache
 
 
 class MemberPlan(Options):
@@ -35,7 +39,14 @@ class MemberPlan(Options):
     encoder: EncoderOptions = EncoderOptions()
     stages: Literal["last", "all"] = "last"
     pooling: Literal["mean", "deviation", "cosine", "concat"] = "mean"
-    weight: PositiveFloat = 1.0
+    weight: PositiveFloat = 1.0  # the model's outputs are the weighted sum of its members'
+    size: PositiveInt | None = None  # the side at which the encoder gets pictures, if not the model's
+    flips: tuple[Annotated[int, Field(ge=0, le=7)], ...] = Field((0,), min_length=1)  # see `flipped`
+    int8: bool = False  # on a CPU
+
+    def spec_in(self, spec: InputSpec) -> InputSpec:
+        """What its encoder is fed in a model whose input is `spec`."""
+        return spec.model_copy(update={"size": self.size or spec.size})
 
 
 class Member(nn.Module):
@@ -45,6 +56,26 @@ class Member(nn.Module):
         super().__init__()
         self.encoder, self.plan, self.head = encoder.with_stages(plan.stages), plan, head
         self.to(encoder.mean.device).requires_grad_(False).eval()
+        self._in_int8 = plan.int8 and allow_int8(encoder)
+
+    def changed(self, head: nn.Module | None = None, **keys: Any) -> "Member":
+        """A member with the same encoder, this head, and other keys in its plan."""
+        return Member(self.encoder, self.plan.model_copy(update=keys), head)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        """The model's input [B, ...] -> features [B, D]: the mean over the plan's flips."""
+        if not (self._in_int8 and clips.is_cpu):
+            return self._encode(clips)
+        count = max(1, PIXELS_AT_ONCE // (self.plan.size or clips.shape[-1]) ** 2)
+        with in_int8():
+            return torch.cat([self._encode(part) for part in clips.split(count)])
+
+    def _encode(self, clips: Tensor) -> Tensor:
+        if (size := self.plan.size) and size != clips.shape[-1]:
+            mode = {"mode": "bicubic"} if size > clips.shape[-1] else {"mode": "bilinear", "antialias": True}
+            clips = per_frame(partial(F.interpolate, size=(size, size), **mode), clips).clamp(0, 1)
+        each = [self.encoder(flipped(clips, flip)) for flip in self.plan.flips]
+        return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
 
     @classmethod
     def of(
@@ -82,7 +113,7 @@ class Model:
         window: How long a training sample typically lasted.
         windows: How many clips cover a sample.
         batch_size: Clips per forward pass.
-        members: Each an encoder, a read-out and a head. The answer is the weighted mean of theirs.
+        members: Each an encoder, a read-out and a head. The outputs are the weighted sum of theirs.
         target: What is predicted. A run's encoder alone has no target and no head, and gives only features.
         training_inputs: A summary, by which input that is unlike them is told.
         facts: For the card: data, training and scores.
@@ -169,7 +200,7 @@ class Model:
         """Clips [B, ...] -> the members' features side by side, [B, D]. So a file is decoded once for all."""
 
         def encode(clips: Tensor) -> Tensor:
-            return torch.cat([member.encoder(clips) for member in self.members], dim=1)
+            return torch.cat([member(clips) for member in self.members], dim=1)
 
         return Extractor(encode, self.spec, self.members[0].encoder.mean.device)
 
@@ -181,15 +212,14 @@ class Model:
 
     def estimates(self, features: Tensor) -> Tensor:
         """The features of each sample's clips, [N, V, D] -> estimates [N, width], on the model's device."""
-        total, each = sum(member.plan.weight for member in self.members), []
-        for member, outputs in zip(self.members, self._outputs(self.pooled(features)), strict=True):
-            each.append(self.target.estimates(outputs) * (member.plan.weight / total))
-        return reduce(Tensor.add, each)
+        return self.target.estimates(self._outputs(self.pooled(features)))
 
-    def _outputs(self, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
+    def _outputs(self, readouts: Sequence[Tensor]) -> Tensor:
+        each = []
         for member, readout in zip(self.members, readouts, strict=True):
             assert member.head is not None
-            yield member.head(readout.to(member.encoder.mean.device))
+            each.append(member.plan.weight * member.head(readout.to(member.encoder.mean.device)))
+        return reduce(Tensor.add, each)
 
     def readouts(self, samples: Samples) -> list[Tensor]:
         """Each member's features of each input, [inputs, D'], on the CPU."""
@@ -198,9 +228,8 @@ class Model:
         return list(map(samples.mean_per_input, self.pooled(features)))
 
     def outputs(self, samples: Samples) -> Tensor:
-        """What the head of a model of one member gives for each input, [inputs, width], on the CPU."""
-        (outputs,) = self._outputs(self.readouts(samples))
-        return outputs.cpu()
+        """The outputs for each input, [inputs, width], on the CPU."""
+        return self._outputs(self.readouts(samples)).cpu()
 
     def plan_sweep(self, hop: float | None, source_rate: float | None = None) -> Sweep:
         """Plan windows as long as a training sample, every `hop` seconds."""
@@ -210,6 +239,13 @@ class Model:
         """Encode windows through each input in turn, with constant memory."""
         with closing(source.windows(self.spec, sweep)) as batches:
             yield from (encode_moments(self.extractor, batch, self.batch_size) for batch in batches)
+
+
+def flipped(pictures: Tensor, flip: int) -> Tensor:
+    """One of the eight symmetries of squares [..., H, W]. The bits of `flip`: mirror, upside down, transposed."""
+    axes = [axis for bit, axis in ((1, -1), (2, -2)) if flip & bit]
+    pictures = pictures.flip(axes) if axes else pictures
+    return pictures.mT if flip & 4 else pictures
 
 
 def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -5,9 +5,10 @@ folder; fine-tuning takes it from a protocol's options and returns the model.
 """
 
 import copy
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
@@ -27,6 +28,8 @@ from augenc.training.loop import Trainer
 from augenc.views.views import Views
 
 KEPT_FROM_TRAIN = {"seed", "device", "precision", "micro_batch", "recompute", "workers"}
+RATE, PRETRAINED_RATE = 6e-3, 5e-4  # a high rate would wipe out what published weights know
+WARMUP, SGD_DECAY = 0.1, 1e-4
 
 
 def with_labels(config: Config, registry: Registry) -> Config:
@@ -40,6 +43,8 @@ def with_labels(config: Config, registry: Registry) -> Config:
 class FinetuningOptions(Options):
     steps: int = Field(500, gt=0, description="Optimiser steps of each training.")
     batch_size: int = Field(64, ge=2, description="Samples per step.")
+    weight_decay: float = Field(0.05, ge=0, description="For `adamw`. Not applied to biases and normalisation.")
+    label_smoothing: float = Field(0.1, ge=0, lt=1, description="The share of the target spread over all classes.")
     optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`.")
     augmentations: tuple[AugmentationChoice, ...] | None = Field(
         None, description="A list of tables. Default: the run's; leave out any that change the class, such as a flip."
@@ -56,25 +61,31 @@ class Finetuning:
     window: Window | None
     options: FinetuningOptions
 
-    def train(self, start: Encoder, samples: Samples, lr: float, epochs: int | None = None) -> Model:
-        """Train a copy of `start`, for `epochs` or else for the options' `steps`."""
+    def train(
+        self, start: Encoder, samples: Samples, lr: float, epochs: int | None = None, seconds: float = math.inf
+    ) -> Model:
+        """Train a copy of `start`, for `epochs` or else for the options' `steps`, but at most for `seconds`."""
         config, options, encoder = self.config, self.options, copy.deepcopy(start.with_stages("last"))
         choices = config.augmentations if options.augmentations is None else options.augmentations
         views = Views.from_choices(choices, encoder.spec, self.registry, config.train.seed)
         with seeded_globals(config.train.seed, "classifier"):
             component = self.registry.find("objectives", OBJECTIVE_WITH_LABELS)
-            objective = component.for_target(component.Options(), encoder, views, self.target)
+            smoothed = component.Options(label_smoothing=options.label_smoothing)
+            objective = component.for_target(smoothed, encoder, views, self.target)
         training = TrainOptions(
             steps=None if epochs else options.steps,
             epochs=epochs,
             batch_size=min(options.batch_size, len(samples)),
             optimizer=options.optimizer,
             lr=lr,
+            warmup=WARMUP,
+            weight_decay=options.weight_decay if options.optimizer == "adamw" else SGD_DECAY,
             **config.train.model_dump(include=KEPT_FROM_TRAIN),
         )
         with ranks.alone() if training.batch_size < ranks.count() else nullcontext():
-            Trainer(encoder, objective, views, training).fit(samples, "Training with labels")
-        return Model.of(config, [Member.of(config, encoder, objective.classifier)], self.target, self.window)
+            steps = Trainer(encoder, objective, views, training).fit(samples, "Training with labels", seconds=seconds)
+        model = Model.of(config, [Member.of(config, encoder, objective.classifier)], self.target, self.window)
+        return replace(model, facts={"steps": steps})
 
     def best_rate(
         self, start: Encoder, rates: Sequence[float], fold: tuple[Samples, Samples], epochs: int | None = None

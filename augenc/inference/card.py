@@ -2,30 +2,35 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from augenc.data.samples import Samples
 from augenc.evaluation.verdict import score_sentence
 from augenc.fitting.model import Model
+from augenc.plugin.registry import Registry
 
 FEW_SAMPLES = 20  # of a class
 ENOUGH_TO_CALIBRATE = 200  # held-out samples
 LISTED_CLASSES = 100
-STARTS = {
-    "random": "random weights",
-    "measured": "random weights",
-    "pretrained": "pretrained weights",
-    "run": "another run's encoder",
-}
+
+
+def data_facts(model: Model, train: Samples, registry: Registry) -> dict[str, Any]:
+    """What the card says of the data and the plugins. It holds counts, and no sample, subject or path."""
+    choices = (each for member in model.members for each in (member.plan.backbone, *member.plan.encoder.frozen))
+    needed = [("modalities", model.spec.modality), *(("backbones", choice.name) for choice in choices)]
+    return {
+        "plugins": sorted({Path(registry.entry(*each).package).name for each in needed} - {"augenc"}),
+        "samples_per_class": train.labels.bincount(minlength=model.target.width).tolist(),
+        "subjects": len(set(train.subjects) - {""}),
+    }
 
 
 def model_card(model: Model) -> str:
-    spec, facts, plan = model.spec, model.facts, model.members[0].plan
+    spec, facts = model.spec, model.facts
     counts = list(zip(map(str, model.classes), facts["samples_per_class"], strict=True))
-    classifier = "was then tuned with the labels" if facts["finetuned"] else "is frozen under a linear classifier"
     channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
     subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
-    frozen = ", ".join(_as_text(choice.name) for choice in plan.encoder.frozen)
-    beside = f" Beside it, and never trained: {frozen}." if frozen else ""
     lines = [
         f"# A classifier of {spec.modality} data, with {len(counts)} classes",
         "",
@@ -33,10 +38,12 @@ def model_card(model: Model) -> str:
         "augenc predict THIS_FOLDER FILES",
         "```",
         "",
-        f"The encoder, {_as_text(plan.backbone.name)}, trained for {facts['steps']:,} steps from "
-        f"{STARTS[facts['start']]}, and {classifier}.{beside} It takes inputs of the shape "
-        f"{list(spec.sample_shape)}"
-        f"{f' at {spec.rate:g} Hz' if spec.rate else ''}.{channels} `model.json` says how files are prepared for it.",
+        f"It takes inputs of the shape {list(spec.sample_shape)}{f' at {spec.rate:g} Hz' if spec.rate else ''}."
+        f"{channels} `model.json` says how files are prepared for it.",
+        "",
+        "## Members",
+        "",
+        *_members(facts, spec.handler.measure),
         "",
         "## Data",
         "",
@@ -56,13 +63,40 @@ def model_card(model: Model) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _members(facts: Mapping[str, Any], measure: str) -> Iterator[str]:
+    if "pretraining" not in facts:
+        yield from (f"{_as_text(member['name'])}." for member in facts["members"])
+        return
+    yield f"| Tried | Labels learned | {measure} alone, held out | Share of the answer |\n|---|---|---|---|"
+    for member in facts["members"]:
+        name, share = (
+            _as_text(member["name"]).replace("|", "\\|"),
+            f"{member['share']:.0%}" if member["share"] else "dropped",
+        )
+        yield f"| {name} | {member['labels']:,} | {member['alone']:.3f} | {share} |"
+    yield ""
+    if added := facts["pretraining"]:
+        yield (
+            f"Pre-training took {added['steps']:,} steps. The cross-validated {measure} is {added['with']:.3f} with its "
+            f"encoder among the candidates, and {added['without']:.3f} without."
+        )
+    else:
+        yield "Nothing was pre-trained, since the time was better spent on the other members."
+    if facts["trials"]:
+        yield "\nShort trainings on one fold chose how the network learns:\n"
+    for trial in facts["trials"]:
+        outcome = "kept" if trial["kept"] else "not kept"
+        yield f"- {_as_text(trial['change'])}: {trial['score']:.3f}, against {trial['without']:.3f}; {outcome}"
+
+
 def scores_in_words(facts: Mapping[str, Any]) -> str:
     if not (scores := facts["scores"]):
         return "It is not scored: the data has no labelled samples that training has not seen."
-    where = " in its own test split" * ("cross_validated" in scores)
+    where = " in its own test split" * ("cross_validated" in scores and scores["split"] == "test")
+    some = f" For time, these are a random part of all {scores['of']:,}." if "of" in scores else ""
     return (
         f"{score_sentence(scores, 'top1')} macro_f1 is {scores['macro_f1']:.3f}. Confidence and accuracy differ by "
-        f"{scores['calibration_error']:.3f} on average{where}."
+        f"{scores['calibration_error']:.3f} on average{where}.{some}"
     )
 
 
@@ -83,7 +117,9 @@ def _limits(facts: Mapping[str, Any], counts: list[tuple[str, int]]) -> Iterator
     if facts["scores"] and facts["scores"]["split"] == "val":
         yield "There was no test split. The validation samples also chose its settings, so the scores may flatter it."
     if facts["scores"] and "cross_validated" in facts["scores"]:
-        yield "Its scores are those of classifiers made in the same way, since it learned from most of the subjects."
+        yield "Its scores are those of classifiers made in the same way, since it has learned from the scored samples."
+    if never := facts.get("never_predicted"):
+        yield f"On held-out samples, it never answered {', '.join(map(_as_text, never[:LISTED_CLASSES]))}."
     if not facts["subjects"]:
         yield "The data named no subjects, so the scored samples may share people or scenes with those it learned from."
     if rare := [name for name, count in counts if count < FEW_SAMPLES]:

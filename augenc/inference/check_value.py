@@ -51,8 +51,8 @@ def changed_part(model: Model, stored: CheckValue) -> str | None:
 def _measured(model: Model) -> CheckValue:
     spec, features = model.spec, []
     with torch.no_grad(), kept_globals(), torch.autocast("cpu", enabled=False):
-        pattern = _pattern(1, *spec.sample_shape)
         for member in model.members:
+            pattern = _pattern(1, *member.plan.spec_in(spec).sample_shape)
             x = (pattern + 1) / 2 if spec.handler.has_pixels else member.encoder.mean + 2 * member.encoder.std * pattern
             features += [_sums(part(x.clone())) for part in member.encoder.parts()]
         width = sum(member.encoder.features for member in model.members)

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,7 @@ class _Graph(nn.Module):
 
 
 def _model_as_onnx(model: Model) -> bytes:
+    model = replace(model, members=tuple(member.changed(member.head, int8=False) for member in model.members))
     spec, clips = model.spec, model.windows if model.spec.handler.has_time else 1
     width = sum(member.encoder.standalone().features for member in model.members)
     # The modality has the last word on pooling.

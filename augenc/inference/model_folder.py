@@ -122,7 +122,7 @@ def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) ->
     tensors, members = migrated_model_weights(read_tensors(file)), []
     for number, plan in enumerate(stored.members):
         own = below(tensors, f"members.{number}.")
-        encoder = make_encoder(registry, plan, stored.input, seed=0)
+        encoder = make_encoder(registry, plan, plan.spec_in(stored.input), seed=0)
         load_weights(encoder, below(own, "encoder."), file)
         members.append(Member(encoder, plan, head := linear_head(own["head.weight"], own["head.bias"])))
         if head.out_features != target.width:

@@ -1,6 +1,8 @@
 """The contract of a backbone, and the parts and inspections that several backbones share."""
 
+import threading
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -55,6 +57,26 @@ class Backbone(Component, nn.Module):
     def feature_points(self) -> list[FeaturePoint]:
         """List the places where feature-stage augmentations may act."""
         return []
+
+    def all_stages(self, x: Tensor) -> Tensor:
+        """The features [B, D], and then those of earlier stages, which keep plain things such as colour: [B, D + E].
+
+        Default: the mean of each channel of each earlier stage in `feature_points`.
+        """
+        means, thread = [], threading.get_ident()
+
+        def note(maps: Tensor) -> Tensor:
+            if threading.get_ident() == thread:  # a server may run one encoder in several threads
+                # A 2D backbone sees the frames of a clip as a batch.
+                means.append(maps[..., None].flatten(2).mean(dim=2).reshape(x.shape[0], -1, maps.shape[1]).mean(dim=1))
+            return maps
+
+        with ExitStack() as hooks:
+            for point in self.feature_points():
+                if point.position == "output" and point.stage < point.stages:
+                    hooks.enter_context(point.attach(note))
+            features = self(x)
+        return torch.cat([features, *means], dim=1)
 
     def ordered_blocks(self) -> list[nn.Module]:
         """The parts that can be frozen or recomputed one by one, from input to output.

@@ -1,9 +1,7 @@
 """The encoder: a backbone with the normalisation of its input, and with any frozen backbones beside it."""
 
 import copy
-import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from typing import Protocol, Self, cast
@@ -83,7 +81,7 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         normalized = self.normalize(x)
-        own = _with_earlier_stages(self.backbone, normalized) if self._reads_all_stages else self.backbone(normalized)
+        own = self.backbone.all_stages(normalized) if self._reads_all_stages else self.backbone(normalized)
         return torch.cat([own, *(part(x) for part in self.frozen)], dim=1) if self.frozen else own
 
     def feature_points(self) -> list[FeaturePoint]:
@@ -149,30 +147,9 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def _width_of_all_stages(self) -> int:
         was_training, blank = self.backbone.training, self.mean.new_zeros(1, *self.backbone.spec.sample_shape)
-        width = _with_earlier_stages(self.backbone.eval(), blank).shape[1]
+        width = self.backbone.eval().all_stages(blank).shape[1]
         self.backbone.train(was_training)
         return width
-
-
-def _with_earlier_stages(backbone: Backbone, x: Tensor) -> Tensor:
-    """The backbone's features [B, D], and then the mean of each channel of each earlier stage: [B, D + E].
-
-    Earlier stages keep plain things, such as colour, that the last one has dropped.
-    """
-    means, thread = [], threading.get_ident()
-
-    def note(maps: Tensor) -> Tensor:
-        if threading.get_ident() == thread:  # a server may run one encoder in several threads
-            # A 2D backbone sees the frames of a clip as a batch.
-            means.append(maps[..., None].flatten(2).mean(dim=2).reshape(x.shape[0], -1, maps.shape[1]).mean(dim=1))
-        return maps
-
-    with ExitStack() as hooks:
-        for point in backbone.feature_points():
-            if point.position == "output" and point.stage < point.stages:
-                hooks.enter_context(point.attach(note))
-        features = backbone(x)
-    return torch.cat([features, *means], dim=1)
 
 
 class EncoderPlan(Protocol):

@@ -2,8 +2,9 @@
 
 import inspect
 import json
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -56,6 +57,10 @@ class HuggingFaceOptions(FrameOptions):
         "own",
         description="`own`: as the model's family pools its output. `all_tokens` is what runs of earlier releases "
         "have: the mean of all tokens, after the first if it is a class token, for any family.",
+    )
+
+    earlier_blocks: int = Field(
+        3, ge=0, description='How many evenly spread blocks before the last give features with `stages = "all"`.'
     )
 
     @field_validator("mean", "std", mode="before")
@@ -271,6 +276,23 @@ class HuggingFace(Published):
     def forward(self, x: Tensor) -> Tensor:
         return self.encode_images(x) if self.takes_clips else super().forward(x)
 
+    def all_stages(self, x: Tensor) -> Tensor:
+        blocks, count = self.ordered_blocks(), self.options.earlier_blocks
+        places = sorted({len(blocks) * part // (count + 1) - 1 for part in range(1, count + 1)} - {-1})
+        found, thread = [], threading.get_ident()
+
+        def note(block: nn.Module, inputs: Any, output: Any) -> None:
+            states = output[0] if isinstance(output, tuple) else output
+            if threading.get_ident() == thread and isinstance(states, Tensor):
+                pooled = self._pooled_states(states)  # an image model sees the frames of a clip as a batch
+                found.append(pooled.reshape(x.shape[0], -1, pooled.shape[1]).mean(dim=1))
+
+        with ExitStack() as hooks:
+            for place in places:
+                hooks.enter_context(blocks[place].register_forward_hook(note))
+            features = self(x)
+        return torch.cat([features, *found], dim=1)
+
     def encode_images(self, images: Tensor) -> Tensor:
         """[N, C, H, W] -> [N, D]; for a video model, [N, T, C, H, W] -> [N, D]."""
         if images.shape[-3] == 1:
@@ -291,9 +313,14 @@ class HuggingFace(Published):
 
     def _pooled(self, output: Any) -> Tensor:
         """transformers' output -> [N, D]."""
-        config, is_own, states = self.model.config, self.options.pooling == "own", output.last_hidden_state
-        if is_own and config.model_type in OWN_POOLER and output.pooler_output is not None:
+        is_own = self.options.pooling == "own"
+        if is_own and self.model.config.model_type in OWN_POOLER and output.pooler_output is not None:
             return output.pooler_output.flatten(1)
+        return self._pooled_states(output.last_hidden_state)
+
+    def _pooled_states(self, states: Tensor) -> Tensor:
+        """A block's tokens [N, L, C] or maps [N, C, H, W] -> [N, D]."""
+        config, is_own = self.model.config, self.options.pooling == "own"
         if states.dim() == 4:
             return states.mean(dim=(2, 3))
         if not (config.model_type in CLASS_AND_PATCHES if is_own else self.has_class_token):

@@ -272,6 +272,11 @@ class Run:
         """Which of them, [N], it or a run that it started from trained on; None if the folder does not say."""
         return self._among("digests", samples)
 
+    @property
+    def has_learned_labels(self) -> bool:
+        """Whether it, or a run that it started from, trained on any label."""
+        return self.sources_file.exists() and len(self._seen()["labelled"]) > 0
+
     def saw_labels_of(self, samples: Samples | SampleList) -> Tensor | None:
         """As `trained_on`, for those whose labels were trained on."""
         return self._among("labelled", samples)

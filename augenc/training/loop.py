@@ -83,10 +83,12 @@ class Trainer:
         run: RunFolder | None = None,
         monitor: Monitor | None = None,
         until: int | None = None,
-    ) -> None:
-        """Train to the last step or to `until`, from the checkpoint in `run` if it has one.
+        seconds: float = math.inf,
+    ) -> int:
+        """Train to the last step or to `until`, from the checkpoint in `run` if it has one. Return the step reached.
 
-        Without a `run`, nothing is saved or logged. `monitor` is called every `train.knn_every` steps.
+        Without a `run`, nothing is saved or logged. `monitor` is called every `train.knn_every` steps. If the steps
+        would take more than `seconds`, the schedule follows the clock, and training ends with it.
         """
         options = self.options
         require_a_batch(samples, options)
@@ -117,8 +119,12 @@ class Trainer:
         ):
             update(start, "")
             logged_step, logged_at, knn_status = start, time.perf_counter(), ""
+            step, began = start, logged_at
             for step, batch in enumerate(batches, start + 1):
-                rate = learning_rate(step - 1, total, options)
+                by_clock = int(total * (time.perf_counter() - began) / seconds) if step > 1 else 0
+                if by_clock >= total:
+                    break
+                rate = learning_rate(max(step - 1, by_clock), total, options)
                 monitored = monitor and options.knn_every and (step % options.knn_every == 0 or step == total)
                 logged = bool(step in (1, last) or step % options.log_every == 0 or monitored)
                 self.objective.logging = logged and run is not None
@@ -129,7 +135,7 @@ class Trainer:
                         scalars["knn_top1"] = self._monitored(monitor, step, run)
                         knn_status = f"  kNN {scalars['knn_top1']:.3f}"
                         self.model.train()
-                    update(step, f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
+                    update(max(step, by_clock), f"loss {scalars['loss']:.3f}  {speed:,.0f} samples/s{knn_status}")
                     record(step, {**scalars, "lr": rate, "samples_per_second": float(f"{speed:.4g}")})
                     logged_step, logged_at = step, time.perf_counter()
                 stopping = bool(ranks.summed(torch.tensor(int(stop.is_set())))) and step < last
@@ -145,6 +151,7 @@ class Trainer:
                 "was the best. If that is early, lower train.backbone_lr or backbone.unfreeze."
             )
         self.model.eval()
+        return step
 
     def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
         """Yield the batches of these steps, counted from 0."""

@@ -1,5 +1,6 @@
 """Protocols that fit a classifier on all training labels, and the rivals that they are compared with."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -8,7 +9,7 @@ from augenc.errors import AugencError
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.rivals.scoring import RivalsOptions
 from augenc.fitting.estimators import DECAYS, MlpOptions, fit_mlp, neighbours, vote
-from augenc.fitting.supervised import FinetuningOptions
+from augenc.fitting.supervised import PRETRAINED_RATE, RATE, FinetuningOptions
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 
@@ -95,7 +96,14 @@ class Retrieval(Protocol):
 
 class FinetuneOptions(FinetuningOptions):
     epochs: int | None = Field(None, gt=0, description="Passes over the data, in place of `steps`.")
-    lr: tuple[PositiveFloat, ...] = Field((2e-3,), min_length=1, description="Candidates; validation picks one.")
+    lr: tuple[PositiveFloat, ...] = Field(
+        (),
+        description=f"Candidates; validation picks one. Default: {RATE}, or {PRETRAINED_RATE} for pretrained weights.",
+    )
+
+    def rates(self, task: Task) -> Sequence[float]:
+        is_pretrained = task.run.record.start == "pretrained" and task.weights != "random_init"
+        return self.lr or [PRETRAINED_RATE if is_pretrained else RATE]
 
 
 class Finetune(Protocol):
@@ -107,7 +115,7 @@ class Finetune(Protocol):
 
     def run(self, task: Task) -> dict[str, Any]:
         options, finetuning = self.options, task.finetuning(self.options)
-        rate = finetuning.best_rate(task.encoder, options.lr, task.folds()[0], options.epochs)
+        rate = finetuning.best_rate(task.encoder, options.rates(task), task.folds()[0], options.epochs)
         model = finetuning.train(task.encoder, task.train, rate, options.epochs)
         return task.result(model.outputs(task.test)) | {"lr": rate}
 

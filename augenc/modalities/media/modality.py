@@ -20,7 +20,7 @@ from augenc.data.target import Classes
 from augenc.errors import AugencError
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.files import file_duration, open_decoder, open_file, without_resampling
-from augenc.modalities.media.frames import SUFFIXES, Unreadable
+from augenc.modalities.media.frames import SUFFIXES, Size, Unreadable
 from augenc.modalities.media.reader import Clip, MediaReader, cut_clip, has_segments
 from augenc.modalities.recipes import render_toml
 from augenc.plugin.component import BesidePretrained, InputSpec, Modality, Recipe
@@ -103,9 +103,7 @@ class Media(Modality):
     opener: ClassVar[type[Opener]] = MediaOpener
 
     def first_recipe(self, dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
-        if not isinstance(dataset, MediaDataset):
-            raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
-        facts = _survey(dataset)
+        facts = _survey(dataset) if isinstance(dataset, MediaDataset) else _survey_of_arrays(dataset)
         tables = partial(render_toml, __package__, "recipe", modality=self.name, device=device, **asdict(facts))
         tables = partial(tables, max_shift=self.max_shift(facts, given))
         recipe = self.recipe_for(facts, max(16, min(SIDE[device], facts.side)), tables(alone=True), given, device)
@@ -154,29 +152,52 @@ def _survey(dataset: MediaDataset) -> MediaFacts:
     picked = spread(train, LOOKED_AT)
     spec = without_resampling(dataset.spec()).model_copy(update={"source_size": THUMBNAIL})
     files, reader = dataset.readers(picked, spec, cache_gb=0)
-    lengths = torch.tensor([reader.length(key) for key in reader.clips])
-    times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (lengths[:, None] - 1)).floor()
-    pixels = reader.read(torch.tensor(list(reader.clips)), times[None])[0].float()
+    sizes = [region_size(*file.size, spec.region) for file in files.files if file.size]
+    counts = len(train), len(dataset.classes())
+    return _facts(reader.samples(picked), spec, *counts, sizes, dataset.options.center_crop, has_segments(train))
+
+
+def _survey_of_arrays(dataset: Dataset) -> MediaFacts:
+    """As `_survey`. Clips in memory are cut to what they show, as segments are."""
+    corpus = dataset.open(test=False)
+    train, (_, height, width) = corpus.splits["train"], corpus.pretraining.reader.frame_shape
+    picked = train.subset(torch.tensor(spread(range(len(train)), LOOKED_AT)))
+    return _facts(picked, corpus.spec, len(train), len(corpus.classes), [(width, height)], None, True)
+
+
+def _facts(
+    some: Samples,
+    spec: InputSpec,
+    files: int,
+    classes: int,
+    sizes: list[Size],
+    center_crop: float | None,
+    are_cut: bool,
+) -> MediaFacts:
+    times = (torch.linspace(0, 1, FRAMES if spec.modality == "video" else 1) * (some.lengths[:, None] - 1)).floor()
+    pixels = some.read(torch.arange(len(some)), times[None])[0]
+    pixels = pixels.float() if pixels.dtype == torch.uint8 else 255 * pixels
     clips = pixels if spec.modality == "video" else pixels[:, None]  # [N, T, C, H, W]
     tone = {} if spec.gamma or spec.levels or spec.bands else suggested_tone(clips.numpy() / 255)
     seen = (255 * toned(clips / 255, tone.get("levels", spec.levels), tone.get("gamma", spec.gamma))).round().numpy()
-    sizes = [region_size(*file.size, spec.region) for file in files.files if file.size]
     return MediaFacts(
-        files=len(train),
-        classes=len(dataset.classes()),
+        files=files,
+        classes=classes,
         sizes=sizes,
-        side=int(median(side_of(*size, dataset.options.center_crop) for size in sizes)),
-        length=int(lengths.median()),
+        side=int(median(side_of(*size, center_crop) for size in sizes)),
+        length=int(some.lengths.median()),
         is_grey=is_grey(seen),
         has_bands=spec.bands is not None,
         fixed_camera=spec.modality == "video" and has_fixed_camera(seen),
-        has_segments=has_segments(train),
+        has_segments=are_cut,
         tone=tone,
     )
 
 
-def _trial_samples(dataset: MediaDataset, spec: InputSpec) -> Samples | None:
+def _trial_samples(dataset: Dataset, spec: InputSpec) -> Samples | None:
     """Some samples of each of a few classes, so that a trial takes no longer on a large data set."""
+    if not isinstance(dataset, MediaDataset):
+        return None
     by_class = defaultdict(list)
     for item in dataset.train_items:
         by_class[item.label].append(item)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from augenc.data.dataset import Dataset
+from augenc.data.dataset import Corpus, Dataset
 from augenc.data.splits import assign_splits, split_options
 from augenc.errors import AugencError
 from augenc.modalities.recipes import render_toml
@@ -30,7 +30,7 @@ SMALLEST_BATCH = 16
 def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Recipe:
     """Choose the windows, augmentations and backbones for a data set whose keys for reading are complete."""
     if not isinstance(dataset, SensorDataset):
-        raise AugencError(f"data.kind: init cannot look into '{dataset.name}'. Start from a config in `examples`.")
+        return _recipe_for_whole_series(dataset.open(test=False))
     pieces = training_pieces(dataset)
     timing = timing_of(pieces, given.get("rate"))
     window = given.get("window", timing.window)
@@ -40,13 +40,24 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
     assert corpus.normalization
     spec, samples, quietest = corpus.spec, len(corpus.pretraining), float(corpus.normalization[1].min())
     has_vectors, bands = _has_vectors(spec.channel_names), _bands(window, spec.channels)
-    tables = render_toml(__package__, "recipe", has_vectors=has_vectors, quietest=quietest, bands=bands)
+    tables = render_toml(__package__, "recipe", has_vectors=has_vectors, quietest=quietest, bands=bands, stages=None)
     found = f"{samples} windows to train on, with {spec.channels} channels recorded at {pieces.rate:.5g} Hz"
     found = "\n".join([found, *timing.reasons(window, pieces.rate)])
     comments = {key: comment for key, (_, comment) in keys.items() if comment}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
     batch = min(batch, max(SMALLEST_BATCH, batch * LONG_WINDOW // window))  # or a step would take too long
     return Recipe(found, samples, len(corpus.classes), data, tables, comments, batch, lr, evaluate_batch_size=512)
+
+
+def _recipe_for_whole_series(corpus: Corpus) -> Recipe:
+    """For arrays. A sample's class may show only over all of it, so the backbone gets the stages to see that far."""
+    assert corpus.normalization
+    window, samples, quietest = corpus.spec.span, len(corpus.pretraining), float(corpus.normalization[1].min())
+    keys = {"bands": _bands(window, corpus.spec.channels), "stages": int(np.clip(round(math.log2(window / 10)), 3, 5))}
+    tables = render_toml(__package__, "recipe", has_vectors=False, quietest=quietest, **keys)
+    return Recipe(
+        f"{samples} series to train on", samples, len(corpus.classes), {}, tables, lr=3e-3, evaluate_batch_size=512
+    )
 
 
 def training_pieces(dataset: SensorDataset) -> Pieces:

@@ -1,4 +1,4 @@
-"""MiniRocket's inner loop. It is apart because Numba is slow to import."""
+"""The inner loop of `random_kernels`. It is apart because Numba is slow to import."""
 
 import numba
 import numpy as np

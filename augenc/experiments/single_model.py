@@ -1,18 +1,16 @@
-"""`augenc fit`: from a run to a model."""
+"""`augenc fit RUN --probe` and `--finetune`: the one model that the protocol of that name scores."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, choose_protocol
-from augenc.config.tables import Overrides
-from augenc.data.arrays import Arrays
+from augenc.config.resolve import choose_protocol
 from augenc.data.opening import require_classes
+from augenc.data.relabelling import Key, relabelled
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.evaluation.copies import CopyFinder
@@ -21,17 +19,15 @@ from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.protocol import Task
 from augenc.evaluation.protocols.classifiers import Linear
 from augenc.evaluation.results import Result, as_json, result_of, with_intervals
-from augenc.evaluation.run_data import evaluation_config, open_corpora
+from augenc.evaluation.run_data import open_corpora
 from augenc.evaluation.runner import score_divisions
-from augenc.files import PathLike, new_folder
 from augenc.fitting.calibration import best_temperature, calibration_error, held_out_logits, tempered
 from augenc.fitting.estimators import MANY, Labelled, LinearEstimator, LinearProbe, linear_estimator
 from augenc.fitting.familiarity import summarize
 from augenc.fitting.features import ReadOut
 from augenc.fitting.model import Member, Model, linear_head
 from augenc.fitting.tuning import STEADY_VAL, TuningSet, held_out_folds
-from augenc.inference.model_folder import DESCRIPTION, write_model
-from augenc.plugin.registry import Registry
+from augenc.inference.card import data_facts
 from augenc.runs.run import Run
 from augenc.setup.names import SPLITS
 
@@ -39,41 +35,22 @@ log = logging.getLogger("augenc")
 
 FEW = 2000  # labels; with more, that they also chose the probe's settings hardly shows
 ENOUGH_VAL = 50  # samples that spare fine-tuning a second network
+STARTS = {
+    "random": "random weights",
+    "measured": "random weights",
+    "pretrained": "pretrained weights",
+    "run": "another run's encoder",
+}
 
 
-def fit(
-    run: PathLike,
-    out: PathLike,
-    overrides: Overrides = (),
-    *,
-    finetune: bool = False,
-    data: ConfigLike | Arrays | None = None,
-    device: str = "auto",
-    plugins: Iterable[PathLike] = (),
-    backbone: nn.Module | None = None,
-) -> Path:
-    """Fit a classifier on a run's encoder, write both as a self-contained model, and return its folder.
-
-    Args:
-        run: The run folder.
-        out: A new or empty folder.
-        overrides: As with `--set`, for the keys under `data` and `evaluate`.
-        finetune: Train the whole network, as the protocol `finetune` does, in place of the linear probe.
-        data: A config whose `[data]` table changes the run's; or what `from_arrays` or `from_dataset` returns.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        plugins: Plugin files to execute. Those that the run lists are not.
-        backbone: A module like the one that the run was trained with, if that was your own.
-    """
-    with new_folder(folder := Path(out), last=DESCRIPTION) as staging:
-        opened = Run.open(run, Registry(plugins), backbone)
-        opened.warn_if_unfinished()
-        task = _task(opened, evaluation_config(opened, data, overrides, device))
-        write_model(staging, _fitted(task, finetune))
-    return folder
+def single_model(run: Run, config: Config, finetune: bool, labels: Mapping[Key, str]) -> Model:
+    """Fit on the train split alone, with the options of the protocol `linear` or `finetune`."""
+    return _fitted(_task(run, config, labels), finetune)
 
 
-def _task(run: Run, config: Config) -> Task:
+def _task(run: Run, config: Config, labels: Mapping[Key, str]) -> Task:
     _, corpus = next(open_corpora(run, config, test=True))
+    corpus = relabelled(corpus, labels) if labels else corpus
     require_labels(corpus)
     require_classes(corpus, config.data.options)
     encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
@@ -97,14 +74,12 @@ def _fitted(task: Task, finetune: bool) -> Model:
             "The confidences are not calibrated: no labelled sample is left that training has not seen. Add data, or "
             "train with --set data.val_share=0.2."
         )
-    needed = [("modalities", model.spec.modality), *(("backbones", choice.name) for choice in task.config.backbones)]
-    facts = {  # counts, and no sample, subject or path
-        "start": task.run.record.start,
-        "steps": task.run.saved_step(),
-        "finetuned": finetune,
-        "plugins": sorted({Path(task.run.registry.entry(*each).package).name for each in needed} - {"augenc"}),
-        "samples_per_class": task.train.labels.bincount(minlength=task.target.width).tolist(),
-        "subjects": len(set(task.train.subjects) - {""}),
+    how = "then tuned with the labels" if finetune else "frozen under a linear classifier"
+    backbone, *frozen = (choice.name for choice in task.config.backbones)
+    name = f"{backbone}, trained for {task.run.saved_step():,} steps from {STARTS[task.run.record.start]}, and {how}"
+    facts = {
+        **data_facts(model, task.train, task.run.registry),
+        "members": [{"name": name + f". Beside it, and never trained: {', '.join(frozen)}" * bool(frozen)}],
         "scores": _scores(model, task, finder, finetune),
         "calibrated_on": count,
         "calibrated_on_test": on_test and count > 0,
@@ -148,9 +123,10 @@ def _tuned_network(task: Task) -> tuple[Model, list[Labelled]]:
     """The whole network trained with the labels, and the logits and labels of held-out samples."""
     options = choose_protocol(task.run.registry, task.config.evaluate, "finetune")[1]
     finetuning = task.finetuning(options)
-    rate = finetuning.best_rate(task.encoder, options.lr, task.folds()[0], options.epochs)
+    rates = options.rates(task)
+    rate = finetuning.best_rate(task.encoder, rates, task.folds()[0], options.epochs)
     model = finetuning.train(task.encoder, task.train, rate, options.epochs)
-    has_chosen = len(options.lr) > 1  # by the validation split, or else by the first fold
+    has_chosen = len(rates) > 1  # by the validation split, or else by the first fold
     held_out = [] if has_chosen else _unseen_outputs(task, model, task.val)
     if sum(len(labels) for _, labels in held_out) < ENOUGH_VAL:
         part, held = held_out_folds(task.train, task.target, every=has_chosen)[-1 if has_chosen else 0]

@@ -1,11 +1,13 @@
-"""The classic rival on a series: a random forest on statistics of each window."""
+"""The rivals on series: a random forest on statistics of each window, and MiniRocket."""
 
 import numpy as np
 import torch
 from pydantic import Field
 
 from augenc.data.readers import channel_statistics
-from augenc.evaluation.rivals.contract import Folds, Rival
+from augenc.evaluation.rivals.contract import Folds, RidgeRival, Rival
+from augenc.models.encoder import Encoder
+from augenc.models.random_kernels import RandomKernels, RandomKernelsOptions
 from augenc.models.statistics import StatisticsOptions, window_statistics
 from augenc.plugin.component import ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
@@ -41,6 +43,23 @@ class Forest(Rival):
         return self.forest.predict_proba(features)
 
 
+class MiniRocket(RidgeRival):
+    """MiniRocket (Dempster et al., 2021): how often fixed, dilated kernels exceed thresholds; then ridge regression."""
+
+    name = "minirocket"
+    modalities = ModalitiesWithAxes("TC")
+    Options = RandomKernelsOptions
+
+    def prepare(self, inputs: np.ndarray) -> None:
+        # Kernels add channels up, so the one with the largest unit would drown the others.
+        x = torch.from_numpy(inputs)
+        self.encoder = Encoder(RandomKernels(self.options, self.spec), channel_statistics(x.flatten(0, 1)))
+        self.encoder.backbone.measure_data(self.encoder.normalize(x), self.encoder.mean, self.encoder.std)
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        return self.encoder(torch.from_numpy(inputs)).numpy()
+
+
 @hookimpl
 def augenc_rivals() -> list[type[Rival]]:
-    return [Forest]
+    return [Forest, MiniRocket]

@@ -1,0 +1,407 @@
+"""`augenc fit`: from data, a config or a run to the best model that can be found in the time."""
+
+import logging
+import math
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, check_modality, resolve, table_of
+from augenc.config.tables import Overrides, apply_overrides, merge, parse_override
+from augenc.data.arrays import Arrays
+from augenc.data.dataset import Corpus
+from augenc.data.opening import open_dataset, require_classes
+from augenc.data.readers import SOURCE_MARGIN
+from augenc.data.relabelling import Key, read_labels, relabelled
+from augenc.data.samples import Samples
+from augenc.devices import choose_device
+from augenc.errors import AugencError, HubError, PluginError, without_warnings
+from augenc.evaluation.copies import CopyFinder
+from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
+from augenc.evaluation.predictions import Predictions
+from augenc.evaluation.results import Result
+from augenc.evaluation.run_data import data_table_of, evaluation_config
+from augenc.experiments.first_config import MOST_EPOCHS, first_table, seconds_per_step
+from augenc.experiments.runs import advance, needs_labels, resolve_with
+from augenc.experiments.single_model import single_model
+from augenc.files import PathLike, new_folder, require_empty_folder
+from augenc.fitting.calibration import best_temperature, calibration_error, most_sharpening
+from augenc.fitting.candidates import SUMMARISED, Candidate, Problem
+from augenc.fitting.ensemble import choose_blend, cross_validated, members_of
+from augenc.fitting.familiarity import summarize
+from augenc.fitting.frozen import (
+    OWN_SIZE,
+    SIZES,
+    Offer,
+    best_offer,
+    fixed_choices,
+    frozen_plan,
+    plain_candidate,
+    pretrained_candidate,
+    rough_seconds,
+)
+from augenc.fitting.model import Member, MemberPlan, Model
+from augenc.fitting.networks import Networks, with_guesses_learned
+from augenc.inference.card import data_facts
+from augenc.inference.model_folder import DESCRIPTION, is_model, write_model
+from augenc.models.encoder import Encoder
+from augenc.plugin.registry import Registry
+from augenc.runs.record import components_of
+from augenc.runs.run import Run
+from augenc.runs.sources import some_of
+from augenc.seeds import generator
+from augenc.training.assembly import require_same_input
+
+log = logging.getLogger("augenc")
+
+MINUTES = 5.0
+PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.2, 0.5  # of the time that is left
+SHORTEST_PRETRAINING = 150  # steps; a shorter one adds little to random weights
+FEWEST_TESTED = 200
+
+
+def fit(
+    run: ConfigLike | Arrays,
+    out: PathLike,
+    overrides: Overrides = (),
+    *,
+    minutes: float | None = None,
+    offline: bool = False,
+    probe: bool = False,
+    finetune: bool = False,
+    labels: Iterable[PathLike] = (),
+    keep_run: PathLike | None = None,
+    data: ConfigLike | Arrays | None = None,
+    device: str = "auto",
+    plugins: Iterable[PathLike] = (),
+    backbone: nn.Module | None = None,
+) -> Path:
+    """Try several kinds of model, combine the best, write them as a self-contained model, and return its folder.
+
+    Args:
+        run: What to learn from: a folder or list of files, what `from_arrays` returns, a config, or a run.
+        out: A new or empty folder.
+        overrides: As with `--set`. For a run, only the keys under `data` and `evaluate`.
+        minutes: About how long it may take. Default: 5.
+        offline: Try no pretrained model, so that nothing is downloaded.
+        probe: Only frozen encoders. For a run: just the linear probe that `augenc evaluate` scores.
+        finetune: Only networks that are trained with the labels. For a run: just that of the protocol `finetune`.
+        labels: Lists with a `path` and a `label`, which replace the data's own. Samples without one help unlabelled.
+        keep_run: A new folder in which to keep the pre-training, with its config, for `augenc evaluate`.
+        data: With a config or a run: a config whose `[data]` table changes theirs, or what `from_arrays` returns.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        plugins: Plugin files to execute. Those that a run lists are not.
+        backbone: Your own module, in place of `[backbone]`; for a run, one like the one that it was trained with.
+    """
+    began, minutes = time.monotonic(), MINUTES if minutes is None else minutes
+    if not 0 < minutes < math.inf:
+        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    if probe and finetune:
+        raise AugencError("--probe and --finetune each allow only their own kind of model. Give one, or neither.")
+    listed = read_labels([labels] if isinstance(labels, str | os.PathLike) else labels)
+    with new_folder(Path(out), last=DESCRIPTION) as staging, tempfile.TemporaryDirectory() as scratch:
+        opened = None
+        if isinstance(run, str | os.PathLike) and _is_run(Path(run)):
+            if keep_run is not None:
+                raise AugencError(f"--keep-run: {run} is a run already, so there is no other to keep. Leave it out.")
+            opened = Run.open(run, Registry(plugins), backbone)
+            opened.warn_if_unfinished()
+            config, registry = evaluation_config(opened, data, overrides, device), opened.registry
+        else:
+            if keep_run is not None:
+                require_empty_folder(Path(keep_run))
+            config, registry = _config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
+        # A run that has learned labels would answer the held-out samples from memory.
+        if opened and (probe or finetune or opened.has_learned_labels):
+            model = single_model(opened, config, finetune, listed)
+        else:
+            search = _Search(config, registry, opened, (began, began + 60 * minutes), listed, offline or finetune)
+            model = search.best_model(Path(keep_run or scratch), frozen=not finetune, trained=not probe)
+        write_model(staging, model)
+    return Path(out)
+
+
+def _is_run(path: Path) -> bool:
+    if is_model(path):
+        raise AugencError(f"{path} is a model already. Name the data, a config or a run to fit on.")
+    return Run(path).config_file.is_file() and (Run(path).has_weights or Run(path).metrics_file.exists())
+
+
+def _config_of(
+    source: ConfigLike | Arrays,
+    overrides: Overrides,
+    data: ConfigLike | Arrays | None,
+    device: str,
+    plugins: Sequence[PathLike],
+    backbone: nn.Module | None,
+    offline: bool,
+) -> tuple[Config, Registry]:
+    """The config that is given, or else the one that `init` would write for the data."""
+    is_file = isinstance(source, str | os.PathLike)
+    if isinstance(source, Arrays) or (is_file and Path(cast(PathLike, source)).suffix.lower() != ".toml"):
+        if data is not None:
+            raise AugencError("--data changes the data of a config or a run, but the first argument is data itself.")
+        pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, _as_list(overrides))
+        given = apply_overrides({}, {key: value for key, value in pairs if key.partition(".")[0] == "data"})
+        table = first_table(cast(PathLike | Arrays, source), given.get("data", {}), Registry(plugins), offline)
+        data = source if isinstance(source, Arrays) else None
+    elif is_file or isinstance(source, Config | Mapping):
+        table = table_of(source)
+        if data is not None and not isinstance(data, Arrays):
+            table, data = merge(table, {"data": data_table_of(data)}), None
+    else:
+        raise AugencError(f"Cannot fit on a {type(source).__name__}. Wrap it with augenc.from_arrays, or name files.")
+    table["plugins"] = [*table.get("plugins", ()), *(str(Path(file).resolve()) for file in plugins)]
+    table = table if device == "auto" else apply_overrides(table, {"train.device": device})
+    return resolve_with(table, overrides, data, backbone)
+
+
+def _as_list(overrides: str | Iterable[str]) -> list[str]:
+    return [overrides] if isinstance(overrides, str) else list(overrides)
+
+
+class _Search:
+    """One call of `fit`: it opens the data once, spends the time on candidates, and makes the model."""
+
+    def __init__(
+        self,
+        config: Config,
+        registry: Registry,
+        run: Run | None,
+        clock: tuple[float, float],
+        labels: Mapping[Key, str],
+        offline: bool,
+    ) -> None:
+        self.config, self.registry, self.run = config, registry, run
+        for kind, name in components_of(config) if run else ():
+            with suppress(AugencError) if kind in ("objectives", "augmentations") else nullcontext():
+                cast(Run, run).require_trusted(kind, name)
+        corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline)
+        corpus = relabelled(corpus, labels) if labels else corpus
+        require_labels(corpus)
+        require_classes(corpus, config.data.options)
+
+        # Only a test split that the user gave stays unseen. An automatic one would waste labels.
+        unseen = corpus.splits["test"] if not corpus.automatic_split else corpus.splits["test"].subset(torch.arange(0))
+        used = Samples.concat([part for part in corpus.splits.values() if part is not unseen])
+        self.test, self.finder = unseen.labelled(), CopyFinder(corpus, self.config, registry)
+        self.problem = problem = Problem(corpus, used, len(self.test), self.config, registry, clock)
+        if len(problem.lessons) < 3:
+            raise AugencError("There are too few labels to hold any out. Label at least two samples of each class.")
+        self.labelled = problem.samples.subset(torch.arange(len(problem.labels)))
+        self.held_out_facts = self._leave_out_copies()
+        unlabelled = f" and {count:,} without a label" if (count := len(problem.samples) - len(self.labelled)) else ""
+        problem.report(f"Fitting on {len(self.labelled):,} samples of {len(corpus.classes)} classes{unlabelled}.")
+
+    def _open(self, seconds: float, offline: bool) -> tuple[Corpus, int | None, Offer | None]:
+        """Decode once, as large as any member may need. Also give the config's own size, and the model to try."""
+        registry, run, data = self.registry, self.run, self.config.data
+        dataset = open_dataset(registry, data, run.record.guessed_for(data) if run else None)
+        spec, offer = dataset.spec(), None
+        check_modality(registry, self.config, spec.modality) if run is None else require_same_input(
+            spec, run.record.spec
+        )
+        data = data.model_copy(update=dict(dataset.guessed))
+        dataset = next(iter(dataset.editions().values()))
+        if spec.size and spec.channels == 3 and not offline:
+            offer = best_offer()
+            pictures = len(dataset.split_rows().labels) * (self.config.evaluate.windows if spec.handler.has_time else 1)
+            device = choose_device(self.config.train.device)
+            affordable = [size for size in SIZES if pictures * rough_seconds(device, size) < seconds / 2]
+            wanted = max([*affordable, SIZES[0] if spec.handler.has_time else OWN_SIZE])
+            if (
+                "size" in type(dataset.options).model_fields
+            ):  # readers keep a margin, and never more than the files have
+                dataset = dataset.with_keys({"size": max(spec.size, math.ceil(wanted / SOURCE_MARGIN - 0.5))})
+        dataset.require_enough(corpus := dataset.open())
+        if spec.size and corpus.spec.source_size:
+            side = max(spec.size, corpus.spec.source_size) if offer else spec.size
+            corpus = replace(corpus, spec=corpus.spec.model_copy(update={"size": side}))
+            if "source_size" in data.options:  # pre-training then finds the frames in the cache
+                data = data.model_copy(update={"source_size": corpus.spec.source_size})
+        self.config = self.config.model_copy(update={"data": data})
+        return replace(corpus, automatic_split=dataset.has_automatic_split()), spec.size, offer
+
+    def _leave_out_copies(self) -> dict[str, Any]:
+        """Mark the held-out samples that have a copy in another fold, and describe the folds."""
+        problem = self.problem
+        rows, folds = torch.arange(problem.most_held_out), problem.folds[: problem.most_held_out]
+        some = self.labelled.subset(rows)
+        parts = ((some.subset(folds != fold), some.subset(folds == fold)) for fold in folds.unique())
+        divisions = [Division(fit, fit.subset(rows[:0]), held) for fit, held in parts]
+        with without_warnings(), suppress(NothingToScore):
+            divisions, facts = fit_to_score(None, problem.corpus, divisions, "held-out", self.finder)
+            scored = {name for division in divisions for name in division.test.ids}
+            problem.is_scored[rows] = torch.tensor([name in scored for name in some.ids])
+            return facts | {"split": "all", "cross_validated": len(divisions)}
+        return {}
+
+    def best_model(self, run_folder: Path, frozen: bool, trained: bool) -> Model:
+        problem, config = self.problem, self.config
+        size = config.encoder.backbone_size or self.size
+        plan = MemberPlan(backbone=config.backbone, stages="all", size=size)
+        encoder = self.run.starting_encoder().learner().to(problem.device) if self.run else problem.encoder(plan)[0]
+        untrained = self._reported(plain_candidate(problem, f"{plan.backbone.name}, untrained", Member(encoder, plan)))
+        candidates = [untrained, *(map(self._reported, self._frozen_candidates(untrained)) if frozen else ())]
+
+        pretrained = self._pretrained(run_folder, PRETRAINING_SHARE * problem.left(candidates))
+        without = list(candidates)
+        if pretrained and frozen:
+            name = f"{plan.backbone.name}, pre-trained and frozen"
+            candidates.append(self._reported(plain_candidate(problem, name, Member(pretrained, plan))))
+        of_pretraining = [each for each in candidates if each not in without]
+
+        has_unlabelled, networks = len(problem.samples) > 1.2 * len(problem.labels), None
+        if trained and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
+            networks = Networks(problem, config, size, pretrained)
+            with _skipping("No network is trained with the labels."):
+                if network := networks.candidate(problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)):
+                    candidates = [*(candidates if frozen else ()), self._reported(network)]
+
+        facts: dict[str, Any] = {"trials": networks.trials if networks else [], "pretraining": None}
+        if self.run and pretrained:
+            others = [each for each in candidates if each not in of_pretraining]
+            scores = {"with": self._cross_validated(candidates), "without": self._cross_validated(others)}
+            facts["pretraining"] = {"steps": self.run.saved_step()} | {
+                k: problem.measure(*v[:2]) for k, v in scores.items()
+            }
+        tried = candidates
+        if has_unlabelled:
+            candidates = with_guesses_learned(
+                problem, candidates, networks, time.monotonic() + problem.left(candidates)
+            )
+        return self._model(candidates, tried, facts)
+
+    def _reported(self, candidate: Candidate) -> Candidate:
+        self.problem.report(f"{candidate.name}: {self.problem.score(candidate):.3f} on held-out samples.")
+        return candidate
+
+    def _frozen_candidates(self, untrained: Candidate) -> Iterator[Candidate]:
+        problem, offer = self.problem, self.offer
+        for choice in fixed_choices(problem):
+            with _skipping(f"{choice.name} is left out."):
+                if not (offer and choice.name == offer.name):
+                    plan = frozen_plan(problem, choice, self.size)
+                    yield plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
+        if offer and offer.name != self.config.backbone.name:
+            with _skipping("The model does without a pretrained one."):
+                # With a fixed camera, motion usually matters more than looks.
+                is_likely = not self.config.backbone.options.get("differences")
+                if candidate := pretrained_candidate(problem, offer, untrained, is_likely):
+                    yield candidate
+
+    def _pretrained(self, folder: Path, seconds: float) -> Encoder | None:
+        """The backbone of the run that was given, or else of a new one that takes about `seconds`."""
+        problem, config, registry = self.problem, self.config, self.registry
+        if self.run is None and seconds > 1 and config.augmentations and not needs_labels(config, registry):
+            with _skipping("Nothing is pre-trained."):
+                samples, spec = len(problem.corpus.pretraining), problem.spec.model_copy(update={"size": self.size})
+                config = resolve(
+                    config, {"train.batch_size": max(2, min(config.train.batch_size, samples // 2))}, registry
+                )[0]
+                steps = min(
+                    seconds / seconds_per_step(config, registry, spec), MOST_EPOCHS * samples / config.train.batch_size
+                )
+                if steps >= SHORTEST_PRETRAINING:
+                    config = resolve(config, {"train.steps": int(steps), "encoder.frozen": []}, registry)[0]
+                    advance(run := Run(folder, registry), config, "Pre-training", resume=False)
+                    self.run = run
+        if self.run is None or not self.run.saved_step():
+            return None
+        return self.run.encoder("last").learner().to(problem.device)
+
+    def _cross_validated(self, candidates: Sequence[Candidate]) -> tuple[Tensor, Tensor, Tensor]:
+        """The outputs, the labels and the rows of the samples that may be scored."""
+        outputs = cross_validated(self.problem, candidates)
+        rows = self.problem.is_scored[: len(outputs)].nonzero()[:, 0]
+        return outputs[rows], self.problem.labels[rows], rows
+
+    def _model(self, candidates: Sequence[Candidate], tried: Sequence[Candidate], facts: dict[str, Any]) -> Model:
+        problem, target = self.problem, self.problem.target
+        blend, (outputs, labels, rows) = choose_blend(problem, candidates), self._cross_validated(candidates)
+        is_fair = problem.weights(*candidates)[rows] > 0
+        temperature = best_temperature(outputs[is_fair], labels[is_fair]) if is_fair.any() else 1.0
+        total = sum(weight for _, weight in blend.parts.values())
+        temperature = max(temperature, total / most_sharpening(int(is_fair.sum())))
+        members = members_of(problem, blend, temperature)
+        sizes = {member.plan.size for member in members}
+        spec = problem.spec.model_copy(
+            update={"size": min(*sizes, problem.spec.size)} if len(sizes - {None}) == 1 else {}
+        )
+        model = replace(Model.of(problem.config, members, target, problem.window), spec=spec)
+
+        seconds = sum(each.seconds for each in blend.parts)
+        most = max(SUMMARISED, int(0.01 * problem.seconds / seconds))
+        model = replace(
+            model, training_inputs=summarize(model.extractor, self.labelled, model.windows, model.batch_size, most)
+        )
+        scores = None
+        if len(self.test):
+            scores = self._test_scores(
+                model, max(FEWEST_TESTED, int((problem.deadline - time.monotonic() + 0.1 * problem.seconds) / seconds))
+            )
+        if scores is None and self.held_out_facts and is_fair.any():
+            scores = (
+                _scores(Predictions.of(target, outputs / temperature, labels, self.labelled.subset(rows)))
+                | self.held_out_facts
+            )
+        answered = set(target.decide(outputs).tolist())
+        if never := [problem.corpus.classes[k] for k in labels[is_fair].unique().tolist() if k not in answered]:
+            log.warning(f"On held-out samples, the model never answers {some_of(never)}. Add labels of these.")
+        shares = {each.name: weight / total for each, (_, weight) in blend.parts.items()}
+        listed = {each.name: each for each in (*tried, *candidates)}
+        facts |= data_facts(model, self.labelled, self.registry) | {
+            "members": [
+                {
+                    "name": name,
+                    "labels": min(len(problem.labels), len(each.features[0]))
+                    if each.is_frozen
+                    else len(problem.labels),
+                }
+                | {"alone": problem.score(each), "share": shares.get(name, 0)}
+                for name, each in listed.items()
+            ],
+            "scores": scores,
+            "calibrated_on": int(is_fair.sum()),
+            "never_predicted": never,
+        }
+        problem.report(f"The model combines {'; '.join(f'{name} ({share:.0%})' for name, share in shares.items())}.")
+        return replace(model, facts=facts)
+
+    def _test_scores(self, model: Model, most: int) -> Result | None:
+        """Score on the test split, or on as much of it as there is time for."""
+        division = Division(self.labelled, self.labelled.subset(torch.arange(0)), self.test)
+        try:
+            ((_, _, test),), facts = fit_to_score(self.run, self.problem.corpus, [division], "test", self.finder)
+        except NothingToScore as error:
+            log.warning(str(error))
+            return None
+        if len(test) > most:
+            facts["of"] = len(test)
+            test = test.subset(torch.randperm(len(test), generator=generator("tested")) < most)
+        return _scores(Predictions.of(model.target, model.outputs(test), test.labels, test)) | facts | {"split": "test"}
+
+
+def _scores(predictions: Predictions) -> Result:
+    estimates = predictions.target.estimates(predictions.outputs)
+    return predictions.score() | {"calibration_error": calibration_error(estimates, predictions.labels)}
+
+
+@contextmanager
+def _skipping(consequence: str) -> Iterator[None]:
+    """Go on without a candidate that fails, such as a model that cannot be downloaded."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except AugencError as error:
+        log.warning(f"{consequence} {f'{error.reason}.' if isinstance(error, HubError) else error}")

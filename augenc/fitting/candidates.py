@@ -1,0 +1,272 @@
+"""What `augenc fit` chooses among: encoders, each with the held-out answers of ridge regression on its features.
+
+All candidates take the samples in one order, in which every beginning holds each class in its share. So a costly
+encoder can stop wherever the time ends, and is still compared with the others on the same samples.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augenc import progress
+from augenc.config.models import Config
+from augenc.data.dataset import Corpus
+from augenc.data.samples import Samples
+from augenc.data.speed import typical_window
+from augenc.data.splits import fold_numbers
+from augenc.devices import choose_device
+from augenc.fitting.cache import member_features
+from augenc.fitting.calibration import most_sharpening
+from augenc.fitting.estimators import LinearEstimator, LinearProbe, linear_estimator
+from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
+from augenc.fitting.model import Member, MemberPlan
+from augenc.models.encoder import Encoder, make_encoder
+from augenc.plugin.registry import Registry
+from augenc.seeds import generator
+
+log = logging.getLogger("augenc")
+
+PROBE_DECAYS = (1.0, 1e-1, 1e-2, 1e-3)
+SCALES = 2 ** torch.arange(-3, 3.5, 0.5)  # that a probe's outputs are tried at
+HELD_OUT_PER_SECOND, HELD_OUT = 20, (1000, 8000)  # samples that are cross-validated, by the whole time; and the limits
+MOST_UNLABELLED = 5000
+MOST_FEATURE_BYTES = 1 << 30  # of one encoder
+FEWEST_ROWS, BLOCK = 96, 32
+SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
+SUMMARISED = 48  # samples, at least, for telling unfamiliar input
+
+
+class Lesson(NamedTuple):
+    """What one fold's model learns from: rows of a problem's samples, and their true or guessed labels."""
+
+    rows: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kind of member, and how it does on held-out samples.
+
+    The lists have an entry for each fold and a last one for all labels. In a frozen candidate, all are the same.
+
+    Attributes:
+        name: For the card.
+        members: Without heads.
+        features: Of the problem's first samples, as `to_extract` gives them, [M, terms * D].
+        lessons: What each member's probe is fitted on.
+        seconds: What one sample costs in all members.
+        settings: The read-outs and decays of its probes.
+        held_out: For each setting, the outputs of the fold that held a sample out, [S, n, width].
+        errors: Their errors at each of the problem's scales, [S, scales, n].
+    """
+
+    name: str
+    members: Sequence[Member]
+    features: Sequence[Tensor]
+    lessons: Sequence[Lesson]
+    seconds: float
+    settings: Sequence[tuple[ReadOut, float]]
+    held_out: Tensor
+    errors: Tensor
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.members[0] is self.members[-1]
+
+    def best(self, weights: Tensor) -> tuple[int, int]:
+        """The places of the setting and the scale with the least error on the first samples, weighted by [n]."""
+        return divmod(int((self.errors[..., : len(weights)] @ weights).argmin()), self.errors.shape[1])
+
+
+class Problem:
+    """The samples that a model is fitted on, their folds, and the time that is left.
+
+    Attributes:
+        samples: The labelled ones in the order that candidates take them, and then the unlabelled.
+        labels: Of the labelled ones, [N].
+        folds: The fold of each of those, [N].
+        is_scored: False for a sample that has a copy in another fold, [N].
+        lessons: The true labels outside each fold, and last all of them.
+        spec: The largest input that a member may ask for.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        samples: Samples,
+        tested: int,
+        config: Config,
+        registry: Registry,
+        clock: tuple[float, float],
+    ) -> None:
+        """`tested` is the size of the test split, and `clock` the times at which fitting began and must end."""
+        self.corpus, self.registry, self.target, self.tested = corpus, registry, corpus.target, tested
+        self.began, self.deadline, self.seconds = *clock, clock[1] - clock[0]
+        self.device, self.spec = choose_device(config.train.device), corpus.spec
+        batch_size = max(8, min(config.evaluate.batch_size, (1 << 22) // (self.spec.size or 1) ** 2))
+        settings = config.evaluate.model_copy(update={"pooling": "auto", "stages": "auto", "batch_size": batch_size})
+        self.config = config.model_copy(update={"evaluate": settings})
+
+        rng, is_labelled = generator(config.train.seed, "order"), self.target.is_labelled(samples.labels)
+        labelled, others = samples.subset(is_labelled), samples.subset(~is_labelled)
+        strata = self.target.strata(labelled.labels)
+        order = _spread_order(torch.from_numpy(strata), rng)
+        others = others.subset(torch.randperm(len(others), generator=rng)[:MOST_UNLABELLED])
+        self.samples, self.labels = Samples.concat([labelled.subset(order), others]), labelled.labels[order]
+        self.window = typical_window(labelled, self.spec, settings.windows)
+
+        numbers = torch.from_numpy(fold_numbers(labelled.groups, strata, seed=config.train.seed))[order]
+        self.folds, self.strata = numbers.unique(return_inverse=True)[1], torch.from_numpy(strata)[order]
+        outside = [self.folds != fold for fold in range(int(self.folds.max()) + 1)]
+        self.lessons = [Lesson(mask.nonzero()[:, 0], self.labels[mask]) for mask in (*outside, self.folds >= 0)]
+        self.is_scored = torch.ones(len(order), dtype=torch.bool)
+        self.most_held_out = min(len(order), int(np.clip(HELD_OUT_PER_SECOND * self.seconds, *HELD_OUT)))
+        self.scales = SCALES[most_sharpening(len(order)) >= SCALES]
+
+    # Time
+
+    def left(self, candidates: Iterable[Candidate] = (), also: float = 0) -> float:
+        """The seconds to spare if the model is made of `candidates` and of members that cost `also` per sample."""
+        each = sum(candidate.seconds for candidate in candidates) + also
+        finishing = min(SCORING_SHARE * self.seconds, self.tested * each) + SUMMARISED * each + 0.03 * self.seconds
+        return self.deadline - time.monotonic() - finishing
+
+    def report(self, text: str) -> None:
+        log.info(f"{timedelta(seconds=round(time.monotonic() - self.began))}  {text}")
+
+    # Features
+
+    def encoder(self, plan: MemberPlan, seed: int = 0) -> tuple[Encoder, bool]:
+        """A new encoder as it is before any training, and whether it has loaded pretrained weights."""
+        encoder = make_encoder(self.registry, plan, plan.spec_in(self.spec), seed)
+        encoder = Encoder(encoder.backbone, None if encoder.backbone.normalization else self.corpus.normalization)
+        start = give_starting_weights(encoder, self.samples)
+        return encoder.to(self.device), start == "pretrained"
+
+    def encode(self, member: Member, samples: Samples) -> Tensor:
+        """[N, terms * D], on the CPU. Pictures are rendered straight at the member's size, which gives the same."""
+        spec = min(self.spec, member.plan.spec_in(self.spec), key=lambda each: each.size or 0)
+        settings, workers = to_extract(self.config.evaluate), self.config.train.workers
+        with progress.hidden():
+            return encode_inputs(Extractor(member, spec, self.device), samples, settings, self.window, workers)
+
+    def extract(
+        self, member: Member, count: int, seconds: float = math.inf, known: Tensor | None = None, cached: bool = False
+    ) -> tuple[Tensor, float]:
+        """The features of up to the first `count` samples, and the seconds that each took.
+
+        It continues from the `known` ones, and stops after `seconds` once there are enough to fit a probe on.
+        """
+        compute: Callable[[Samples], Tensor] = partial(self.encode, member)
+        compute = member_features(member, compute, self.corpus, self.config, self.registry) if cached else compute
+        parts, began = [] if known is None else [known], time.monotonic()
+        done = first = sum(map(len, parts))
+        with progress.task("Extracting features", count) as update:
+            while done < count and (done < self.fewest or time.monotonic() < began + seconds):
+                each = (time.monotonic() - began) / (done - first) if done > first else math.inf
+                size = BLOCK if cached else int(np.clip(1 / each, BLOCK, 4096))
+                parts.append(compute(self.samples.subset(torch.arange(done, min(count, done + size)))))
+                update(done := done + len(parts[-1]), "")
+                count = min(count, max(self.fewest, MOST_FEATURE_BYTES // parts[0][0].nbytes))
+        return torch.cat(parts), (time.monotonic() - began) / max(1, done - first)
+
+    @property
+    def fewest(self) -> int:
+        """The fewest samples that a probe is fitted on, however short the time."""
+        return min(len(self.labels), max(FEWEST_ROWS, 3 * self.target.width))
+
+    # Held-out answers
+
+    def frozen(self, name: str, member: Member, features: Tensor, seconds: float) -> Candidate:
+        """The candidate of one encoder that has learned no label."""
+        return self.candidate(name, [member] * len(self.lessons), [features] * len(self.lessons), self.lessons, seconds)
+
+    def candidate(
+        self,
+        name: str,
+        members: Sequence[Member],
+        features: Sequence[Tensor],
+        lessons: Sequence[Lesson],
+        seconds: float,
+    ) -> Candidate:
+        """Fit probes in each fold that has a member, and answer its held-out samples. The other answers stay 0."""
+        count = min(self.most_held_out, *map(len, features))
+        readouts = ReadOut.candidates(members[0].encoder, self.config.evaluate)
+        settings = list(product(readouts, PROBE_DECAYS))
+        outputs, ridge = torch.zeros(len(readouts), len(PROBE_DECAYS), count, self.target.width), self.ridge()
+        for fold, (extracted, (rows, labels)) in enumerate(
+            zip(features[: len(self.lessons) - 1], lessons, strict=False)
+        ):
+            held = (self.folds[:count] == fold).nonzero()[:, 0]
+            is_used = (rows < count) | ((rows >= len(self.labels)) & (rows < len(extracted)))
+            for place, readout in enumerate(readouts) if len(held) and is_used.any() else ():
+                fit, new = (readout(extracted[each]).to(self.device) for each in (rows[is_used], held))
+                for probe in ridge.path(fit, labels[is_used]):
+                    outputs[place, PROBE_DECAYS.index(probe.decay), held] = probe(new)
+        outputs = outputs.flatten(0, 1)
+        errors = torch.stack([self.target.errors(scale * outputs, self.labels[:count]) for scale in self.scales], dim=1)
+        return Candidate(name, members, features, lessons, seconds, settings, outputs, errors)
+
+    def ridge(self) -> LinearEstimator:
+        return linear_estimator(self.target, "squares", PROBE_DECAYS)
+
+    def probe(self, candidate: Candidate, place: int, setting: int) -> LinearProbe:
+        """The probe of a candidate's member at `place`, fitted on all of its lesson that has features."""
+        (readout, decay), (rows, labels) = candidate.settings[setting], candidate.lessons[place]
+        is_known = rows < len(features := candidate.features[place])
+        return self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
+
+    def weights(self, *candidates: Candidate, among: Tensor | None = None) -> Tensor:
+        """How much each sample that all the candidates answer counts in a choice, [n]. All classes count alike.
+
+        A sample counts only if it is `among` those asked for, and its class also occurs in another fold.
+        """
+        count = min(candidate.held_out.shape[1] for candidate in candidates)
+        strata, cells = self.strata[:count], self.strata[:count] * len(self.lessons) + self.folds[:count]
+        counts = self.is_scored[:count] & (strata.bincount()[strata] > cells.bincount()[cells])
+        counts = (counts if among is None else counts & among[:count]).float()
+        weights = counts / strata.bincount(counts)[strata].clamp(min=1)
+        return (weights / weights.sum().clamp(min=1e-12)).float()
+
+    def compare(self, ours: Candidate, theirs: Candidate, among: Tensor | None = None) -> float:
+        """By how many standard errors ours has the smaller error, each with its best setting."""
+        weights = self.weights(ours, theirs, among=among)
+        first, second = (each.errors[each.best(weights)][: len(weights)] for each in (ours, theirs))
+        return standard_errors(second - first, weights)
+
+    def error(self, candidate: Candidate, weights: Tensor) -> float:
+        return float(candidate.errors[candidate.best(weights)][: len(weights)] @ weights)
+
+    def score(self, candidate: Candidate, among: Tensor | None = None) -> float:
+        """The modality's measure on the held-out samples, with the best setting."""
+        weights = self.weights(candidate, among=among)
+        rows = self.is_scored[: len(weights)] & (True if among is None else among[: len(weights)])
+        outputs = candidate.held_out[candidate.best(weights)[0]]
+        return self.measure(outputs[rows], self.labels[: len(rows)][rows])
+
+    def measure(self, outputs: Tensor, labels: Tensor) -> float:
+        return self.target.metrics(outputs, labels)[self.spec.handler.measure] if len(labels) else 0.0
+
+
+def standard_errors(gaps: Tensor, weights: Tensor) -> float:
+    """How far the weighted mean of paired differences [n] is above zero, in its standard errors."""
+    mean = float(gaps @ weights)
+    return mean / max(float((weights * (gaps - mean)).norm()), 1e-6)
+
+
+def _spread_order(strata: Tensor, rng: torch.Generator) -> Tensor:
+    """A random order [N] that begins with one of each stratum, and then keeps their shares."""
+    shuffled = torch.randperm(len(strata), generator=rng)
+    by_stratum, sizes = shuffled[strata[shuffled].argsort(stable=True)], strata.bincount()
+    ranks = torch.arange(len(strata)) - (sizes.cumsum(dim=0) - sizes)[strata[by_stratum]]
+    return by_stratum[(ranks / sizes[strata[by_stratum]]).argsort(stable=True)]

@@ -1,0 +1,125 @@
+"""Combine candidates by their held-out answers. The model's outputs are a weighted sum of its members'."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from augenc.data.target import Target
+from augenc.fitting.calibration import most_sharpening
+from augenc.fitting.candidates import HELD_OUT, Candidate, Problem
+from augenc.fitting.model import Member, linear_head
+
+PULL = 0.1  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
+SMALLEST_SHARE = 0.06
+COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
+BALANCINGS, WORTH_BALANCING = (0.5, 1.0), 0.01
+LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds are kept too
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The chosen candidates, each with the place of its setting and its weight, and an offset on the outputs."""
+
+    parts: Mapping[Candidate, tuple[int, float]]
+    offset: Tensor  # [width]
+
+    def held_out(self, count: int) -> Tensor:
+        """The outputs for the first samples, [count, width]."""
+        each = (weight * candidate.held_out[setting, :count] for candidate, (setting, weight) in self.parts.items())
+        return sum(each, self.offset)
+
+
+def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tensor | None = None) -> Blend:
+    """Weigh the candidates by the held-out samples, or by those `among` them. Drop the ones that add little."""
+    weights = problem.weights(*candidates, among=among)
+    rows, no_offset = weights.nonzero()[:, 0], torch.zeros(problem.target.width)
+    if not len(rows):
+        return Blend({each: (1, 1 / len(candidates)) for each in candidates}, no_offset)
+    best = {each: each.best(weights) for each in candidates}
+    scales, labels = {each: float(problem.scales[scale]) for each, (_, scale) in best.items()}, problem.labels[rows]
+
+    def fitted(kept: Sequence[Candidate]) -> tuple[Tensor, float]:
+        outputs = torch.stack([scales[each] * each.held_out[best[each][0], rows] for each in kept])
+        return _best_shares(problem.target, outputs, labels, weights[rows])
+
+    kept = list(candidates)
+    shares, error = fitted(kept)
+    while len(kept) > 1:
+        slowest, weakest = max(kept, key=lambda each: each.seconds), kept[int(shares.argmin())]
+        is_weak = shares.min() < SMALLEST_SHARE * shares.sum()
+        if not is_weak and slowest.seconds < COSTLY * sum(each.seconds for each in kept):
+            break
+        rest = [each for each in kept if each is not (weakest if is_weak else slowest)]
+        without = fitted(rest)
+        if not is_weak and (without[1] > (1 + HARMLESS) * error or len(rows) < HELD_OUT[0] / 2):
+            break
+        kept, (shares, error) = rest, without
+
+    factors = shares * torch.tensor([scales[each] for each in kept])
+    factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
+    blend = Blend({each: (best[each][0], float(factor)) for each, factor in zip(kept, factors, strict=True)}, no_offset)
+    return replace(blend, offset=_balancing(problem, blend.held_out(len(weights))[rows], labels))
+
+
+def _best_shares(target: Target, outputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, float]:
+    """The factors [C] on the candidates' outputs [C, n, width] whose sum has the least error, and that error."""
+    logs = torch.full((len(outputs),), -math.log(len(outputs)), requires_grad=True)
+    optimizer = torch.optim.LBFGS([logs], max_iter=25, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+
+    def error() -> Tensor:
+        return target.errors(torch.tensordot(logs.clamp(max=2).exp(), outputs, 1), labels) @ weights
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        total = error() + PULL * (logs + math.log(len(outputs))).square().sum() / len(labels)
+        total.backward()
+        return total
+
+    with torch.enable_grad():
+        optimizer.step(loss)
+    return logs.detach().clamp(max=2).exp(), float(error().detach())
+
+
+def _balancing(problem: Problem, outputs: Tensor, labels: Tensor) -> Tensor:
+    """An offset [width] in favour of rare classes, if the balanced score gains more by it than the plain one loses."""
+    target, sizes = problem.target, problem.strata.bincount(minlength=problem.target.width).clamp(min=1)
+
+    def merit(offset: Tensor) -> float:
+        metrics = target.metrics(outputs + offset, labels)
+        return metrics[target.main_metric] + metrics[target.balanced_metric]
+
+    none, rarity = torch.zeros(target.width), (sizes.max() / sizes).log()
+    offset = max((strength * rarity for strength in BALANCINGS), key=merit)
+    return offset if merit(offset) > merit(none) + WORTH_BALANCING else none
+
+
+def cross_validated(problem: Problem, candidates: Sequence[Candidate]) -> Tensor:
+    """Outputs for the first samples, [n, width], each from a blend that was chosen without that sample's fold.
+
+    The best of many settings is right more often on the samples that chose it, so only this is a fair score.
+    """
+    count = min(each.held_out.shape[1] for each in candidates)
+    outputs = torch.zeros(count, problem.target.width)
+    for fold in problem.folds[:count].unique():
+        is_held = problem.folds == fold
+        outputs[is_held[:count]] = choose_blend(problem, candidates, ~is_held).held_out(count)[is_held[:count]]
+    return outputs
+
+
+def members_of(problem: Problem, blend: Blend, temperature: float) -> list[Member]:
+    """Fit the final heads. Small networks from the folds are kept, and together count as much as the one on all."""
+    members: list[Member] = []
+    for candidate, (setting, weight) in blend.parts.items():
+        last = len(candidate.members) - 1
+        is_alone = candidate.is_frozen or sum(p.numel() for p in candidate.members[0].parameters()) > LARGEST_IN_FOLDS
+        shares = {last: 1.0} if is_alone else {last: 0.5} | dict.fromkeys(range(last), 0.5 / last)
+        readout = candidate.settings[setting][0].chosen
+        for place, share in shares.items():
+            matrix, bias = problem.probe(candidate, place, setting).affine()
+            bias = bias if members else bias + blend.offset.to(bias.device) / (weight * share)
+            keys = {"stages": readout.stages, "pooling": readout.pooling, "weight": weight * share / temperature}
+            members.append(candidate.members[place].changed(linear_head(matrix, bias), **keys))
+    return members

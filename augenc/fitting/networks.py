@@ -1,0 +1,258 @@
+"""The trained candidates of `augenc fit`: networks that learn from the labels, and then from their own guesses."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augenc.config.models import Config, EncoderOptions
+from augenc.config.resolve import resolve
+from augenc.errors import without_warnings
+from augenc.fitting.candidates import Candidate, Lesson, Problem, standard_errors
+from augenc.fitting.ensemble import choose_blend
+from augenc.fitting.model import Member, MemberPlan
+from augenc.fitting.supervised import PRETRAINED_RATE, RATE, Finetuning, FinetuningOptions
+from augenc.models.backbone import trace_backbone
+from augenc.models.encoder import Encoder
+from augenc.seeds import derive_seed
+from augenc.training.optimizers import freeze_below
+
+TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.3, 2, 5
+SHORTEST_TRIAL = 6  # seconds
+FEWEST_STEPS = 30  # a network that gets fewer is not worth its place
+MOST_EPOCHS, MOST_STEPS_AT_LEAST = 400, 600
+BATCH = (16, 32)  # the least and the most; small batches learn more in a short time
+LAST_SHARE = 2  # the network on all labels trains this many times as long as one of a fold
+EXTRACTING = 0.15  # of a network's time, at most
+GUESS_ROUNDS, SUREST = 3, 0.7
+BALANCING_STEPS = 30
+OBJECTION = 1.5  # standard errors by which guesses must do harm to be dropped
+
+
+@dataclass(frozen=True)
+class Training:
+    """A way to train a network: its config, and the encoder that it starts from if that is not a new one."""
+
+    config: Config
+    size: int | None
+    start: Encoder | None = None
+
+    @property
+    def plan(self) -> MemberPlan:
+        return MemberPlan(backbone=self.config.backbone, stages="all", size=self.size)
+
+
+class Change(NamedTuple):
+    """Something to try in a `Training`, and by how many standard errors it has to win."""
+
+    name: str
+    apply: Callable[[Training], Training | None]
+    margin: float
+
+
+class Networks:
+    """Trains a network in each fold and one on all labels, in the way that does best in short trials.
+
+    Attributes:
+        trials: For the card: each change that was tried, its score and that without it, and whether it was kept.
+    """
+
+    def __init__(self, problem: Problem, config: Config, size: int | None, pretrained: Encoder | None) -> None:
+        self.problem, self.pretrained = problem, pretrained
+        self.training = Training(config.model_copy(update={"encoder": EncoderOptions()}), size)
+        self.trials: list[dict[str, Any]] = []
+        self.rate, self.steps_per_second, self.epochs = RATE, math.inf, 0.0  # of the latest training
+
+    def candidate(self, seconds: float) -> Candidate | None:
+        """None if the time is too short for them to learn."""
+        problem, end = self.problem, time.monotonic() + seconds
+        self._run_trials(TRIAL_SHARE * seconds)
+        return self._in_folds("trained with the labels", problem.lessons, [None] * len(problem.lessons), end)
+
+    def taught(self, teacher: Candidate, lessons: Sequence[Lesson], seconds: float) -> Candidate | None:
+        """The teacher's networks, trained on with lessons that hold guesses."""
+        starts = [member.encoder for member in teacher.members]
+        return self._in_folds("trained with the labels and its guesses", lessons, starts, time.monotonic() + seconds)
+
+    def _in_folds(
+        self, how: str, lessons: Sequence[Lesson], starts: Sequence[Encoder | None], end: float
+    ) -> Candidate | None:
+        problem, trained = self.problem, []
+        units, count = [1] * (len(lessons) - 1) + [LAST_SHARE], int(max(lesson.rows.max() for lesson in lessons)) + 1
+        for place, (lesson, start) in enumerate(zip(lessons, starts, strict=True)):
+            # Each member will also have to answer the test split.
+            scoring = problem.left() - problem.left(also=len(units) * trained[0][2]) if trained else 0
+            seconds = (end - time.monotonic() - scoring) * units[place] / sum(units[place:])
+            if not trained and seconds * self.steps_per_second < FEWEST_STEPS:
+                return None
+            # Where the time is short, the network on all labels gains more from a head start than from being another.
+            if start is None and place == len(units) - 1 and self.epochs < MOST_EPOCHS / 4:
+                start = trained[-1][0].encoder
+            training = replace(self.training, start=start or self.training.start)
+            trained.append(self._train(training, lesson, count, seconds, place))
+        members, features, costs = zip(*trained, strict=True)
+        name = f"{self.training.config.backbone.name}, {how}" + ", after pre-training" * bool(self.training.start)
+        return problem.candidate(name, members, features, lessons, sum(costs))
+
+    def _train(
+        self, training: Training, lesson: Lesson, count: int, seconds: float, number: int
+    ) -> tuple[Member, Tensor, float]:
+        """A trained member, its features of up to `count` samples, and the seconds that each took."""
+        problem, began, seconds = self.problem, time.monotonic(), max(seconds, 0.1)
+        seed = derive_seed(training.config.train.seed, "network", number) % (1 << 31)
+        config = training.config.model_copy(update={"train": training.config.train.model_copy(update={"seed": seed})})
+        if (start := training.start) is None:
+            start, is_pretrained = problem.encoder(training.plan, seed)
+            self.rate = PRETRAINED_RATE if is_pretrained else RATE
+        freeze_below((start := copy.deepcopy(start).requires_grad_()).backbone, config.backbone.unfreeze)
+        for name in trace_backbone(start.backbone)[1]:
+            start.backbone.get_parameter(name).requires_grad_(False)
+        rows = lesson.rows.repeat(math.ceil(2 / len(lesson.rows)))
+        samples = replace(problem.samples.subset(rows), labels=lesson.labels.repeat(len(rows) // len(lesson.rows)))
+        batch = int(np.clip(len(samples) // 2, *BATCH))
+        options = FinetuningOptions(
+            steps=max(MOST_STEPS_AT_LEAST, MOST_EPOCHS * len(samples) // batch), batch_size=batch
+        )
+        finetuning = Finetuning(config, problem.registry, problem.target, problem.window, options)
+        seconds_to_train = max(0.1, (1 - EXTRACTING) * seconds - (time.monotonic() - began))
+        with without_warnings():  # those about the views would stand once for each network
+            began, model = time.monotonic(), finetuning.train(start, samples, self.rate, seconds=seconds_to_train)
+        self.steps_per_second = model.facts["steps"] / (time.monotonic() - began)
+        self.epochs = model.facts["steps"] * batch / len(samples)
+        member = Member(model.members[0].encoder, training.plan)
+        features = problem.extract(member, min(count, problem.most_held_out))
+        more = problem.extract(member, count, EXTRACTING * seconds / 2, features[0])[0]
+        return member, more, features[1]
+
+    def _run_trials(self, seconds: float) -> None:
+        """Try each change on the first fold, from the best training so far."""
+        problem, changes = self.problem, list(self._changes())
+        count = min(1 + len(changes), MOST_TRIALS, int(seconds / SHORTEST_TRIAL))
+        if count < FEWEST_TRIALS:
+            return
+        is_held, lesson = problem.folds == 0, problem.lessons[0]
+
+        def tried(training: Training) -> Candidate:
+            member, features, cost = self._train(training, lesson, problem.most_held_out, seconds / count, 0)
+            return problem.candidate("", [member], [features], [lesson], cost)
+
+        best = tried(self.training)
+        if self.steps_per_second * seconds / count < FEWEST_STEPS:
+            return
+        for change in changes:
+            if len(self.trials) + 1 == count or (training := change.apply(self.training)) is None:
+                continue
+            other = tried(training)
+            scores = {"score": problem.score(other, is_held), "without": problem.score(best, is_held)}
+            if is_kept := problem.compare(other, best, is_held) > change.margin:
+                best, self.training = other, training
+            self.trials.append({"change": change.name, **scores, "kept": is_kept})
+            problem.report(f"A trial {change.name}: {scores['score']:.3f}, against {scores['without']:.3f}.")
+
+    def _changes(self) -> Iterator[Change]:
+        """The likeliest first. Short trials flatter a quick start and fewer augmentations, so these have to win clearly."""
+        config, registry = self.training.config, self.problem.registry
+
+        def with_keys(keys: Mapping[str, Any], training: Training) -> Training:
+            return replace(training, config=resolve(training.config, keys, registry)[0])
+
+        def without(key: str, training: Training) -> Training:
+            kept = tuple(choice for choice in training.config.augmentations if choice.key != key)
+            return replace(training, config=training.config.model_copy(update={"augmentations": kept}))
+
+        def from_pretrained(training: Training) -> Training | None:
+            return replace(training, start=self.pretrained) if training.config.backbone == config.backbone else None
+
+        # A window's place in its sample is random anyway, so a change of time alone is the least suspect.
+        applied = [choice for choice in config.augmentations if choice.p]
+        suspects = [c for c in applied if c.encode and registry.find("augmentations", c.name).stage != "time"]
+        yield from (Change(f"without {choice.key}", partial(without, choice.key), 0.5) for choice in suspects)
+        if config.backbone.options.get("differences"):
+            yield Change(
+                "on frames in place of their differences", partial(with_keys, {"backbone.differences": False}), 1
+            )
+        if self.pretrained:
+            yield Change("from the pre-trained weights", from_pretrained, 1.5)
+        others = [choice for choice in reversed(applied) if choice not in suspects]
+        yield from (Change(f"without {choice.key}", partial(without, choice.key), 2) for choice in others)
+
+
+def with_guesses_learned(
+    problem: Problem, candidates: Sequence[Candidate], networks: Networks | None, end: float
+) -> list[Candidate]:
+    """Let the candidates learn from the blend's surest guesses on unlabelled samples, unless held-out ones object."""
+    teachers = [
+        each for each in choose_blend(problem, candidates).parts if len(each.features[0]) >= len(problem.labels)
+    ]
+    within_reach = int((end - time.monotonic()) / 2 / max(sum(each.seconds for each in teachers), 1e-6))
+    if not teachers or (count := min(len(problem.samples), len(problem.labels) + within_reach)) <= len(problem.labels):
+        return list(candidates)
+    students = teachers = [_with_features_of(problem, each, count) for each in teachers]
+    for rounds_left in range(GUESS_ROUNDS, 0, -1):
+        if time.monotonic() > end:
+            break
+        lessons, taught = _guessed_lessons(problem, students), []
+        for each in sorted(students, key=lambda each: not each.is_frozen):
+            if each.is_frozen or not networks:
+                taught.append(problem.candidate(each.name, each.members, each.features, lessons, each.seconds))
+            else:
+                student = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left)
+                taught.append(_with_features_of(problem, student, count) if student else each)
+        students = taught
+    weights = problem.weights(*teachers, *students)
+    before, after = (
+        problem.target.errors(choose_blend(problem, each).held_out(len(weights)), problem.labels[: len(weights)])
+        for each in (teachers, students)
+    )
+    is_harmful = standard_errors(after - before, weights) > OBJECTION
+    problem.report(
+        f"Guesses on {count - len(problem.labels):,} unlabelled samples are {'dropped' if is_harmful else 'kept'}."
+    )
+    return teachers if is_harmful else students
+
+
+def _with_features_of(problem: Problem, candidate: Candidate, count: int) -> Candidate:
+    extended = {
+        member: problem.extract(member, count, known=known)[0]
+        for member, known in dict(zip(candidate.members, candidate.features, strict=True)).items()
+    }
+    return replace(candidate, features=[extended[member] for member in candidate.members])
+
+
+def _guessed_lessons(problem: Problem, candidates: Sequence[Candidate]) -> list[Lesson]:
+    """Each fold's lesson, with what its own models guess. They never guess on a subject that the fold holds out."""
+    blend, labelled, groups = choose_blend(problem, candidates), len(problem.labels), problem.samples.groups
+    unlabelled, lessons = torch.arange(labelled, min(len(f) for each in candidates for f in each.features)), []
+    for place, lesson in enumerate(problem.lessons):
+        held = set(groups[:labelled][(problem.folds == place).numpy()]) - {""}
+        rows = unlabelled[torch.tensor([group not in held for group in groups[unlabelled.numpy()]], dtype=torch.bool)]
+        outputs = torch.zeros(len(rows), problem.target.width)
+        for each, (setting, weight) in blend.parts.items() if len(rows) else ():
+            features = each.settings[setting][0](each.features[place][rows]).to(problem.device)
+            outputs += weight * problem.probe(each, place, setting)(features)
+        chosen, labels = surest_guesses(outputs, problem.labels.bincount(minlength=problem.target.width))
+        lessons.append(Lesson(torch.cat([lesson.rows, rows[chosen]]), torch.cat([lesson.labels, labels])))
+    return lessons
+
+
+def surest_guesses(logits: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows of the surest guesses of each class, and their labels.
+
+    A model from few labels favours some classes, and would teach itself more of that. So the guesses [N, K] are first
+    balanced to the shares that the classes have among the labels, `sizes` [K].
+    """
+    logs = logits.log_softmax(dim=1)
+    for _ in range(BALANCING_STEPS if len(logs) else 0):
+        logs = (logs - logs.logsumexp(dim=0) + sizes.clamp(min=1e-9).log()).log_softmax(dim=1)
+    confidence, labels = logs.max(dim=1)
+    order = confidence.argsort(descending=True)
+    own = (order[labels[order] == label] for label in labels.unique())
+    rows = torch.cat([order[:0], *(each[: math.ceil(SUREST * len(each))] for each in own)])
+    return rows, labels[rows]
