@@ -67,7 +67,7 @@ def sensor_timeline(data: Path, work: Path) -> tuple[float, float]:
         EXAMPLES / "uci_hapt.toml", work / "run", {"data.path": data / "uci_hapt", "train.steps": 300}
     )
     truth = uci_recordings(data / "uci_hapt", set(augenc.load_split(run, "test").subjects), work / "recordings")
-    rows = augenc.predict(augenc.fit(run, work / "model"), work / "recordings", timeline=True)
+    rows = augenc.predict(augenc.fit(run, work / "model", probe=True), work / "recordings", timeline=True)
     right = [
         (labels_at(rows, file, (np.arange(len(labels)) + 0.5) / 50) == labels)[labels != ""]
         for file, labels in truth.items()
@@ -79,7 +79,7 @@ def video_timeline(data: Path, work: Path) -> tuple[float, float]:
     """The share of the single clips' accuracy that is kept once UTD-MHAD's test clips are joined."""
     index = data / "utd_mhad_depth" / "index.csv"
     run = augenc.pretrain(EXAMPLES / "utd_mhad_best.toml", work / "run", {"data.path": index, "train.steps": 550})
-    model, clips = augenc.fit(run, work / "model"), pd.read_csv(index).query("split == 'test'")
+    model, clips = augenc.fit(run, work / "model", probe=True), pd.read_csv(index).query("split == 'test'")
     clips = clips.sample(frac=1, random_state=0)
     files = [index.parent / path for path in clips.path]
     middles = join_videos(files, joined := work / "joined.mp4")

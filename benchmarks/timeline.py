@@ -59,7 +59,7 @@ def prepare(folder: Path, minutes: float) -> None:
     run = augenc.pretrain(
         folder / "config.toml", folder / "run", {"train.steps": 0, "data.cache_dir": folder / "cache"}
     )
-    augenc.fit(run, folder / "model")
+    augenc.fit(run, folder / "model", probe=True)
 
 
 def decode(path: Path, threads: str) -> None:

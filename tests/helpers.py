@@ -1,8 +1,10 @@
 import json
+from contextlib import contextmanager
 from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 import torch
 from click.testing import CliRunner
 
@@ -130,3 +132,15 @@ def protocols_for(modality):
     """All that score the encoder of a pre-trained run."""
     rows, others = augenc.list_plugins(kind="protocols"), ("classifier", "rivals")
     return [row["name"] for row in rows if modality in row["modalities"] and row["name"] not in others]
+
+
+@contextmanager
+def briefly(steps=40):
+    """Cut the trainings of `fit` to so many steps, so that with ample minutes no result depends on the clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("augenc.fitting.networks.most_steps", lambda *_: steps)
+        patch.setattr("augenc.fitting.networks.FEWEST_STEPS", 0)
+        patch.setattr("augenc.experiments.fit.SHORTEST_PRETRAINING", 0)
+        patch.setattr("augenc.experiments.fit.MOST_EPOCHS", 2)
+        patch.setattr("augenc.experiments.fit.seconds_per_step", lambda *_: 1e-3)
+        yield

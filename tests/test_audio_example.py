@@ -113,7 +113,7 @@ def test_sounds_as_arrays(tmp_path):
     assert len(losses(run)) == 2
     assert augenc.embed(run, sounds)["features"].shape == (20, 256)
     write_sound(str(tmp_path / "a.wav"), "pcm_s16le", [np.r_[tone(305, 16000, 2), tone(905, 16000, 3)]] * 2, 16000)
-    rows = augenc.predict(augenc.fit(run, tmp_path / "model", data=data), tmp_path / "a.wav", timeline=True)
+    rows = augenc.predict(augenc.fit(run, tmp_path / "model", data=data, probe=True), tmp_path / "a.wav", timeline=True)
     assert [(row["label"], row["end"]) for row in rows] == [("low", pytest.approx(2, abs=0.5)), ("high", 5)]
 
 

@@ -122,7 +122,7 @@ def test_one_animation_among_photos_is_no_question(tmp_path, caplog):
 @pytest.mark.parametrize("count", [3, 4])
 def test_a_model_reads_the_bands_that_it_was_trained_on(count, tmp_path):
     data = write_set(tmp_path / "data", layers(count), as_pages)
-    model = augenc.fit(trained(data, tmp_path / "run"), tmp_path / "model")
+    model = augenc.fit(trained(data, tmp_path / "run"), tmp_path / "model", probe=True)
     assert share_right(model, data / "test") == 1
     as_pages(tmp_path / "other.tif", layers(5)[0])
     with pytest.raises(augenc.AugencError, match=f"5 bands on 5 pages, but the encoder takes {count}"):

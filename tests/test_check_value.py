@@ -59,7 +59,7 @@ def folder(tmp_path_factory):
         np.savetxt(own / f"{number}.levels", rng.normal(number % 2, 0.2, (8, 2)))
     config = {"plugins": [folder / "plugin.py"], "backbone": {"name": "plain"}, "train": {"steps": 0, "batch_size": 4}}
     config["data"] = {"kind": "files", "modality": "levels", "path": folder / "data"}
-    augenc.fit(augenc.train(config, folder / "run"), folder / "model", plugins=config["plugins"])
+    augenc.fit(augenc.train(config, folder / "run"), folder / "model", plugins=config["plugins"], probe=True)
     return folder
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import tomllib
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,7 +24,17 @@ from augenc.modalities.generated import sensor_signal
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.threads import in_threads
-from helpers import QUICK_PROTOCOLS, built_ins, cli, losses, protocols_for, trainer_for, write_toml, write_video
+from helpers import (
+    QUICK_PROTOCOLS,
+    briefly,
+    built_ins,
+    cli,
+    losses,
+    protocols_for,
+    trainer_for,
+    write_toml,
+    write_video,
+)
 from stand_in_gpu import GPU, stand_in_gpu
 
 MODALITIES = ("video", "image", "sensor")
@@ -97,16 +106,15 @@ def hub(tmp_path_factory):
 
 @contextmanager
 def machine(device, hub):
-    """A machine with the stand-in GPU or with none. It finds no cached features or scores, and so computes its own."""
-    for file in Path(os.environ["AUGENC_CACHE"]).glob("frames/scored-*"):
-        if file.is_file():
-            file.unlink()
+    """A machine with the stand-in GPU or with none. Features are cached by device, so each computes its own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
         patch.setattr(constants, "HF_HUB_CACHE", str(hub))
         patch.setattr(first_config, "WARM_STEPS", 0)
         patch.setattr(first_config, "TIMED_STEPS", 1)
         patch.setattr(pretrained_trial, "MARGIN", -1)  # the frozen model is kept, though its weights are random
+        patch.setattr("augenc.evaluation.rivals.networks.NetworkRival.lr", 1e-7)
+        patch.setattr("augenc.evaluation.rivals.pictures.Dino.is_costly", False)
         patch.setattr(torch.cuda, "is_available", lambda: False)
         if device == "cpu":
             yield None
@@ -146,7 +154,7 @@ def new_project(modality, folder, *flags):
     changes = SHORT | COMPARABLE | SMALL_BACKBONE[modality] | SMALL_PROTOCOLS
     write_toml(project.config, apply_overrides(read_table(project.written), changes))
     command("pretrain", project.config, "--out", project.run)
-    command("fit", project.run, "--out", project.model)
+    command("fit", project.run, "--out", project.model, "--probe")
     return project
 
 
@@ -197,7 +205,7 @@ def use(name, modalities=MODALITIES, uses_gpu=True):
 def init_without_transformers(project, out):
     """It then tries timm's ResNet. `new_project` has run it with transformers."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pretrained_trial, "find_spec", lambda name: None)
+        patch.setattr("augenc.fitting.frozen.find_spec", lambda name: None)
         patch.setattr(pretrained_trial, "RESNET", pretrained_trial.Offer("timm/test_resnet", 1, 2))
         command("init", project.data, "--out", out / "config.toml", "--set", "data.size=32")
     return tomllib.loads((out / "config.toml").read_text())["encoder"]["frozen"]
@@ -251,8 +259,21 @@ def evaluate_against_another_run(project, out):
 
 @use("fit")
 def fit(project, out):
-    command("fit", project.run, "--out", out)
+    command("fit", project.run, "--out", out, "--probe")
     return labels(out, project)
+
+
+@use("fit")
+def fit_on_data(project, out):
+    """With every kind of candidate. What it tries depends on timings, so the two machines need not agree."""
+    config = apply_overrides(read_table(project.config), {"train.optimizer": "adamw"})
+    with briefly(steps=2), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("augenc.fitting.frozen.CLEAR", -100)  # the pretrained model seems ahead, and so gets its flips
+        patch.setattr("augenc.fitting.frozen._best_rung", lambda problem, rungs, *_: rungs[0])
+        patch.setattr("augenc.experiments.fit.SOLVED", 10_000)
+        patch.setattr("augenc.fitting.networks.MOST_TRIALS", 2)
+        command("fit", write_toml(out / "config.toml", config), "--out", out / "model", "--minutes", 60)
+    assert labels(out / "model", project)[0]["label"] in CLASSES
 
 
 @use("fit")

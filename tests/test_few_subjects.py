@@ -109,13 +109,13 @@ def test_a_card_counts_no_files_as_subjects(tmp_path):
         rows = [f"{step / 50},{'ab'[step // 64]},{rng.normal()}" for step in range(128)]
         (folder / f"{number}.csv").write_text("\n".join(["time,label,x", *rows]))
     data = {"kind": "sensor_table", "path": str(folder), "subject_column": "", "rate": 50, "window": 16}
-    model = augenc.fit(augenc.pretrain(CONFIG | {"data": data}, tmp_path / "run"), tmp_path / "model")
+    model = augenc.fit(augenc.pretrain(CONFIG | {"data": data}, tmp_path / "run"), tmp_path / "model", probe=True)
     card = (model / "README.md").read_text(encoding="utf-8")
     assert "split by file (" in card and not re.search(r"\d subjects", card)
 
 
 def test_the_card_has_the_score_of_evaluate_and_says_what_it_is(pretrained, tmp_path):
-    model = augenc.fit(pretrained, tmp_path / "model", data=recordings())
+    model = augenc.fit(pretrained, tmp_path / "model", data=recordings(), probe=True)
     linear = augenc.evaluate(pretrained, ["linear"], data=recordings(), baseline=False)["linear"]
     scores = json.loads((model / "model.json").read_text(encoding="utf-8"))["facts"]["scores"]
     assert (scores["top1"], scores["interval"]) == (linear["top1"], linear["interval"]) and "per_subject" not in scores

@@ -229,7 +229,7 @@ def test_a_run_and_its_model_work_once_the_published_files_are_gone(kind, config
     for file in (tmp_path / "published").iterdir():
         file.unlink()
     assert "start" in augenc.evaluate(run, ["linear"])["linear"]
-    model = augenc.fit(run, tmp_path / "model")
+    model = augenc.fit(run, tmp_path / "model", probe=True)
     assert [row["label"] for row in augenc.predict(model, videos / "test" / "red")] == ["red", "red"]
     assert str(tmp_path) not in (model / "model.json").read_text()
 
@@ -242,7 +242,7 @@ def test_what_an_earlier_release_stored_keeps_its_features(config, videos, tmp_p
         for kind in ("deit", "clip_vision_model")
     )
     run = augenc.pretrain(config | {"backbone": own, "encoder": {"frozen": [frozen]}}, tmp_path / "run")
-    model, clip = augenc.fit(run, tmp_path / "model"), videos / "test" / "red" / "6.mp4"
+    model, clip = augenc.fit(run, tmp_path / "model", probe=True), videos / "test" / "red" / "6.mp4"
     before = [augenc.embed(folder, clip)["features"].tolist() for folder in (run, model)]
     for file in (run / "config.json", model / "model.json"):
         table = json.loads(file.read_text())
@@ -296,3 +296,12 @@ def test_a_masked_autoencoder_sees_all_its_patches():
     table = {"name": "hf/a/b", "architecture": VIT | {"model_type": "vit_mae"}}
     encoder, images = encoder_of(table, augenc.InputSpec(modality="image", size=32)).eval(), torch.rand(2, 3, 32, 32)
     torch.testing.assert_close(encoder(images), encoder(images))
+
+
+def test_all_stages_add_the_tokens_of_earlier_blocks():
+    table = {"name": "hf/a/b", "pretrained": False, "architecture": VIT | {"num_hidden_layers": 4}}
+    encoder = encoder_of(table, augenc.InputSpec(modality="image", size=16)).eval()
+    x = torch.rand(2, 3, 16, 16)
+    states = encoder.backbone.model(encoder.normalize(x), output_hidden_states=True, **encoder.backbone.keywords)
+    earlier = [torch.cat([each[:, 0], each[:, 1:].mean(dim=1)], dim=1) for each in states.hidden_states[1:4]]
+    torch.testing.assert_close(encoder.with_stages("all")(x), torch.cat([encoder(x), *earlier], dim=1))

@@ -53,7 +53,7 @@ def test_pre_training_is_as_without_the_frozen_one_and_leaves_it_alone(joined, v
 
 def test_embed_load_and_a_model_agree(joined, videos, tmp_path):
     assert augenc.embed(joined, videos / "test")["features"].shape == (6, augenc.load(joined).features)
-    model = augenc.fit(joined, tmp_path)
+    model = augenc.fit(joined, tmp_path, probe=True)
     assert all(row["label"] in row["path"] for row in augenc.predict(model, videos / "test"))
     assert "hf/a/vit" in (model / "README.md").read_text()
 

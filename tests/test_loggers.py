@@ -99,7 +99,7 @@ def test_using_a_run_neither_starts_nor_needs_its_loggers(config, tmp_path, monk
     augenc.evaluate(run, ["finetune"], overrides=["evaluate.finetune.steps=1"])
     assert not calls
     monkeypatch.setattr(registry, "_registered", {})
-    augenc.fit(run, tmp_path / "model")
+    augenc.fit(run, tmp_path / "model", probe=True)
 
 
 def test_an_ablation_keeps_its_finished_runs_when_loggers_change(config, tmp_path):

@@ -49,7 +49,7 @@ def model_of(modality, folder, backbone, evaluate, **data):
     write_sample_data(folder / "data", modality, per_class=4)
     config = small_config(folder / "data", **PREPARATION, **data)
     config |= {"augmentations": [{"name": "crop"}], "backbone": backbone, "evaluate": evaluate}
-    return augenc.fit(augenc.pretrain(config, folder / "run"), folder / "model")
+    return augenc.fit(augenc.pretrain(config, folder / "run"), folder / "model", probe=True)
 
 
 def real_samples(model, files):
@@ -114,7 +114,9 @@ def supervised(sensor_files, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("fitted", [True, False])
 def test_a_sensor_model_and_a_run_with_its_classifier(supervised, sensor_files, tmp_path, fitted):
-    model = augenc.fit(supervised, tmp_path / "model", ["evaluate.pooling=concat"]) if fitted else supervised
+    model = (
+        augenc.fit(supervised, tmp_path / "model", ["evaluate.pooling=concat"], probe=True) if fitted else supervised
+    )
     run, spec = exported(model, onnx := tmp_path / "model.onnx", *["--classifier"] * (not fitted))
     files = sorted(sensor_files.glob("*/0.csv"))
     read = {"delimiter": ",", "skiprows": 1, "usecols": range(3, 9), "max_rows": spec["frames"]}
@@ -131,7 +133,7 @@ def test_only_a_classifier_that_is_left_out_is_mentioned(supervised, sensor_run,
 
 
 def test_what_cannot_be_exported_is_refused(run, tmp_path):
-    model = augenc.fit(run, tmp_path / "model")
+    model = augenc.fit(run, tmp_path / "model", probe=True)
     before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
     assert "no classifier" in cli("export", run, "--classifier", "--out", tmp_path / "a.onnx").stderr
     assert "part of the model" in cli("export", model, "--out", model / "model.safetensors").stderr

@@ -30,7 +30,7 @@ def fitted(folder, data=None, **keys):
     else:
         config["data"] = {key: value for key, value in config["data"].items() if key not in ("kind", "path")}
     run = augenc.pretrain(config, folder / "run", ["train.steps=0"], data=data)
-    return augenc.fit(run, folder / "model", data=data)
+    return augenc.fit(run, folder / "model", data=data, probe=True)
 
 
 @pytest.fixture(scope="module")

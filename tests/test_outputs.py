@@ -117,12 +117,12 @@ def test_a_picture_of_the_training_data_is_no_place_for_a_sheet(tmp_path):
 def test_a_second_fit_is_refused_and_a_folder_keeps_its_hidden_entries(run, tmp_path, monkeypatch):
     (tmp_path / ".git").mkdir()
     with locked(tmp_path), refused("Another process"):
-        augenc.fit(run, tmp_path)
+        augenc.fit(run, tmp_path, probe=True)
     monkeypatch.chdir(tmp_path)
-    augenc.fit(run, ".")
+    augenc.fit(run, ".", probe=True)
     assert sorted(os.listdir()) == [".git", *MODEL_FILES]
     with refused("not an empty folder"):
-        augenc.fit(run, ".")
+        augenc.fit(run, ".", probe=True)
 
 
 def fill(folder, meanwhile=lambda: None):

@@ -16,12 +16,12 @@ SERIES = {"augmentations": [{"name": "noise"}], "backbone": {"name": "resnet1d",
 
 @pytest.fixture(scope="module")
 def model(run, tmp_path_factory):
-    return augenc.fit(run, tmp_path_factory.mktemp("model"))
+    return augenc.fit(run, tmp_path_factory.mktemp("model"), probe=True)
 
 
 @pytest.fixture(scope="module")
 def sensor_model(sensor_run, tmp_path_factory):
-    return augenc.fit(sensor_run, tmp_path_factory.mktemp("model"))
+    return augenc.fit(sensor_run, tmp_path_factory.mktemp("model"), probe=True)
 
 
 def coloured(channel, frames=12):
@@ -42,7 +42,7 @@ def worn(count):
 def fitted_on(x, labels, folder, command=augenc.pretrain):
     data = augenc.from_arrays(x, labels, modality="sensor", rate=50)
     run = command(SERIES, folder / "run", data=data)
-    return run if command is augenc.train else augenc.fit(run, folder / "model", data=data)
+    return run if command is augenc.train else augenc.fit(run, folder / "model", data=data, probe=True)
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +181,7 @@ def test_pixels_unlike_the_training_data_are_flagged(tmp_path):
     run = augenc.pretrain(SERIES | {"augmentations": [{"name": "flip"}]}, tmp_path / "run", data=data, backbone=net)
     new = ramps[41]
     given = [ramps[40], new / 255, 1 - new / 10, new * 0 + 0.5, rng.uniform(size=new.shape), new[..., ::-1]]
-    usual, *rows = augenc.predict(augenc.fit(run, tmp_path / "model", data=data), given)
+    usual, *rows = augenc.predict(augenc.fit(run, tmp_path / "model", data=data, probe=True), given)
     assert "unfamiliar" not in usual
     for row, cause in zip(rows, ["darker", "brighter", "flat", "noise", "features"], strict=True):
         assert cause in row["unfamiliar"]

@@ -83,7 +83,9 @@ def test_arrays_are_prepared_once(tmp_path):
 def test_other_data_is_prepared_as_in_training_or_else_with_a_warning(prepared_run, videos, tmp_path, caplog):
     manifest = tmp_path / "list.csv"
     manifest.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in videos.rglob("*.mp4")))
-    model = augenc.fit(prepared_run, tmp_path / "model", data={"data": {"kind": "manifest", "path": str(manifest)}})
+    model = augenc.fit(
+        prepared_run, tmp_path / "model", data={"data": {"kind": "manifest", "path": str(manifest)}}, probe=True
+    )
     spec = augenc.load_model(model).spec
     assert (spec.gamma, spec.levels, spec.region) == (2, (0.1, 0.9), tuple(REGION))
 

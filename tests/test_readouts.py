@@ -54,6 +54,6 @@ def test_auto_finds_that_order_matters_and_the_model_keeps_it(tmp_path):
     chosen = augenc.evaluate(run, ["linear"], baseline=False)["linear"]
     averaged = augenc.evaluate(run, ["linear"], {"evaluate.pooling": "mean"}, baseline=False)["linear"]
     assert (chosen["pooling"], chosen["top1"]) == ("cosine", 1) and averaged["top1"] <= 0.75
-    model = augenc.fit(run, tmp_path / "model")
+    model = augenc.fit(run, tmp_path / "model", probe=True)
     assert augenc.load_model(model).members[0].plan.pooling == "cosine"
     assert all(row["label"] in row["path"] for row in augenc.predict(model, tmp_path / "data" / "test"))

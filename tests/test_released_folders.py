@@ -129,5 +129,5 @@ def test_a_stored_run_embeds_files_as_it_did(answers):
 def test_a_stored_run_is_scored_and_fitted_again(answers, tmp_path):
     scores = augenc.evaluate("run", baseline=False)
     assert {name: result["top1"] for name, result in scores.items()} == answers["top1"]
-    rows = augenc.predict(augenc.fit("run", tmp_path / "model"), "new")
+    rows = augenc.predict(augenc.fit("run", tmp_path / "model", probe=True), "new")
     assert [row["label"] for row in rows] == [row["label"] for row in answers["predictions"]]

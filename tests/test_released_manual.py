@@ -49,6 +49,7 @@ def blocks(language):
 @pytest.fixture
 def two_steps(monkeypatch):
     monkeypatch.setattr(TrainOptions, "total_steps", lambda self, samples: 2)
+    monkeypatch.setattr("augenc.fitting.networks.MOST_TRIALS", 2)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def workspace(tmp_path_factory):
         (["motionsense", "walk"], sensors, ["models/har"]),
     ):
         run = augenc.pretrain(source, root / "runs" / runs[0])
-        model = augenc.fit(run, root / models[0])
+        model = augenc.fit(run, root / models[0], probe=True)
         for folder, copies in ((run, [f"runs/{name}" for name in runs[1:]]), (model, models[1:])):
             for copy in copies:
                 shutil.copytree(folder, root / copy)

@@ -8,7 +8,8 @@ import torch
 
 import augenc
 from augenc.evaluation.protocols import few_labels
-from augenc.evaluation.rivals import contract, forest, minirocket, pictures, scoring
+from augenc.evaluation.rivals import contract, pictures, scoring
+from augenc.models import random_kernels
 from helpers import (
     QUICK_PROTOCOLS,
     cli,
@@ -81,6 +82,7 @@ def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_lin
         jsonschema.validate({"evaluate": {"rivals": {"forest": {"tres": 20}}}}, schema)
     assert cli("pretrain", write_toml(tmp_path / "c.toml", config), "--out", tmp_path / "run").exit_code == 0
     result = json.loads(cli("evaluate", tmp_path / "run", "--plugin", plugin, "--json").stdout)["rivals"]
+    assert result["scores"].pop("from_scratch")["steps"] == 2 * 4 * config["train"]["batch_size"] // 32
     assert result["scores"].keys() == settings.keys() and "left_out" not in result
     assert all(scores["top1"] > 0.4 for scores in result["scores"].values())  # chance is 0.125
     assert "minirocket" in cli("list-plugins", "--kind", "rivals").stdout
@@ -88,7 +90,8 @@ def test_the_built_in_rivals_and_the_example_score_a_config_from_the_command_lin
 
 def test_without_its_weights_the_pretrained_rival_is_named_and_left_out(run, caplog):
     result = rivals(run)
-    assert list(result["scores"]) == ["raw_frames"] and result["scores"]["raw_frames"]["top1"] > 0.6
+    assert result["scores"].keys() == {"raw_frames", "from_scratch"} and result["scores"]["raw_frames"]["top1"] > 0.6
+    assert result["left_out"].keys() == {"pretrained", "dinov2", "finetuned_resnet"}
     assert "timm/resnet18.a1_in1k" in result["left_out"]["pretrained"] and "pretrained is left out" in caplog.text
 
 
@@ -172,29 +175,39 @@ def test_a_rival_learns_from_a_part_of_what_does_not_fit_in_memory(sensor_run, s
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 2), (9, 7), (130, 40)])
-@pytest.mark.parametrize("rival", [forest.Forest, minirocket.MiniRocket])
+@pytest.mark.parametrize("rival", [series.Forest, series.MiniRocket])
 def test_series_of_any_shape_give_finite_features(rival, shape):
     windows = np.random.default_rng(0).normal(size=(4, *shape)).astype(np.float32)
     windows[0] = 0
-    rival = rival(rival.Options(), None, None)
+    rival = rival(rival.Options(), augenc.InputSpec(modality="sensor", frames=shape[0], channels=shape[1]), None)
     rival.prepare(windows)
     features = rival.features(windows)
     assert np.isfinite(features).all() and len(np.unique(features, axis=0)) == 4
 
 
-def test_minirocket_counts_what_a_plain_convolution_gives():
-    windows = np.random.default_rng(0).normal(size=(6, 40, 3)).astype(np.float32)
-    rival = minirocket.MiniRocket(minirocket.MiniRocketOptions(), None, None)
-    rival.prepare(windows)
-    features, bank = rival.features(windows[:1]).reshape(84, 60), rival.banks[-1]
-    assert [each.dilation for each in rival.banks] == [1, 2, 3, 4] and len(minirocket.KERNELS.unique(dim=0)) == 84
-    scaled = ((windows[0] - windows.mean(axis=(0, 1))) / windows.std(axis=(0, 1), ddof=1)).T
-    for kernel, mode in [(10, "valid"), (11, "same")]:
+@pytest.mark.parametrize("compiled_above", [0, 1 << 40])
+def test_minirocket_counts_what_a_plain_convolution_gives(compiled_above, monkeypatch):
+    monkeypatch.setattr(random_kernels, "WORTH_COMPILING", compiled_above)
+    windows = np.random.default_rng(0).normal(size=(7, 40, 3)).astype(np.float32)
+    rival = series.MiniRocket(series.MiniRocket.Options(), augenc.InputSpec(modality="sensor", frames=40), None)
+    rival.prepare(known := windows[1:])
+    *_, bank = banks = rival.encoder.backbone.banks
+    features = rival.features(windows[:1])[0, -bank.biases.numel() :].reshape(84, -1)
+    assert [each.dilation for each in banks] == [1, 2, 3, 4] and len(random_kernels.KERNELS.unique(dim=0)) == 84
+    scaled = ((windows[0] - known.mean(axis=(0, 1))) / known.std(axis=(0, 1), ddof=1)).T
+    for kernel in (10, 11):  # one of them ignores the ends
         taps = np.zeros((3, 33))
         taps[:, ::4] = bank.weight[kernel]
+        mode = "valid" if bank.margins[kernel] else "same"
         output = sum(np.correlate(channel, tap, mode) for channel, tap in zip(scaled, taps, strict=True))
-        shares = (output[:, None] > bank.biases[kernel]).mean(axis=0)
-        assert features[kernel, -len(shares) :] == pytest.approx(shares)
+        assert features[kernel] == pytest.approx((output[:, None] > bank.biases[kernel].numpy()).mean(axis=0))
+
+
+def test_the_network_from_scratch_learns_and_its_cost_is_said_first(sensor_run, caplog, monkeypatch):
+    caplog.set_level("INFO", "augenc")
+    monkeypatch.setattr(scoring, "most_steps", lambda *_: 80)
+    result = rivals(sensor_run, "from_scratch", data=ONE_FOLD, minutes=10)["scores"]["from_scratch"]
+    assert result["steps"] == 80 and result["top1"] > 0.6 and "from_scratch 0:10:00" in caplog.text  # chance: 0.125
 
 
 def test_the_folds_choose_a_pooling_that_sees_the_order_of_frames():

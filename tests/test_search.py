@@ -89,7 +89,7 @@ def test_a_gallery_of_two_alike_files_finds_both_alike(run, videos):
 
 
 def test_a_model_finds_a_clip_hidden_in_a_long_video(run, videos, long_video, tmp_path, drawn):
-    model, query = augenc.fit(run, tmp_path / "model"), videos / "test" / "green" / "6.mp4"
+    model, query = augenc.fit(run, tmp_path / "model", probe=True), videos / "test" / "green" / "6.mp4"
     hits = augenc.search(model, query, [videos / "test" / "blue", long_video], 30, sheet=tmp_path / "sheet.png")
     assert (hits[0]["start"], hits[0]["end"]) == pytest.approx((4, 4.48), abs=0.09)
     assert sum("start" not in hit for hit in hits) == 2

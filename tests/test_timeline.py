@@ -16,7 +16,7 @@ SCENES = {"red": 40, "blue": 60, "green": 50}  # frames at 25 per second
 
 @pytest.fixture(scope="module")
 def model(run, tmp_path_factory):
-    return augenc.fit(run, tmp_path_factory.mktemp("model"))
+    return augenc.fit(run, tmp_path_factory.mktemp("model"), probe=True)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_a_run_with_labels_makes_a_timeline(config, film, tmp_path):
 
 @pytest.mark.slow
 def test_gaps_stay_gaps_and_other_units_are_flagged(sensor_run, sensor_files, tmp_path):
-    model = augenc.fit(sensor_run, tmp_path / "model")
+    model = augenc.fit(sensor_run, tmp_path / "model", probe=True)
     channels = list(augenc.load_model(model).spec.channel_names)
     values = pd.read_csv(min(sensor_files.rglob("*.csv")))[channels][:400]
     times = 500 + np.arange(400) / 50 + 30 * (np.arange(400) >= 250)

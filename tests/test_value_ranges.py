@@ -134,7 +134,7 @@ def test_a_run_and_its_model_keep_the_range(tmp_path):
     run = trained(data := write_set(tmp_path / "data", THERMAL), tmp_path / "run")
     measured = augenc.load(run).spec.value_range
     by_pillow(data / "train" / "a" / "later.tif", THERMAL[0] + 100)
-    model = augenc.fit(run, tmp_path / "model")
+    model = augenc.fit(run, tmp_path / "model", probe=True)
     assert augenc.load_model(model).spec.value_range == measured and share_right(model, data / "test") == 1
     assert [row["label"] for row in augenc.predict(model, COLOUR[-2:])] == ["a", "b"]
     by_pillow(tmp_path / "other.tif", THERMAL[0] // 10)

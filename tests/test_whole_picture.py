@@ -53,7 +53,7 @@ def test_the_rivals_and_predictions_see_all_of_it(tmp_path):
     run = trained(data, tmp_path / "run")
     rivals = augenc.evaluate(run, ["rivals"], overrides={"evaluate.rivals.names": ["raw_frames"]}, baseline=False)
     assert rivals["rivals"]["scores"]["raw_frames"]["top1"] == 1
-    assert share_right(augenc.fit(run, tmp_path / "model"), data / "test") == 1
+    assert share_right(augenc.fit(run, tmp_path / "model", probe=True), data / "test") == 1
 
 
 def test_init_says_how_far_it_shrinks_and_what_it_drops(tmp_path, monkeypatch):

@@ -88,7 +88,8 @@ def require_labels(corpus: Corpus) -> None:
     if not corpus.has_labels:
         raise AugencError(
             "A classifier needs labels of at least two classes in the train split. Add class folders or a `label` "
-            "column, or point at labelled data with --set data.path=... Arrays take `labels=`."
+            "column, or point at labelled data with --set data.path=... "
+            "`fit` also takes a list as --labels, and arrays take `labels=`."
         )
 
 

@@ -75,7 +75,7 @@ class Task:
         """The task for a run's trained encoder, which from now on reads the input of `corpus`."""
         encoder.spec = corpus.spec
         stored = EncoderFeatures(encoder, corpus, config, run.registry)
-        rivals = Rivals(corpus, config, run.registry, encoder.mean.device)
+        rivals = Rivals(corpus, config, run, encoder.mean.device)
         return cls(encoder, False, corpus, train, val, test, config, run, stored, rivals, with_rivals=with_rivals)
 
     @property

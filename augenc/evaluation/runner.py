@@ -203,7 +203,7 @@ def _baselines(task: Task) -> list[Task]:
 
 def _on_corpus(tasks: Sequence[Task], corpus: Corpus) -> list[Task]:
     """The tasks on another official split of the same files, with the features that they already have."""
-    rivals = Rivals(corpus, tasks[0].config, tasks[0].run.registry, tasks[0].device)
+    rivals = Rivals(corpus, tasks[0].config, tasks[0].run, tasks[0].device)
     return [replace(task, corpus=corpus, stored=task.stored.on(corpus), rivals=rivals) for task in tasks]
 
 

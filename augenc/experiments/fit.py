@@ -66,7 +66,7 @@ log = logging.getLogger("augenc")
 MINUTES = 5.0
 PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.2, 0.5  # of the time that is left
 SHORTEST_PRETRAINING = 150  # steps; a shorter one adds little to random weights
-FEWEST_TESTED = 200
+FEWEST_TESTED, SOLVED = 200, 100  # samples
 
 
 def fit(
@@ -253,15 +253,16 @@ class _Search:
         untrained = self._reported(plain_candidate(problem, f"{plan.backbone.name}, untrained", Member(encoder, plan)))
         candidates = [untrained, *(map(self._reported, self._frozen_candidates(untrained)) if frozen else ())]
 
-        pretrained = self._pretrained(run_folder, PRETRAINING_SHARE * problem.left(candidates))
+        is_solved = frozen and self._is_solved(candidates)
+        pretrained = self._pretrained(run_folder, 0 if is_solved else PRETRAINING_SHARE * problem.left(candidates))
         without = list(candidates)
         if pretrained and frozen:
             name = f"{plan.backbone.name}, pre-trained and frozen"
             candidates.append(self._reported(plain_candidate(problem, name, Member(pretrained, plan))))
         of_pretraining = [each for each in candidates if each not in without]
 
-        has_unlabelled, networks = len(problem.samples) > 1.2 * len(problem.labels), None
-        if trained and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
+        has_unlabelled, networks = len(problem.samples) > 1.2 * len(problem.labels) and not is_solved, None
+        if trained and not is_solved and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
             networks = Networks(problem, config, size, pretrained)
             with _skipping("No network is trained with the labels."):
                 if network := networks.candidate(problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)):
@@ -280,6 +281,11 @@ class _Search:
                 problem, candidates, networks, time.monotonic() + problem.left(candidates)
             )
         return self._model(candidates, tried, facts)
+
+    def _is_solved(self, candidates: Sequence[Candidate]) -> bool:
+        """Whether so many held-out samples are all answered right that more time could show no gain."""
+        outputs, labels, _ = self._cross_validated(candidates)
+        return len(labels) >= SOLVED and bool(self.problem.target.merit(outputs, labels).all())
 
     def _reported(self, candidate: Candidate) -> Candidate:
         self.problem.report(f"{candidate.name}: {self.problem.score(candidate):.3f} on held-out samples.")
@@ -313,7 +319,8 @@ class _Search:
                 )
                 if steps >= SHORTEST_PRETRAINING:
                     config = resolve(config, {"train.steps": int(steps), "encoder.frozen": []}, registry)[0]
-                    advance(run := Run(folder, registry), config, "Pre-training", resume=False)
+                    with without_warnings():  # they advise on a run that the user never sees; held-out samples judge it
+                        advance(run := Run(folder, registry), config, "Pre-training", resume=False)
                     self.run = run
         if self.run is None or not self.run.saved_step():
             return None
@@ -333,10 +340,9 @@ class _Search:
         total = sum(weight for _, weight in blend.parts.values())
         temperature = max(temperature, total / most_sharpening(int(is_fair.sum())))
         members = members_of(problem, blend, temperature)
-        sizes = {member.plan.size for member in members}
-        spec = problem.spec.model_copy(
-            update={"size": min(*sizes, problem.spec.size)} if len(sizes - {None}) == 1 else {}
-        )
+        spec, sizes = problem.spec, {member.plan.size for member in members}
+        if len(sizes) == 1 and (size := sizes.pop()) and spec.size:  # pictures then need no second scaling
+            spec = spec.model_copy(update={"size": min(size, spec.size)})
         model = replace(Model.of(problem.config, members, target, problem.window), spec=spec)
 
         seconds = sum(each.seconds for each in blend.parts)
@@ -357,7 +363,7 @@ class _Search:
         answered = set(target.decide(outputs).tolist())
         if never := [problem.corpus.classes[k] for k in labels[is_fair].unique().tolist() if k not in answered]:
             log.warning(f"On held-out samples, the model never answers {some_of(never)}. Add labels of these.")
-        shares = {each.name: weight / total for each, (_, weight) in blend.parts.items()}
+        shares = {each.name: share for each, share in blend.shares().items()}
         listed = {each.name: each for each in (*tried, *candidates)}
         facts |= data_facts(model, self.labelled, self.registry) | {
             "members": [
@@ -401,7 +407,7 @@ def _skipping(consequence: str) -> Iterator[None]:
     """Go on without a candidate that fails, such as a model that cannot be downloaded."""
     try:
         yield
-    except PluginError:
+    except PluginError:  # the user would want to mend it
         raise
     except AugencError as error:
         log.warning(f"{consequence} {f'{error.reason}.' if isinstance(error, HubError) else error}")

@@ -12,8 +12,8 @@ from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import HELD_OUT, Candidate, Problem
 from augenc.fitting.model import Member, linear_head
 
-PULL = 0.1  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
-SMALLEST_SHARE = 0.06
+PULL = 0.4  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
+SMALLEST_SHARE = 0.05
 COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
 BALANCINGS, WORTH_BALANCING = (0.5, 1.0), 0.01
 LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds are kept too
@@ -25,6 +25,14 @@ class Blend:
 
     parts: Mapping[Candidate, tuple[int, float]]
     offset: Tensor  # [width]
+
+    def shares(self) -> dict[Candidate, float]:
+        """How much of the answer each candidate makes: its weight, times how far its outputs spread."""
+        sizes = {
+            each: weight * float(each.held_out[setting].std(dim=1).mean()) + 1e-12
+            for each, (setting, weight) in self.parts.items()
+        }
+        return {each: size / sum(sizes.values()) for each, size in sizes.items()}
 
     def held_out(self, count: int) -> Tensor:
         """The outputs for the first samples, [count, width]."""
@@ -45,11 +53,17 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
         outputs = torch.stack([scales[each] * each.held_out[best[each][0], rows] for each in kept])
         return _best_shares(problem.target, outputs, labels, weights[rows])
 
+    def blended(kept: Sequence[Candidate], shares: Tensor) -> Blend:
+        factors = shares * torch.tensor([scales[each] for each in kept])
+        factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
+        return Blend({each: (best[each][0], float(f)) for each, f in zip(kept, factors, strict=True)}, no_offset)
+
     kept = list(candidates)
     shares, error = fitted(kept)
     while len(kept) > 1:
-        slowest, weakest = max(kept, key=lambda each: each.seconds), kept[int(shares.argmin())]
-        is_weak = shares.min() < SMALLEST_SHARE * shares.sum()
+        parts = blended(kept, shares).shares()
+        slowest, weakest = max(kept, key=lambda each: each.seconds), min(kept, key=parts.__getitem__)
+        is_weak = parts[weakest] < SMALLEST_SHARE
         if not is_weak and slowest.seconds < COSTLY * sum(each.seconds for each in kept):
             break
         rest = [each for each in kept if each is not (weakest if is_weak else slowest)]
@@ -58,9 +72,7 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
             break
         kept, (shares, error) = rest, without
 
-    factors = shares * torch.tensor([scales[each] for each in kept])
-    factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
-    blend = Blend({each: (best[each][0], float(factor)) for each, factor in zip(kept, factors, strict=True)}, no_offset)
+    blend = blended(kept, shares)
     return replace(blend, offset=_balancing(problem, blend.held_out(len(weights))[rows], labels))
 
 

@@ -95,7 +95,7 @@ class _Rung:
 
     @property
     def features(self) -> Tensor | None:
-        return self.candidate and self.candidate.features[0]
+        return self.candidate.features[0] if self.candidate else None
 
     def extend(self, problem: Problem, count: int, seconds: float = math.inf) -> Candidate:
         features = problem.extract(self.member, count, seconds, self.features, cached=True)[0]

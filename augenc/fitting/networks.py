@@ -36,6 +36,11 @@ BALANCING_STEPS = 30
 OBJECTION = 1.5  # standard errors by which guesses must do harm to be dropped
 
 
+def most_steps(samples: int, batch_size: int) -> int:
+    """Beyond this many steps, a network gains nothing more from so many samples."""
+    return max(MOST_STEPS_AT_LEAST, MOST_EPOCHS * samples // batch_size)
+
+
 @dataclass(frozen=True)
 class Training:
     """A way to train a network: its config, and the encoder that it starts from if that is not a new one."""
@@ -84,7 +89,7 @@ class Networks:
     def _in_folds(
         self, how: str, lessons: Sequence[Lesson], starts: Sequence[Encoder | None], end: float
     ) -> Candidate | None:
-        problem, trained = self.problem, []
+        problem, trained = self.problem, list[tuple[Member, Tensor, float]]()
         units, count = [1] * (len(lessons) - 1) + [LAST_SHARE], int(max(lesson.rows.max() for lesson in lessons)) + 1
         for place, (lesson, start) in enumerate(zip(lessons, starts, strict=True)):
             # Each member will also have to answer the test split.
@@ -117,9 +122,7 @@ class Networks:
         rows = lesson.rows.repeat(math.ceil(2 / len(lesson.rows)))
         samples = replace(problem.samples.subset(rows), labels=lesson.labels.repeat(len(rows) // len(lesson.rows)))
         batch = int(np.clip(len(samples) // 2, *BATCH))
-        options = FinetuningOptions(
-            steps=max(MOST_STEPS_AT_LEAST, MOST_EPOCHS * len(samples) // batch), batch_size=batch
-        )
+        options = FinetuningOptions(steps=most_steps(len(samples), batch), batch_size=batch)
         finetuning = Finetuning(config, problem.registry, problem.target, problem.window, options)
         seconds_to_train = max(0.1, (1 - EXTRACTING) * seconds - (time.monotonic() - began))
         with without_warnings():  # those about the views would stand once for each network

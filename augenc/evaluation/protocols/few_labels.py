@@ -84,7 +84,7 @@ class LabelFractions(Protocol):
                 model = task.finetuning(options).train(task.random_encoder(), some, options.lr)
                 scratch[f"{fraction:g}"] = task.result(model.outputs(task.test))
             if task.with_rivals and not task.is_baseline:
-                scores, left_out = task.rivals.score(some, task.test)
+                scores, left_out = task.rivals.score(some, task.test, networks=False)
                 for name in scores:
                     rivals.setdefault(name, {})[f"{fraction:g}"] = scores[name]
         others = {"from_scratch": scratch, "rivals": rivals, "left_out": left_out}

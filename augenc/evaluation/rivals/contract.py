@@ -30,12 +30,14 @@ class Rival(Component):
         size: The side S at which it wants pixels. Default: the run's.
         frames: How many frames T it wants, spread over the whole video. Default: as many as the run's clips have.
         spec: The run's input, with its `channels`, `channel_names` and `rate`.
+        is_costly: True if it is to learn from only as many samples as it can describe in the rivals' time.
         device: Where the run is evaluated.
     """
 
     kind = "rivals"
     size: int | None = None
     frames: int | None = None
+    is_costly: ClassVar[bool] = False
 
     def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
         self.options, self.spec, self.device = options, spec, device

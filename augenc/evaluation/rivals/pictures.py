@@ -1,4 +1,4 @@
-"""The rivals on images and video: ridge regression on small frames, and on a frozen ImageNet model."""
+"""The rivals on images and video: ridge regression on small frames, and on frozen models."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,7 +8,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from augenc.config.models import BackboneChoice
 from augenc.evaluation.rivals.contract import Pooling, RidgeRival, Rival
+from augenc.fitting.frozen import DINO, OWN_SIZE
+from augenc.fitting.model import Member, MemberPlan
+from augenc.models.encoder import Encoder
+from augenc.models.hf_backbone import HuggingFace, HuggingFaceOptions
+from augenc.models.published import hub_file
 from augenc.models.timm_backbone import Timm, create_model, weights_file
 from augenc.plugin.component import InputSpec, ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
@@ -88,6 +94,37 @@ class Pretrained(RidgeRival):
         return FEATURE_POOLINGS if self.spec.handler.has_time else super().poolings()
 
 
+class DinoOptions(Options):
+    frames: int = Field(4, ge=1, le=256, description="Video: frames, spread over the whole of it.")
+
+
+class Dino(RidgeRival):
+    """Ridge regression on a frozen DINOv2 at its own 224 pixels. It needs transformers, and a download of 88 MB."""
+
+    name = "dinov2"
+    modalities = ModalitiesWithAxes("CHW", "TCHW")
+    Options = DinoOptions
+    size, is_costly = OWN_SIZE, True
+
+    def __init__(self, options: Any, spec: InputSpec, device: torch.device) -> None:
+        super().__init__(options, spec, device)
+        self.frames, name = options.frames, DINO.name.removeprefix("hf/")
+        hub_file(name, "config.json", "list the other rivals in evaluate.rivals.names")
+        frames = InputSpec(modality=spec.modality, channels=spec.channels, size=OWN_SIZE, frames=spec.frames and 1)
+        backbone = HuggingFace.member(name)(HuggingFaceOptions(), frames)
+        backbone.load_pretrained()
+        plan = MemberPlan(backbone=BackboneChoice(name=DINO.name), int8=True)
+        self.frozen = Member(Encoder(backbone).to(device), plan)
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """[B, T, D]; for images, T is 1."""
+        frames = torch.from_numpy(inputs).to(self.device).reshape(-1, *self.frozen.encoder.spec.sample_shape)
+        return self.frozen(frames).unflatten(0, (len(inputs), -1)).cpu().numpy()
+
+    def poolings(self) -> Mapping[str, Pooling]:
+        return dict(list(FEATURE_POOLINGS.items())[:3]) if self.spec.handler.has_time else super().poolings()
+
+
 @hookimpl
 def augenc_rivals() -> list[type[Rival]]:
-    return [RawFrames, Pretrained]
+    return [RawFrames, Pretrained, Dino]

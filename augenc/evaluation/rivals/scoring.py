@@ -3,13 +3,17 @@
 import json
 import logging
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 from torch import Tensor
 
 from augenc import progress, ranks
@@ -18,15 +22,22 @@ from augenc.config.resolve import require_modality
 from augenc.data.dataset import Corpus
 from augenc.data.samples import Samples, digest
 from augenc.data.splits import make_folds
-from augenc.errors import AugencError, PluginError, suggest
+from augenc.errors import AugencError, PluginError, suggest, without_warnings
 from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.results import Result, result_of
 from augenc.evaluation.rivals.contract import Rival
+from augenc.evaluation.rivals.networks import NetworkRival
 from augenc.fitting.cache import Features, device_key
+from augenc.fitting.features import measure_data
+from augenc.fitting.networks import most_steps
+from augenc.fitting.supervised import Finetuning, FinetuningOptions
+from augenc.models.encoder import make_encoder
 from augenc.plugin.component import Options
-from augenc.plugin.registry import Registry, blaming
+from augenc.plugin.registry import blaming
 from augenc.plugin.windows import covering_windows, inside
+from augenc.runs.run import Run
 from augenc.seeds import generator, seeded_globals
+from augenc.training.metrics_log import training_seconds
 from augenc.views.render import render
 
 log = logging.getLogger("augenc")
@@ -34,6 +45,8 @@ log = logging.getLogger("augenc")
 TABLE = "evaluate.rivals"
 FEATURE_BYTES = 1 << 30  # the most that one rival is fitted on, and the most that is kept in memory for it
 MOST_SAMPLES = 100_000
+WITHOUT_A_RUN, WORTH_SAYING = 60, 10  # seconds: for a rival if the run has no steps; and of a cost
+FEWEST_FITTED, NETWORK_BATCH = 200, 32
 BATCH_VALUES, LARGEST_BATCH = 1 << 21, 512
 
 
@@ -46,43 +59,70 @@ class RivalsOptions(Options):
         "A rival's own keys go in `[evaluate.rivals.NAME]`.",
     )
 
+    minutes: PositiveFloat | None = Field(
+        None, description="For each rival that trains a network or runs a large one. Default: what the run took."
+    )
+
     @model_validator(mode="after")
     def _others_are_tables(self) -> Self:
         for key, value in (self.model_extra or {}).items():
             if not isinstance(value, dict):
-                raise ValueError(f"'{key}' is an unknown key. Write `names`, or a table of one rival's options")
+                raise ValueError(
+                    f"'{key}' is an unknown key. Write `names`, `minutes`, or a table of one rival's options"
+                )
         return self
 
 
 class Rivals:
     """The rivals that a config asks for, on one corpus. Each is started when it is first needed, and only once."""
 
-    def __init__(self, corpus: Corpus, config: Config, registry: Registry, device: torch.device) -> None:
-        self.corpus, self.config, self.registry, self.device = corpus, config, registry, device
-        self._started: dict[str, _StartedRival] = {}
+    def __init__(self, corpus: Corpus, config: Config, run: Run, device: torch.device) -> None:
+        self.corpus, self.config, self.run, self.registry, self.device = corpus, config, run, run.registry, device
+        self._started: dict[str, _StartedRival | _StartedNetwork] = {}
         self._left_out: dict[str, str] = {}
 
-    def score(self, train: Samples, test: Samples) -> tuple[dict[str, Result], dict[str, str]]:
+    @cached_property
+    def settings(self) -> RivalsOptions:
+        return validate(RivalsOptions, self.config.evaluate.options.get("rivals", {}), TABLE)
+
+    @cached_property
+    def seconds(self) -> float:
+        """The time that a costly rival gets."""
+        trained = training_seconds(self.run.metrics(), self.config.train.batch_size)
+        return 60 * self.settings.minutes if self.settings.minutes else trained or WITHOUT_A_RUN
+
+    def score(self, train: Samples, test: Samples, networks: bool = True) -> tuple[dict[str, Result], dict[str, str]]:
         """Each rival's result on `test` once it is fitted on `train`; and for those that failed, the reason."""
-        scores = {}
+        scores, costs = {}, {}
         for name, options in self._chosen().items():
-            if name in self._left_out:
-                continue
-            try:
-                with ranks.alone():  # a rival knows nothing of ranks
-                    if name not in self._started:
-                        self._started[name] = _StartedRival(name, options, self)
-                    scores[name] = self._started[name].score(train, test)
-            except (AugencError, torch.OutOfMemoryError) as error:
-                self._started.pop(name, None)
+            with self._trying(name):
+                is_network = issubclass(self.registry.find("rivals", name), NetworkRival)
+                if name not in self._started | self._left_out and (networks or not is_network):
+                    self._started[name] = (_StartedNetwork if is_network else _StartedRival)(name, options, self)
+                    costs[name] = self._started[name].cost(len(train), len(test))
+        if said := [f"{name} {timedelta(seconds=round(cost))}" for name, cost in costs.items() if cost > WORTH_SAYING]:
+            log.info(f"Unless cached, these rivals take about: {', '.join(said)}. `{TABLE}.names` chooses fewer.")
+        for name, started in list(self._started.items()):
+            with self._trying(name):
+                if networks or isinstance(started, _StartedRival):
+                    scores[name] = started.score(train, test)
+        return scores, dict(self._left_out)
+
+    @contextmanager
+    def _trying(self, name: str) -> Iterator[None]:
+        try:
+            with ranks.alone():  # a rival knows nothing of ranks
+                yield
+        except (AugencError, torch.OutOfMemoryError) as error:
+            self._started.pop(name, None)
+            if name not in self._left_out:
                 self._left_out[name] = str(error)
                 log.warning(f"The rival {name} is left out. {error}")
-        return scores, dict(self._left_out)
 
     def _chosen(self) -> dict[str, Options | None]:
         """The options of each rival by its name; None if its plugin does not load."""
         registry, modality = self.registry, self.corpus.spec.modality
-        settings = validate(RivalsOptions, self.config.evaluate.options.get("rivals", {}), TABLE)
+        settings = self.settings
         tables, entries = settings.model_extra or {}, registry.entries("rivals")
         known = [entry.name for entry in entries]
         if unknown := tables.keys() - {*known, *(entry.qualified_name for entry in entries)}:
@@ -151,15 +191,26 @@ class _StartedRival:
         identity = name, repr(options), reader.spec.model_dump_json(), reader.windows, digest(batch.tobytes())
         with self._calling("prepare"):
             self.rival.prepare(batch[len(batch) // 2])
-        self.one = self._features_of(batch[:, :1])[0]
-        self.limit = max(2, min(MOST_SAMPLES, FEATURE_BYTES // max(1, self.one.nbytes)))
+        self.one, began = self._features_of(batch[:, :1])[0], time.monotonic()
+        self.limit, self.seconds = max(2, min(MOST_SAMPLES, FEATURE_BYTES // max(1, self.one.nbytes))), 0.0
+        if self.rival.is_costly:
+            self._features_of(some := batch[:, :4])
+            self.seconds = (time.monotonic() - began) / some.shape[1]
+            # Coarsely, so that the next evaluation finds the same samples in the cache.
+            within_reach = 2 ** round(math.log2(max(1, rivals.seconds / self.seconds)))
+            self.limit = min(self.limit, max(FEWEST_FITTED, within_reach))
         key, plugins = (identity, device_key(self.device)), [("rivals", name)]
         self.features = Features(corpus, config, rivals.registry, self._compute, lambda: key, plugins, self.limit)
+
+    def cost(self, train: int, test: int) -> float:
+        """The seconds that so many samples take, if they are worth knowing."""
+        return (min(train, self.limit) + test) * self.seconds
 
     def score(self, train: Samples, test: Samples) -> Result:
         notes = {}
         if len(train) > self.limit:
-            log.warning(f"The rival {self.name} learns from {self.limit:,} of {len(train):,} samples, to save memory.")
+            saved = "time" if self.rival.is_costly else "memory"
+            log.warning(f"The rival {self.name} learns from {self.limit:,} of {len(train):,} samples, to save {saved}.")
             train, notes = _some(train, self.limit), {"fitted_on": self.limit}
         # The contract promises that each class from 0 to K - 1 occurs.
         present, labels = train.labels.unique(return_inverse=True)
@@ -208,6 +259,41 @@ class _StartedRival:
     def _calling(self, method: str) -> Iterator[None]:
         with blaming(self.name, method), seeded_globals("rival", method, device=self.device):
             yield
+
+
+class _StartedNetwork:
+    """A rival that trains a network, from the same starting weights in every fold."""
+
+    def __init__(self, name: str, options: Options | None, rivals: Rivals) -> None:
+        corpus, config, run = rivals.corpus, rivals.config, rivals.run
+        self.rival: NetworkRival = run.registry.find("rivals", name)(options, corpus.spec, rivals.device)
+        plan = self.rival.plan(config)
+        for choice in config.augmentations:
+            run.require_trusted("augmentations", choice.name)
+        self.spec, self.needs_decoding = plan.spec_in(corpus.spec), (plan.size or 0) > (corpus.spec.source_size or 0)
+        encoder = make_encoder(run.registry, plan, self.spec, config.train.seed, corpus.normalization)
+        self.rival.start(encoder)
+        measure_data(encoder, corpus.splits["train"])
+        self.encoder, self.seconds = encoder.to(rivals.device), rivals.seconds
+        # A pre-training step has two views of each sample.
+        steps = 2 * run.saved_step() * config.train.batch_size // NETWORK_BATCH
+        self.is_timed = self.rival.is_timed or bool(rivals.settings.minutes) or not run.saved_step()
+        steps = max(steps, 1) if run.saved_step() and not rivals.settings.minutes else MOST_SAMPLES
+        training = FinetuningOptions(steps=steps, batch_size=NETWORK_BATCH)
+        self.finetuning = Finetuning(config, run.registry, corpus.target, None, training)
+
+    def cost(self, train: int, test: int) -> float:
+        return self.seconds
+
+    def score(self, train: Samples, test: Samples) -> Result:
+        larger = self.spec.model_copy(update={"source_size": None})
+        fit, new = (part.reopened(larger) if self.needs_decoding else part for part in (train, test))
+        options = self.finetuning.options
+        options = options.model_copy(update={"steps": min(options.steps, most_steps(len(train), NETWORK_BATCH))})
+        with without_warnings():  # training the run gave those about its views
+            seconds = self.seconds if self.is_timed else math.inf
+            model = replace(self.finetuning, options=options).train(self.encoder, fit, self.rival.lr, seconds=seconds)
+        return result_of(Predictions.of(model.target, model.outputs(new), test.labels, test)) | dict(model.facts)
 
 
 def _plain(value: Any) -> Any:

@@ -1,0 +1,113 @@
+"""The parts of `augenc fit`: members, their blend, guesses on unlabelled samples, and the clock."""
+
+import itertools
+import math
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import augenc
+from augenc.data.opening import open_dataset
+from augenc.experiments.runs import resolve_with
+from augenc.fitting.candidates import Problem
+from augenc.fitting.ensemble import choose_blend, cross_validated
+from augenc.fitting.model import Member, MemberPlan
+from augenc.fitting.networks import _guessed_lessons, surest_guesses
+from augenc.models.int8 import allow_int8, in_int8
+from helpers import encoder_of, trainer_for
+
+
+def problem_of(labels, subjects=None):
+    x = np.random.default_rng(0).normal(size=(len(labels), 8, 1))
+    data = augenc.from_arrays(x, labels, subjects, modality="sensor", splits=["train"] * len(labels))
+    config, registry = resolve_with({"backbone": {"name": "resnet1d", "width": 1}}, (), data)
+    corpus = open_dataset(registry, config.data).open()
+    return Problem(corpus, corpus.splits["train"], 0, config, registry, (time.monotonic(), time.monotonic() + 3600))
+
+
+def candidate_of(problem, signal, seed, name=""):
+    """Its 4 features are noise, plus `signal` times the label, if that is known."""
+    member = Member(problem.encoder(plan := MemberPlan(backbone=problem.config.backbone))[0], plan)
+    noise = torch.randn(len(problem.samples), 4, generator=torch.Generator().manual_seed(seed))
+    return problem.frozen(name, member, noise + signal * problem.samples.labels.clamp(min=0)[:, None], 1)
+
+
+def test_any_beginning_of_the_order_has_every_class_in_its_share():
+    problem = problem_of([0] * 80 + [1] * 16 + [2] * 4)
+    assert problem.labels[:3].tolist() == [0, 1, 2] and problem.labels[:50].bincount().tolist() == [40, 8, 2]
+
+
+def test_independent_candidates_add_up_and_a_useless_one_is_dropped():
+    problem = problem_of(np.arange(600) % 2)
+    first, second, useless = (candidate_of(problem, signal, seed) for seed, signal in enumerate((0.7, 0.7, 0)))
+    assert choose_blend(problem, [first, second, useless]).parts.keys() == {first, second}
+    right = (cross_validated(problem, [first, second, useless]).argmax(dim=1) == problem.labels).float().mean()
+    # The classes are 1.4 deviations apart for one candidate, and 1.98 for both.
+    assert problem.score(first) == pytest.approx(0.758, abs=0.04) and right == pytest.approx(0.839, abs=0.04)
+    assert problem.compare(first, useless) > 3 > abs(problem.compare(first, second))
+
+
+def test_a_rare_class_gets_an_offset_that_raises_the_balanced_score():
+    problem = problem_of((np.arange(800) % 12 == 0).astype(int))
+    blend = choose_blend(problem, [candidate_of(problem, 0.8, 0)])
+    outputs = blend.held_out(800)
+    assert problem.measure(outputs, problem.labels) > problem.measure(outputs - blend.offset, problem.labels) + 0.03
+
+
+def test_guesses_are_balanced_and_the_least_sure_are_left():
+    logits = torch.stack([torch.linspace(1, 3, 20), torch.zeros(20)], dim=1)  # all lean to the first class
+    rows, labels = surest_guesses(logits, torch.tensor([1, 1]))
+    assert (rows[labels == 0].tolist(), rows[labels == 1].tolist()) == (list(range(19, 12, -1)), list(range(7)))
+
+
+def test_a_fold_never_guesses_on_the_subjects_that_it_holds_out():
+    problem = problem_of([n % 2 if n < 32 else None for n in range(96)], np.arange(96) // 2 % 8)
+    *folds, last = _guessed_lessons(problem, [candidate_of(problem, 1, 0)])
+    subjects = problem.samples.subjects
+    for fold, lesson in enumerate(folds):
+        held = set(subjects[:32][(problem.folds == fold).numpy()])
+        assert (lesson.rows >= 32).any() and held.isdisjoint(subjects[lesson.rows.numpy()])
+    assert len(set(subjects[last.rows[32:].numpy()])) == 8
+
+
+def test_a_member_scales_pictures_and_averages_its_flips():
+    encoder = encoder_of({"name": "tiny2d", "width": 2}, augenc.InputSpec(modality="image", size=8)).eval()
+    member = Member(encoder, MemberPlan(backbone={"name": "tiny2d"}, size=8, flips=tuple(range(8))))
+    x = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    small = nn.functional.interpolate(x, 8, mode="bilinear", antialias=True)
+    views = [each.rot90(turns, (2, 3)) for each in (small, small.flip(3)) for turns in range(4)]
+    torch.testing.assert_close(member(x), torch.stack(list(map(encoder, views))).mean(dim=0))
+
+
+def test_int8_is_close_to_floats_and_no_sample_affects_another():
+    torch.manual_seed(0)
+    model, x = (
+        nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256)).requires_grad_(False),
+        torch.randn(3, 20, 256),
+    )
+    x[0, 0] *= 1000
+    exact, weights = model(x), {name: weight.clone() for name, weight in model.state_dict().items()}
+    if not allow_int8(model):
+        pytest.skip("this torch has no int8 products")
+    with in_int8():
+        rounded, alone = model(x), model(x[1:2])
+    assert (
+        0 < (rounded - exact)[1:].norm() < 0.05 * exact[1:].norm()
+        and (alone[0] - rounded[1]).norm() < 0.02 * alone.norm()
+    )
+    assert model(x).equal(exact) and all(weights[name].equal(weight) for name, weight in model.state_dict().items())
+
+
+def test_training_by_the_clock_ends_with_its_schedule(config, monkeypatch):
+    trainer, samples = trainer_for(config, {"train.steps": 1000, "train.warmup": 0})
+    rates = []
+    monkeypatch.setattr(trainer, "step", lambda batch, step, rate, progress: rates.append(rate) or {"loss": 0.0})
+    ticks = itertools.count()
+    monkeypatch.setattr(
+        "augenc.training.loop.time", type("Clock", (), {"perf_counter": lambda: len(rates) + next(ticks) * 1e-9})
+    )
+    trainer.fit(samples, "", seconds=10)
+    assert rates == pytest.approx([2e-3 * (1 + math.cos(math.pi * step / 10)) / 2 for step in range(10)], abs=2e-5)
