@@ -130,7 +130,7 @@ def test_a_model_reads_the_bands_that_it_was_trained_on(count, tmp_path):
 
 
 def test_init_says_what_bands_it_found_and_mixes_none(tmp_path, monkeypatch):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     config = augenc.init(write_set(tmp_path / "data", layers(5), as_pages), tmp_path / "config.toml")
     table = tomllib.loads(text := config.read_text())
     assert table["data"]["bands"] == "all" and "5 bands or pages" in text and "encoder" not in table

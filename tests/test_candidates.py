@@ -50,11 +50,11 @@ def test_independent_candidates_add_up_and_a_useless_one_is_dropped():
     assert problem.compare(first, useless) > 3 > abs(problem.compare(first, second))
 
 
-def test_a_rare_class_gets_an_offset_that_raises_the_balanced_score():
-    problem = problem_of((np.arange(800) % 12 == 0).astype(int))
-    blend = choose_blend(problem, [candidate_of(problem, 0.8, 0)])
-    outputs = blend.held_out(800)
-    assert problem.measure(outputs, problem.labels) > problem.measure(outputs - blend.offset, problem.labels) + 0.03
+def test_a_rare_class_is_found_and_keeps_its_share():
+    problem = problem_of((np.arange(1200) % 12 == 0).astype(int))
+    outputs = choose_blend(problem, [candidate_of(problem, 0.8, 0)]).held_out(1200)
+    # With classes 1.6 deviations apart, the best threshold gives a macro F1 of 0.72. Never answering "rare" gives 0.48.
+    assert problem.measure(outputs, problem.labels) > 0.64 and outputs.argmax(dim=1).float().mean() < 0.2
 
 
 def test_guesses_are_balanced_and_the_least_sure_are_left():

@@ -109,3 +109,17 @@ def test_neighbours_are_found_across_blocks(monkeypatch):
     monkeypatch.setattr(estimators, "QUERIES_AT_ONCE", 7)
     expected = F.cosine_similarity((queries - gallery.mean(0))[:, None], gallery - gallery.mean(0), dim=2).topk(15)
     torch.testing.assert_close(estimators.neighbours(queries, gallery, 15), tuple(expected))
+
+
+@pytest.mark.parametrize("width", [5, 60])
+def test_a_balanced_ridge_is_that_of_scikit_learn(width):
+    from sklearn import linear_model
+
+    x, labels = (
+        torch.randn(40, width, generator=torch.Generator().manual_seed(0)).double(),
+        (torch.arange(40) % 8).clamp(max=2),
+    )
+    probe = Ridge(target := Classes.numbered(3), [0.1], balanced=True).fit(x, labels, 0.1)
+    scaled, weights = x / x.std(dim=0, correction=0), 40 / 3 / labels.bincount()[labels]
+    reference = linear_model.Ridge(alpha=40).fit(scaled, target.ideal_outputs(labels), weights)
+    assert probe(x).numpy() == pytest.approx(reference.predict(scaled), abs=1e-4)

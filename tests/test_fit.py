@@ -27,8 +27,8 @@ def waves(count, seed=0, noise=0.3, classes=3):
     return (np.sin(angles) + rng.normal(0, noise, angles.shape))[..., None], labels
 
 
-def fitted(data, out, overrides=NARROW, **keys):
-    return augenc.load_model(augenc.fit(data, out, overrides, **AMPLE | keys))
+def fitted(source, out, overrides=NARROW, **keys):
+    return augenc.load_model(augenc.fit(source, out, overrides, **AMPLE | keys))
 
 
 def names(model):

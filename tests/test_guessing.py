@@ -55,7 +55,7 @@ def test_a_run_keeps_its_split_when_the_list_gains_a_column_that_would_raise_a_q
 
 
 def test_init_writes_the_guesses_and_those_that_a_config_by_hand_has_to_name(people, tmp_path, monkeypatch):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     (file := tmp_path / "list.csv").write_text(file.read_text().replace("label", "class"))
     assert "label_column" not in open_dataset(Registry(), DataChoice(**people)).guessed
     text = augenc.init(file, tmp_path / "a.toml", offline=True).read_text()

@@ -299,7 +299,7 @@ def test_a_masked_autoencoder_sees_all_its_patches():
 
 
 def test_all_stages_add_the_tokens_of_earlier_blocks():
-    table = {"name": "hf/a/b", "pretrained": False, "architecture": VIT | {"num_hidden_layers": 4}}
+    table = {"name": "hf/a/b", "pretrained": False, "architecture": VIT | {"model_type": "vit", "num_hidden_layers": 4}}
     encoder = encoder_of(table, augenc.InputSpec(modality="image", size=16)).eval()
     x = torch.rand(2, 3, 16, 16)
     states = encoder.backbone.model(encoder.normalize(x), output_hidden_states=True, **encoder.backbone.keywords)

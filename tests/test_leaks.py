@@ -182,7 +182,7 @@ def test_the_keys_settle_the_question_and_a_given_split_is_kept(tmp_path):
 
 
 def test_init_writes_what_groups_the_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     write_sources(tmp_path / "data", GROUPINGS["name and hash"][0])
     text = augenc.init(tmp_path / "data", tmp_path / "a.toml", offline=True).read_text()
     assert "subject_from_path" in tomllib.loads(text)["data"] and f"stay in one split: {SOURCES} values" in text

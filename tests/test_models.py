@@ -19,7 +19,7 @@ def test_a_card_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("--finetune", "--set", "evaluate.finetune.steps=30")])
 def test_fit_then_predict(run, videos, tmp_path, flags):
-    assert cli("fit", run, "--out", tmp_path / "model", *flags, "--probe").exit_code == 0
+    assert cli("fit", run, "--out", tmp_path / "model", *flags).exit_code == 0
     rows = json.loads(cli("predict", tmp_path / "model", videos / "test", "--json").stdout)
     assert [row["label"] for row in rows] == [Path(row["path"]).parent.name for row in rows] and len(rows) == 6
 

@@ -139,7 +139,7 @@ def test_sensors_have_no_pixels_to_prepare(sensor_files, tmp_path):
     ],
 )
 def test_init_notices_dark_and_flat_footage(tmp_path, monkeypatch, change, given, keys):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     write_sample_data(data := tmp_path / "data", "image", per_class=1)
     for file in data.rglob("*.png"):
         Image.fromarray(change(np.asarray(Image.open(file)))).save(file)

@@ -8,7 +8,7 @@ import torch
 
 import augenc
 from augenc.evaluation.protocols import few_labels
-from augenc.evaluation.rivals import contract, pictures, scoring
+from augenc.evaluation.rivals import contract, pictures, scoring, series
 from augenc.models import random_kernels
 from helpers import (
     QUICK_PROTOCOLS,

@@ -53,7 +53,7 @@ def written(folder, signals, rate, seconds, subjects=4):
 def first_try(data, overrides=()):
     """The text of `init`'s config, and what it scores after one step."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(first_config, "_seconds_per_step", lambda *_: 1000)
+        patch.setattr(first_config, "seconds_per_step", lambda *_: 1000)
         config = augenc.init(data, data.parent / "config.toml", overrides)
     run = augenc.pretrain(config, data.parent / "run", {"backbone.width": 8, "train.batch_size": 4})
     return config.read_text(), augenc.evaluate(run, ["linear"], baseline=False)["linear"]["top1"]

@@ -167,7 +167,7 @@ def test_arrays_get_a_range_too(values):
 
 
 def test_init_writes_the_range_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     data = write_set(tmp_path / "data", DRIFTING)
     text = augenc.init(data, tmp_path / "config.toml", offline=True).read_text()
     written, spec = tomllib.loads(text)["data"], opened(data).spec

@@ -57,7 +57,7 @@ def test_the_rivals_and_predictions_see_all_of_it(tmp_path):
 
 
 def test_init_says_how_far_it_shrinks_and_what_it_drops(tmp_path, monkeypatch):
-    monkeypatch.setattr("augenc.experiments.first_config._seconds_per_step", lambda *_: 1)
+    monkeypatch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1)
     data = write_set(tmp_path / "data", capped([(512, 512)])[: COUNT // 8], suffix=".bmp")
     printed = cli("init", data, "--out", tmp_path / "config.toml", "--offline").output
     for said in printed, (text := (tmp_path / "config.toml").read_text()):

@@ -27,7 +27,7 @@ from augenc.data.splits import fold_numbers
 from augenc.devices import choose_device
 from augenc.fitting.cache import member_features
 from augenc.fitting.calibration import most_sharpening
-from augenc.fitting.estimators import LinearEstimator, LinearProbe, linear_estimator
+from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge
 from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
 from augenc.fitting.model import Member, MemberPlan
 from augenc.models.encoder import Encoder, make_encoder
@@ -41,6 +41,7 @@ SCALES = 2 ** torch.arange(-3, 3.5, 0.5)  # that a probe's outputs are tried at
 HELD_OUT_PER_SECOND, HELD_OUT = 20, (1000, 8000)  # samples that are cross-validated, by the whole time; and the limits
 MOST_UNLABELLED = 5000
 MOST_FEATURE_BYTES = 1 << 30  # of one encoder
+WORTH_BALANCING = 0.01
 FEWEST_ROWS, BLOCK = 96, 32
 SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
 SUMMARISED = 48  # samples, at least, for telling unfamiliar input
@@ -218,7 +219,7 @@ class Problem:
         return Candidate(name, members, features, lessons, seconds, settings, outputs, errors)
 
     def ridge(self) -> LinearEstimator:
-        return linear_estimator(self.target, "squares", PROBE_DECAYS)
+        return Ridge(self.target, PROBE_DECAYS, balanced=True)
 
     def probe(self, candidate: Candidate, place: int, setting: int) -> LinearProbe:
         """The probe of a candidate's member at `place`, fitted on all of its lesson that has features."""
@@ -251,8 +252,24 @@ class Problem:
         """The modality's measure on the held-out samples, with the best setting."""
         weights = self.weights(candidate, among=among)
         rows = self.is_scored[: len(weights)] & (True if among is None else among[: len(weights)])
-        outputs = candidate.held_out[candidate.best(weights)[0]]
-        return self.measure(outputs[rows], self.labels[: len(rows)][rows])
+        setting, scale = candidate.best(weights)
+        outputs, labels = self.scales[scale] * candidate.held_out[setting, rows], self.labels[: len(rows)][rows]
+        return self.measure(outputs + self.offset(outputs, labels), labels) if len(labels) else 0.0
+
+    def offset(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """What to add to outputs [n, width] for which all classes count alike, [width].
+
+        The classes get their true shares back, unless the balanced score would lose more than the plain one gains.
+        """
+        target, sizes = self.target, self.strata.bincount(minlength=self.target.width).clamp(min=1)
+
+        def merit(offset: Tensor) -> float:
+            metrics = target.metrics(outputs + offset, labels)
+            return metrics[target.main_metric] + metrics[target.balanced_metric]
+
+        true_shares = (sizes / sizes.max()).log()
+        other = max((true_shares / 2, 0 * true_shares), key=merit)
+        return other if merit(other) > merit(true_shares) + WORTH_BALANCING else true_shares
 
     def measure(self, outputs: Tensor, labels: Tensor) -> float:
         return self.target.metrics(outputs, labels)[self.spec.handler.measure] if len(labels) else 0.0

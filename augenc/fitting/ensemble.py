@@ -15,7 +15,6 @@ from augenc.fitting.model import Member, linear_head
 PULL = 0.4  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
 SMALLEST_SHARE = 0.05
 COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
-BALANCINGS, WORTH_BALANCING = (0.5, 1.0), 0.01
 LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds are kept too
 
 
@@ -73,7 +72,7 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
         kept, (shares, error) = rest, without
 
     blend = blended(kept, shares)
-    return replace(blend, offset=_balancing(problem, blend.held_out(len(weights))[rows], labels))
+    return replace(blend, offset=problem.offset(blend.held_out(len(weights))[rows], labels))
 
 
 def _best_shares(target: Target, outputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, float]:
@@ -93,19 +92,6 @@ def _best_shares(target: Target, outputs: Tensor, labels: Tensor, weights: Tenso
     with torch.enable_grad():
         optimizer.step(loss)
     return logs.detach().clamp(max=2).exp(), float(error().detach())
-
-
-def _balancing(problem: Problem, outputs: Tensor, labels: Tensor) -> Tensor:
-    """An offset [width] in favour of rare classes, if the balanced score gains more by it than the plain one loses."""
-    target, sizes = problem.target, problem.strata.bincount(minlength=problem.target.width).clamp(min=1)
-
-    def merit(offset: Tensor) -> float:
-        metrics = target.metrics(outputs + offset, labels)
-        return metrics[target.main_metric] + metrics[target.balanced_metric]
-
-    none, rarity = torch.zeros(target.width), (sizes.max() / sizes).log()
-    offset = max((strength * rarity for strength in BALANCINGS), key=merit)
-    return offset if merit(offset) > merit(none) + WORTH_BALANCING else none
 
 
 def cross_validated(problem: Problem, candidates: Sequence[Candidate]) -> Tensor:

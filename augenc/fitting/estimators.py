@@ -99,10 +99,12 @@ class Ridge(LinearEstimator):
     Attributes:
         standardize: Scale each feature by its own deviation. Otherwise all are scaled alike.
         relative: Decays are multiples of a sample's mean squared length. Otherwise they act as in `Logistic`.
+        balanced: Weigh the samples so that each of the target's strata counts alike.
     """
 
     standardize: bool = True
     relative: bool = False
+    balanced: bool = False
 
     def path(self, features: Tensor, labels: Tensor) -> Iterator[LinearProbe]:
         """Leaves out a decay that is so weak that it drowns in rounding errors."""
@@ -112,15 +114,22 @@ class Ridge(LinearEstimator):
         scale = std.clamp(min=0.01 * typical) if self.standardize else typical.expand_as(std)
         ideal = self.target.ideal_outputs(labels).to(features)
         bias, (count, width) = ideal.mean(dim=0), features.shape
+        roots = features.new_ones(count, 1)
+        if self.balanced:
+            strata = torch.from_numpy(self.target.strata(labels))
+            weights = ((inverse := 1 / strata.bincount()[strata]) / inverse.sum()).to(features)
+            mean, bias, roots = weights @ features, weights @ ideal, (count * weights[:, None]).sqrt()
         if is_wide := count < width:
-            x = (features - mean).div_(scale)
-            gram, right = _gram(x), ideal - bias
+            x = (features - mean).div_(scale).mul_(roots)
+            gram, right = _gram(x), (ideal - bias) * roots
         else:
             gram, right = features.new_zeros(width, width), features.new_zeros(width, len(bias))
-            for part, wanted in zip(features.split(ROWS_AT_ONCE), ideal.split(ROWS_AT_ONCE), strict=True):
-                x = (part - mean).div_(scale)
+            for part, wanted, root in zip(
+                *(each.split(ROWS_AT_ONCE) for each in (features, ideal, roots)), strict=True
+            ):
+                x = (part - mean).div_(scale).mul_(root)
                 gram += _gram(x.T)
-                right += x.T @ (wanted - bias)
+                right += x.T @ ((wanted - bias) * root)
         diagonal = gram.diagonal().clone()
         for decay in self.decays:
             # The floor lies above the rounding errors of the Gram matrix.
