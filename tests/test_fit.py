@@ -91,11 +91,11 @@ def test_only_one_kind_of_model(flag, kept, gone, tmp_path):
     assert kept in names(model) and gone not in names(model)
 
 
-def arrows(count):
+def arrows(count, noise=0.25):
     """Pictures [N, 3, 16, 16] of a ramp that rises to the left or to the right."""
     rng, labels = np.random.default_rng(0), np.arange(count) % 2
     ramps = np.where(labels[:, None], np.linspace(0.2, 0.8, 16), np.linspace(0.8, 0.2, 16))[:, None, None]
-    return (ramps + rng.normal(0, 0.25, (count, 3, 16, 16))).clip(0, 1).astype(np.float32), labels
+    return (ramps + rng.normal(0, noise, (count, 3, 16, 16))).clip(0, 1).astype(np.float32), labels
 
 
 def test_a_users_augmentation_applies_and_is_left_out_if_it_destroys_the_class(tmp_path):
@@ -116,10 +116,10 @@ def test_a_users_augmentation_applies_and_is_left_out_if_it_destroys_the_class(t
             return augenc.embedders.Continuous("level", width)
 
     config = {"augmentations": [{"name": "scramble", "encode": True}], "backbone": {"name": "tiny2d", "width": 4}}
-    data = augenc.from_arrays(*arrows(80), modality="image")
-    with briefly(steps=40):
+    data = augenc.from_arrays(*arrows(120, noise=0.9), modality="image")
+    with briefly(steps=80):
         trial, *_ = fitted(config, tmp_path, data=data, finetune=True).facts["trials"]
-    assert calls and trial["change"] == "without scramble" and trial["kept"] and trial["score"] > 0.9
+    assert calls and trial["change"] == "without scramble" and trial["kept"] and trial["score"] > 0.8
 
 
 def test_labels_from_lists_with_the_rest_unlabelled(tmp_path, caplog):

@@ -17,7 +17,7 @@ def test_a_card_gives_the_score_that_evaluate_gave(sensor_run, tmp_path):
     assert scores["top1"] == pytest.approx(augenc.evaluate(sensor_run, ["linear"], baseline=False)["linear"]["top1"])
 
 
-@pytest.mark.parametrize("flags", [(), ("--finetune", "--set", "evaluate.finetune.steps=30")])
+@pytest.mark.parametrize("flags", [("--probe",), ("--finetune", "--set", "evaluate.finetune.steps=30")])
 def test_fit_then_predict(run, videos, tmp_path, flags):
     assert cli("fit", run, "--out", tmp_path / "model", *flags).exit_code == 0
     rows = json.loads(cli("predict", tmp_path / "model", videos / "test", "--json").stdout)

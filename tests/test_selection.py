@@ -12,6 +12,7 @@ import augenc
 from augenc.config.resolve import resolve
 from augenc.config.states import State, overrides_for
 from augenc.data.opening import open_dataset
+from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
 from augenc.experiments.runs import advance, branch
 from augenc.experiments.selection import GRID_SHARE, Grid, Tried, longest_plan, search
@@ -184,7 +185,7 @@ def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, m
     monkeypatch.setattr("augenc.fitting.tuning.ONE_FOLD_ABOVE", 0)
     run = Run(sensor_run)
     corpus = open_dataset(run.registry, run.record.config.data).open()
-    divisions, _ = divide(run, corpus, VAL_AND_SUBJECT_FOLDS, needs_labels=True)
+    divisions, _ = divide(run, corpus, VAL_AND_SUBJECT_FOLDS, True, CopyFinder(corpus, run.config, run.registry))
     scored = [subject for division in divisions for subject in set(division.test.subjects)]
     assert sorted(scored) == sorted({*corpus.splits["train"].subjects, *corpus.splits["val"].subjects})
     assert len(divisions) > 1 and not any({*each.train.subjects} & {*each.test.subjects} for each in divisions)

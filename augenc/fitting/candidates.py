@@ -41,7 +41,8 @@ SCALES = 2 ** torch.arange(-3, 3.5, 0.5)  # that a probe's outputs are tried at
 HELD_OUT_PER_SECOND, HELD_OUT = 20, (1000, 8000)  # samples that are cross-validated, by the whole time; and the limits
 MOST_UNLABELLED = 5000
 MOST_FEATURE_BYTES = 1 << 30  # of one encoder
-WORTH_BALANCING = 0.01
+BALANCE = 0.5  # in a choice, a sample counts by its class's size to minus this power
+UNEVEN, WORTH_BALANCING = 1.5, 0.01
 FEWEST_ROWS, BLOCK = 96, 32
 SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
 SUMMARISED = 48  # samples, at least, for telling unfamiliar input
@@ -68,7 +69,7 @@ class Candidate:
         seconds: What one sample costs in all members.
         settings: The read-outs and decays of its probes.
         held_out: For each setting, the outputs of the fold that held a sample out, [S, n, width].
-        errors: Their errors at each of the problem's scales, [S, scales, n].
+        errors: Their errors under each of the problem's calibrations, [S, calibrations, n].
     """
 
     name: str
@@ -85,7 +86,7 @@ class Candidate:
         return self.members[0] is self.members[-1]
 
     def best(self, weights: Tensor) -> tuple[int, int]:
-        """The places of the setting and the scale with the least error on the first samples, weighted by [n]."""
+        """The places of the setting and the calibration with the least error on the first samples, weighted by [n]."""
         return divmod(int((self.errors[..., : len(weights)] @ weights).argmin()), self.errors.shape[1])
 
 
@@ -98,6 +99,8 @@ class Problem:
         folds: The fold of each of those, [N].
         is_scored: False for a sample that has a copy in another fold, [N].
         lessons: The true labels outside each fold, and last all of them.
+        log_shares: The logarithm of each class's size, as a share of the largest's, [width].
+        calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
         spec: The largest input that a member may ask for.
     """
 
@@ -132,7 +135,11 @@ class Problem:
         self.lessons = [Lesson(mask.nonzero()[:, 0], self.labels[mask]) for mask in (*outside, self.folds >= 0)]
         self.is_scored = torch.ones(len(order), dtype=torch.bool)
         self.most_held_out = min(len(order), int(np.clip(HELD_OUT_PER_SECOND * self.seconds, *HELD_OUT)))
-        self.scales = SCALES[most_sharpening(len(order)) >= SCALES]
+        sizes = self.strata.bincount(minlength=self.target.width).clamp(min=1)
+        self.log_shares = (sizes / sizes.max()).log()
+        # On many features a ridge fits every sample, and then favours common classes however they are weighted.
+        strengths = (-BALANCE, 0, BALANCE) if sizes.max() > UNEVEN * sizes.min() else (0,)
+        self.calibrations = list(product(SCALES[most_sharpening(len(order)) >= SCALES].tolist(), strengths))
 
     # Time
 
@@ -215,8 +222,13 @@ class Problem:
                 for probe in ridge.path(fit, labels[is_used]):
                     outputs[place, PROBE_DECAYS.index(probe.decay), held] = probe(new)
         outputs = outputs.flatten(0, 1)
-        errors = torch.stack([self.target.errors(scale * outputs, self.labels[:count]) for scale in self.scales], dim=1)
+        calibrated = (self.calibrated(outputs, place) for place in range(len(self.calibrations)))
+        errors = torch.stack([self.target.errors(each, self.labels[:count]) for each in calibrated], dim=1)
         return Candidate(name, members, features, lessons, seconds, settings, outputs, errors)
+
+    def calibrated(self, outputs: Tensor, calibration: int) -> Tensor:
+        scale, strength = self.calibrations[calibration]
+        return scale * outputs + strength * self.log_shares
 
     def ridge(self) -> LinearEstimator:
         return Ridge(self.target, PROBE_DECAYS, balanced=True)
@@ -228,7 +240,7 @@ class Problem:
         return self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
 
     def weights(self, *candidates: Candidate, among: Tensor | None = None) -> Tensor:
-        """How much each sample that all the candidates answer counts in a choice, [n]. All classes count alike.
+        """How much each sample that all the candidates answer counts in a choice, [n]. Those of rare classes count more.
 
         A sample counts only if it is `among` those asked for, and its class also occurs in another fold.
         """
@@ -236,7 +248,7 @@ class Problem:
         strata, cells = self.strata[:count], self.strata[:count] * len(self.lessons) + self.folds[:count]
         counts = self.is_scored[:count] & (strata.bincount()[strata] > cells.bincount()[cells])
         counts = (counts if among is None else counts & among[:count]).float()
-        weights = counts / strata.bincount(counts)[strata].clamp(min=1)
+        weights = counts / strata.bincount(counts)[strata].clamp(min=1) ** BALANCE
         return (weights / weights.sum().clamp(min=1e-12)).float()
 
     def compare(self, ours: Candidate, theirs: Candidate, among: Tensor | None = None) -> float:
@@ -252,23 +264,25 @@ class Problem:
         """The modality's measure on the held-out samples, with the best setting."""
         weights = self.weights(candidate, among=among)
         rows = self.is_scored[: len(weights)] & (True if among is None else among[: len(weights)])
-        setting, scale = candidate.best(weights)
-        outputs, labels = self.scales[scale] * candidate.held_out[setting, rows], self.labels[: len(rows)][rows]
+        setting, calibration = candidate.best(weights)
+        outputs, labels = (
+            self.calibrated(candidate.held_out[setting, rows], calibration),
+            self.labels[: len(rows)][rows],
+        )
         return self.measure(outputs + self.offset(outputs, labels), labels) if len(labels) else 0.0
 
     def offset(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """What to add to outputs [n, width] for which all classes count alike, [width].
+        """What to add to outputs [n, width] that were calibrated with `weights`, [width].
 
         The classes get their true shares back, unless the balanced score would lose more than the plain one gains.
         """
-        target, sizes = self.target, self.strata.bincount(minlength=self.target.width).clamp(min=1)
+        target, true_shares = self.target, BALANCE * self.log_shares
 
         def merit(offset: Tensor) -> float:
             metrics = target.metrics(outputs + offset, labels)
             return metrics[target.main_metric] + metrics[target.balanced_metric]
 
-        true_shares = (sizes / sizes.max()).log()
-        other = max((true_shares / 2, 0 * true_shares), key=merit)
+        other = max((0 * true_shares, -true_shares), key=merit)
         return other if merit(other) > merit(true_shares) + WORTH_BALANCING else true_shares
 
     def measure(self, outputs: Tensor, labels: Tensor) -> float:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from augenc.data.target import Target
 from augenc.fitting.calibration import most_sharpening
-from augenc.fitting.candidates import HELD_OUT, Candidate, Problem
+from augenc.fitting.candidates import Candidate, Problem
 from augenc.fitting.model import Member, linear_head
 
 PULL = 0.4  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
 SMALLEST_SHARE = 0.05
 COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
+FEWEST_TO_DROP_BY = 500  # held-out samples
 LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds are kept too
 
 
@@ -46,52 +46,50 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
     if not len(rows):
         return Blend({each: (1, 1 / len(candidates)) for each in candidates}, no_offset)
     best = {each: each.best(weights) for each in candidates}
-    scales, labels = {each: float(problem.scales[scale]) for each, (_, scale) in best.items()}, problem.labels[rows]
+    scales, labels = {each: problem.calibrations[place][0] for each, (_, place) in best.items()}, problem.labels[rows]
 
-    def fitted(kept: Sequence[Candidate]) -> tuple[Tensor, float]:
+    def fitted(kept: Sequence[Candidate]) -> tuple[Blend, float]:
         outputs = torch.stack([scales[each] * each.held_out[best[each][0], rows] for each in kept])
-        return _best_shares(problem.target, outputs, labels, weights[rows])
-
-    def blended(kept: Sequence[Candidate], shares: Tensor) -> Blend:
+        shares, offset, error = _best_shares(problem, outputs, labels, weights[rows])
         factors = shares * torch.tensor([scales[each] for each in kept])
         factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
-        return Blend({each: (best[each][0], float(f)) for each, f in zip(kept, factors, strict=True)}, no_offset)
+        return Blend({each: (best[each][0], float(f)) for each, f in zip(kept, factors, strict=True)}, offset), error
 
-    kept = list(candidates)
-    shares, error = fitted(kept)
-    while len(kept) > 1:
-        parts = blended(kept, shares).shares()
-        slowest, weakest = max(kept, key=lambda each: each.seconds), min(kept, key=parts.__getitem__)
-        is_weak = parts[weakest] < SMALLEST_SHARE
-        if not is_weak and slowest.seconds < COSTLY * sum(each.seconds for each in kept):
+    blend, error = fitted(candidates)
+    while len(shares := blend.shares()) > 1:
+        slowest, weakest = max(shares, key=lambda each: each.seconds), min(shares, key=shares.__getitem__)
+        is_weak = shares[weakest] < SMALLEST_SHARE
+        if not is_weak and slowest.seconds < COSTLY * sum(each.seconds for each in shares):
             break
-        rest = [each for each in kept if each is not (weakest if is_weak else slowest)]
-        without = fitted(rest)
-        if not is_weak and (without[1] > (1 + HARMLESS) * error or len(rows) < HELD_OUT[0] / 2):
+        without = fitted([each for each in shares if each is not (weakest if is_weak else slowest)])
+        if not is_weak and (without[1] > (1 + HARMLESS) * error or len(rows) < FEWEST_TO_DROP_BY):
             break
-        kept, (shares, error) = rest, without
-
-    blend = blended(kept, shares)
-    return replace(blend, offset=problem.offset(blend.held_out(len(weights))[rows], labels))
+        blend, error = without
+    return replace(blend, offset=blend.offset + problem.offset(blend.held_out(len(weights))[rows], labels))
 
 
-def _best_shares(target: Target, outputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, float]:
-    """The factors [C] on the candidates' outputs [C, n, width] whose sum has the least error, and that error."""
-    logs = torch.full((len(outputs),), -math.log(len(outputs)), requires_grad=True)
-    optimizer = torch.optim.LBFGS([logs], max_iter=25, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+def _best_shares(problem: Problem, outputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, float]:
+    """The factors [C] on the candidates' outputs [C, n, width] and the offset with the least error; and that error."""
+    equal = -math.log(len(outputs))
+    moves, strength = torch.zeros(len(outputs), requires_grad=True), torch.zeros((), requires_grad=True)
+    optimizer = torch.optim.LBFGS([moves, strength], max_iter=25, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+
+    def blend() -> tuple[Tensor, Tensor]:
+        return (equal + moves.clamp(max=3)).exp(), strength * problem.log_shares
 
     def error() -> Tensor:
-        return target.errors(torch.tensordot(logs.clamp(max=2).exp(), outputs, 1), labels) @ weights
+        factors, offset = blend()
+        return problem.target.errors(torch.tensordot(factors, outputs, 1) + offset, labels) @ weights
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        total = error() + PULL * (logs + math.log(len(outputs))).square().sum() / len(labels)
+        total = error() + PULL * (moves.square().sum() + strength.square()) / len(labels)
         total.backward()
         return total
 
-    with torch.enable_grad():
-        optimizer.step(loss)
-    return logs.detach().clamp(max=2).exp(), float(error().detach())
+    optimizer.step(loss)
+    with torch.no_grad():
+        return *blend(), float(error())
 
 
 def cross_validated(problem: Problem, candidates: Sequence[Candidate]) -> Tensor:

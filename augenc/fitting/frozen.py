@@ -122,11 +122,12 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
         return None
     rung = _best_rung(problem, rungs, untrained, is_likely)
     trial, labelled = rung.extend(problem, 0), len(problem.labels)
-    lead = problem.compare(trial, problem.frozen("", untrained.members[0], _like(untrained, trial), 0))
-    share = SHARE_IF_AHEAD if lead > CLEAR else SHARE_IF_LIKELY if is_likely else SHARE_OTHERWISE
+    lead = _lead(problem, trial, untrained)
+    share = SHARE_IF_AHEAD if lead > CLEAR else SHARE_IF_LIKELY if is_likely and lead > -CLEAR else SHARE_OTHERWISE
     end = time.monotonic() + share * problem.left() - (problem.left() - problem.left(also=rung.seconds))
     is_too_dear = rung.seconds * (labelled - len(trial.features[0])) > end - time.monotonic()
-    if lead < -CLEAR or (lead < CLEAR and not is_likely and is_too_dear):
+    # Many features gain most from more samples, so on photos a poor trial costs the model time, but not its place.
+    if not is_likely and (lead < -CLEAR or (lead < CLEAR and is_too_dear)):
         problem.report(
             f"{trial.name} is left out: it scores {problem.score(trial):.3f}, no better than a random network."
         )
@@ -137,9 +138,10 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
     )
 
 
-def _like(candidate: Candidate, other: Candidate) -> Tensor:
-    """A frozen candidate's features of no more samples than the other has, so that both learn from the same."""
-    return candidate.features[0][: len(other.features[0])]
+def _lead(problem: Problem, trial: Candidate, untrained: Candidate) -> float:
+    """By how many standard errors a trial beats the untrained backbone, if that learns from the same samples."""
+    features = untrained.features[0][: len(trial.features[0])]
+    return problem.compare(trial, problem.frozen("", untrained.members[0], features, 0))
 
 
 def _name(member: Member) -> str:
@@ -181,7 +183,8 @@ def _best_rung(problem: Problem, rungs: list[_Rung], untrained: Candidate, is_li
         best = int(np.argmin(errors))
         winner, leader = rungs[best], tried[best]
         rungs = [rung for rung, each in zip(rungs, tried, strict=True) if problem.compare(leader, each) < CLEAR]
-        lead = problem.compare(leader, problem.frozen("", untrained.members[0], _like(untrained, leader), 0))
+        lead = _lead(problem, leader, untrained)
+        log.debug(f"Sizes on {count} samples: errors {errors}, a lead of {lead:.1f}.")
         is_settled = len(rungs) == 1 and (abs(lead) > CLEAR or is_likely)
         more = min(count, labelled - count, int((end - time.monotonic()) / sum(rung.seconds for rung in rungs)))
         if is_settled or more < min(count / 2, max(1, labelled - count)):
