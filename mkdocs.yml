@@ -20,6 +20,8 @@ plugins:
 nav:
   - A first run: index.md
   - Guides:
+      - fit.md
+      - models.md
       - data.md
       - sensors.md
       - arrays.md
@@ -29,7 +31,6 @@ nav:
       - training.md
       - evaluation.md
       - experiments.md
-      - models.md
       - features.md
       - failures.md
   - Writing plugins:

@@ -1,6 +1,6 @@
-"""The score and the time of `augenc fit` on public data, with a cold cache and nothing else running.
+"""The score and the time of `augenc fit` on public data, with a cold cache and nothing else running; or its rivals'.
 
-python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S]
+python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S] [--rival NAME ...]
 """
 
 import argparse
@@ -15,23 +15,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-FOLD = ["--set", "data.folds=5"]  # a fifth of the subjects stay unseen
+import augenc
+from augenc.experiments.first_config import first_table
+from augenc.plugin.registry import Registry
+
+FOLD = {"folds": 5}  # a fifth of the subjects stay unseen
 SETS = {
-    "utd_mhad": ["utd_mhad_depth/index.csv"],
-    "utd_mhad_2_labels": ["utd_mhad_depth/index.csv"],
-    "digits": ["grid_lips/digits.csv"],
-    "cifar10": ["cifar10_subset"],
-    "eurosat": ["eurosat_subset"],
-    "elpv": ["elpv/index.csv"],
-    "grocery": ["grocery"],
-    "motionsense": ["motionsense", *FOLD],
-    "uci6": ["uci_hapt", "--set", "data.classes=6", *FOLD],
-    "usc_had": ["usc_had", *FOLD],
-    "myo_emg": ["myo_emg", *FOLD],
+    "utd_mhad": ("utd_mhad_depth/index.csv", {}),
+    "utd_mhad_2_labels": ("utd_mhad_depth/index.csv", {}),
+    "digits": ("grid_lips/digits.csv", {}),
+    "cifar10": ("cifar10_subset", {}),
+    "eurosat": ("eurosat_subset", {}),
+    "elpv": ("elpv/index.csv", {}),
+    "grocery": ("grocery", {}),
+    "motionsense": ("motionsense", FOLD),
+    "uci6": ("uci_hapt", FOLD | {"classes": 6}),
+    "usc_had": ("usc_had", FOLD),
+    "myo_emg": ("myo_emg", FOLD),
     # Never used for tuning.
-    "words": ["grid_lips/words.csv"],
-    "kuhar": ["kuhar", *FOLD],
-    "ucf101": ["ucf101_3class"],
+    "words": ("grid_lips/words.csv", {}),
+    "kuhar": ("kuhar", FOLD),
+    "ucf101": ("ucf101_3class", {}),
 }
 
 
@@ -44,46 +48,62 @@ def with_two_labels(index: Path, work: Path, seed: int) -> Path:
     return work / "few.csv"
 
 
-def fit_files(data: Path, name: str, work: Path, minutes: float, seed: int) -> None:
-    path, *flags = SETS[name]
-    source = with_two_labels(data / path, work, seed) if name.endswith("2_labels") else data / path
-    command = [sys.executable, "-m", "augenc", "fit", source, "--out", work / "model", "--minutes", minutes, *flags]
-    subprocess.run([*map(str, command), "--set", f"train.seed={seed}"], check=True, stdout=subprocess.DEVNULL)
-
-
-def fit_series(folder: Path, work: Path, minutes: float, seed: int) -> None:
+def series(folder: Path) -> augenc.Source:
     """A set of the UCR archive, as arrays: a series per row, with the label first."""
-    import augenc
-
     train, test = (np.loadtxt(next(folder.glob(f"*_{split}*"))) for split in ("TRAIN", "TEST"))
     rows, splits = np.vstack([train, test]), ["train"] * len(train) + ["test"] * len(test)
-    arrays = augenc.from_arrays(rows[:, 1:, None], rows[:, 0].astype(int), modality="sensor", splits=splits)
-    augenc.fit(arrays, work / "model", {"train.seed": seed}, minutes=minutes)
+    return augenc.from_arrays(rows[:, 1:, None], rows[:, 0].astype(int), modality="sensor", splits=splits)
+
+
+def show(name: str, scores: dict, began: float) -> None:
+    low, high = scores["interval"]
+    print(
+        f"{name}: top-1 {scores['top1']:.3f} ({low:.3f} to {high:.3f}), macro F1 {scores['macro_f1']:.3f}, on "
+        f"{scores['samples']} samples, in {time.monotonic() - began:.0f} s",
+        flush=True,
+    )
+
+
+def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> None:
+    began, changes = time.monotonic(), {f"data.{key}": value for key, value in keys.items()} | {"train.seed": args.seed}
+    if isinstance(source, Path):
+        command = [sys.executable, "-m", "augenc", "fit", source, "--out", work / "model", "--minutes", args.minutes]
+        flags = (f"--set={key}={value}" for key, value in changes.items())
+        subprocess.run([*map(str, command), *flags], check=True, stdout=subprocess.DEVNULL)
+    else:
+        augenc.fit(source, work / "model", changes, minutes=args.minutes)
+    facts = json.loads((work / "model" / "model.json").read_text())["facts"]
+    show(name, facts["scores"], began)
+    for member in facts["members"]:
+        print(f"    {member['alone']:.3f} held out, share {member['share']:.0%}: {member['name']}", flush=True)
+
+
+def rivals(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> None:
+    """On a run of no steps, with the backbone and the augmentations that `fit` begins with."""
+    data = None if isinstance(source, Path) else source
+    config = first_table(source, keys, Registry(), offline=False)
+    run = augenc.pretrain(config, work / "run", {"train.steps": 0, "train.seed": args.seed}, data=data)
+    for rival in args.rival:
+        began, changes = time.monotonic(), {"evaluate.rivals": {"names": [rival], "minutes": args.minutes}}
+        results = augenc.evaluate(run, ["rivals"], changes, data=data, baseline=False)
+        show(f"{name}, {rival}", results["rivals"]["scores"][rival], began)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="+", help=f"{', '.join(SETS)}, or ucr/NAME")
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=10, help="for fit, or for each rival")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rival", nargs="+", help="score these in place of fit")
     args = parser.parse_args()
     for name in args.names:
         with tempfile.TemporaryDirectory() as scratch:
-            work, began = Path(scratch), time.monotonic()
+            work, (path, keys) = Path(scratch), SETS.get(name, (name, {}))
             os.environ["AUGENC_CACHE"] = str(work / "cache")
-            if name in SETS:
-                fit_files(args.data, name, work, args.minutes, args.seed)
-            else:
-                fit_series(args.data / name, work, args.minutes, args.seed)
-            facts = json.loads((work / "model" / "model.json").read_text())["facts"]
-        scores, (low, high) = facts["scores"], facts["scores"]["interval"]
-        print(
-            f"{name}: top-1 {scores['top1']:.3f} ({low:.3f} to {high:.3f}), macro F1 {scores['macro_f1']:.3f}, on "
-            f"{scores['samples']} {scores['split']} samples, in {time.monotonic() - began:.0f} s"
-        )
-        for member in facts["members"]:
-            print(f"    {member['alone']:.3f} held out, share {member['share']:.0%}: {member['name']}", flush=True)
+            source = args.data / path if name in SETS else series(args.data / path)
+            source = with_two_labels(source, work, args.seed) if name.endswith("2_labels") else source
+            (rivals if args.rival else fit)(name, source, keys, work, args)
 
 
 if __name__ == "__main__":

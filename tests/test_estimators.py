@@ -119,7 +119,7 @@ def test_a_balanced_ridge_is_that_of_scikit_learn(width):
         torch.randn(40, width, generator=torch.Generator().manual_seed(0)).double(),
         (torch.arange(40) % 8).clamp(max=2),
     )
-    probe = Ridge(target := Classes.numbered(3), [0.1], balanced=True).fit(x, labels, 0.1)
+    probe = Ridge(target := Classes.numbered(3), [0.1], balance=1).fit(x, labels, 0.1)
     scaled, weights = x / x.std(dim=0, correction=0), 40 / 3 / labels.bincount()[labels]
     reference = linear_model.Ridge(alpha=40).fit(scaled, target.ideal_outputs(labels), weights)
     assert probe(x).numpy() == pytest.approx(reference.predict(scaled), abs=1e-4)

@@ -118,3 +118,12 @@ def test_every_subject_but_the_tested_helps_to_choose_the_decay(sensor_run):
 def test_no_baseline(run):
     result = cli("evaluate", run, "--protocol", "knn", "--json", "--no-baseline")
     assert json.loads(result.stdout)["knn"].keys().isdisjoint(["random_init", "gain"])
+
+
+def test_classes_that_share_their_scenes_are_held_out_with_the_scene():
+    """In the first of four scenes, most rows are of class 0; in the others, most are of class 1."""
+    labels = np.concatenate([np.arange(40) % 4 == 0, *[np.arange(40) % 4 > 0] * 3]).astype(int)
+    labels[[0, 1, 2, 3]] = 2  # too rare to occur in every scene
+    folds = fold_numbers(np.full(160, "", dtype=object), labels, 4)
+    assert (folds[4:] == np.arange(4, 160) // 40).all()
+    assert sorted(folds[:4]) == [0, 1, 2, 3]

@@ -21,6 +21,7 @@ log = logging.getLogger("augenc")
 
 TEST_SHARE, VAL_SHARE = 0.2, 0.1
 FOLDS = 4
+FEWEST_IN_BLOCK, UNEVEN_BLOCKS = 5, 5  # rows of a stratum, and how many times fewer than its fair share
 EACH_SUBJECT = "subjects"
 
 Fold = tuple[np.ndarray, np.ndarray]  # the indices of the rows to fit on, and of those held out
@@ -101,7 +102,7 @@ def make_folds(
 def fold_numbers(
     groups: np.ndarray, strata: np.ndarray, count: int = FOLDS, *, seed: int = 0, stratify_groups: bool = False
 ) -> np.ndarray:
-    """The fold of each row, [N]: whole groups are dealt out in turn, and the other rows are cut up within each stratum.
+    """The fold of each row, [N]: whole groups are dealt out in turn, and the other rows are cut into blocks.
 
     Args:
         groups: The name of what must stay in one fold, or "", [N]. A single group of all rows counts as none.
@@ -121,10 +122,22 @@ def fold_numbers(
         order = []
     fold_of = {group: place % count for place, group in enumerate(order)}
     numbers = np.array([fold_of.get(group, -1) for group in groups], int)
-    # Neighbours are often near copies, such as overlapping windows, so each stratum is cut into unbroken blocks.
-    for stratum in () if stratify_groups else np.unique(strata[numbers < 0]):
-        rows = np.flatnonzero((strata == stratum) & (numbers < 0))
-        numbers[rows] = (np.arange(len(rows)) * count // len(rows) + stratum) % count
+    if not stratify_groups:
+        numbers[numbers < 0] = _block_numbers(strata[numbers < 0], count)
+    return numbers
+
+
+def _block_numbers(strata: np.ndarray, count: int) -> np.ndarray:
+    """Cut the rows [N] into unbroken blocks, since neighbours are often near copies, such as overlapping windows.
+
+    Strata that occur all along the rows share their cuts. Otherwise a fold would hold out one class of a scene and
+    teach the others, and a model would learn that this scene never shows that class. The rest are each cut by itself.
+    """
+    numbers = np.arange(len(strata)) * count // max(1, len(strata))
+    for stratum in np.unique(strata):
+        rows = np.flatnonzero(strata == stratum)
+        if np.bincount(numbers[rows], minlength=count).min() < max(FEWEST_IN_BLOCK, len(rows) / count / UNEVEN_BLOCKS):
+            numbers[rows] = (np.arange(len(rows)) * count // len(rows) + stratum) % count
     return numbers
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from itertools import product
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from augenc.data.dataset import Corpus
 from augenc.data.samples import Samples
 from augenc.data.speed import typical_window
 from augenc.data.splits import fold_numbers
+from augenc.data.target import Target
 from augenc.devices import choose_device
 from augenc.fitting.cache import member_features
 from augenc.fitting.calibration import most_sharpening
@@ -33,15 +35,16 @@ from augenc.fitting.model import Member, MemberPlan
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
+from augenc.setup.names import natural_key
 
 log = logging.getLogger("augenc")
 
-PROBE_DECAYS = (1.0, 1e-1, 1e-2, 1e-3)
+PROBE_DECAYS = (10.0, 1.0, 1e-1, 1e-2, 1e-3)
 SCALES = 2 ** torch.arange(-3, 3.5, 0.5)  # that a probe's outputs are tried at
 HELD_OUT_PER_SECOND, HELD_OUT = 20, (1000, 8000)  # samples that are cross-validated, by the whole time; and the limits
 MOST_UNLABELLED = 5000
 MOST_FEATURE_BYTES = 1 << 30  # of one encoder
-BALANCE = 0.5  # in a choice, a sample counts by its class's size to minus this power
+BALANCE = 0.5  # in a probe and in a choice, a sample counts by its class's size to minus this power
 UNEVEN, WORTH_BALANCING = 1.5, 0.01
 FEWEST_ROWS, BLOCK = 96, 32
 SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
@@ -122,7 +125,7 @@ class Problem:
         self.config = config.model_copy(update={"evaluate": settings})
 
         rng, is_labelled = generator(config.train.seed, "order"), self.target.is_labelled(samples.labels)
-        labelled, others = samples.subset(is_labelled), samples.subset(~is_labelled)
+        labelled, others = _in_recorded_order(samples.subset(is_labelled), self.target), samples.subset(~is_labelled)
         strata = self.target.strata(labelled.labels)
         order = _spread_order(torch.from_numpy(strata), rng)
         others = others.subset(torch.randperm(len(others), generator=rng)[:MOST_UNLABELLED])
@@ -231,7 +234,7 @@ class Problem:
         return scale * outputs + strength * self.log_shares
 
     def ridge(self) -> LinearEstimator:
-        return Ridge(self.target, PROBE_DECAYS, balanced=True)
+        return Ridge(self.target, PROBE_DECAYS, balance=BALANCE)
 
     def probe(self, candidate: Candidate, place: int, setting: int) -> LinearProbe:
         """The probe of a candidate's member at `place`, fitted on all of its lesson that has features."""
@@ -240,7 +243,7 @@ class Problem:
         return self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
 
     def weights(self, *candidates: Candidate, among: Tensor | None = None) -> Tensor:
-        """How much each sample that all the candidates answer counts in a choice, [n]. Those of rare classes count more.
+        """How much each sample that all the candidates answer counts in a choice, [n]. Rare classes count more.
 
         A sample counts only if it is `among` those asked for, and its class also occurs in another fold.
         """
@@ -293,6 +296,16 @@ def standard_errors(gaps: Tensor, weights: Tensor) -> float:
     """How far the weighted mean of paired differences [n] is above zero, in its standard errors."""
     mean = float(gaps @ weights)
     return mean / max(float((weights * (gaps - mean)).norm()), 1e-6)
+
+
+def _in_recorded_order(samples: Samples, target: Target) -> Samples:
+    """Class folders part the files that were recorded together. If no name occurs twice, the names tell the order."""
+    paths = [PurePath(path) for path in samples.paths]
+    folders, names = [path.parent for path in paths], [path.name for path in paths]
+    is_by_class = len(set(zip(folders, target.strata(samples.labels), strict=True))) == len(set(folders))
+    if not is_by_class or len(set(names)) < len(names):
+        return samples
+    return samples.subset(torch.tensor(sorted(range(len(names)), key=lambda row: natural_key(names[row]))))
 
 
 def _spread_order(strata: Tensor, rng: torch.Generator) -> Tensor:

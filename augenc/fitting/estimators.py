@@ -99,12 +99,12 @@ class Ridge(LinearEstimator):
     Attributes:
         standardize: Scale each feature by its own deviation. Otherwise all are scaled alike.
         relative: Decays are multiples of a sample's mean squared length. Otherwise they act as in `Logistic`.
-        balanced: Weigh the samples so that each of the target's strata counts alike.
+        balance: A sample counts by the size of its stratum to minus this power. At 1, all strata count alike.
     """
 
     standardize: bool = True
     relative: bool = False
-    balanced: bool = False
+    balance: float = 0
 
     def path(self, features: Tensor, labels: Tensor) -> Iterator[LinearProbe]:
         """Leaves out a decay that is so weak that it drowns in rounding errors."""
@@ -115,9 +115,9 @@ class Ridge(LinearEstimator):
         ideal = self.target.ideal_outputs(labels).to(features)
         bias, (count, width) = ideal.mean(dim=0), features.shape
         roots = features.new_ones(count, 1)
-        if self.balanced:
+        if self.balance:
             strata = torch.from_numpy(self.target.strata(labels))
-            weights = ((inverse := 1 / strata.bincount()[strata]) / inverse.sum()).to(features)
+            weights = ((inverse := strata.bincount()[strata].double() ** -self.balance) / inverse.sum()).to(features)
             mean, bias, roots = weights @ features, weights @ ideal, (count * weights[:, None]).sqrt()
         if is_wide := count < width:
             x = (features - mean).div_(scale).mul_(roots)

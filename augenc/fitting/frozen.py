@@ -97,6 +97,10 @@ class _Rung:
     def features(self) -> Tensor | None:
         return self.candidate.features[0] if self.candidate else None
 
+    def reach(self, problem: Problem) -> float:
+        """How many more samples it can encode if it gets most of the time that is left."""
+        return SHARE_IF_AHEAD * problem.left(also=self.seconds) / self.seconds
+
     def extend(self, problem: Problem, count: int, seconds: float = math.inf) -> Candidate:
         features = problem.extract(self.member, count, seconds, self.features, cached=True)[0]
         if self.candidate is None or len(features) > len(self.candidate.features[0]):
@@ -164,6 +168,9 @@ def _ladder(problem: Problem, offer: Offer) -> list[_Rung]:
         began = time.monotonic()
         problem.encode(sized := member.changed(size=size), some)
         rungs.append(_Rung(sized, (time.monotonic() - began) / len(some)))
+    # A trial on few samples cannot tell sizes apart, and a model is seldom better below its own.
+    if any(rung.member.plan.size == OWN_SIZE and rung.reach(problem) >= len(problem.labels) for rung in rungs):
+        rungs = rungs[SIZES.index(OWN_SIZE) :]
     return [rung for rung in rungs if rung.seconds * problem.fewest < problem.left(also=rung.seconds)]
 
 
@@ -173,8 +180,7 @@ def _best_rung(problem: Problem, rungs: list[_Rung], untrained: Candidate, is_li
 
     def handicap(rung: _Rung) -> float:
         """A size that can learn from only some of the labels in the time will gain less from them."""
-        within_reach = SHARE_IF_AHEAD * problem.left(also=rung.seconds) / rung.seconds + count
-        return (labelled / np.clip(within_reach, count, labelled)) ** FALL_OF_ERROR
+        return (labelled / np.clip(rung.reach(problem) + count, count, labelled)) ** FALL_OF_ERROR
 
     while True:
         tried = [rung.extend(problem, count) for rung in rungs]
@@ -185,7 +191,7 @@ def _best_rung(problem: Problem, rungs: list[_Rung], untrained: Candidate, is_li
         rungs = [rung for rung, each in zip(rungs, tried, strict=True) if problem.compare(leader, each) < CLEAR]
         lead = _lead(problem, leader, untrained)
         log.debug(f"Sizes on {count} samples: errors {errors}, a lead of {lead:.1f}.")
-        is_settled = len(rungs) == 1 and (abs(lead) > CLEAR or is_likely)
+        is_settled = len(rungs) == 1 and (lead > CLEAR or (lead < -CLEAR and not is_likely))
         more = min(count, labelled - count, int((end - time.monotonic()) / sum(rung.seconds for rung in rungs)))
         if is_settled or more < min(count / 2, max(1, labelled - count)):
             return winner

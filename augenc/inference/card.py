@@ -77,8 +77,8 @@ def _members(facts: Mapping[str, Any], measure: str) -> Iterator[str]:
     yield ""
     if added := facts["pretraining"]:
         yield (
-            f"Pre-training took {added['steps']:,} steps. The cross-validated {measure} is {added['with']:.3f} with its "
-            f"encoder among the candidates, and {added['without']:.3f} without."
+            f"Pre-training took {added['steps']:,} steps. The cross-validated {measure} is {added['with']:.3f} with "
+            f"its encoder among the candidates, and {added['without']:.3f} without."
         )
     else:
         yield "Nothing was pre-trained, since the time was better spent on the other members."

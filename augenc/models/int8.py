@@ -1,4 +1,4 @@
-"""Linear layers that multiply in 8 bits on a CPU. The weights stay as they are, and are stored and exported as floats."""
+"""Linear layers that multiply in 8 bits on a CPU. Their weights are stored and exported as floats."""
 
 import warnings
 from collections.abc import Iterator
