@@ -20,6 +20,7 @@ import augenc
 from augenc.cli import main
 from augenc.config.tables import apply_overrides, read_table
 from augenc.experiments import first_config, pretrained_trial, runs
+from augenc.fitting.frozen import Offer
 from augenc.modalities.generated import sensor_signal
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
@@ -206,7 +207,7 @@ def init_without_transformers(project, out):
     """It then tries timm's ResNet. `new_project` has run it with transformers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("augenc.fitting.frozen.find_spec", lambda name: None)
-        patch.setattr(pretrained_trial, "RESNET", pretrained_trial.Offer("timm/test_resnet", 1, 2))
+        patch.setattr("augenc.fitting.frozen.RESNET", Offer("timm/test_resnet", 1, 2))
         command("init", project.data, "--out", out / "config.toml", "--set", "data.size=32")
     return tomllib.loads((out / "config.toml").read_text())["encoder"]["frozen"]
 

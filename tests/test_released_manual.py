@@ -49,7 +49,7 @@ def blocks(language):
 @pytest.fixture
 def two_steps(monkeypatch):
     monkeypatch.setattr(TrainOptions, "total_steps", lambda self, samples: 2)
-    monkeypatch.setattr("augenc.fitting.networks.MOST_TRIALS", 2)
+    monkeypatch.setattr("augenc.experiments.fit.MINUTES", 0.1)
 
 
 @pytest.fixture(scope="module")

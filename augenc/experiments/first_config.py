@@ -103,7 +103,7 @@ def init(
 
 
 def first_table(data: PathLike | Arrays, given: Mapping[str, Any], registry: Registry, offline: bool) -> TomlTable:
-    """The config that `init` would begin with, for `fit`: without its trial of a pretrained model, and without steps."""
+    """The config that `init` would begin with, for `fit`: without its trial of a pretrained model, or steps."""
     if isinstance(data, Arrays):
         registry.provide(data.dataset_class())
         table = {"kind": Memory.name, "modality": data.modality.name, **given}

@@ -212,7 +212,7 @@ class _Search:
         )
         data = data.model_copy(update=dict(dataset.guessed))
         dataset = next(iter(dataset.editions().values()))
-        if spec.size and spec.channels == 3 and not offline:
+        if spec.size and spec.channels in (1, 3) and not offline:
             offer = best_offer()
             pictures = len(dataset.split_rows().labels) * (self.config.evaluate.windows if spec.handler.has_time else 1)
             device = choose_device(self.config.train.device)

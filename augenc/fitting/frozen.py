@@ -112,7 +112,7 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
     """Find the best size for a pretrained model by successive halving, and give it the time that it deserves.
 
     Args:
-        problem: Of pictures with three channels.
+        problem: Of grey or colour pictures.
         offer: The model.
         untrained: The backbone before any training, which it has to beat.
         is_likely: Whether to expect that it does, where the samples cannot tell.
@@ -125,7 +125,7 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
         problem.report(f"{offer.name} is left out: it would take too long.")
         return None
     rung = _best_rung(problem, rungs, untrained, is_likely)
-    trial, labelled = rung.extend(problem, 0), len(problem.labels)
+    trial, labelled = rung.extend(problem, problem.fewest), len(problem.labels)
     lead = _lead(problem, trial, untrained)
     share = SHARE_IF_AHEAD if lead > CLEAR else SHARE_IF_LIKELY if is_likely and lead > -CLEAR else SHARE_OTHERWISE
     end = time.monotonic() + share * problem.left() - (problem.left() - problem.left(also=rung.seconds))

@@ -160,7 +160,7 @@ class Networks:
             problem.report(f"A trial {change.name}: {scores['score']:.3f}, against {scores['without']:.3f}.")
 
     def _changes(self) -> Iterator[Change]:
-        """The likeliest first. Short trials flatter a quick start and fewer augmentations, so these must win clearly."""
+        """The likeliest first. Short trials flatter a quick start and fewer augmentations, hence the margins."""
         config, registry = self.training.config, self.problem.registry
 
         def with_keys(keys: Mapping[str, Any], training: Training) -> Training:
