@@ -10,13 +10,19 @@ import torch
 from torch import nn
 
 import augenc
+from augenc.config.models import BackboneChoice, EvaluateOptions
 from augenc.data.opening import open_dataset
+from augenc.data.target import Classes
 from augenc.experiments.runs import resolve_with
-from augenc.fitting.candidates import Problem
+from augenc.fitting.candidates import Problem, _with_own_head
 from augenc.fitting.ensemble import choose_blend, cross_validated
+from augenc.fitting.estimators import Ridge
+from augenc.fitting.features import ReadOut
 from augenc.fitting.model import Member, MemberPlan
 from augenc.fitting.networks import _guessed_lessons, surest_guesses
+from augenc.models.encoder import make_encoder
 from augenc.models.int8 import allow_int8, in_int8
+from augenc.plugin.registry import Registry
 from helpers import encoder_of, trainer_for
 
 
@@ -111,3 +117,36 @@ def test_training_by_the_clock_ends_with_its_schedule(config, monkeypatch):
     )
     trainer.fit(samples, "", seconds=10)
     assert rates == pytest.approx([2e-3 * (1 + math.cos(math.pi * step / 10)) / 2 for step in range(10)], abs=2e-5)
+
+
+def test_a_network_answers_with_the_mean_of_its_own_head_and_the_probe():
+    spec = augenc.InputSpec(modality="video", channels=3, size=8, frames=2)
+    plan = MemberPlan(backbone=BackboneChoice(name="tiny3d", width=2), stages="all")
+    encoder = make_encoder(Registry(), plan, spec, 0)
+    member = Member(encoder, plan, torch.nn.Linear(16, 3))
+    clips = torch.rand(5, 8, *spec.sample_shape)
+    own = member.head(encoder.with_stages("last")(clips.flatten(0, 1)).unflatten(0, (5, 8)).mean(dim=1))
+    extracted = member(clips.flatten(0, 1)).unflatten(0, (5, 8)).flatten(1)
+    for readout in ReadOut.candidates(member.encoder, EvaluateOptions(pooling="auto", stages="auto")):
+        features = readout(extracted)
+        probe = Ridge(Classes.numbered(3), [0.1]).fit(features, torch.arange(5) % 3, 0.1)
+        (mixed,) = _with_own_head([probe], member, readout)
+        assert torch.allclose(mixed(features), (probe(features) + own) / 2, atol=1e-3)
+
+
+def test_an_augmentation_is_applied_less_often_only_if_it_can_be_skipped():
+    @augenc.register
+    class Dim(augenc.Augmentation):
+        name = "dim"
+
+        def sample(self, shape, rng):
+            return {"gain": augenc.uniform(shape.batch, 0.5, 1, rng)}
+
+        def apply(self, x, params):
+            return x * augenc.per_sample(params["gain"], x)  # so zeros are no identity
+
+    names = ["crop", "color_jitter", "grayscale", "dim"]
+    steps = augenc.Views([{"name": name} for name in names], "image", size=8).steps
+    for step in steps:
+        step.limit(0.5)
+    assert [step.p for step in steps] == [0.5, 0.5, 0.2, 1]

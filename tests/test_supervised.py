@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 import augenc
+from augenc.plugin.registry import Registry
+from augenc.runs.run import Run
 from helpers import cli, losses, small_sensor_config, write_toml
 
 PAPER = sorted((Path(__file__).parent.parent / "examples" / "paper").glob("*.toml"))
@@ -53,3 +55,12 @@ def test_the_papers_recipes_take_a_step_at_reduced_size(recipe, videos, tmp_path
         reduced |= {"objective.head.width": 24, "objective.head.feedforward": 24}
     start = augenc.pretrain if config.objective.name == "cate" else augenc.train
     assert 0 < losses(start(config, tmp_path, reduced))[0] < 20
+
+
+def test_a_config_for_pretraining_gets_the_recipe_for_labels_unless_it_says_otherwise(config, tmp_path):
+    def recipe(out, changes, resume=False):
+        used = Run.open(augenc.train(config, tmp_path / out, {"train.steps": 1} | changes, resume), Registry()).config
+        return used.objective.options["label_smoothing"], used.train.weight_decay, used.train.warmup
+
+    assert recipe("a", {"train.warmup": 0.3}) == recipe("a", {"train.warmup": 0.3}, resume=True) == (0.1, 0.05, 0.3)
+    assert recipe("b", {"objective.name": "supervised"}) == recipe("b", {}, resume=True) == (0, 1e-4, 0.05)

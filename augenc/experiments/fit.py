@@ -64,7 +64,7 @@ from augenc.training.assembly import require_same_input
 log = logging.getLogger("augenc")
 
 MINUTES = 5.0
-PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.2, 0.5  # of the time that is left
+PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.1, 0.5  # of the time that is left; with unlabelled samples, twice the first
 SHORTEST_PRETRAINING = 150  # steps; a shorter one adds little to random weights
 FEWEST_TESTED, SOLVED = 200, 100  # samples
 
@@ -185,6 +185,8 @@ class _Search:
         for kind, name in components_of(config) if run else ():
             with suppress(AugencError) if kind in ("objectives", "augmentations") else nullcontext():
                 cast(Run, run).require_trusted(kind, name)
+        # With a fixed camera, motion usually matters more than looks.
+        self.is_like_photos = not config.backbone.options.get("differences")
         corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline)
         corpus = relabelled(corpus, labels) if labels else corpus
         require_labels(corpus)
@@ -216,7 +218,9 @@ class _Search:
             offer = best_offer()
             pictures = len(dataset.split_rows().labels) * (self.config.evaluate.windows if spec.handler.has_time else 1)
             device = choose_device(self.config.train.device)
-            affordable = [size for size in SIZES if pictures * rough_seconds(device, size) < seconds / 2]
+            affordable = [
+                size for size in SIZES if self.is_like_photos and pictures * rough_seconds(device, size) < seconds / 2
+            ]
             wanted = max([*affordable, SIZES[0] if spec.handler.has_time else OWN_SIZE])
             if (
                 "size" in type(dataset.options).model_fields
@@ -254,14 +258,16 @@ class _Search:
         candidates = [untrained, *(map(self._reported, self._frozen_candidates(untrained)) if frozen else ())]
 
         is_solved = frozen and self._is_solved(candidates)
-        pretrained = self._pretrained(run_folder, 0 if is_solved else PRETRAINING_SHARE * problem.left(candidates))
+        has_unlabelled = len(problem.samples) > 1.2 * len(problem.labels) and not is_solved
+        share = 0 if is_solved else PRETRAINING_SHARE * (1 + has_unlabelled)
+        pretrained = self._pretrained(run_folder, share * problem.left(candidates))
         without = list(candidates)
         if pretrained and frozen:
             name = f"{plan.backbone.name}, pre-trained and frozen"
             candidates.append(self._reported(plain_candidate(problem, name, Member(pretrained, plan))))
         of_pretraining = [each for each in candidates if each not in without]
 
-        has_unlabelled, networks = len(problem.samples) > 1.2 * len(problem.labels) and not is_solved, None
+        networks = None
         if trained and not is_solved and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
             networks = Networks(problem, config, size, pretrained)
             with _skipping("No network is trained with the labels."):
@@ -300,9 +306,7 @@ class _Search:
                     yield plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
         if offer and offer.name != self.config.backbone.name:
             with _skipping("The model does without a pretrained one."):
-                # With a fixed camera, motion usually matters more than looks.
-                is_likely = not self.config.backbone.options.get("differences")
-                if candidate := pretrained_candidate(problem, offer, untrained, is_likely):
+                if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):
                     yield candidate
 
     def _pretrained(self, folder: Path, seconds: float) -> Encoder | None:

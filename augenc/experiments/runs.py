@@ -89,7 +89,8 @@ def train(
         accept_changes: Resume although files have changed, gone or been added. The run records which.
     """
     resolved, registry = resolve_with(config, overrides, data, backbone)
-    resolved, run = with_labels(resolved, registry), Run(out, registry)
+    run = Run(out, registry)
+    resolved = with_labels(resolved, registry, run.config if resume and run.config_file.exists() else None)
     parent = None if start_from is None or run.has_weights else Run.open(start_from, registry)
     if parent:
         resolved = _with_backbone_of(parent, resolved)

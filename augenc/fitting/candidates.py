@@ -7,8 +7,8 @@ encoder can stop wherever the time ends, and is still compared with the others o
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from itertools import product
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from augenc import progress
 from augenc.config.models import Config
@@ -66,7 +66,7 @@ class Candidate:
 
     Attributes:
         name: For the card.
-        members: Without heads.
+        members: One that was trained with the labels has the head that it learned with; the others have none.
         features: Of the problem's first samples, as `to_extract` gives them, [M, terms * D].
         lessons: What each member's probe is fitted on.
         seconds: What one sample costs in all members.
@@ -222,7 +222,7 @@ class Problem:
             is_used = (rows < count) | ((rows >= len(self.labels)) & (rows < len(extracted)))
             for place, readout in enumerate(readouts) if len(held) and is_used.any() else ():
                 fit, new = (readout(extracted[each]).to(self.device) for each in (rows[is_used], held))
-                for probe in ridge.path(fit, labels[is_used]):
+                for probe in _with_own_head(ridge.path(fit, labels[is_used]), members[fold], readout):
                     outputs[place, PROBE_DECAYS.index(probe.decay), held] = probe(new)
         outputs = outputs.flatten(0, 1)
         calibrated = (self.calibrated(outputs, place) for place in range(len(self.calibrations)))
@@ -240,7 +240,8 @@ class Problem:
         """The probe of a candidate's member at `place`, fitted on all of its lesson that has features."""
         (readout, decay), (rows, labels) = candidate.settings[setting], candidate.lessons[place]
         is_known = rows < len(features := candidate.features[place])
-        return self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
+        probe = self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
+        return next(_with_own_head([probe], candidate.members[place], readout))
 
     def weights(self, *candidates: Candidate, among: Tensor | None = None) -> Tensor:
         """How much each sample that all the candidates answer counts in a choice, [n]. Rare classes count more.
@@ -290,6 +291,19 @@ class Problem:
 
     def measure(self, outputs: Tensor, labels: Tensor) -> float:
         return self.target.metrics(outputs, labels)[self.spec.handler.measure] if len(labels) else 0.0
+
+
+def _with_own_head(probes: Iterable[LinearProbe], member: Member, readout: ReadOut) -> Iterator[LinearProbe]:
+    """Average each probe with the member's head, if it has one. That has seen augmented views, and a probe has not."""
+    if not isinstance(head := member.head, nn.Linear):
+        yield from probes
+        return
+    for probe in probes:
+        # The head reads the mean of some of the probe's columns, so its gradient is its weight on all of them.
+        rows = probe.mean.expand(len(head.weight), -1)
+        (weight,) = torch.autograd.functional.vjp(readout.plain, (rows,), head.weight)[1]
+        bias = head.bias + weight @ probe.mean
+        yield replace(probe, weight=(probe.weight + weight * probe.std) / 2, bias=(probe.bias + bias) / 2)
 
 
 def standard_errors(gaps: Tensor, weights: Tensor) -> float:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -121,7 +122,7 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
     is_worth_a_trial = (
         is_likely or LOADING + rough_seconds(problem.device, SIZES[0]) * pictures < TRIAL_SHARE * problem.seconds / 2
     )
-    if not (rungs := _ladder(problem, offer) if is_worth_a_trial else []):
+    if not (rungs := _ladder(problem, offer, SIZES if is_likely else SIZES[:1]) if is_worth_a_trial else []):
         problem.report(f"{offer.name} is left out: it would take too long.")
         return None
     rung = _best_rung(problem, rungs, untrained, is_likely)
@@ -153,8 +154,8 @@ def _name(member: Member) -> str:
     return f"{member.plan.backbone.name}, frozen, at {member.plan.size} pixels{views}"
 
 
-def _ladder(problem: Problem, offer: Offer) -> list[_Rung]:
-    """The sizes that the pictures have the detail for, and that there is the time to try."""
+def _ladder(problem: Problem, offer: Offer, sizes: Sequence[int]) -> list[_Rung]:
+    """Those of the sizes that the pictures have the detail for, and that there is the time to try."""
     offer.announce("fit")
     plan = frozen_plan(problem, offer.choice(problem.spec), SIZES[0])
     member = Member(problem.encoder(plan)[0], plan)
@@ -162,7 +163,7 @@ def _ladder(problem: Problem, offer: Offer) -> list[_Rung]:
     exact, rounded = (problem.encode(each, some) for each in (member, quick))
     member = quick if (rounded - exact).norm() < LARGEST_DRIFT * (exact - exact.mean(dim=0)).norm() else member
     rungs: list[_Rung] = []
-    for size in (size for size in SIZES if size <= max(OWN_SIZE, problem.spec.size or 0)):
+    for size in (size for size in sizes if size <= max(OWN_SIZE, problem.spec.size or 0)):
         if rungs and 4 * rungs[-1].seconds * problem.fewest > 2 * TRIAL_SHARE * problem.seconds:
             break
         began = time.monotonic()

@@ -24,12 +24,12 @@ from augenc.models.encoder import Encoder
 from augenc.seeds import derive_seed
 from augenc.training.optimizers import freeze_below
 
-TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.3, 2, 5
+TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.2, 2, 4
 SHORTEST_TRIAL = 6  # seconds
 FEWEST_STEPS = 30  # a network that gets fewer is not worth its place
 MOST_EPOCHS, MOST_STEPS_AT_LEAST = 400, 600
 BATCH = (16, 32)  # the least and the most; small batches learn more in a short time
-LAST_SHARE = 2  # the network on all labels trains this many times as long as one of a fold
+LAST_SHARE = 3  # the network on all labels trains this many times as long as one of a fold
 EXTRACTING = 0.15  # of a network's time, at most
 GUESS_ROUNDS, SUREST = 3, 0.7
 BALANCING_STEPS = 30
@@ -129,7 +129,7 @@ class Networks:
             began, model = time.monotonic(), finetuning.train(start, samples, self.rate, seconds=seconds_to_train)
         self.steps_per_second = model.facts["steps"] / (time.monotonic() - began)
         self.epochs = model.facts["steps"] * batch / len(samples)
-        member = Member(model.members[0].encoder, training.plan)
+        member = Member(model.members[0].encoder, training.plan, model.members[0].head)
         features = problem.extract(member, min(count, problem.most_held_out))
         more = problem.extract(member, count, EXTRACTING * seconds / 2, features[0])[0]
         return member, more, features[1]

@@ -29,25 +29,37 @@ from augenc.views.views import Views
 
 KEPT_FROM_TRAIN = {"seed", "device", "precision", "micro_batch", "recompute", "workers"}
 RATE, PRETRAINED_RATE = 6e-3, 5e-4  # a high rate would wipe out what published weights know
-WARMUP, SGD_DECAY = 0.1, 1e-4
+MOST_CROPPED, MOST_CHANGED = 0.85, 0.5  # the shares of views
+WARMUP, SMOOTHING, DECAY, SGD_DECAY = 0.1, 0.1, 0.05, 1e-4
 
 
-def with_labels(config: Config, registry: Registry) -> Config:
-    """The config for `augenc train`. A self-supervised objective is replaced, and `classifier` is scored first."""
+def with_labels(config: Config, registry: Registry, begun: Config | None = None) -> Config:
+    """The config for `augenc train`, in which `classifier` is scored first.
+
+    A self-supervised objective gives way to `supervised`, and defaults that suit it to those of fine-tuning. A run
+    that was `begun` without these carries on without them.
+    """
     changes: dict[str, object] = {"evaluate.protocols": list(dict.fromkeys(["classifier", *config.evaluate.protocols]))}
     if not registry.find("objectives", config.objective.name).needs_labels:
         changes["objective.name"] = OBJECTIVE_WITH_LABELS
+        if begun is None or begun.objective.options.get("label_smoothing"):
+            recipe = {"warmup": WARMUP} | ({"weight_decay": DECAY} if config.train.optimizer == "adamw" else {})
+            open_keys = (key for key in recipe if getattr(config.train, key) == TrainOptions.model_fields[key].default)
+            changes |= {f"train.{key}": recipe[key] for key in open_keys} | {"objective.label_smoothing": SMOOTHING}
     return resolve(config, changes, registry)[0]
 
 
 class FinetuningOptions(Options):
     steps: int = Field(500, gt=0, description="Optimiser steps of each training.")
     batch_size: int = Field(64, ge=2, description="Samples per step.")
-    weight_decay: float = Field(0.05, ge=0, description="For `adamw`. Not applied to biases and normalisation.")
-    label_smoothing: float = Field(0.1, ge=0, lt=1, description="The share of the target spread over all classes.")
+    weight_decay: float = Field(DECAY, ge=0, description="For `adamw`. Not applied to biases and normalisation.")
+    label_smoothing: float = Field(
+        SMOOTHING, ge=0, lt=1, description="The share of the target spread over all classes."
+    )
     optimizer: Literal["adamw", "sgd"] = Field("adamw", description="`adamw` or `sgd`.")
     augmentations: tuple[AugmentationChoice, ...] | None = Field(
-        None, description="A list of tables. Default: the run's; leave out any that change the class, such as a flip."
+        None,
+        description="A list of tables. Default: the run's, applied less often. Leave out any that change the class.",
     )
 
 
@@ -68,6 +80,9 @@ class Finetuning:
         config, options, encoder = self.config, self.options, copy.deepcopy(start.with_stages("last"))
         choices = config.augmentations if options.augmentations is None else options.augmentations
         views = Views.from_choices(choices, encoder.spec, self.registry, config.train.seed)
+        # The run's are as strong as pre-training needs, but a classifier must also know the plain input that it gets.
+        for step in views.stage("input") if options.augmentations is None else ():
+            step.limit(MOST_CROPPED if step.plugin.resizes else MOST_CHANGED)
         with seeded_globals(config.train.seed, "classifier"):
             component = self.registry.find("objectives", OBJECTIVE_WITH_LABELS)
             smoothed = component.Options(label_smoothing=options.label_smoothing)

@@ -4,7 +4,7 @@ A step of the feature stage acts inside the backbone, in training only.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -73,6 +73,13 @@ class Step:
         with blaming(self.id, "identity"):
             identity = self.plugin.identity(params)
             return {name: torch.where(per_sample(applied, v), v, identity[name]) for name, v in params.items()}
+
+    def limit(self, p: float) -> None:
+        """Apply an input-stage plugin with at most this probability, unless its `identity` cannot skip it."""
+        x = torch.rand(2, *self.plugin.spec.sample_shape, generator=generator("identity"))
+        with suppress(PluginError):
+            self.check_identity(x, self.draw(Shape(x.shape), "identity"))
+            self.p = min(self.p, p)
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         size = self.plugin.spec.size
