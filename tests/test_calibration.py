@@ -60,15 +60,16 @@ def test_few_right_answers_never_sharpen_much(count, most):
 
 
 def test_a_run_that_learned_noise_by_heart_is_not_sure_of_new_samples(tmp_path, caplog):
-    x = np.random.default_rng(0).normal(size=(240, 16, 2)).astype(np.float32)
-    data = augenc.from_arrays(x[:140], ["a", "b"] * 70, modality="sensor", rate=50)
+    x = np.random.default_rng(0).normal(size=(600, 16, 2)).astype(np.float32)
+    splits = ["train"] * 98 + ["val"] * 392 + ["test"] * 10  # on a small val, luck would pass for skill
+    data = augenc.from_arrays(x[:500], ["a", "b"] * 250, modality="sensor", rate=50, splits=splits)
     config = {"backbone": {"name": "resnet1d", "width": 8}, "train": {"steps": 40, "batch_size": 98, "lr": 0.03}}
-    run = augenc.train(config | {"data": {"val_share": 0.3}}, tmp_path / "run", data=data)
+    run = augenc.train(config, tmp_path / "run", data=data)
 
     def confidence():
-        return augenc.load_model(run).predict_proba(x[140:]).max(axis=1).mean()
+        return augenc.load_model(run).predict_proba(x[500:]).max(axis=1).mean()
 
-    assert confidence() < 0.65 and "calibrated" not in caplog.text
+    assert confidence() < 0.6 and "calibrated" not in caplog.text
     record = json.loads((run / "config.json").read_text())
     (run / "config.json").write_text(json.dumps(record | {"temperature": 1}))
     assert confidence() > 0.75

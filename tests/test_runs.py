@@ -18,6 +18,7 @@ from augenc.config.resolve import resolve
 from augenc.data.opening import open_dataset
 from augenc.data.samples import digest
 from augenc.experiments.runs import advance, branch
+from augenc.fitting.supervised import with_labels
 from augenc.migrations import ChangedDefault
 from augenc.models.tiny3d import Tiny3d
 from augenc.plugin.registry import Registry
@@ -27,12 +28,11 @@ from augenc.runs.run import Run
 from helpers import cli, losses, small_config, small_sensor_config, write_toml
 
 NONE = torch.empty(0)
-WITH_LABELS = {"objective.name": "supervised", "evaluate.protocols": ["classifier", "knn"]}
 
 
-def paused(config, out, overrides=()):
+def paused(config, out, overrides=(), labelled=False):
     resolved, registry = resolve(config, overrides)
-    return advance(Run(out, registry), resolved, "", until=2)
+    return advance(Run(out, registry), with_labels(resolved, registry) if labelled else resolved, "", until=2)
 
 
 def weights(run):
@@ -68,7 +68,7 @@ def listed(videos, tmp_path):
 def test_moved_and_resorted_data_resumes_to_the_same_weights(start, listed, tmp_path):
     config, rewrite = listed
     whole = start(config, tmp_path / "whole")
-    parts = paused(config, tmp_path / "parts", WITH_LABELS if start is augenc.train else ())
+    parts = paused(config, tmp_path / "parts", labelled=start is augenc.train)
     rewrite(reversed)
     moved = (tmp_path / "data").rename(tmp_path / "moved")
     assert weights(start(config, parts, {"data.path": moved / "index.csv"}, resume=True)) == weights(whole)
@@ -84,7 +84,7 @@ def test_moved_and_resorted_data_resumes_to_the_same_weights(start, listed, tmp_
 )
 def test_other_labels_are_refused_by_name(relabel, message, listed, tmp_path):
     config, rewrite = listed
-    run = paused(config, tmp_path / "run", WITH_LABELS)
+    run = paused(config, tmp_path / "run", labelled=True)
     before = (run / "config.json").read_bytes()
     rewrite(lambda rows: [[path, relabel(path, label), split] for path, label, split in rows])
     with pytest.raises(augenc.AugencError, match=message):

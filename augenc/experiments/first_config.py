@@ -158,13 +158,14 @@ def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> flo
     if not spec.handler.has_pixels:
         sources, frame_shape = torch.randn(2, batch, *shape), shape[-1:]
     else:
-        frame_shape = (spec.channels, *[shape[-1] * 3 // 2] * 2)
+        frame_shape = (spec.channels, *[spec.source_size or shape[-1] * 3 // 2] * 2)
         sources = torch.randint(256, (2, batch, *shape[:-3], *frame_shape), dtype=torch.uint8)
     seconds = []
     with torch.random.fork_rng([]):
         for step in range(WARM_STEPS + TIMED_STEPS):
             began, lengths = time.perf_counter(), torch.full((batch,), 2 * spec.span if spec.handler.has_time else 1)
-            trainer.step(Batch(sources, views.draw(lengths, frame_shape, step), torch.zeros(batch)), step, 0)
+            read = sources.clone()  # as from the cache
+            trainer.step(Batch(read, views.draw(lengths, frame_shape, step), torch.zeros(batch)), step, 0)
             seconds.append(time.perf_counter() - began)
     return sorted(seconds[WARM_STEPS:])[TIMED_STEPS // 2]
 
