@@ -1,6 +1,6 @@
 """The score and the time of `augenc fit` on public data, with a cold cache and nothing else running; or its rivals'.
 
-python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S] [--rival NAME ...]
+python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S] [--rival NAME ... | --probe]
 """
 
 import argparse
@@ -82,11 +82,21 @@ def rivals(name: str, source: Path | augenc.Source, keys: dict, work: Path, args
     """On a run of no steps, with the backbone and the augmentations that `fit` begins with."""
     data = None if isinstance(source, Path) else source
     config = first_table(source, keys, Registry(), offline=False)
-    run = augenc.pretrain(config, work / "run", {"train.steps": 0, "train.seed": args.seed}, data=data)
+    changes = {"train.steps": 0, "train.seed": args.seed, "encoder.frozen": []}
+    run, began = augenc.pretrain(config, work / "run", changes, data=data), time.monotonic()
+    show(f"{name}, untrained", augenc.evaluate(run, ["linear"], data=data, baseline=False)["linear"], began)
     for rival in args.rival:
         began, changes = time.monotonic(), {"evaluate.rivals": {"names": [rival], "minutes": args.minutes}}
         results = augenc.evaluate(run, ["rivals"], changes, data=data, baseline=False)
         show(f"{name}, {rival}", results["rivals"]["scores"][rival], began)
+
+
+def probe(name: str, source: Path, keys: dict, work: Path, args: argparse.Namespace) -> None:
+    """Step by step: `init`, `pretrain` for half of the time, and `fit --probe`."""
+    began, changes = time.monotonic(), {f"data.{key}": value for key, value in keys.items()}
+    config = augenc.init(source, work / "config.toml", changes, minutes=args.minutes / 2)
+    model = augenc.fit(augenc.pretrain(config, work / "run", {"train.seed": args.seed}), work / "model", probe=True)
+    show(f"{name}, probe", augenc.load_model(model).facts["scores"], began)
 
 
 def main() -> None:
@@ -95,7 +105,8 @@ def main() -> None:
     parser.add_argument("names", nargs="+", help=f"{', '.join(SETS)}, or ucr/NAME")
     parser.add_argument("--minutes", type=float, default=10, help="for fit, or for each rival")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rival", nargs="+", help="score these in place of fit")
+    parser.add_argument("--rival", nargs="*", help="score the untrained backbone and these in place of fit")
+    parser.add_argument("--probe", action="store_true", help="score a pre-trained run's probe in place of fit")
     args = parser.parse_args()
     for name in args.names:
         with tempfile.TemporaryDirectory() as scratch:
@@ -103,7 +114,7 @@ def main() -> None:
             os.environ["AUGENC_CACHE"] = str(work / "cache")
             source = args.data / path if name in SETS else series(args.data / path)
             source = with_two_labels(source, work, args.seed) if name.endswith("2_labels") else source
-            (rivals if args.rival else fit)(name, source, keys, work, args)
+            (probe if args.probe else fit if args.rival is None else rivals)(name, source, keys, work, args)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,6 +55,14 @@ def test_independent_candidates_add_up_and_a_useless_one_is_dropped():
     # The classes are 1.4 deviations apart for one candidate, and 1.98 for both.
     assert problem.score(first) == pytest.approx(0.758, abs=0.04) and right == pytest.approx(0.839, abs=0.04)
     assert problem.compare(first, useless) > 3 > abs(problem.compare(first, second))
+
+
+def test_a_prior_decides_where_few_labels_cannot_and_yields_to_many():
+    few, many = problem_of(np.arange(16) % 2), problem_of(np.arange(600) % 2)
+    favourite = replace(twin := candidate_of(few, 0.7, 0), prior=4)
+    assert choose_blend(few, [twin, favourite]).shares()[favourite] == pytest.approx(0.8, abs=0.05)
+    useless, useful = replace(candidate_of(many, 0, 0), prior=4), candidate_of(many, 0.7, 1)
+    assert choose_blend(many, [useless, useful]).shares()[useful] > 0.9
 
 
 def test_a_rare_class_is_found_and_keeps_its_share():

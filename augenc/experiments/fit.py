@@ -35,7 +35,7 @@ from augenc.experiments.runs import advance, needs_labels, resolve_with
 from augenc.experiments.single_model import single_model
 from augenc.files import PathLike, new_folder, require_empty_folder
 from augenc.fitting.calibration import best_temperature, calibration_error, most_sharpening
-from augenc.fitting.candidates import SUMMARISED, Candidate, Problem
+from augenc.fitting.candidates import FAVOURITE, OUTSIDER, SUMMARISED, Candidate, Problem
 from augenc.fitting.ensemble import choose_blend, cross_validated, members_of
 from augenc.fitting.familiarity import summarize
 from augenc.fitting.frozen import (
@@ -54,6 +54,7 @@ from augenc.fitting.networks import Networks, with_guesses_learned
 from augenc.inference.card import data_facts
 from augenc.inference.model_folder import DESCRIPTION, is_model, write_model
 from augenc.models.encoder import Encoder
+from augenc.models.random_kernels import RandomKernels
 from augenc.plugin.registry import Registry
 from augenc.runs.record import components_of
 from augenc.runs.run import Run
@@ -255,6 +256,7 @@ class _Search:
         plan = MemberPlan(backbone=config.backbone, stages="all", size=size)
         encoder = self.run.starting_encoder().learner().to(problem.device) if self.run else problem.encoder(plan)[0]
         untrained = self._reported(plain_candidate(problem, f"{plan.backbone.name}, untrained", Member(encoder, plan)))
+        untrained = untrained if config.backbone.options.get("pretrained") else replace(untrained, prior=OUTSIDER)
         candidates = [untrained, *(map(self._reported, self._frozen_candidates(untrained)) if frozen else ())]
 
         is_solved = frozen and self._is_solved(candidates)
@@ -272,6 +274,7 @@ class _Search:
             networks = Networks(problem, config, size, pretrained)
             with _skipping("No network is trained with the labels."):
                 if network := networks.candidate(problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)):
+                    network = network if self.is_like_photos else replace(network, prior=FAVOURITE)
                     candidates = [*(candidates if frozen else ()), self._reported(network)]
 
         facts: dict[str, Any] = {"trials": networks.trials if networks else [], "pretraining": None}
@@ -303,11 +306,12 @@ class _Search:
             with _skipping(f"{choice.name} is left out."):
                 if not (offer and choice.name == offer.name):
                     plan = frozen_plan(problem, choice, self.size)
-                    yield plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
+                    fixed = plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
+                    yield replace(fixed, prior=FAVOURITE) if choice.name == RandomKernels.name else fixed
         if offer and offer.name != self.config.backbone.name:
             with _skipping("The model does without a pretrained one."):
                 if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):
-                    yield candidate
+                    yield replace(candidate, prior=FAVOURITE if self.is_like_photos else OUTSIDER)
 
     def _pretrained(self, folder: Path, seconds: float) -> Encoder | None:
         """The backbone of the run that was given, or else of a new one that takes about `seconds`."""

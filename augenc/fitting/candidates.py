@@ -46,8 +46,10 @@ MOST_UNLABELLED = 5000
 MOST_FEATURE_BYTES = 1 << 30  # of one encoder
 BALANCE = 0.5  # in a probe and in a choice, a sample counts by its class's size to minus this power
 UNEVEN, WORTH_BALANCING = 1.5, 0.01
+FEW_LABELS = 160
 FEWEST_ROWS, BLOCK = 96, 32
 SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
+FAVOURITE, OUTSIDER = 4, 1 / 4  # priors: of what usually wins on a kind of data, and of what seldom does
 SUMMARISED = 48  # samples, at least, for telling unfamiliar input
 
 
@@ -73,6 +75,7 @@ class Candidate:
         settings: The read-outs and decays of its probes.
         held_out: For each setting, the outputs of the fold that held a sample out, [S, n, width].
         errors: Their errors under each of the problem's calibrations, [S, calibrations, n].
+        prior: Its weight in a combination where the labels are too few to tell better.
     """
 
     name: str
@@ -83,6 +86,7 @@ class Candidate:
     settings: Sequence[tuple[ReadOut, float]]
     held_out: Tensor
     errors: Tensor
+    prior: float = 1
 
     @property
     def is_frozen(self) -> bool:
@@ -197,6 +201,11 @@ class Problem:
         return min(len(self.labels), max(FEWEST_ROWS, 3 * self.target.width))
 
     # Held-out answers
+
+    @property
+    def has_few_labels(self) -> bool:
+        """Whether a fold can hardly tell two networks apart, and a network misses the labels that a fold holds out."""
+        return len(self.labels) < FEW_LABELS
 
     def frozen(self, name: str, member: Member, features: Tensor, seconds: float) -> Candidate:
         """The candidate of one encoder that has learned no label."""

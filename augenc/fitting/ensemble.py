@@ -1,6 +1,5 @@
 """Combine candidates by their held-out answers. The model's outputs are a weighted sum of its members'."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import Candidate, Problem
 from augenc.fitting.model import Member, linear_head
 
-PULL = 0.4  # towards equal shares, in errors of one sample; a few labels cannot tell candidates apart
+PULL = 1  # towards the candidates' priors, in errors of one sample; a few labels cannot tell candidates apart
 SMALLEST_SHARE = 0.05
 COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
 FEWEST_TO_DROP_BY = 500  # held-out samples
@@ -44,13 +43,14 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
     weights = problem.weights(*candidates, among=among)
     rows, no_offset = weights.nonzero()[:, 0], torch.zeros(problem.target.width)
     if not len(rows):
-        return Blend({each: (1, 1 / len(candidates)) for each in candidates}, no_offset)
+        return Blend({each: (1, each.prior / sum(c.prior for c in candidates)) for each in candidates}, no_offset)
     best = {each: each.best(weights) for each in candidates}
     scales, labels = {each: problem.calibrations[place][0] for each, (_, place) in best.items()}, problem.labels[rows]
 
     def fitted(kept: Sequence[Candidate]) -> tuple[Blend, float]:
         outputs = torch.stack([scales[each] * each.held_out[best[each][0], rows] for each in kept])
-        shares, offset, error = _best_shares(problem, outputs, labels, weights[rows])
+        priors = torch.tensor([each.prior for each in kept])
+        shares, offset, error = _best_shares(problem, outputs, labels, weights[rows], priors / priors.sum())
         factors = shares * torch.tensor([scales[each] for each in kept])
         factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
         return Blend({each: (best[each][0], float(f)) for each, f in zip(kept, factors, strict=True)}, offset), error
@@ -68,14 +68,15 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
     return replace(blend, offset=blend.offset + problem.offset(blend.held_out(len(weights))[rows], labels))
 
 
-def _best_shares(problem: Problem, outputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, float]:
+def _best_shares(
+    problem: Problem, outputs: Tensor, labels: Tensor, weights: Tensor, priors: Tensor
+) -> tuple[Tensor, Tensor, float]:
     """The factors [C] on the candidates' outputs [C, n, width] and the offset with the least error; and that error."""
-    equal = -math.log(len(outputs))
     moves, strength = torch.zeros(len(outputs), requires_grad=True), torch.zeros((), requires_grad=True)
     optimizer = torch.optim.LBFGS([moves, strength], max_iter=25, tolerance_change=1e-6, line_search_fn="strong_wolfe")
 
     def blend() -> tuple[Tensor, Tensor]:
-        return (equal + moves.clamp(max=3)).exp(), strength * problem.log_shares
+        return priors * moves.clamp(max=3).exp(), strength * problem.log_shares
 
     def error() -> Tensor:
         factors, offset = blend()
@@ -106,11 +107,12 @@ def cross_validated(problem: Problem, candidates: Sequence[Candidate]) -> Tensor
 
 
 def members_of(problem: Problem, blend: Blend, temperature: float) -> list[Member]:
-    """Fit the final heads. Small networks from the folds are kept, and together count as much as the one on all."""
+    """Fit the final heads. With enough labels, the folds' small networks together count as much as the one on all."""
     members: list[Member] = []
     for candidate, (setting, weight) in blend.parts.items():
         last = len(candidate.members) - 1
-        is_alone = candidate.is_frozen or sum(p.numel() for p in candidate.members[0].parameters()) > LARGEST_IN_FOLDS
+        is_large = sum(p.numel() for p in candidate.members[0].parameters()) > LARGEST_IN_FOLDS
+        is_alone = candidate.is_frozen or is_large or problem.has_few_labels
         shares = {last: 1.0} if is_alone else {last: 0.5} | dict.fromkeys(range(last), 0.5 / last)
         readout = candidate.settings[setting][0].chosen
         for place, share in shares.items():

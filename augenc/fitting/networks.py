@@ -27,9 +27,9 @@ from augenc.training.optimizers import freeze_below
 TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.2, 2, 4
 SHORTEST_TRIAL = 6  # seconds
 FEWEST_STEPS = 30  # a network that gets fewer is not worth its place
-MOST_EPOCHS, MOST_STEPS_AT_LEAST = 400, 600
+MOST_EPOCHS, MOST_STEPS_AT_LEAST = 400, 1500
 BATCH = (16, 32)  # the least and the most; small batches learn more in a short time
-LAST_SHARE = 3  # the network on all labels trains this many times as long as one of a fold
+LAST_SHARE, LAST_SHARE_IF_FEW = 3, 8  # the network on all labels trains this many times as long as one of a fold
 EXTRACTING = 0.15  # of a network's time, at most
 GUESS_ROUNDS, SUREST = 3, 0.7
 BALANCING_STEPS = 30
@@ -78,7 +78,7 @@ class Networks:
     def candidate(self, seconds: float) -> Candidate | None:
         """None if the time is too short for them to learn."""
         problem, end = self.problem, time.monotonic() + seconds
-        self._run_trials(TRIAL_SHARE * seconds)
+        self._run_trials(TRIAL_SHARE * seconds / (1 + problem.has_few_labels))
         return self._in_folds("trained with the labels", problem.lessons, [None] * len(problem.lessons), end)
 
     def taught(self, teacher: Candidate, lessons: Sequence[Lesson], seconds: float) -> Candidate | None:
@@ -90,7 +90,8 @@ class Networks:
         self, how: str, lessons: Sequence[Lesson], starts: Sequence[Encoder | None], end: float
     ) -> Candidate | None:
         problem, trained = self.problem, list[tuple[Member, Tensor, float]]()
-        units, count = [1] * (len(lessons) - 1) + [LAST_SHARE], int(max(lesson.rows.max() for lesson in lessons)) + 1
+        units = [1] * (len(lessons) - 1) + [LAST_SHARE_IF_FEW if problem.has_few_labels else LAST_SHARE]
+        count = int(max(lesson.rows.max() for lesson in lessons)) + 1
         for place, (lesson, start) in enumerate(zip(lessons, starts, strict=True)):
             # Each member will also have to answer the test split.
             scoring = problem.left() - problem.left(also=len(units) * trained[0][2]) if trained else 0
@@ -154,7 +155,7 @@ class Networks:
                 continue
             other = tried(training)
             scores = {"score": problem.score(other, is_held), "without": problem.score(best, is_held)}
-            if is_kept := problem.compare(other, best, is_held) > change.margin:
+            if is_kept := problem.compare(other, best, is_held) > change.margin + problem.has_few_labels:
                 best, self.training = other, training
             self.trials.append({"change": change.name, **scores, "kept": is_kept})
             problem.report(f"A trial {change.name}: {scores['score']:.3f}, against {scores['without']:.3f}.")
@@ -204,10 +205,10 @@ def with_guesses_learned(
         lessons, taught = _guessed_lessons(problem, students), []
         for each in sorted(students, key=lambda each: not each.is_frozen):
             if each.is_frozen or not networks:
-                taught.append(problem.candidate(each.name, each.members, each.features, lessons, each.seconds))
+                student = problem.candidate(each.name, each.members, each.features, lessons, each.seconds)
             else:
-                student = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left)
-                taught.append(_with_features_of(problem, student, count) if student else each)
+                student = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left) or each
+            taught.append(replace(_with_features_of(problem, student, count), prior=each.prior))
         students = taught
     weights = problem.weights(*teachers, *students)
     before, after = (
