@@ -134,7 +134,7 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
     # Many features gain most from more samples, so on photos a poor trial costs the model time, but not its place.
     if not is_likely and (lead < -CLEAR or (lead < CLEAR and is_too_dear)):
         problem.report(
-            f"{trial.name} is left out: it scores {problem.score(trial):.3f}, and does not clearly beat a random network."
+            f"{trial.name} is left out: it scores {problem.score(trial):.3f}, not clearly above a random network."
         )
         return None
     candidate = rung.extend(problem, labelled, end - time.monotonic())
