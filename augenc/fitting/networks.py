@@ -207,8 +207,9 @@ def with_guesses_learned(
             if each.is_frozen or not networks:
                 student = problem.candidate(each.name, each.members, each.features, lessons, each.seconds)
             else:
-                student = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left) or each
-            taught.append(replace(_with_features_of(problem, student, count), prior=each.prior))
+                trained = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left)
+                student = _with_features_of(problem, trained, count) if trained else each
+            taught.append(replace(student, prior=each.prior))
         students = taught
     weights = problem.weights(*teachers, *students)
     before, after = (
