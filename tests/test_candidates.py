@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.ensemble import ExtraTreesRegressor
 from torch import nn
 
 import augenc
@@ -19,6 +20,8 @@ from augenc.fitting.candidates import Problem, _with_own_head
 from augenc.fitting.ensemble import choose_blend, cross_validated
 from augenc.fitting.estimators import Ridge
 from augenc.fitting.features import ReadOut
+from augenc.fitting.forest import Forest
+from augenc.fitting.frozen import forest_candidate
 from augenc.fitting.model import Member, MemberPlan
 from augenc.fitting.networks import _guessed_lessons, surest_guesses
 from augenc.models.encoder import make_encoder
@@ -159,3 +162,29 @@ def test_an_augmentation_is_applied_less_often_only_if_it_can_be_skipped():
     for step in steps:
         step.limit(0.5)
     assert [step.p for step in steps] == [0.5, 0.5, 0.2, 1]
+
+
+def test_a_forest_answers_as_scikit_learn_does(monkeypatch):
+    rng, grown = torch.Generator().manual_seed(0), []
+    x, new = torch.randn(2, 300, 5, generator=rng)
+    fit = ExtraTreesRegressor.fit
+    monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda *args: grown.append(fit(*args)))
+    forest = Forest.grown(x, (x[:, 0] > 0).long() + (x[:, 1] > 0), Classes.numbered(3))
+    np.testing.assert_allclose(forest(new), grown[0].predict(new), atol=1e-5)
+
+
+def test_a_forest_finds_what_no_line_divides():
+    problem, x = problem_of(np.arange(400) % 2), torch.randn(400, 4, generator=torch.Generator().manual_seed(0))
+    x[:, 0] += 4 * problem.labels * x[:, 0].sign()  # the second class lies on both sides of the first
+    ridge = problem.frozen("", candidate_of(problem, 0, 0).members[0], x, 1)
+    assert problem.score(ridge) < 0.78 and problem.score(forest := forest_candidate(problem, ridge)) > 0.9
+    assert problem.retaught(forest, problem.lessons).held_out.allclose(forest.held_out, atol=1e-5)
+
+
+def test_with_one_fold_the_best_of_many_useless_candidates_stays_at_chance():
+    problem = problem_of(np.arange(480) % 2)
+    candidates = [candidate_of(problem, 0, seed) for seed in range(12)]
+    problem.hold_out_first_fold_alone()
+    right = cross_validated(problem, candidates).argmax(dim=1) == problem.labels
+    assert problem.is_scored.equal(problem.folds == 0) and len(problem.lessons[-1].rows) == 480
+    assert right[problem.is_scored].float().mean() < min(0.58, max(map(problem.score, candidates)))

@@ -122,6 +122,22 @@ def test_a_users_augmentation_applies_and_is_left_out_if_it_destroys_the_class(t
     assert calls and trial["change"] == "without scramble" and trial["kept"] and trial["score"] > 0.8
 
 
+@pytest.mark.parametrize("unlabelled", [0, 120])
+def test_a_network_that_is_short_of_time_is_judged_by_one_fold_and_learns_every_label(
+    unlabelled, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("augenc.fitting.networks.ENOUGH", np.inf)
+    rng, labels = np.random.default_rng(0), np.arange(480 + unlabelled) % 2
+    x = rng.uniform(0, 0.2, (len(labels), 2, 3, 8, 8)).astype(np.float32)
+    x[np.arange(len(x)), labels] += 0.05  # it gets darker, or brighter
+    config = {"backbone": {"name": "tiny3d", "width": 2, "differences": True}, "augmentations": [{"name": "flip"}]}
+    data = augenc.from_arrays(x[80:], [*labels[80:480].tolist(), *[None] * unlabelled], modality="video")
+    model = fitted(config, tmp_path, data=data, finetune=True)
+    assert model.facts["scores"]["samples"] == 100 and sum(model.facts["samples_per_class"]) == 400
+    assert "on one held-out fold" in (tmp_path / "README.md").read_text() and len(model.members) == 1
+    assert (model.predict(x[:80]) == labels[:80]).mean() > 0.9
+
+
 def test_labels_from_lists_with_the_rest_unlabelled(tmp_path, caplog):
     caplog.set_level("INFO", "augenc")
     (folder := tmp_path / "pictures").mkdir()
@@ -191,11 +207,12 @@ def test_data_without_labels_and_a_model_are_refused(videos, run, tmp_path):
 @pytest.mark.parametrize("modality", ["sensor", "image"])
 def test_a_combination_exports_to_onnx(modality, tmp_path, monkeypatch):
     monkeypatch.setattr("augenc.fitting.ensemble.SMALLEST_SHARE", 0)
-    monkeypatch.setattr("augenc.fitting.ensemble.LARGEST_IN_FOLDS", 0)
+    monkeypatch.setattr("augenc.fitting.networks.LARGEST_IN_FOLDS", 0)
     monkeypatch.setattr("augenc.fitting.frozen.FEW_SERIES", 0)
     monkeypatch.setattr("augenc.fitting.frozen.FEWER_KERNELS", 84)
     x, labels = waves(48, noise=1) if modality == "sensor" else arrows(48)
     model = fitted(augenc.from_arrays(x[:40], labels[:40], modality=modality), tmp_path / "model")
+    assert any(member.plan.tree_depth for member in model.members) == (modality == "sensor")
     session = onnxruntime.InferenceSession(augenc.export(tmp_path / "model", tmp_path / "model.onnx"))
     found = session.run(None, {"input": x[40:].astype(np.float32)})[0]
     assert len(model.members) > 2 and found == pytest.approx(model.predict_proba(x[40:]), abs=2e-3)

@@ -27,6 +27,7 @@ def scored_on(result: Result) -> str:
     """The words that follow a score, such as "on the test split, split by file"."""
     folds = result.get("cross_validated")
     where = f"cross-validated in {folds} folds" if folds else f"on the {result['split']} split"
+    where = "on one held-out fold" if folds == 1 else where
     return f"{where}, {result['split_kind']}" if "split_kind" in result else where
 
 

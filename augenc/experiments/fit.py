@@ -44,6 +44,7 @@ from augenc.fitting.frozen import (
     Offer,
     best_offer,
     fixed_choices,
+    forest_candidate,
     frozen_plan,
     plain_candidate,
     pretrained_candidate,
@@ -55,6 +56,7 @@ from augenc.inference.card import data_facts
 from augenc.inference.model_folder import DESCRIPTION, is_model, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.random_kernels import RandomKernels
+from augenc.models.statistics import Statistics
 from augenc.plugin.registry import Registry
 from augenc.runs.record import components_of
 from augenc.runs.run import Run
@@ -241,7 +243,8 @@ class _Search:
         problem = self.problem
         rows, folds = torch.arange(problem.most_held_out), problem.folds[: problem.most_held_out]
         some = self.labelled.subset(rows)
-        parts = ((some.subset(folds != fold), some.subset(folds == fold)) for fold in folds.unique())
+        held_out = folds.unique()[: len(problem.lessons) - 1]
+        parts = ((some.subset(folds != fold), some.subset(folds == fold)) for fold in held_out)
         divisions = [Division(fit, fit.subset(rows[:0]), held) for fit, held in parts]
         with without_warnings(), suppress(NothingToScore):
             divisions, facts = fit_to_score(None, problem.corpus, divisions, "held-out", self.finder)
@@ -271,11 +274,14 @@ class _Search:
 
         networks = None
         if trained and not is_solved and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
-            networks = Networks(problem, config, size, pretrained)
+            networks = Networks(problem, config, untrained, pretrained)
             with _skipping("No network is trained with the labels."):
-                if network := networks.candidate(problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)):
+                seconds = problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)
+                if network := networks.candidate(seconds, candidates, is_favourite=not self.is_like_photos):
                     network = network if self.is_like_photos else replace(network, prior=FAVOURITE)
                     candidates = [*(candidates if frozen else ()), self._reported(network)]
+            if len(problem.lessons) == 2:
+                self.held_out_facts = self._leave_out_copies()
 
         facts: dict[str, Any] = {"trials": networks.trials if networks else [], "pretraining": None}
         if self.run and pretrained:
@@ -308,6 +314,8 @@ class _Search:
                     plan = frozen_plan(problem, choice, self.size)
                     fixed = plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
                     yield replace(fixed, prior=FAVOURITE) if choice.name == RandomKernels.name else fixed
+                    if choice.name == Statistics.name:
+                        yield forest_candidate(problem, fixed)
         if offer and offer.name != self.config.backbone.name:
             with _skipping("The model does without a pretrained one."):
                 if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):

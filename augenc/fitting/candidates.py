@@ -1,4 +1,4 @@
-"""What `augenc fit` chooses among: encoders, each with the held-out answers of ridge regression on its features.
+"""What `augenc fit` chooses among: encoders, each with the held-out answers of a probe on its features.
 
 All candidates take the samples in one order, in which every beginning holds each class in its share. So a costly
 encoder can stop wherever the time ends, and is still compared with the others on the same samples.
@@ -7,8 +7,8 @@ encoder can stop wherever the time ends, and is still compared with the others o
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import product
@@ -24,14 +24,15 @@ from augenc.config.models import Config
 from augenc.data.dataset import Corpus
 from augenc.data.samples import Samples
 from augenc.data.speed import typical_window
-from augenc.data.splits import fold_numbers
+from augenc.data.splits import FOLDS, fold_numbers
 from augenc.data.target import Target
 from augenc.devices import choose_device
 from augenc.fitting.cache import member_features
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge
 from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
-from augenc.fitting.model import Member, MemberPlan
+from augenc.fitting.forest import Forest
+from augenc.fitting.model import Member, MemberPlan, linear_head
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator
@@ -60,11 +61,15 @@ class Lesson(NamedTuple):
     labels: Tensor
 
 
+Setting = tuple[ReadOut, float | None]
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A kind of member, and how it does on held-out samples.
 
-    The lists have an entry for each fold and a last one for all labels. In a frozen candidate, all are the same.
+    The lists have an entry for each fold that it answers, and a last one for all labels. In a frozen candidate, all
+    are the same.
 
     Attributes:
         name: For the card.
@@ -72,10 +77,11 @@ class Candidate:
         features: Of the problem's first samples, as `to_extract` gives them, [M, terms * D].
         lessons: What each member's probe is fitted on.
         seconds: What one sample costs in all members.
-        settings: The read-outs and decays of its probes.
+        settings: The read-outs and decays of its ridge regressions. A forest has one, without a decay.
         held_out: For each setting, the outputs of the fold that held a sample out, [S, n, width].
         errors: Their errors under each of the problem's calibrations, [S, calibrations, n].
         prior: Its weight in a combination where the labels are too few to tell better.
+        voices: The places of the members that go into a model, and how much each counts.
     """
 
     name: str
@@ -83,10 +89,11 @@ class Candidate:
     features: Sequence[Tensor]
     lessons: Sequence[Lesson]
     seconds: float
-    settings: Sequence[tuple[ReadOut, float]]
+    settings: Sequence[Setting]
     held_out: Tensor
     errors: Tensor
     prior: float = 1
+    voices: Mapping[int, float] = field(default_factory=lambda: {-1: 1.0})
 
     @property
     def is_frozen(self) -> bool:
@@ -104,8 +111,8 @@ class Problem:
         samples: The labelled ones in the order that candidates take them, and then the unlabelled.
         labels: Of the labelled ones, [N].
         folds: The fold of each of those, [N].
-        is_scored: False for a sample that has a copy in another fold, [N].
-        lessons: The true labels outside each fold, and last all of them.
+        is_scored: False for a sample that has a copy in another fold, or whose fold is no longer held out, [N].
+        lessons: The true labels outside each fold that is held out, and last all of them.
         log_shares: The logarithm of each class's size, as a share of the largest's, [width].
         calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
         spec: The largest input that a member may ask for.
@@ -207,6 +214,11 @@ class Problem:
         """Whether a fold can hardly tell two networks apart, and a network misses the labels that a fold holds out."""
         return len(self.labels) < FEW_LABELS
 
+    def hold_out_first_fold_alone(self) -> None:
+        """From now on, the first fold makes every choice and gives the score."""
+        self.is_scored &= self.folds == 0
+        self.lessons = [self.lessons[0], self.lessons[-1]]
+
     def frozen(self, name: str, member: Member, features: Tensor, seconds: float) -> Candidate:
         """The candidate of one encoder that has learned no label."""
         return self.candidate(name, [member] * len(self.lessons), [features] * len(self.lessons), self.lessons, seconds)
@@ -218,12 +230,17 @@ class Problem:
         features: Sequence[Tensor],
         lessons: Sequence[Lesson],
         seconds: float,
+        forest_on: ReadOut | None = None,
     ) -> Candidate:
-        """Fit probes in each fold that has a member, and answer its held-out samples. The other answers stay 0."""
+        """Fit probes in each fold that has a member, and answer its held-out samples. The other answers stay 0.
+
+        The probes are ridge regressions on every read-out, or else a forest on the read-out `forest_on`.
+        """
         count = min(self.most_held_out, *map(len, features))
-        readouts = ReadOut.candidates(members[0].encoder, self.config.evaluate)
-        settings = list(product(readouts, PROBE_DECAYS))
-        outputs, ridge = torch.zeros(len(readouts), len(PROBE_DECAYS), count, self.target.width), self.ridge()
+        readouts = [forest_on] if forest_on else ReadOut.candidates(members[0].encoder, self.config.evaluate)
+        decays = (None,) if forest_on else PROBE_DECAYS
+        settings = list(product(readouts, decays))
+        outputs, ridge = torch.zeros(len(readouts), len(decays), count, self.target.width), self.ridge()
         for fold, (extracted, (rows, labels)) in enumerate(
             zip(features[: len(self.lessons) - 1], lessons, strict=False)
         ):
@@ -231,12 +248,22 @@ class Problem:
             is_used = (rows < count) | ((rows >= len(self.labels)) & (rows < len(extracted)))
             for place, readout in enumerate(readouts) if len(held) and is_used.any() else ():
                 fit, new = (readout(extracted[each]).to(self.device) for each in (rows[is_used], held))
+                if forest_on:
+                    outputs[place, 0, held] = Forest.grown(fit, labels[is_used], self.target)(new).cpu()
+                    continue
                 for probe in _with_own_head(ridge.path(fit, labels[is_used]), members[fold], readout):
                     outputs[place, PROBE_DECAYS.index(probe.decay), held] = probe(new)
         outputs = outputs.flatten(0, 1)
         calibrated = (self.calibrated(outputs, place) for place in range(len(self.calibrations)))
         errors = torch.stack([self.target.errors(each, self.labels[:count]) for each in calibrated], dim=1)
         return Candidate(name, members, features, lessons, seconds, settings, outputs, errors)
+
+    def retaught(self, candidate: Candidate, lessons: Sequence[Lesson]) -> Candidate:
+        """The same encoders, with probes that are fitted on other lessons."""
+        readout, decay = candidate.settings[0]
+        parts = candidate.name, candidate.members, candidate.features, lessons, candidate.seconds
+        taught = self.candidate(*parts, forest_on=None if decay else readout)
+        return replace(taught, prior=candidate.prior, voices=candidate.voices)
 
     def calibrated(self, outputs: Tensor, calibration: int) -> Tensor:
         scale, strength = self.calibrations[calibration]
@@ -245,12 +272,15 @@ class Problem:
     def ridge(self) -> LinearEstimator:
         return Ridge(self.target, PROBE_DECAYS, balance=BALANCE)
 
-    def probe(self, candidate: Candidate, place: int, setting: int) -> LinearProbe:
-        """The probe of a candidate's member at `place`, fitted on all of its lesson that has features."""
+    def head(self, candidate: Candidate, place: int, setting: int) -> nn.Linear | Forest:
+        """The head for a candidate's member at `place`, fitted on all of its lesson that has features."""
         (readout, decay), (rows, labels) = candidate.settings[setting], candidate.lessons[place]
         is_known = rows < len(features := candidate.features[place])
-        probe = self.ridge().refit(readout(features[rows[is_known]]).to(self.device), labels[is_known], decay)
-        return next(_with_own_head([probe], candidate.members[place], readout))
+        known = readout(features[rows[is_known]]).to(self.device), labels[is_known]
+        if decay is None:
+            return Forest.grown(*known, self.target)
+        (probe,) = _with_own_head([self.ridge().refit(*known, decay)], candidate.members[place], readout)
+        return linear_head(*probe.affine())
 
     def weights(self, *candidates: Candidate, among: Tensor | None = None) -> Tensor:
         """How much each sample that all the candidates answer counts in a choice, [n]. Rare classes count more.
@@ -258,7 +288,7 @@ class Problem:
         A sample counts only if it is `among` those asked for, and its class also occurs in another fold.
         """
         count = min(candidate.held_out.shape[1] for candidate in candidates)
-        strata, cells = self.strata[:count], self.strata[:count] * len(self.lessons) + self.folds[:count]
+        strata, cells = self.strata[:count], self.strata[:count] * FOLDS + self.folds[:count]
         counts = self.is_scored[:count] & (strata.bincount()[strata] > cells.bincount()[cells])
         counts = (counts if among is None else counts & among[:count]).float()
         weights = counts / strata.bincount(counts)[strata].clamp(min=1) ** BALANCE
@@ -307,10 +337,12 @@ def _with_own_head(probes: Iterable[LinearProbe], member: Member, readout: ReadO
     if not isinstance(head := member.head, nn.Linear):
         yield from probes
         return
+    weight = None
     for probe in probes:
-        # The head reads the mean of some of the probe's columns, so its gradient is its weight on all of them.
-        rows = probe.mean.expand(len(head.weight), -1)
-        (weight,) = torch.autograd.functional.vjp(readout.plain, (rows,), head.weight)[1]
+        if weight is None:
+            # The head reads the mean of some of the probe's columns, so its gradient is its weight on all of them.
+            rows = probe.mean.expand(len(head.weight), -1)
+            (weight,) = torch.autograd.functional.vjp(readout.plain, (rows,), head.weight)[1]
         bias = head.bias + weight @ probe.mean
         yield replace(probe, weight=(probe.weight + weight * probe.std) / 2, bias=(probe.bias + bias) / 2)
 

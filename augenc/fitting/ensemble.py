@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from augenc.data.splits import FOLDS
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import Candidate, Problem
-from augenc.fitting.model import Member, linear_head
+from augenc.fitting.forest import Forest
+from augenc.fitting.model import Member
 
 PULL = 1  # towards the candidates' priors, in errors of one sample; a few labels cannot tell candidates apart
 SMALLEST_SHARE = 0.05
 COSTLY, HARMLESS = 0.25, 0.01  # a candidate with this share of the time goes if the error rises by less than this share
 FEWEST_TO_DROP_BY = 500  # held-out samples
-LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds are kept too
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Blend:
 
     parts: Mapping[Candidate, tuple[int, float]]
     offset: Tensor  # [width]
+    rows: Tensor  # the samples that chose it
 
     def shares(self) -> dict[Candidate, float]:
         """How much of the answer each candidate makes: its weight, times how far its outputs spread."""
         sizes = {
-            each: weight * float(each.held_out[setting].std(dim=1).mean()) + 1e-12
+            each: weight * float(each.held_out[setting, self.rows].std(dim=1).mean()) + 1e-12
             for each, (setting, weight) in self.parts.items()
         }
         return {each: size / sum(sizes.values()) for each, size in sizes.items()}
@@ -43,7 +45,9 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
     weights = problem.weights(*candidates, among=among)
     rows, no_offset = weights.nonzero()[:, 0], torch.zeros(problem.target.width)
     if not len(rows):
-        return Blend({each: (1, each.prior / sum(c.prior for c in candidates)) for each in candidates}, no_offset)
+        total = sum(each.prior for each in candidates)
+        parts = {each: (min(1, len(each.settings) - 1), each.prior / total) for each in candidates}
+        return Blend(parts, no_offset, torch.arange(len(weights)))
     best = {each: each.best(weights) for each in candidates}
     scales, labels = {each: problem.calibrations[place][0] for each, (_, place) in best.items()}, problem.labels[rows]
 
@@ -53,7 +57,8 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
         shares, offset, error = _best_shares(problem, outputs, labels, weights[rows], priors / priors.sum())
         factors = shares * torch.tensor([scales[each] for each in kept])
         factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
-        return Blend({each: (best[each][0], float(f)) for each, f in zip(kept, factors, strict=True)}, offset), error
+        parts = {each: (best[each][0], float(factor)) for each, factor in zip(kept, factors, strict=True)}
+        return Blend(parts, offset, rows), error
 
     blend, error = fitted(candidates)
     while len(shares := blend.shares()) > 1:
@@ -97,27 +102,27 @@ def cross_validated(problem: Problem, candidates: Sequence[Candidate]) -> Tensor
     """Outputs for the first samples, [n, width], each from a blend that was chosen without that sample's fold.
 
     The best of many settings is right more often on the samples that chose it, so only this is a fair score.
+    If only one fold is held out, its samples are divided for this.
     """
     count = min(each.held_out.shape[1] for each in candidates)
     outputs = torch.zeros(count, problem.target.width)
-    for fold in problem.folds[:count].unique():
-        is_held = problem.folds == fold
+    folds = problem.folds if len(problem.lessons) > 2 else torch.arange(len(problem.folds)) % FOLDS
+    for fold in folds[:count].unique():
+        is_held = folds == fold
         outputs[is_held[:count]] = choose_blend(problem, candidates, ~is_held).held_out(count)[is_held[:count]]
     return outputs
 
 
 def members_of(problem: Problem, blend: Blend, temperature: float) -> list[Member]:
-    """Fit the final heads. With enough labels, the folds' small networks together count as much as the one on all."""
+    """Fit the final heads. The first one adds the blend's offset."""
     members: list[Member] = []
     for candidate, (setting, weight) in blend.parts.items():
-        last = len(candidate.members) - 1
-        is_large = sum(p.numel() for p in candidate.members[0].parameters()) > LARGEST_IN_FOLDS
-        is_alone = candidate.is_frozen or is_large or problem.has_few_labels
-        shares = {last: 1.0} if is_alone else {last: 0.5} | dict.fromkeys(range(last), 0.5 / last)
         readout = candidate.settings[setting][0].chosen
-        for place, share in shares.items():
-            matrix, bias = problem.probe(candidate, place, setting).affine()
-            bias = bias if members else bias + blend.offset.to(bias.device) / (weight * share)
-            keys = {"stages": readout.stages, "pooling": readout.pooling, "weight": weight * share / temperature}
-            members.append(candidate.members[place].changed(linear_head(matrix, bias), **keys))
+        for place, voice in candidate.voices.items():
+            head, share = problem.head(candidate, place, setting), weight * voice / sum(candidate.voices.values())
+            if not members:
+                head.bias.add_(blend.offset.to(head.bias.device) / share)
+            keys = {"stages": readout.stages, "pooling": readout.pooling, "weight": share / temperature}
+            depth = head.depth if isinstance(head, Forest) else None
+            members.append(candidate.members[place].changed(head, tree_depth=depth, **keys))
     return members

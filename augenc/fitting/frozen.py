@@ -77,6 +77,13 @@ def plain_candidate(problem: Problem, name: str, member: Member, share: float = 
     return problem.frozen(name, member, *problem.extract(member, len(problem.labels), share * problem.seconds))
 
 
+def forest_candidate(problem: Problem, linear: Candidate) -> Candidate:
+    """Trees on the features of a frozen candidate. On few and plain features, they make other mistakes than a ridge."""
+    readout = linear.settings[linear.best(problem.weights(linear))[0]][0]
+    name = f"{linear.members[0].plan.backbone.name}, with a forest"
+    return problem.candidate(name, linear.members, linear.features, linear.lessons, linear.seconds, readout)
+
+
 def fixed_choices(problem: Problem) -> list[Choice]:
     """The config's frozen backbones and, for series, random kernels."""
     choices = {choice.name: choice for choice in problem.config.encoder.frozen}

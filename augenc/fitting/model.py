@@ -43,6 +43,7 @@ class MemberPlan(Options):
     size: PositiveInt | None = None  # the side at which the encoder gets pictures, if not the model's
     flips: tuple[Annotated[int, Field(ge=0, le=7)], ...] = Field((0,), min_length=1)  # see `flipped`
     int8: bool = False  # on a CPU
+    tree_depth: Annotated[int, Field(ge=1, le=256)] | None = None  # of a head that is a `Forest`, and not linear
 
     def spec_in(self, spec: InputSpec) -> InputSpec:
         """What its encoder is fed in a model whose input is `spec`."""

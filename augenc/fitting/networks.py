@@ -14,6 +14,7 @@ from torch import Tensor
 
 from augenc.config.models import Config, EncoderOptions
 from augenc.config.resolve import resolve
+from augenc.data.splits import FOLDS
 from augenc.errors import without_warnings
 from augenc.fitting.candidates import Candidate, Lesson, Problem, standard_errors
 from augenc.fitting.ensemble import choose_blend
@@ -24,13 +25,17 @@ from augenc.models.encoder import Encoder
 from augenc.seeds import derive_seed
 from augenc.training.optimizers import freeze_below
 
-TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.2, 2, 4
+TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.15, 2, 4
 SHORTEST_TRIAL = 6  # seconds
 FEWEST_STEPS = 30  # a network that gets fewer is not worth its place
 MOST_EPOCHS, MOST_STEPS_AT_LEAST = 400, 1500
 BATCH = (16, 32)  # the least and the most; small batches learn more in a short time
-LAST_SHARE, LAST_SHARE_IF_FEW = 3, 8  # the network on all labels trains this many times as long as one of a fold
-EXTRACTING = 0.15  # of a network's time, at most
+ENOUGH = 0.6  # of the most steps
+# The network on all labels trains this many times as long as one of a fold: with all folds, one fold, or few labels.
+LAST_SHARE, LAST_SHARE_IF_ONE, LAST_SHARE_IF_FEW = 3, 2, 8
+FEWEST_IN_ONE_FOLD = 80  # samples
+LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds go into the model too
+EXTRACTING = 0.15  # of a network's time, for samples beyond those that it must answer
 GUESS_ROUNDS, SUREST = 3, 0.7
 BALANCING_STEPS = 30
 OBJECTION = 1.5  # standard errors by which guesses must do harm to be dropped
@@ -39,6 +44,10 @@ OBJECTION = 1.5  # standard errors by which guesses must do harm to be dropped
 def most_steps(samples: int, batch_size: int) -> int:
     """Beyond this many steps, a network gains nothing more from so many samples."""
     return max(MOST_STEPS_AT_LEAST, MOST_EPOCHS * samples // batch_size)
+
+
+def _batch_size(samples: int) -> int:
+    return int(np.clip(samples // 2, *BATCH))
 
 
 @dataclass(frozen=True)
@@ -69,28 +78,52 @@ class Networks:
         trials: For the card: each change that was tried, its score and that without it, and whether it was kept.
     """
 
-    def __init__(self, problem: Problem, config: Config, size: int | None, pretrained: Encoder | None) -> None:
-        self.problem, self.pretrained = problem, pretrained
+    def __init__(self, problem: Problem, config: Config, untrained: Candidate, pretrained: Encoder | None) -> None:
+        self.problem, self.pretrained, self.seconds_to_extract = problem, pretrained, untrained.seconds
+        size = untrained.members[0].plan.size
         self.training = Training(config.model_copy(update={"encoder": EncoderOptions()}), size)
         self.trials: list[dict[str, Any]] = []
-        self.rate, self.steps_per_second, self.epochs = RATE, math.inf, 0.0  # of the latest training
+        self.rate, self.steps_per_second = RATE, math.inf  # of the latest training
 
-    def candidate(self, seconds: float) -> Candidate | None:
-        """None if the time is too short for them to learn."""
+    def candidate(self, seconds: float, rivals: Sequence[Candidate], is_favourite: bool) -> Candidate | None:
+        """None if the time is too short for them to learn.
+
+        A network that is likely to beat its `rivals` is better trained long than often. So if the time does not allow
+        both, the problem is left with one fold.
+        """
         problem, end = self.problem, time.monotonic() + seconds
-        self._run_trials(TRIAL_SHARE * seconds / (1 + problem.has_few_labels))
-        return self._in_folds("trained with the labels", problem.lessons, [None] * len(problem.lessons), end)
+        trial = self._run_trials(TRIAL_SHARE * seconds / (1 + problem.has_few_labels))
+        is_first = problem.folds == 0
+        is_ahead = trial is not None and all(problem.compare(trial, each, is_first) > 0 for each in rivals)
+        for_each = (end - time.monotonic()) / (len(problem.lessons) - 1 + LAST_SHARE)
+        starts: list[Encoder | None] = [None] * len(problem.lessons)
+        if (
+            (is_favourite or is_ahead)
+            and not (trial and self._is_enough(for_each, problem.lessons[0]))
+            and (end - time.monotonic()) * self.steps_per_second > FEWEST_STEPS * (1 + LAST_SHARE_IF_ONE)
+            and problem.weights(*rivals, among=is_first).count_nonzero() >= FEWEST_IN_ONE_FOLD
+        ):
+            problem.hold_out_first_fold_alone()
+            starts = [trial.members[0].encoder if trial else None, None]
+        return self._in_folds("trained with the labels", problem.lessons, starts, end)
 
     def taught(self, teacher: Candidate, lessons: Sequence[Lesson], seconds: float) -> Candidate | None:
         """The teacher's networks, trained on with lessons that hold guesses."""
         starts = [member.encoder for member in teacher.members]
-        return self._in_folds("trained with the labels and its guesses", lessons, starts, time.monotonic() + seconds)
+        taught = self._in_folds("trained with the labels and its guesses", lessons, starts, time.monotonic() + seconds)
+        return taught and replace(taught, prior=teacher.prior, voices=teacher.voices)
+
+    def _is_enough(self, seconds: float, lesson: Lesson) -> bool:
+        """Whether a network would learn most of what it can from the lesson in so long."""
+        batch = _batch_size(len(lesson.rows))
+        return seconds * self.steps_per_second > ENOUGH * most_steps(len(lesson.rows), batch)
 
     def _in_folds(
         self, how: str, lessons: Sequence[Lesson], starts: Sequence[Encoder | None], end: float
     ) -> Candidate | None:
         problem, trained = self.problem, list[tuple[Member, Tensor, float]]()
-        units = [1] * (len(lessons) - 1) + [LAST_SHARE_IF_FEW if problem.has_few_labels else LAST_SHARE]
+        last = LAST_SHARE_IF_FEW if problem.has_few_labels else LAST_SHARE if len(lessons) > 2 else LAST_SHARE_IF_ONE
+        units, voices = [1.0] * (len(lessons) - 1) + [last], dict[int, float]()
         count = int(max(lesson.rows.max() for lesson in lessons)) + 1
         for place, (lesson, start) in enumerate(zip(lessons, starts, strict=True)):
             # Each member will also have to answer the test split.
@@ -99,18 +132,23 @@ class Networks:
             if not trained and seconds * self.steps_per_second < FEWEST_STEPS:
                 return None
             # Where the time is short, the network on all labels gains more from a head start than from being another.
-            if start is None and place == len(units) - 1 and self.epochs < MOST_EPOCHS / 4:
+            if start is None and place == len(units) - 1 and not self._is_enough(seconds, lesson):
                 start = trained[-1][0].encoder
+                del voices[place - 1]
             training = replace(self.training, start=start or self.training.start)
-            trained.append(self._train(training, lesson, count, seconds, place))
+            trained.append(self._train(training, lesson, (min(count, problem.most_held_out), count), seconds, place))
+            voices[place] = units[place]
         members, features, costs = zip(*trained, strict=True)
+        if problem.has_few_labels or sum(each.numel() for each in members[0].parameters()) > LARGEST_IN_FOLDS:
+            voices = {len(members) - 1: 1}
         name = f"{self.training.config.backbone.name}, {how}" + ", after pre-training" * bool(self.training.start)
-        return problem.candidate(name, members, features, lessons, sum(costs))
+        cost = sum(costs[place] for place in voices)
+        return replace(problem.candidate(name, members, features, lessons, cost), voices=voices)
 
     def _train(
-        self, training: Training, lesson: Lesson, count: int, seconds: float, number: int
+        self, training: Training, lesson: Lesson, counts: tuple[int, int], seconds: float, number: int
     ) -> tuple[Member, Tensor, float]:
-        """A trained member, its features of up to `count` samples, and the seconds that each took."""
+        """A trained member, its features of between the two `counts` of samples, and the seconds that each took."""
         problem, began, seconds = self.problem, time.monotonic(), max(seconds, 0.1)
         seed = derive_seed(training.config.train.seed, "network", number) % (1 << 31)
         config = training.config.model_copy(update={"train": training.config.train.model_copy(update={"seed": seed})})
@@ -122,34 +160,36 @@ class Networks:
             start.backbone.get_parameter(name).requires_grad_(False)
         rows = lesson.rows.repeat(math.ceil(2 / len(lesson.rows)))
         samples = replace(problem.samples.subset(rows), labels=lesson.labels.repeat(len(rows) // len(lesson.rows)))
-        batch = int(np.clip(len(samples) // 2, *BATCH))
+        batch = _batch_size(len(samples))
         options = FinetuningOptions(steps=most_steps(len(samples), batch), batch_size=batch)
         finetuning = Finetuning(config, problem.registry, problem.target, problem.window, options)
-        seconds_to_train = max(0.1, (1 - EXTRACTING) * seconds - (time.monotonic() - began))
+        more = min((counts[1] - counts[0]) * self.seconds_to_extract, EXTRACTING * seconds)
+        extracting = min(counts[0] * self.seconds_to_extract + more, seconds / 2)
+        seconds_to_train = max(0.1, seconds - extracting - (time.monotonic() - began))
         with without_warnings():  # those about the views would stand once for each network
             began, model = time.monotonic(), finetuning.train(start, samples, self.rate, seconds=seconds_to_train)
         self.steps_per_second = model.facts["steps"] / (time.monotonic() - began)
-        self.epochs = model.facts["steps"] * batch / len(samples)
         member = Member(model.members[0].encoder, training.plan, model.members[0].head)
-        features = problem.extract(member, min(count, problem.most_held_out))
-        more = problem.extract(member, count, EXTRACTING * seconds / 2, features[0])[0]
-        return member, more, features[1]
+        features, self.seconds_to_extract = problem.extract(member, counts[0])
+        return member, problem.extract(member, counts[1], EXTRACTING * seconds, features)[0], self.seconds_to_extract
 
-    def _run_trials(self, seconds: float) -> None:
-        """Try each change on the first fold, from the best training so far."""
+    def _run_trials(self, seconds: float) -> Candidate | None:
+        """Try each change on the first fold, from the best training so far. Give the best trial, if there was time."""
         problem, changes = self.problem, list(self._changes())
         count = min(1 + len(changes), MOST_TRIALS, int(seconds / SHORTEST_TRIAL))
         if count < FEWEST_TRIALS:
-            return
+            return None
         is_held, lesson = problem.folds == 0, problem.lessons[0]
+        affordable = int(2 * EXTRACTING * seconds / count / self.seconds_to_extract)
+        rows = min(problem.most_held_out, max(affordable, FOLDS * problem.fewest))
 
         def tried(training: Training) -> Candidate:
-            member, features, cost = self._train(training, lesson, problem.most_held_out, seconds / count, 0)
+            member, features, cost = self._train(training, lesson, (rows, rows), seconds / count, 0)
             return problem.candidate("", [member], [features], [lesson], cost)
 
         best = tried(self.training)
         if self.steps_per_second * seconds / count < FEWEST_STEPS:
-            return
+            return best
         for change in changes:
             if len(self.trials) + 1 == count or (training := change.apply(self.training)) is None:
                 continue
@@ -159,6 +199,7 @@ class Networks:
                 best, self.training = other, training
             self.trials.append({"change": change.name, **scores, "kept": is_kept})
             problem.report(f"A trial {change.name}: {scores['score']:.3f}, against {scores['without']:.3f}.")
+        return best
 
     def _changes(self) -> Iterator[Change]:
         """The likeliest first. Short trials flatter a quick start and fewer augmentations, hence the margins."""
@@ -205,11 +246,10 @@ def with_guesses_learned(
         lessons, taught = _guessed_lessons(problem, students), []
         for each in sorted(students, key=lambda each: not each.is_frozen):
             if each.is_frozen or not networks:
-                student = problem.candidate(each.name, each.members, each.features, lessons, each.seconds)
+                taught.append(problem.retaught(each, lessons))
             else:
                 trained = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left)
-                student = _with_features_of(problem, trained, count) if trained else each
-            taught.append(replace(student, prior=each.prior))
+                taught.append(_with_features_of(problem, trained, count) if trained else each)
         students = taught
     weights = problem.weights(*teachers, *students)
     before, after = (
@@ -235,13 +275,13 @@ def _guessed_lessons(problem: Problem, candidates: Sequence[Candidate]) -> list[
     """Each fold's lesson, with what its own models guess. They never guess on a subject that the fold holds out."""
     blend, labelled, groups = choose_blend(problem, candidates), len(problem.labels), problem.samples.groups
     unlabelled, lessons = torch.arange(labelled, min(len(f) for each in candidates for f in each.features)), []
-    for place, lesson in enumerate(problem.lessons):
+    for place, lesson in zip([*range(len(problem.lessons) - 1), -1], problem.lessons, strict=True):
         held = set(groups[:labelled][(problem.folds == place).numpy()]) - {""}
         rows = unlabelled[torch.tensor([group not in held for group in groups[unlabelled.numpy()]], dtype=torch.bool)]
         outputs = torch.zeros(len(rows), problem.target.width)
         for each, (setting, weight) in blend.parts.items() if len(rows) else ():
             features = each.settings[setting][0](each.features[place][rows]).to(problem.device)
-            outputs += weight * problem.probe(each, place, setting)(features)
+            outputs += weight * problem.head(each, place, setting)(features).cpu()
         chosen, labels = surest_guesses(outputs, problem.labels.bincount(minlength=problem.target.width))
         lessons.append(Lesson(torch.cat([lesson.rows, rows[chosen]]), torch.cat([lesson.labels, labels])))
     return lessons

@@ -77,7 +77,7 @@ def _members(facts: Mapping[str, Any], measure: str) -> Iterator[str]:
     yield ""
     if added := facts["pretraining"]:
         yield (
-            f"Pre-training took {added['steps']:,} steps. The cross-validated {measure} is {added['with']:.3f} with "
+            f"Pre-training took {added['steps']:,} steps. The held-out {measure} is {added['with']:.3f} with "
             f"its encoder among the candidates, and {added['without']:.3f} without."
         )
     else:

@@ -18,6 +18,7 @@ from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.files import PathLike, replacing, write_json
 from augenc.fitting.familiarity import TrainingSummary
+from augenc.fitting.forest import Forest
 from augenc.fitting.model import Member, MemberPlan, Model, linear_head
 from augenc.inference.card import model_card
 from augenc.inference.check_value import CheckValue, changed_part, check_value
@@ -124,7 +125,9 @@ def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) ->
         own = below(tensors, f"members.{number}.")
         encoder = make_encoder(registry, plan, plan.spec_in(stored.input), seed=0)
         load_weights(encoder, below(own, "encoder."), file)
-        members.append(Member(encoder, plan, head := linear_head(own["head.weight"], own["head.bias"])))
+        weights = below(own, "head.")
+        head = Forest(plan.tree_depth, **weights) if plan.tree_depth else linear_head(**weights)
+        members.append(Member(encoder, plan, head))
         if head.out_features != target.width:
             raise AugencError(
                 f"{folder / DESCRIPTION} names {target.width} {target.kind}, but the classifier has "
