@@ -383,12 +383,7 @@ class _Search:
         listed = {each.name: each for each in (*tried, *candidates)}
         facts |= data_facts(model, self.labelled, self.registry) | {
             "members": [
-                {
-                    "name": name,
-                    "labels": min(len(problem.labels), len(each.features[0]))
-                    if each.is_frozen
-                    else len(problem.labels),
-                }
+                {"name": name, "labels": each.labels_learned(len(problem.labels))}
                 | {"alone": problem.score(each), "share": shares.get(name, 0)}
                 for name, each in listed.items()
             ],

@@ -31,7 +31,7 @@ from augenc.fitting.cache import member_features
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge
 from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
-from augenc.fitting.forest import Forest
+from augenc.fitting.forest import MOST_SAMPLES, Forest
 from augenc.fitting.model import Member, MemberPlan, linear_head
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.registry import Registry
@@ -99,6 +99,11 @@ class Candidate:
     def is_frozen(self) -> bool:
         return self.members[0] is self.members[-1]
 
+    def labels_learned(self, labelled: int) -> int:
+        """How many of the `labelled` samples its final member learns from."""
+        reached = min(labelled, len(self.features[-1])) if self.is_frozen else labelled
+        return reached if self.settings[0][1] else min(reached, MOST_SAMPLES)
+
     def best(self, weights: Tensor) -> tuple[int, int]:
         """The places of the setting and the calibration with the least error on the first samples, weighted by [n]."""
         return divmod(int((self.errors[..., : len(weights)] @ weights).argmin()), self.errors.shape[1])
@@ -115,6 +120,7 @@ class Problem:
         lessons: The true labels outside each fold that is held out, and last all of them.
         log_shares: The logarithm of each class's size, as a share of the largest's, [width].
         calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
+        reserved: Seconds that the final heads will take.
         spec: The largest input that a member may ask for.
     """
 
@@ -130,7 +136,7 @@ class Problem:
         """`tested` is the size of the test split, and `clock` the times at which fitting began and must end."""
         self.corpus, self.registry, self.target, self.tested = corpus, registry, corpus.target, tested
         self.began, self.deadline, self.seconds = *clock, clock[1] - clock[0]
-        self.device, self.spec = choose_device(config.train.device), corpus.spec
+        self.device, self.spec, self.reserved = choose_device(config.train.device), corpus.spec, 0.0
         batch_size = max(8, min(config.evaluate.batch_size, (1 << 22) // (self.spec.size or 1) ** 2))
         settings = config.evaluate.model_copy(update={"pooling": "auto", "stages": "auto", "batch_size": batch_size})
         self.config = config.model_copy(update={"evaluate": settings})
@@ -161,7 +167,7 @@ class Problem:
         """The seconds to spare if the model is made of `candidates` and of members that cost `also` per sample."""
         each = sum(candidate.seconds for candidate in candidates) + also
         finishing = min(SCORING_SHARE * self.seconds, self.tested * each) + SUMMARISED * each + 0.03 * self.seconds
-        return self.deadline - time.monotonic() - finishing
+        return self.deadline - time.monotonic() - finishing - self.reserved
 
     def report(self, text: str) -> None:
         log.info(f"{timedelta(seconds=round(time.monotonic() - self.began))}  {text}")

@@ -80,8 +80,11 @@ def plain_candidate(problem: Problem, name: str, member: Member, share: float = 
 def forest_candidate(problem: Problem, linear: Candidate) -> Candidate:
     """Trees on the features of a frozen candidate. On few and plain features, they make other mistakes than a ridge."""
     readout = linear.settings[linear.best(problem.weights(linear))[0]][0]
-    name = f"{linear.members[0].plan.backbone.name}, with a forest"
-    return problem.candidate(name, linear.members, linear.features, linear.lessons, linear.seconds, readout)
+    name, began = f"{linear.members[0].plan.backbone.name}, with a forest", time.monotonic()
+    forest = problem.candidate(name, linear.members, linear.features, linear.lessons, linear.seconds, readout)
+    grown_on = forest.held_out.shape[1] * max(1, len(problem.lessons) - 2)  # samples, in all folds together
+    problem.reserved += (time.monotonic() - began) * forest.labels_learned(len(problem.labels)) / grown_on
+    return forest
 
 
 def fixed_choices(problem: Problem) -> list[Choice]:
