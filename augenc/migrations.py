@@ -167,8 +167,8 @@ def migrated_results(report: TomlTable) -> TomlTable:
     """The `results.json` of an experiment, with the keys that its first releases lacked."""
     if report["kind"] == "ablation":
         return report | {"rows": [{"per_subject": {}, "augmentations": {}} | row for row in report["rows"]]}
-    if report["kind"] == "selection":  # it once compared encodings alone, in several rounds without a warm-up
-        lacking = {"augmentations": {}, "has_labels": True, "warm_up": {"warnings": [], "run": "runs/warm-up"}}
+    if report["kind"] == "selection":  # it once compared encodings alone, in several rounds and with one seed
+        lacking = {"augmentations": {}, "has_labels": True, "duel": None, "run_steps": 0}
         return lacking | report | {"rounds": report["rounds"][-1:]}
     if "ranked_on" not in report:  # a study once ranked by test scores
         report = copy.deepcopy(report) | {"ranked_on": "test"}

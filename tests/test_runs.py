@@ -17,7 +17,7 @@ from augenc import migrations
 from augenc.config.resolve import resolve
 from augenc.data.opening import open_dataset
 from augenc.data.samples import digest
-from augenc.experiments.runs import advance, branch
+from augenc.experiments.runs import advance
 from augenc.fitting.supervised import with_labels
 from augenc.migrations import ChangedDefault
 from augenc.models.tiny3d import Tiny3d
@@ -170,30 +170,6 @@ def test_a_run_knows_its_start_and_what_it_has_seen(config, run, tmp_path, monke
     monkeypatch.setattr(Tiny3d, "load_pretrained", lambda self: nn.init.constant_(next(self.parameters()), 0.25))
     published = Run(augenc.pretrain(config, tmp_path / "published"))
     assert published.record.start == "pretrained" and (next(published.starting_encoder().parameters()) == 0.25).all()
-
-
-def test_a_fork_trains_on_by_itself_also_after_a_kill_while_it_was_made(config, run, tmp_path):
-    original = Run(paused(config, tmp_path / "original"))
-    branch(original, tmp_path / "same", original.record.config).checkpoint_file.unlink()
-    fork = branch(original, tmp_path / "same", original.record.config)
-    assert weights(augenc.pretrain(config, fork.path, resume=True)) == weights(run)
-    assert losses(fork.path) == losses(run)[2:] and original.saved_step() == 2
-
-
-@pytest.mark.parametrize("head", ["transformer", "mlp"])
-def test_a_fork_with_other_encodings_keeps_every_weight_that_fits(head, config, tmp_path):
-    original = Run(paused(config, tmp_path / "original", {"objective.head.kind": head}))
-    changes = {"augmentations.flip.encode": True, "augmentations.crop.encode": False}
-    other = augenc.load_config(original.record.config, changes | {"augmentations.time_shift.encode": False})
-    fork = branch(original, tmp_path / "fork", other)
-    before, after = (Checkpoint.read(each.checkpoint_file).tensors for each in (original, fork))
-    changed = {key for key in {*before, *after} if not torch.equal(before.get(key, NONE), after.get(key, NONE))}
-    of_an_encoding = (".embedders.", ".gates.", ".side.")  # only the crop needed a side head
-    assert {key for key in changed if not any(part in key for part in of_an_encoding)} == {
-        key for key in before if head == "mlp" and "head.out.0.weight" in key
-    }
-    assert any("of_flip" in key for key in after) and not any("of_crop" in key for key in after)
-    assert len(losses(augenc.pretrain(other, fork.path, resume=True))) == 2
 
 
 def test_optimiser_state_follows_names_into_other_groups(tmp_path):

@@ -12,16 +12,15 @@ import augenc
 from augenc.config.resolve import resolve
 from augenc.config.states import State, overrides_for
 from augenc.data.opening import open_dataset
+from augenc.data.uncertainty import INTERVAL_KEYS
 from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS, divide
-from augenc.experiments.runs import advance, branch
-from augenc.experiments.selection import GRID_SHARE, Grid, Tried, longest_plan, search
+from augenc.experiments.greedy import Grid, Tried, search
+from augenc.experiments.selection import _Contest
 from augenc.experiments.variants import state_options
 from augenc.modalities.media.files import MediaFile
-from augenc.objectives.cate import Cate
-from augenc.runs.checkpoint import Checkpoint
+from augenc.report.summaries import summary
 from augenc.runs.run import Run
-from augenc.tensor_files import below
 from augenc.training.loop import Trainer
 from helpers import cli, losses, small_sensor_config, write_toml
 
@@ -42,7 +41,7 @@ def test_the_search_finds_the_best_of_independent_effects_at_linear_cost(effects
     worth = {f"a{number}": dict(zip(ALL, each, strict=True)) for number, each in enumerate(effects)}
     ranking = searched(grid_of(worth, start, False), lambda states: sum(worth[k][v] for k, v in states.items()))
     assert ranking[0].score == 3 * len(worth)
-    assert len({str(each.states) for each in ranking}) == len(ranking) <= 4 * len(worth) - 1
+    assert len({str(each.states) for each in ranking}) == len(ranking) <= 5 * len(worth) - 2
 
 
 @pytest.mark.parametrize(("start", "together"), [(IGNORED, LEFT_OUT), (ENCODED, LEFT_OUT), (IGNORED, ENCODED)])
@@ -76,14 +75,6 @@ def test_without_labels_only_the_augmentation_that_a_warning_names_is_changed():
     assert len(searched(grid, score, by_score=False)) == 1
     ranking = searched(grid, score, lambda states: ["'b' is a shortcut"] * (states["b"] == ENCODED), by_score=False)
     assert ranking[0].states == {"a": ENCODED, "b": IGNORED, "c": ENCODED} and len(ranking) == 3
-
-
-@given(st.integers(1, 12), st.integers(10, 100_000), st.booleans())
-def test_the_plan_costs_at_most_a_third_of_the_grid_and_three_runs_per_augmentation(count, total, needs_one):
-    grid = grid_of([str(number) for number in range(count)], needs_one=needs_one)
-    plan = longest_plan(GRID_SHARE * grid.size * total, grid.most_candidates, total)
-    assert plan.cost(grid.most_candidates) <= min(3**count / 3, 3 * count) * total
-    assert 0 < plan.warm_up < plan.steps <= total and (count < 3 or plan.steps == total)
 
 
 @pytest.fixture
@@ -123,62 +114,54 @@ def test_the_states_follow_the_plugin_the_objective_and_the_config(sensor_config
     assert state_options(*supervised, ["noise"]) == {"noise": [IGNORED, LEFT_OUT]}
 
 
+@pytest.mark.parametrize(
+    ("leads", "seeds", "is_taken"),
+    [
+        ([0.2, 0.21, 0.19], 3, True),
+        ([0.1, 0.2, 0.06, 0.12], 4, True),  # three seeds give 0.12 ± 0.18, and four 0.12 ± 0.09
+        ([0.2, -0.1, -0.15], 3, False),  # the first was luck
+        ([0.2, -0.1, 0.1, -0.1, 0.1], 5, False),
+        ([0.01] * 5, 5, False),  # steady, but within what the samples can tell
+    ],
+)
+def test_the_config_changes_only_once_seeds_and_samples_tell_the_leader_from_it(
+    leads, seeds, is_taken, sensor_config, tmp_path, monkeypatch
+):
+    def judge(self, wanted, repeat=0):
+        scores = [0.6 + leads[repeat] * (states["noise"] == LEFT_OUT) for states in wanted]
+        around = [[score - 0.02, score + 0.02] for score in scores]
+        return [
+            Tried(states, score, [], {"top1": score, "macro_f1": score} | dict.fromkeys(INTERVAL_KEYS.values(), ends))
+            for states, score, ends in zip(wanted, scores, around, strict=True)
+        ]
+
+    monkeypatch.setattr(_Contest, "judge", judge)
+    monkeypatch.setattr(_Contest, "comparisons", lambda *_: {})
+    report = augenc.select(sensor_config, tmp_path, encode=["noise"])
+    assert len(report["duel"]["values"]) == seeds and report["steps"] == 10 * (3 + 2 * (seeds - 1))
+    assert augenc.load_config(tmp_path / "best.toml").augmentations[0].p == (0 if is_taken else 1)
+    verdict = " ".join(summary(report)[1])
+    assert ("is better than your config" in verdict) == is_taken != ("The config stays as it is" in verdict)
+
+
 @pytest.mark.slow
-def test_select_branches_from_one_warm_up_within_its_budget_and_continues(sensor_config, tmp_path, monkeypatch):
+def test_select_trains_each_candidate_as_pretrain_would_and_continues(sensor_config, tmp_path, monkeypatch):
     steps, step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda self, *arguments: steps.append(arguments[1]) or step(self, *arguments))
     arguments = "select", write_toml(tmp_path / "c.toml", sensor_config), "--out", (out := tmp_path / "out")
     shown = cli(*arguments, "--encode", "noise").stdout
     report = json.loads((out / "results.json").read_text())
     rows = report["rounds"][0]["candidates"]
-    assert steps == [1, *[2, 3, 4] * 3] and (report["steps"], report["grid_steps"]) == (10, 30)
+    assert len(steps) == report["steps"] >= report["grid_steps"] == 30
     assert {row["name"] for row in rows} == {"nothing encoded", "noise", "nothing encoded, without noise"}
-    assert report["winner"] == rows[0]["name"] and rows[0]["score"] == max(row["score"] for row in rows)
-    best = augenc.load_config(out / "best.toml")
-    expected = {LEFT_OUT: (0, False), IGNORED: (1, False), ENCODED: (1, True)}[report["augmentations"]["noise"]]
-    assert (best.augmentations[0].p, best.augmentations[0].encode) == expected and best.train.steps == 10
+    assert augenc.load_config(out / "best.toml").train.steps == 10
     assert "left out" in shown and "<th>left out</th>" in augenc.write_report(out, tmp_path / "p.html").read_text()
 
     steps.clear()
     assert json.loads(cli(*arguments, "--encode", "noise", "--json").stdout)["rounds"] == report["rounds"]
     assert "other candidates" in cli(*arguments).stderr and not steps
     (own,) = (row for row in rows if row["name"] == "nothing encoded")
-    unbroken = augenc.pretrain(sensor_config, tmp_path / "unbroken", ["train.steps=4"])
-    assert losses(out / report["warm_up"]["run"]) + losses(out / own["run"]) == losses(unbroken)
-
-
-@pytest.mark.slow
-def test_a_branch_adds_and_drops_an_encodings_weights_anywhere_in_the_objective(sensor_config, tmp_path):
-    @augenc.register
-    class Taught(Cate):
-        name = "taught"
-
-        def __init__(self, options, encoder, views, classes):
-            super().__init__(options, encoder, views, classes)
-            self.teachers = torch.nn.ModuleList([augenc.Teacher(encoder), augenc.Teacher(self.head)])
-            self.register_buffer("all_steps", torch.zeros(len(views.encoded)))
-            for key in views.encoded:
-                self.register_buffer(f"steps_of_{key}", torch.zeros(()))
-
-        def after_step(self, progress):
-            for teacher in self.teachers:
-                teacher.update(0.9)
-            for steps in self.buffers(recurse=False):
-                steps += 1
-
-    def encoding(*keys):
-        return resolve(sensor_config, ["objective.name=taught", *(f"augmentations.{k}.encode=true" for k in keys)])[0]
-
-    advance(trunk := Run(tmp_path / "trunk"), encoding("noise"), "", until=2)
-    both = branch(trunk, tmp_path / "both", encoding("noise", "scaling"))
-    before, after = (below(Checkpoint.read(run.checkpoint_file).tensors, "model.objective.") for run in (trunk, both))
-    assert all(torch.equal(after[name], before[name]) for name in before if name != "all_steps")
-    new = [name for name in after if name.startswith("head.embedders.of_scaling")]
-    assert new and all(torch.equal(after[name], after[f"teachers.1.average.{name[len('head.') :]}"]) for name in new)
-    for run, steps in ((both, [3, 1]), (branch(trunk, tmp_path / "none", encoding()), [])):
-        advance(run, run.record.config, "", until=3)
-        weights = below(Checkpoint.read(run.checkpoint_file).tensors, "model.objective.")
-        assert [weights[name] for name in sorted(weights) if name.startswith("steps_of")] == steps
+    assert losses(out / own["run"]) == losses(augenc.pretrain(sensor_config, tmp_path / "plain"))
 
 
 def test_known_subjects_of_the_train_split_take_turns_to_be_scored(sensor_run, monkeypatch):
@@ -212,7 +195,7 @@ def test_select_without_labels_keeps_a_healthy_config_and_says_why(config, video
 
 @pytest.mark.slow
 def test_minutes_set_the_length_and_several_processes_agree(sensor_config, tmp_path):
-    with pytest.raises(augenc.AugencError, match="too few to compare 7"):
+    with pytest.raises(augenc.AugencError, match="too few to compare 8"):
         augenc.select(sensor_config, tmp_path / "1", minutes=1e-4)
     one, two = (augenc.select(sensor_config, tmp_path / str(jobs), minutes=60, jobs=jobs) for jobs in (1, 2))
     assert one["rounds"][0]["steps"] == 10

@@ -4,12 +4,9 @@ import pytest
 import torch
 
 import augenc
-from augenc.experiments.runs import branch
 from augenc.migrations import CHANGED_DEFAULTS
 from augenc.objectives import shortcuts
-from augenc.runs.checkpoint import Checkpoint
 from augenc.runs.run import Run
-from augenc.tensor_files import below
 from helpers import trainer_for
 
 
@@ -67,14 +64,9 @@ def both_look_harmful(config, monkeypatch):
     return augenc.load_config(config, colour | {"train.steps": 10})
 
 
-def test_only_the_worst_token_is_blanked_and_a_branch_with_other_views_tries_it_again(both_look_harmful, tmp_path):
-    trunk = Run(augenc.pretrain(both_look_harmful, tmp_path / "trunk"))
-    assert [trunk.metrics()[-1][f"blanked/{name}"] for name in ("crop", "color_jitter")] == [1, 0]
-    for probability, gate in ((None, 0), (0, 1)):
-        changes = {} if probability is None else {"augmentations.color_jitter.p": probability}
-        fork = branch(trunk, tmp_path / str(gate), augenc.load_config(trunk.record.config, changes))
-        weights = below(Checkpoint.read(fork.checkpoint_file).tensors, "model.objective.")
-        assert weights["head.gates.of_crop"] == weights["side.gates.of_crop"] == gate
+def test_only_the_worst_token_is_blanked(both_look_harmful, tmp_path):
+    run = Run(augenc.pretrain(both_look_harmful, tmp_path))
+    assert [run.metrics()[-1][f"blanked/{name}"] for name in ("crop", "color_jitter")] == [1, 0]
 
 
 def test_a_teacher_loses_a_blanked_token_too(config):

@@ -157,7 +157,8 @@ def labels(case: Case) -> None:
     """Without `needs_labels`, it works on samples that have no label."""
     if case.component.needs_labels:
         raise NotApplicable("it needs labels")
-    trial = TrialTraining(case)
+    if (trial := TrialTraining(case)).objective.sample_names:
+        raise NotApplicable("it gets names in place of labels")
     try:
         works = bool(trial.scalars(torch.full((BATCH,), UNLABELLED))["loss"].isfinite())
     except (IndexError, RuntimeError):

@@ -270,7 +270,7 @@ def ablate(out: Path, grid: tuple[str, ...], variants: tuple[str, ...], as_json:
 @options.config
 @options.experiment_folder
 @click.option("--encode", multiple=True, metavar="ID", help="Decide on these augmentations only. Repeatable.")
-@click.option("--minutes", type=float, help="The time budget. Default: at most a third of the full grid's steps.")
+@click.option("--minutes", type=float, help="The time budget. Default: each run takes the config's steps.")
 @options.jobs
 @options.overrides
 @options.force

@@ -76,7 +76,7 @@ def init(
     fields = _template_fields(dataset, recipe, table, offline, minutes)
 
     def text(steps: int) -> str:
-        return render_toml(__package__, "first_config", steps=steps, **fields)
+        return _config_text(steps, **fields)
 
     def config() -> Config:
         return resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)[0]
@@ -91,12 +91,11 @@ def init(
         log.info(" ".join(decision.reasons))
         if decision.table:
             found = beside.found(side) if beside.found else recipe.found
-            fields["recipe"] = replace(recipe, tables=beside.tables, found=found)
+            fields["recipe"] = replace(recipe, tables=beside.tables, found=found, **beside.training)
             fields["data"]["size"], fields["backbone_size"] = side, spec.size if spec.size != side else None
             spec = spec.model_copy(update={"size": side})
-    steps = min(
-        60 * minutes / seconds_per_step(config(), registry, spec), MOST_EPOCHS * recipe.samples / fields["batch"]
-    )
+    most_steps = MOST_EPOCHS * recipe.samples / (chosen := config()).train.batch_size
+    steps = min(60 * minutes / seconds_per_step(chosen, registry, spec), most_steps)
     with output.writing() as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
     return Path(out)
@@ -112,12 +111,15 @@ def first_table(data: PathLike | Arrays, given: Mapping[str, Any], registry: Reg
         table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | dict(given)
     dataset, recipe = _first_recipe(table, registry)
     if (beside := recipe.beside_pretrained) and beside.is_likely and not offline:
-        recipe = replace(recipe, tables=beside.tables)
-    config = tomllib.loads(
-        render_toml(__package__, "first_config", steps=1, **_template_fields(dataset, recipe, table, offline, 1))
-    )
+        recipe = replace(recipe, tables=beside.tables, **beside.training)
+    config = tomllib.loads(_config_text(1, **_template_fields(dataset, recipe, table, offline, 1)))
     del config["train"]["steps"]
     return config | {"data": dict(dataset.guessed) | config["data"]}
+
+
+def _config_text(steps: int, recipe: Recipe, **fields: Any) -> str:
+    batch = max(2, min(recipe.batch_size, recipe.samples // 2))
+    return render_toml(__package__, "first_config", steps=steps, recipe=recipe, batch=batch, **fields)
 
 
 def _template_fields(
@@ -127,7 +129,6 @@ def _template_fields(
     return {
         "recipe": recipe,
         "data": {key: table[key] for key in ("kind", "path") if key in table} | {**recipe.data, **table},
-        "batch": max(2, min(recipe.batch_size, recipe.samples // 2)),
         "has_pixels": modality.has_pixels,
         "has_time": modality.has_time,
         "offline": offline,
@@ -155,17 +156,18 @@ def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> flo
     batch = config.train.batch_size
     views, encoder, objective = make_models(config, registry, spec, Classes(("a", "b")), None)
     trainer, shape = Trainer(encoder, objective, views, config.train), spec.sample_shape
+    count, labels = objective.view_count, torch.zeros(batch, dtype=torch.long)
     if not spec.handler.has_pixels:
-        sources, frame_shape = torch.randn(2, batch, *shape), shape[-1:]
+        sources, frame_shape = torch.randn(count, batch, *shape), shape[-1:]
     else:
         frame_shape = (spec.channels, *[spec.source_size or shape[-1] * 3 // 2] * 2)
-        sources = torch.randint(256, (2, batch, *shape[:-3], *frame_shape), dtype=torch.uint8)
+        sources = torch.randint(256, (count, batch, *shape[:-3], *frame_shape), dtype=torch.uint8)
     seconds = []
     with torch.random.fork_rng([]):
         for step in range(WARM_STEPS + TIMED_STEPS):
             began, lengths = time.perf_counter(), torch.full((batch,), 2 * spec.span if spec.handler.has_time else 1)
             read = sources.clone()  # as from the cache
-            trainer.step(Batch(read, views.draw(lengths, frame_shape, step), torch.zeros(batch)), step, 0)
+            trainer.step(Batch(read, views.draw(lengths, frame_shape, step, count), labels), step, 0)
             seconds.append(time.perf_counter() - began)
     return sorted(seconds[WARM_STEPS:])[TIMED_STEPS // 2]
 

@@ -31,7 +31,7 @@ from augenc.plugin.source_hash import changed_code
 from augenc.runs.record import Record
 from augenc.runs.run import Run
 from augenc.runs.sources import SampleList, some_of
-from augenc.training.assembly import Assembly, assemble, make_models, require_same_input
+from augenc.training.assembly import Assembly, assemble, require_same_input
 from augenc.training.loop import Trainer, require_a_batch
 from augenc.training.metrics_log import require_loggers
 
@@ -191,12 +191,6 @@ def advance(
         if parts.objective.needs_labels and until is None and not is_done:
             ranks.on_first(partial(run.calibrate, corpus.splits["val"], choose_device(config.train.device)))
     return run.path
-
-
-def branch(trunk: Run, path: Path, config: Config) -> Run:
-    """Fork a paused run under a config that may encode other augmentations."""
-    *_, objective = make_models(config, trunk.registry, trunk.record.spec, trunk.record.target, None)
-    return trunk.fork(path, config, objective)
 
 
 def _assemble(run: Run, config: Config) -> Assembly:

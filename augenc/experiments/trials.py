@@ -22,7 +22,7 @@ from augenc.evaluation.divisions import reads_test
 from augenc.evaluation.results import Results, load_results, save_results
 from augenc.evaluation.run_data import evaluation_config
 from augenc.evaluation.runner import score_run
-from augenc.experiments.runs import advance, branch, needs_labels
+from augenc.experiments.runs import advance, needs_labels
 from augenc.files import locked, require_empty_folder, write_json
 from augenc.migrations import with_folder_defaults
 from augenc.outputs import Output, claim_output
@@ -59,8 +59,6 @@ class Trial:
     config: Config
     run: Run
     scorings: tuple[Scoring, ...]
-    until: int | None = None  # the step to pause at
-    fork_of: Path | None = None  # a paused run that it carries on from
     title: str = ""  # of its progress bar
 
 
@@ -160,9 +158,7 @@ def _run_in_worker(trial: Trial, components: list[type[Component]]) -> Outcome:
 
 
 def _run_trial(trial: Trial, title: str) -> Outcome:
-    if trial.fork_of and not trial.run.has_weights:
-        branch(Run(trial.fork_of, trial.run.registry), trial.run.path, trial.config)
-    advance(trial.run, trial.config, title, trial.until)
+    advance(trial.run, trial.config, title)
     scores = {scoring.name: _scored(trial, scoring) for scoring in trial.scorings}
     rows = trial.run.metrics()
     return Outcome(scores, training_seconds(rows, trial.config.train.batch_size), list(alarms(rows).values()))

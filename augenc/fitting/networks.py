@@ -22,8 +22,12 @@ from augenc.fitting.model import Member, MemberPlan
 from augenc.fitting.supervised import PRETRAINED_RATE, RATE, Finetuning, FinetuningOptions
 from augenc.models.backbone import trace_backbone
 from augenc.models.encoder import Encoder
+from augenc.objectives.losses import NOISY_KINDS
+from augenc.plugin.augmentation import Shape, kind_of
 from augenc.seeds import derive_seed
 from augenc.training.optimizers import freeze_below
+from augenc.views.step import Step
+from augenc.views.views import Views
 
 TRIAL_SHARE, FEWEST_TRIALS, MOST_TRIALS = 0.15, 2, 4
 SHORTEST_TRIAL = 6  # seconds
@@ -217,7 +221,9 @@ class Networks:
 
         # A window's place in its sample is random anyway, so a change of time alone is the least suspect.
         applied = [choice for choice in config.augmentations if choice.p]
-        suspects = [c for c in applied if c.encode and registry.find("augmentations", c.name).stage != "time"]
+        views = Views.from_choices(applied, self.training.plan.spec_in(self.problem.spec), registry, 0)
+        suspected = {step.id for step in views.steps if step.plugin.stage != "time" and _may_change_the_class(step)}
+        suspects = [choice for choice in applied if choice.key in suspected]
         yield from (Change(f"without {choice.key}", partial(without, choice.key), 0.5) for choice in suspects)
         if config.backbone.options.get("differences"):
             yield Change(
@@ -227,6 +233,14 @@ class Networks:
             yield Change("from the pre-trained weights", from_pretrained, 1.5)
         others = [choice for choice in reversed(applied) if choice not in suspects]
         yield from (Change(f"without {choice.key}", partial(without, choice.key), 2) for choice in others)
+
+
+def _may_change_the_class(step: Step) -> bool:
+    """True if the config encodes it, or if it has no strength that could be mild, as a flip has none."""
+    if step.encode or step.plugin.stage != "input":
+        return step.encode
+    params = step.draw(Shape((2, *step.plugin.spec.sample_shape)), "kinds")
+    return not any(kind_of(step.plugin, key, value) in NOISY_KINDS for key, value in params.items())
 
 
 def with_guesses_learned(

@@ -21,6 +21,8 @@ class Objective(Component, nn.Module):
     Attributes:
         view_count: How many views of each sample it needs. To take it from the options, set it in `__init__`.
         needs_labels: True if it gets only the labelled samples of the train split. `augenc train` runs it then.
+        sample_names: Set it to a count in `__init__` to get, as `labels`, a number below that which names each sample.
+            If there are more samples, they take turns, and a name passes on to the next.
         takes_encodings: Whether `encode = true` has any effect on it. The default is True.
         classifier: With `needs_labels`, optionally a module from features [B, D] to logits [B, classes].
         logging: True during the steps that are logged, so that costly scalars can be left out of the others.
@@ -28,6 +30,7 @@ class Objective(Component, nn.Module):
 
     kind = "objectives"
     view_count: int = 2
+    sample_names = 0
     needs_labels: ClassVar[bool] = False
     takes_encodings: ClassVar[bool] = True
     classifier: nn.Module  # no default: torch refuses a weight or buffer whose name is taken

@@ -148,11 +148,6 @@ def noisy_encodings(head: Head, views: Views) -> list[str]:
     ]
 
 
-def is_guard_state(key: str) -> bool:
-    """True for the keys of an objective's weights that record harmful tokens. They hold only for its augmentations."""
-    return ".gates." in key or ".readings." in key
-
-
 class SideHead(Head):
     """A contrastive head that gets the exact parameters, and reads only the first `count` of the features.
 

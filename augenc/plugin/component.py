@@ -169,12 +169,14 @@ class BesidePretrained:
         is_likely: Whether to use one where there are no labels to try it on.
         trial_samples: Gives a few labelled training `Samples`, read for a spec, or None.
         found: Gives what stands in place of the recipe's `found`, for pictures of a side.
+        training: The recipe's `batch_size`, `lr` and `weight_decay`, as far as they change with the tables.
     """
 
     tables: str
     is_likely: bool
     trial_samples: Callable[[InputSpec], Any]
     found: Callable[[int], str] | None = None
+    training: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,7 @@ class Recipe:
         lr: The learning rate.
         evaluate_batch_size: Samples per forward pass in evaluation.
         beside_pretrained: Set it to have `init` consider a model that was pretrained on photos.
+        weight_decay: In place of the default of `[train]`.
     """
 
     found: str
@@ -204,6 +207,7 @@ class Recipe:
     lr: float = 2e-3
     evaluate_batch_size: int = 64
     beside_pretrained: BesidePretrained | None = None
+    weight_decay: float | None = None
 
 
 class Modality(Component):

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from augenc.errors import AugencError
 from augenc.plugin.augmentation import Params
 
+OWN_SPREAD, SHARED_SPREAD = 0.03, 0.1  # of a lookup's first entries
+
 
 def _read(params: Params, key: str) -> Tensor:
     if key not in params:
@@ -83,6 +85,10 @@ class SignedMagnitude(nn.Module):
         self.key, self.largest = key, largest
         self.sign = nn.Embedding(3, width)
         self.magnitude = nn.Embedding(largest + 1, width) if largest else None
+        # Entries that start large and unrelated act as noise, which the head must first undo. These start nearly equal.
+        for table in self.parameters():
+            table.data *= OWN_SPREAD
+        self.sign.weight.data += SHARED_SPREAD * torch.randn(width)
 
     def forward(self, params: Params) -> Tensor:
         values = _read(params, self.key).float()

@@ -272,7 +272,7 @@ def _experiment_chapter(folder: Path, title: str, registry: Registry) -> Chapter
             paths = {row["name"]: folder / row["runs"][0] for row in report["rows"]}
         else:
             paths = {row["name"]: folder / row["run"] for row in report["rounds"][0]["candidates"]}
-            paths["warm-up"] = folder / report["warm_up"]["run"]
+            paths |= {"warm-up": folder / report["warm_up"]["run"]} if "warm_up" in report else {}
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise AugencError(f"{file} is not from ablate, select or study ({error!r}). Name a run within it.") from None
     if runs := {name: run for name, path in paths.items() if (run := Run(path, registry)).config_file.exists()}:

@@ -145,18 +145,29 @@ def _candidate_score(row: Result) -> str:
 
 
 def _selection_verdict(report: Report) -> Iterator[str]:
-    winner, *others = report["rounds"][0]["candidates"]
+    (tried,) = report["rounds"]
+    winner, *others = sorted(tried["candidates"], key=lambda row: row["name"] != report["winner"])
     if report["has_labels"]:
+        if duel := report["duel"]:
+            yield (
+                f"Over {len(duel['values'])} seeds, the leading candidate, '{duel['leader']}', "
+                f"{judged(duel['mean'], duel['interval'], 'your config')}."
+            )
         measure, runner_up = report["measure"].rpartition(" ")[2], others[0]
         yield (
             f"The winner is '{winner['name']}', with {report['measure']} {winner['score']:.3f} against "
             f"{_candidate_score(runner_up)} for '{runner_up['name']}'."
         )
-        if difference := report.get("difference"):
+        if (difference := report.get("difference")) and not duel:
             yield f"It {judged(*gap_in(difference, measure), repr(runner_up['name']))}."
         if gain := report.get("gain"):
             yield f"It {judged(*gap_in(gain, measure), opponent_of('gain', gain))}."
-        caveats = ["That is one seed, scored on the data that chose the winner. `augenc ablate` gives the spread."]
+        caveats = ["The tables have one seed, scored on the data that chose the winner."]
+        if tried["steps"] < report["run_steps"]:
+            caveats.append(
+                f"The candidates had {tried['steps']:,} of your {report['run_steps']:,} steps. In longer runs, "
+                "another may lead."
+            )
         caveats += notes_on(report)
     else:
         found = "raised a warning" if others else "raised no warning"
@@ -173,7 +184,7 @@ def _selection_verdict(report: Report) -> Iterator[str]:
         yield f"In {report['config']}, {'; '.join(changes)}." if changes else "The config stays as it is."
     yield from caveats
     yield f"It took {report['steps']:,} steps; every combination in full would take {report['grid_steps']:,}."
-    for warning in report["warm_up"]["warnings"]:
+    for warning in report.get("warm_up", {}).get("warnings", ()):  # of a selection from 0.1.0
         yield f"All candidates began from a warm-up with a warning. {warning}"
     yield from winner["warnings"]
 

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from augenc.migrations import RUN_FORMAT, migrated_checkpoint
-from augenc.objectives.shortcuts import is_guard_state as is_guard_state
 from augenc.tensor_files import Tensors, below, load_weights, prefixed, read_tensors, write_tensors
 
 
@@ -40,16 +39,6 @@ class Checkpoint:
     @property
     def step(self) -> int:
         return int(self.tensors["step"])
-
-    def fitted_to(self, objective: nn.Module, same_views: bool) -> Tensors:
-        """The tensors for another objective. A weight of a new name or shape is that objective's, without history."""
-        stored, fresh = below(self.tensors, "model.objective."), objective.state_dict()
-        stored = {name: value for name, value in stored.items() if same_views or not is_guard_state(name)}
-        shared = {name: stored[name] for name in fresh if name in stored and stored[name].shape == fresh[name].shape}
-        history = below(self.tensors, "optimizer.objective.")
-        history = {key: value for key, value in history.items() if key.rpartition(".")[0] in shared}
-        rest = {k: v for k, v in self.tensors.items() if not k.startswith(("model.objective.", "optimizer.objective."))}
-        return rest | prefixed(fresh | shared, "model.objective.") | prefixed(history, "optimizer.objective.")
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None:
         tensors, parameters = migrated_checkpoint(self.tensors, model), dict(model.named_parameters())

@@ -1,7 +1,6 @@
 """A run on disk. Everything is JSON or safetensors, so opening a run executes nothing, and it writes nothing."""
 
 import logging
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from augenc.data.samples import Samples
 from augenc.data.speed import Window, typical_window
 from augenc.data.target import UNLABELLED
 from augenc.errors import AugencError
-from augenc.files import PathLike, locked, replacing, require_empty_folder
+from augenc.files import PathLike, require_empty_folder
 from augenc.fitting.calibration import best_temperature, tempered
 from augenc.fitting.familiarity import summary_of_normalization
 from augenc.fitting.model import Member, Model
@@ -360,23 +359,6 @@ class Run:
                 self.encoder_file.exists() and read_metadata(self.encoder_file).get("step") == str(checkpoint.step)
             ):
                 self._publish(checkpoint)
-
-    def fork(self, path: PathLike, config: Config, objective: nn.Module) -> "Run":
-        """A new run at this one's step, which trains on under `config`, with a new `objective` of that config.
-
-        Its metrics and its best weights begin at that step, so that it is judged by what it does itself.
-        """
-        other = Run(path, self.registry)
-        other.require_unused(resume=not other.has_weights)
-        with locked(other.path):
-            other._write_record(replace(self.record, config=config))
-            for source in (file for file in (self.sources_file, self.start_file) if file.exists()):
-                with replacing(other.path / source.name) as scratch:
-                    shutil.copyfile(source, scratch)
-            same_views = config.augmentations == self.config.augmentations
-            # Last, since a run with weights counts as set up.
-            write_tensors(other.checkpoint_file, Checkpoint.read(self.checkpoint_file).fitted_to(objective, same_views))
-        return other
 
     def _write_record(self, record: Record) -> None:
         record.write(self.config_file)

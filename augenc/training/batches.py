@@ -18,6 +18,7 @@ from augenc.threads import in_threads, read_ahead
 from augenc.views.views import Draw, Views
 
 BYTES_AHEAD = 1 << 30  # of each rank; one batch is always read ahead, however large
+VISITS = 40  # that a sample gets in its turn, if samples take turns at their names
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Batch:
 
     sources: Tensor  # [views, b, ...]: this rank's share, picked in time but not yet rendered
     draws: list[Draw]  # of the whole batch
-    labels: Tensor  # [B]
+    labels: Tensor  # [B]: the classes, or the samples' names
 
 
 def within_bytes(workers: int, nbytes: int) -> int:
@@ -40,7 +41,7 @@ def source_bytes(samples: Samples, frames: int) -> int:
     return frames * math.prod(shape) * (1 if len(shape) == 3 else 4)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _order(seed: int, epoch: int, count: int) -> Tensor:
     return torch.randperm(count, generator=generator(seed, epoch, "order"))
 
@@ -54,6 +55,7 @@ class Feed:
     batch_size: int
     view_count: int
     device: torch.device = CPU
+    names: int = 0  # as `Objective.sample_names`
 
     def batches(self, steps: range, workers: int) -> Generator[Batch, None, None]:
         """Yield the batches of these steps, read ahead by `workers` threads."""
@@ -70,15 +72,30 @@ class Feed:
                 self.samples.true_lengths(self._rows(step)[is_replaced])  # so that every rank names and counts them
             # Drawn here, in the calling thread, since a draw seeds the global generators.
             draws = self.views.draw(lengths, self.samples.reader.frame_shape, step, self.view_count)
-            return partial(self._read, rows, draws, own, threads=max(1, workers // max(1, ahead)))
+            labels = self._places(step) % self.names if self.names else self.samples.labels[rows]
+            return partial(self._read, rows, labels, draws, own, threads=max(1, workers // max(1, ahead)))
 
         with closing(read_ahead(picks, workers * is_lazy)) as picked:
             yield from read_ahead(map(job, steps, picked), ahead)
 
+    @property
+    def _takes_turns(self) -> bool:
+        return 0 < self.names < len(self.samples)
+
+    def _places(self, step: int) -> Tensor:
+        """Where a step's samples stand in the queue of all, [B]. An epoch drops its incomplete batch.
+
+        If samples take turns, an epoch covers only a stretch of the queue, which moves on a little each time.
+        """
+        count = self.names if self._takes_turns else len(self.samples)
+        epoch, position = divmod(step, count // self.batch_size)
+        first = epoch * count // VISITS if self._takes_turns else 0
+        return first + _order(self.views.seed, epoch, count)[position * self.batch_size :][: self.batch_size]
+
     def _rows(self, step: int) -> Tensor:
-        """The samples of a step, [B]. An epoch drops its incomplete batch."""
-        epoch, position = divmod(step, len(self.samples) // self.batch_size)
-        return _order(self.views.seed, epoch, len(self.samples))[position * self.batch_size :][: self.batch_size]
+        """The samples of a step, [B]. A queue in which they take turns is shuffled once, and goes round."""
+        places, count = self._places(step), len(self.samples)
+        return _order(self.views.seed, -1, count)[places % count] if self._takes_turns else places
 
     def _readable(self, rows: Tensor) -> Tensor:
         """Rows [b] -> rows and lengths [b, 2]. A sample that proves unreadable always gets the same stand-in."""
@@ -90,11 +107,11 @@ class Feed:
                     break
         return torch.stack([rows, lengths], dim=1)
 
-    def _read(self, rows: Tensor, draws: list[Draw], own: slice, threads: int) -> Batch:
+    def _read(self, rows: Tensor, labels: Tensor, draws: list[Draw], own: slice, threads: int) -> Batch:
         times = torch.stack([draw.times[own] for draw in draws])
         if threads == 1 and self.device.type != "cuda":
-            return Batch(self.samples.read(rows[own], times), draws, self.samples.labels[rows])
+            return Batch(self.samples.read(rows[own], times), draws, labels)
         shares = zip(rows[own].chunk(threads), times.chunk(threads, dim=1), strict=True)
         parts = of_one_dtype(list(in_threads(lambda share: self.samples.read(*share), shares, threads)))
         sources = staging((*times.shape[:2], *parts[0].shape[2:]), parts[0].dtype, self.device)
-        return Batch(torch.cat(parts, dim=1, out=sources), draws, self.samples.labels[rows])
+        return Batch(torch.cat(parts, dim=1, out=sources), draws, labels)

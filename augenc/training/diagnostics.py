@@ -40,8 +40,8 @@ def _input_width(head: Head) -> int:
 
 
 def head_on_features(objective: Objective, width: int) -> Head | None:
-    """The objective's head that reads features of this width; of several, the one with the most encodings."""
-    heads = [head for head in objective.find_heads() if _input_width(head) == width]
+    """The objective's head that compares views' features of this width; of several, that with the most encodings."""
+    heads = [head for head in objective.find_heads() if _input_width(head) == width and not objective.sample_names]
     return max(heads, key=lambda head: len(head.encoded), default=None)
 
 

@@ -53,6 +53,11 @@ def require_supported(encoder: Encoder, objective: Objective, views: Views, opti
             f"train.micro_batch: the objective {objective.name} runs the encoder itself, so its batch cannot be "
             "divided. Remove the key."
         )
+    if 0 < objective.sample_names < options.batch_size:
+        raise AugencError(
+            f"train.batch_size: the objective {objective.name} tells only {objective.sample_names} samples apart at "
+            f"a time, fewer than a batch of {options.batch_size}. Lower it, or raise that number under [objective]."
+        )
     if options.compile and (inside := views.stage("feature")):
         raise AugencError(
             f"train.compile: '{inside[0].id}' acts inside the backbone, which a compiled one would skip. Remove either."

@@ -155,7 +155,8 @@ class Trainer:
 
     def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
         """Yield the batches of these steps, counted from 0."""
-        feed = Feed(samples, self.views, self.options.batch_size, self.objective.view_count, self.device)
+        objective, batch_size = self.objective, self.options.batch_size
+        feed = Feed(samples, self.views, batch_size, objective.view_count, self.device, objective.sample_names)
         return feed.batches(steps, self.options.workers)
 
     def _monitored(self, monitor: Monitor, step: int, run: RunFolder | None) -> float:

@@ -76,8 +76,8 @@ class Rendering:
         head = head_on_features(objective, self.encoder.features)
         if head is None:
             raise AugencError(
-                f"This protocol reads an augenc.Head on the encoder's features, and the run's objective "
-                f"'{objective.name}' has none. Use readability or effective_rank."
+                f"This protocol reads an augenc.Head that compares two views' features, and the run's objective "
+                f"'{objective.name}' has none. Use readability or effective_rank, or pre-train with 'cate'."
             )
         return head
 

@@ -31,6 +31,8 @@ from augenc.setup.pictures import TONE_REASONS, describe_view, has_fixed_camera,
 LOOKED_AT, THUMBNAIL, FRAMES = 24, 32, 8  # files, pixels, frames of each
 TRIAL_SAMPLES, TRIAL_CLASSES, FEWEST_PER_CLASS = 160, 10, 4
 SIDE = {"cpu": 32, "cuda": 112}
+NAMING: dict[str, Any] = {"lr": 8e-3, "weight_decay": 0.05}
+NAMING_BATCH = {True: 16, False: 64}  # of clips, and of pictures
 COMMENTS = {
     "size": "the side of the encoder's input, in pixels; the time grows with its square",
     "frames": "per clip",
@@ -115,9 +117,13 @@ class Media(Modality):
             return "\n".join([first_line, *_describe_contents(spec), view])
 
         trial = partial(_trial_samples, dataset)
-        beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, trial, found)
+        # The recipe's own keys suit `cate`. Alone on a CPU, the tables name `diet`, which likes many small steps.
+        naming = {**NAMING, "batch_size": NAMING_BATCH[self.has_time]} if device == "cpu" else {}
+        paired = {key: getattr(recipe, key) for key in naming}
+        beside = BesidePretrained(tables(alone=False), not facts.fixed_camera, trial, found, paired)
         return replace(
             recipe,
+            **naming,
             found=found(given.get("size", recipe.data["size"])),
             data={**keys, **recipe.data, **facts.tone},
             comments={**recipe.comments, **{key: TONE_REASONS[key] for key in facts.tone}},
