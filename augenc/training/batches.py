@@ -72,30 +72,29 @@ class Feed:
                 self.samples.true_lengths(self._rows(step)[is_replaced])  # so that every rank names and counts them
             # Drawn here, in the calling thread, since a draw seeds the global generators.
             draws = self.views.draw(lengths, self.samples.reader.frame_shape, step, self.view_count)
-            labels = self._places(step) % self.names if self.names else self.samples.labels[rows]
+            labels = self._named(step)[1] if self.names else self.samples.labels[rows]
             return partial(self._read, rows, labels, draws, own, threads=max(1, workers // max(1, ahead)))
 
         with closing(read_ahead(picks, workers * is_lazy)) as picked:
             yield from read_ahead(map(job, steps, picked), ahead)
 
-    @property
-    def _takes_turns(self) -> bool:
-        return 0 < self.names < len(self.samples)
-
-    def _places(self, step: int) -> Tensor:
-        """Where a step's samples stand in the queue of all, [B]. An epoch drops its incomplete batch.
-
-        If samples take turns, an epoch covers only a stretch of the queue, which moves on a little each time.
-        """
-        count = self.names if self._takes_turns else len(self.samples)
-        epoch, position = divmod(step, count // self.batch_size)
-        first = epoch * count // VISITS if self._takes_turns else 0
-        return first + _order(self.views.seed, epoch, count)[position * self.batch_size :][: self.batch_size]
-
     def _rows(self, step: int) -> Tensor:
-        """The samples of a step, [B]. A queue in which they take turns is shuffled once, and goes round."""
-        places, count = self._places(step), len(self.samples)
-        return _order(self.views.seed, -1, count)[places % count] if self._takes_turns else places
+        return self._named(step)[0]
+
+    def _named(self, step: int) -> tuple[Tensor, Tensor]:
+        """The samples of a step and their names, [B] each. An epoch drops its incomplete batch.
+
+        With more samples than names, they stand in a shuffled ring. An epoch covers a stretch of it, and the next
+        begins a little further on.
+        """
+        seed, total = self.views.seed, len(self.samples)
+        count = min(self.names or total, total)
+        epoch, position = divmod(step, count // self.batch_size)
+        places = _order(seed, epoch, count)[position * self.batch_size :][: self.batch_size]
+        if count == total:
+            return places, places
+        places = places + epoch * count // VISITS
+        return _order(seed, -1, total)[places % total], places % count
 
     def _readable(self, rows: Tensor) -> Tensor:
         """Rows [b] -> rows and lengths [b, 2]. A sample that proves unreadable always gets the same stand-in."""
