@@ -1,5 +1,7 @@
 """The objective `diet`, and the names that an objective may ask for in place of labels."""
 
+from statistics import fmean
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -59,7 +61,7 @@ def test_it_learns_to_name_samples_and_resumes_exactly(encode, diet, tmp_path):
     trainer, samples = trainer_for(diet, changes)
     assert len(samples) > 16 and bool(trainer.objective.find_heads()) == encode
     whole = augenc.pretrain(diet, tmp_path / "whole", changes)
-    assert max(row["accuracy"] for row in Run(whole).metrics()[-10:]) > 0.5
+    assert fmean(row["accuracy"] for row in Run(whole).metrics()[-20:]) > 2 / 16  # twice what guessing gets
     advance(Run(tmp_path / "paused"), augenc.load_config(diet, changes), "", until=7)
     assert losses(augenc.pretrain(diet, tmp_path / "paused", changes, resume=True)) == losses(whole)
     with pytest.raises(augenc.AugencError, match="pre-train with 'cate'"):

@@ -2,6 +2,7 @@ import json
 import pickle
 import runpy
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -95,10 +96,14 @@ def test_the_other_hooks(config, videos, tmp_path):
     assert augenc.evaluate(run, ["nearest_mean"], plugins=[file])["nearest_mean"]["top1"] == 1
 
 
-def test_the_own_loop_learns(capsys):
-    runpy.run_path(EXAMPLES / "own_loop.py")
-    printed = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
-    assert printed[-1] < printed[0] - 0.5
+def test_the_own_loop_learns(capsys, tmp_path):
+    source = (EXAMPLES / "own_loop.py").read_text().replace("step % 10 == 0", "step >= 40")
+    means = []
+    for text in (source, source.replace("optimizer.step()", "")):
+        (tmp_path / "loop.py").write_text(text)
+        runpy.run_path(tmp_path / "loop.py")
+        means.append(statistics.fmean(float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()))
+    assert means[0] < means[1] - 0.2
 
 
 def test_a_timm_encoder_pickles(config, tmp_path):
