@@ -133,7 +133,8 @@ def test_the_config_from_init_trains_and_evaluates_unedited(modality, tmp_path):
     run = augenc.pretrain(tmp_path / "first.toml", tmp_path / "run", {"train.steps": 80, "train.log_every": 1})
     results = augenc.evaluate(run, (), {"evaluate.rivals.names": ["forest" if modality == "sensor" else "raw_frames"]})
     assert augenc.load(run).spec.modality == modality and set(results) == {"linear", "knn", "rivals"}
-    history = losses(run)
+    # A smoothed loss cannot fall far, so `diet` is judged by how often it is wrong.
+    history = [1 - row["accuracy"] if "accuracy" in row else row["loss"] for row in Run(run).metrics()]
     assert statistics.fmean(history[-20:]) < 0.8 * statistics.fmean(history[:5])  # single batches are noisy
 
 

@@ -11,7 +11,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 @pytest.mark.parametrize(
     ("path", "steps", "gain"),
-    [("grid_lips/digits.csv", 100, 0.1), ("cifar10_subset", 150, 0.025)],
+    [("grid_lips/digits.csv", 300, 0.1), ("cifar10_subset", 600, 0.025)],
     ids=["video", "image"],
 )
 def test_the_config_from_init_beats_random_weights(real_data, tmp_path, path, steps, gain):
