@@ -99,10 +99,16 @@ class Candidate:
     def is_frozen(self) -> bool:
         return self.members[0] is self.members[-1]
 
+    @property
+    def forest_on(self) -> ReadOut | None:
+        """The read-out of its forest, or None if its probes are ridge regressions."""
+        readout, decay = self.settings[0]
+        return readout if decay is None else None
+
     def labels_learned(self, labelled: int) -> int:
         """How many of the `labelled` samples its final member learns from."""
         reached = min(labelled, len(self.features[-1])) if self.is_frozen else labelled
-        return reached if self.settings[0][1] else min(reached, MOST_SAMPLES)
+        return min(reached, MOST_SAMPLES) if self.forest_on else reached
 
     def best(self, weights: Tensor) -> tuple[int, int]:
         """The places of the setting and the calibration with the least error on the first samples, weighted by [n]."""
@@ -266,9 +272,8 @@ class Problem:
 
     def retaught(self, candidate: Candidate, lessons: Sequence[Lesson]) -> Candidate:
         """The same encoders, with probes that are fitted on other lessons."""
-        readout, decay = candidate.settings[0]
         parts = candidate.name, candidate.members, candidate.features, lessons, candidate.seconds
-        taught = self.candidate(*parts, forest_on=None if decay else readout)
+        taught = self.candidate(*parts, forest_on=candidate.forest_on)
         return replace(taught, prior=candidate.prior, voices=candidate.voices)
 
     def calibrated(self, outputs: Tensor, calibration: int) -> Tensor:

@@ -5,11 +5,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from augenc.errors import AugencError
 from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
-from augenc.objectives.objective import FeatureObjective, Objective
+from augenc.objectives.objective import FeatureObjective, Objective, require_augmentations
 from augenc.plugin.component import ANY, Options
 from augenc.plugin.hooks import hookimpl
 from augenc.views.views import Draw, Views
@@ -36,11 +35,7 @@ class Diet(FeatureObjective):
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
-        if not views.steps:
-            raise AugencError(
-                "augmentations: there are none, so each sample would only be learned by heart. "
-                "Add an [[augmentations]] table with a name from `augenc list-plugins`."
-            )
+        require_augmentations(views, "each sample would only be learned by heart")
         self.sample_names = options.samples
         self.norm, self.naming = nn.BatchNorm1d(encoder.features), nn.Linear(encoder.features, options.samples)
         self.register_buffer("seen", torch.zeros(options.samples))  # small data leaves most names unused

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from augenc.data.target import Target
+from augenc.errors import AugencError
 from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head
@@ -102,6 +103,15 @@ class FeatureObjective(Objective):
         It is called without gradients, on any part of the batch.
         """
         return None
+
+
+def require_augmentations(views: Views, consequence: str) -> None:
+    """Refuse a config without augmentations, and say what would follow from that."""
+    if not views.steps:
+        raise AugencError(
+            f"augmentations: there are none, so {consequence}. "
+            "Add an [[augmentations]] table with a name from `augenc list-plugins`."
+        )
 
 
 class Teacher(nn.Module):

@@ -9,11 +9,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.devices import keep_on_host, without_autocast
-from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
 from augenc.objectives.losses import Guards, Pair, embed_pairs
-from augenc.objectives.objective import FeatureObjective, Teacher
+from augenc.objectives.objective import FeatureObjective, Teacher, require_augmentations
 from augenc.objectives.shortcuts import SideHead, noisy_encodings
 from augenc.plugin.component import ANY, Options
 from augenc.views.views import Draw, Views
@@ -40,11 +39,7 @@ class PairedObjective(FeatureObjective):
 
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
-        if not views.steps:
-            raise AugencError(
-                "augmentations: there are none, so both views would be the same and nothing would be learned. "
-                "Add an [[augmentations]] table with a name from `augenc list-plugins`."
-            )
+        require_augmentations(views, "both views would be the same and nothing would be learned")
         settings = options.head.model_dump()
         self.head = Head(encoder.features, views.encoded, **settings)
         self.side: SideHead | None = None
