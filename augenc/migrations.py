@@ -5,7 +5,7 @@ newer `config.json`, so each file of tensors is judged by its own content.
 
 - Run format 1: only the checkpoint has the objective and the step. The optimiser's state and the embedders are
   numbered. There are no starting weights and no list of samples.
-- Run format 2: other defaults, other hashes of plugins, and no guessed keys.
+- Run format 2: other defaults, other hashes of plugins, no guessed keys, and perhaps a side head.
 - Model format 1: one encoder and one head in place of `members`, and no check value.
 """
 
@@ -65,11 +65,9 @@ class ChangedDefault:
         return self.key.rpartition(".")[2]
 
 
-RELEASED_OBJECTIVE = "cate"  # the one that took encodings before there was a side head
-
 # Add a line for each default that changes, and for each new key whose default trains otherwise than before.
 CHANGED_DEFAULTS: list[ChangedDefault] = [
-    ChangedDefault("objective.side", 0.0, 0.35, RELEASED_OBJECTIVE),
+    ChangedDefault("objective.twin", 0.0, None, beside="symmetric"),
     ChangedDefault("data.find_groups", False, True, beside="split_seed"),
     ChangedDefault("data.target", "classes", None, beside="max_skipped"),
     ChangedDefault("data.center_crop", 0.875, None, beside="center_crop"),
@@ -149,6 +147,8 @@ def _migrated_run(table: TomlTable, version: int) -> TomlTable:
         table["start"] = "run" if table["started_from"] else "pretrained" if is_pretrained else "random"
     if version < 3:
         table["plugin_code"] = {}  # hashed in another way, so every plugin would seem edited
+    if {"side", "guards"} <= table["objective"].keys():
+        table["side_share"] = table["objective"].pop("side")
     return _with_earlier_defaults(table)
 
 
@@ -208,6 +208,25 @@ def with_named_embedders(weights: Tensors, module: nn.Module) -> Tensors:
                 old, new = f"{path}.{number}.", f"{path}.{name}."
                 weights = {new + k.removeprefix(old) if k.startswith(old) else k: v for k, v in weights.items()}
     return weights
+
+
+def without_side_head(tensors: Tensors, share: float) -> Tensors:
+    """An objective's weights or a checkpoint, in which the main head does what it did beside a side head.
+
+    It never read the side head's `share` of the features, and a gate of 0 blanked a token.
+    """
+    gates = {key: value for key, value in tensors.items() if re.search(r"\.gates\.of_[^.]+$", key)}
+    if not (share and gates):
+        return tensors
+    blanked = tuple(key.replace(".gates.", ".embedders.") + "." for key, value in gates.items() if not value)
+    projections = {key.rpartition("gates.")[0] + "project.0.weight" for key in gates}
+    migrated = {}
+    for key, value in tensors.items():
+        if key not in gates and not re.match(r"((model|optimizer)\.objective\.)?side\.", key):
+            migrated[key] = value * 0 if key.startswith(blanked) else value.clone()
+            if key in projections:
+                migrated[key][:, : int(share * value.shape[1])] = 0
+    return migrated
 
 
 def objective_in_checkpoint(checkpoint: Path) -> Tensors:

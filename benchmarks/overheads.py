@@ -14,7 +14,8 @@ import augenc
 VARIANTS = {
     "plain": {},
     "RMS": {"augmentations.rms.name": "rms"},
-    "four encodings": {f"augmentations.{name}.encode": True for name in ("time_shift", "crop", "flip", "color_jitter")},
+    "four encodings": {f"augmentations.{name}.encode": True for name in ("time_shift", "crop", "flip", "color_jitter")}
+    | {"objective.twin": 0},
 }
 
 

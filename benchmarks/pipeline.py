@@ -80,7 +80,7 @@ def main() -> None:
         for precision in ("fp32", "bf16"):
             for name, layout in layouts.items():
                 steps[f"hand-made, {precision}, {name}"] = hand_made(paths, args.batch, layout, precision == "bf16")
-            encoded = {"augmentations.time_shift.encode": True, "train.precision": precision}
+            encoded = {"augmentations.time_shift.encode": True, "objective.twin": 0, "train.precision": precision}
             steps[f"augenc, {precision}"] = augenc_step(config, encoded)
         streaming = {"data.cache_gb": 0, "data.cache_dir": Path(folder, "empty")}
         steps["augenc, bf16, no cache"] = augenc_step(config, encoded | streaming)

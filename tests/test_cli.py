@@ -55,7 +55,7 @@ def test_from_config_to_features(config, videos, tmp_path):
     assert "random weights" in cli("evaluate", tmp_path / "run").stdout
     cli("embed", tmp_path / "run", videos / "test", videos / "train/red/0.mp4", "--out", tmp_path / "f.npz")
     with np.load(tmp_path / "f.npz") as stored:
-        assert stored["features"].shape == (7, 32) and stored["paths"][-1].endswith("red/0.mp4")
+        assert stored["features"].shape == (7, 64) and stored["paths"][-1].endswith("red/0.mp4")
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ class Traffic(TorchDispatchMode):
     ("changes", "copies"),
     [
         ({"augmentations": [{"name": each["name"]} for each in ALL_ENCODED]}, 2),  # the pixels, and all parameters
-        ({"augmentations": [*ALL_ENCODED, {"name": "gamma"}]}, 4),  # and the tokens of each head
-        ({"augmentations": ALL_ENCODED, "objective.name": "byol"}, 6),
+        ({"augmentations": [*ALL_ENCODED, {"name": "gamma"}]}, 5),  # and the tokens, and the twin's two
+        ({"augmentations": ALL_ENCODED, "objective.name": "byol"}, 5),
     ],
 )
 def test_a_step_has_a_few_copies_that_do_not_block_and_one_read(changes, copies, config, monkeypatch):
@@ -71,7 +71,7 @@ def test_large_batches_are_read_by_all_workers_but_not_far_ahead(config, run, tm
     monkeypatch.setattr(batches, "BYTES_AHEAD", 1)
     drawn, real = [], augenc.Views.draw
     monkeypatch.setattr(augenc.Views, "draw", lambda *given, **keys: drawn.append(1) or real(*given, **keys))
-    trainer, samples = trainer_for(config, {"train.workers": 4})
+    trainer, samples = trainer_for(config, {"train.workers": 4, "objective.twin": 0})
     drawn.clear()
     assert [len(drawn) for _ in trainer.batches(samples, range(5))] == [1, 3, 4, 5, 5]
     assert losses(augenc.pretrain(config, tmp_path, {"train.workers": 4})) == losses(run)

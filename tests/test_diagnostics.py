@@ -47,7 +47,6 @@ def test_a_head_that_undoes_the_offset_is_equivariant_to_it_and_relies_on_it(off
         return torch.stack([(3 * (offset - token)).cos(), (3 * (offset - token)).sin()], dim=1)
 
     def head_of(self, objective):
-        objective.side = None
         objective.head.project, objective.head.read = torch.nn.Identity(), undo
         objective.head.tokens = lambda relative: relative["offset"]["by"]
         return objective.head

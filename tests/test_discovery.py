@@ -134,7 +134,7 @@ def test_what_a_plugin_prints_stays_out_of_the_json(install):
     ("extra", "result", "message"),
     [
         ("", "1 / 0", r"'mine' failed in `apply` \(mine.py, line 12\): ZeroDivisionError"),
-        ("", "x[:, 0]", r"'mine' returned float32 \[6, 3, 16, 16\] from `apply`"),
+        ("", "x[:, 0]", r"'mine' returned float32 \[4, 3, 16, 16\] from `apply`"),
         ("p = 0.5", "x + 1", "'mine' changes its input when it is skipped"),
         ("describe = lambda self, params, shape: [3]", "x", "'mine' returned a description"),
         ("relative = lambda self, a, b: {}", "x", "'mine': .*no relative parameter 'add'"),
@@ -153,7 +153,7 @@ def test_a_run_opens_without_executing_its_plugin_file(config, videos, tmp_path)
     run = augenc.pretrain(write_toml(tmp_path / "a.toml", config | {"plugins": ["mine.py"]}), tmp_path / "run")
     assert len(losses(run)) == 4
     (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'executed')!r}, 'w')")
-    assert augenc.load(run).features == 32
+    assert augenc.load(run).features == 64
     assert augenc.evaluate(run, ["knn"])["knn"]["top1"] == 1
     assert len(augenc.embed(run, videos / "test")["paths"]) == 6
     assert not (tmp_path / "executed").exists()

@@ -41,12 +41,12 @@ def test_features_are_extracted_once_for_all_protocols_and_evaluations(run, scor
     monkeypatch.setattr(protocol, "fit_probe", lambda *arguments: fitted.append(1) or fit(*arguments))
     names, one, before = ["linear", "confusion", "knn", "few_shot"], {"evaluate.windows": 1}, sorted(run.rglob("*"))
     uncached, passes = scored(run, names, one | UNCACHED)
-    assert passes == 24 and len(fitted) == 1
+    assert passes == 2 * 24 and len(fitted) == 1
     monkeypatch.setattr(cache, "SAMPLES_PER_ENTRY", 5)
-    assert [scored(run, names, one) for _ in range(2)] == [(uncached, 24), (uncached, 0)]
+    assert [scored(run, names, one) for _ in range(2)] == [(uncached, passes), (uncached, 0)]
     assert sorted(run.rglob("*")) == before
     monkeypatch.setattr(cache, "_software_key", lambda: "edited")
-    assert scored(run, overrides=one)[1] == 24
+    assert scored(run, overrides=one)[1] == passes
 
 
 def test_runs_share_random_weights_and_rivals_but_not_their_own(run, config, scored, tmp_path, monkeypatch):

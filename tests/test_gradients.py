@@ -15,7 +15,7 @@ from helpers import built_ins, cli, losses, random_clips, small_sensor_config, w
 def after_one_step(config, overrides, fixed_statistics=False):
     """The loss, every gradient, the buffers, and the most bytes that were held for the backward pass."""
     config = augenc.load_config(config, overrides)
-    parts = assemble(config, Registry())
+    parts = assemble(config := augenc.load_config(config, {"objective.twin": 0}), Registry())
     for module in parts.encoder.modules():
         if fixed_statistics and isinstance(module, torch.nn.BatchNorm3d):
             module.eval()
@@ -60,12 +60,12 @@ def test_recomputing_changes_nothing_but_the_memory(backbone, position, config):
     assert recomputed[3] < kept[3]
 
 
-def test_a_compiled_encoder_is_traced_once_and_saved_plain(config, run, tmp_path, monkeypatch):
+def test_a_compiled_encoder_is_traced_once_for_each_backbone_and_saved_plain(config, run, tmp_path, monkeypatch):
     graphs = []
     tracing = partial(torch.compile, backend=lambda graph, inputs: graphs.append(graph) or graph)  # needs no g++
     monkeypatch.setattr(torch, "compile", tracing)
     assert losses(augenc.pretrain(config, tmp_path, ["train.compile=true"])) == pytest.approx(losses(run), abs=1e-4)
-    assert len(graphs) == 1 and augenc.load(tmp_path).state_dict().keys() == augenc.load(run).state_dict().keys()
+    assert len(graphs) == 2 and augenc.load(tmp_path).state_dict().keys() == augenc.load(run).state_dict().keys()
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,7 @@ def test_training_warns_once_when_the_features_collapse(config, tmp_path, caplog
             return x * 0
 
     augenc.register(Blackout)
+    config["train"]["batch_size"] = 9
     augenc.pretrain(config, tmp_path, ["augmentations.blackout.name=blackout", "train.steps=8"])
     assert caplog.text.count("The features have collapsed") == 1
 

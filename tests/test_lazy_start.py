@@ -28,7 +28,7 @@ def test_a_step_decodes_only_its_batch_and_a_header_is_read_once(videos, tmp_pat
     decoded, glanced = counted(monkeypatch, VideoDecoder, "scan"), counted(monkeypatch, reader, "read_header")
     config = small_config(videos, cache_dir=str(tmp_path / "cache"))
     for name in ("cold", "warm"):
-        augenc.pretrain(config, tmp_path / name, {"train.steps": 1})
+        augenc.pretrain(config, tmp_path / name, {"train.steps": 1, "objective.twin": 0})
         assert (len(decoded), len(glanced)) == (6, 18)
     assert losses(tmp_path / "cold") == losses(tmp_path / "warm")
 

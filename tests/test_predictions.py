@@ -111,6 +111,7 @@ def test_untouched_weights_equal_their_start(sensor_files, tmp_path):
 
 
 def test_every_command_works_on_a_run_without_steps(config, videos, tmp_path):
+    config["objective"]["twin"] = 0  # `train` would not start from it
     file, run = write_toml(tmp_path / "c.toml", config), tmp_path / "run"
     for arguments in (
         ("pretrain", file, "--out", run, "--set", "train.steps=0"),

@@ -73,6 +73,7 @@ def test_arrays_are_prepared_once(tmp_path):
     part = clips[..., 8:24, 16:]
     by_hand = np.sqrt(((part - 0.1) / 0.8).clip(0, 1))
     config = small_config("") | {"data": {"region": REGION, **TONE}}
+    config["train"]["optimizer"] = "sgd"  # Adam would magnify rounding errors
     run = augenc.pretrain(config, tmp_path / "a", data=augenc.from_arrays(clips, modality="video"))
     plain = augenc.pretrain(config | {"data": {}}, tmp_path / "b", data=augenc.from_arrays(by_hand, modality="video"))
     expected = augenc.embed(plain, by_hand)["features"]

@@ -10,7 +10,7 @@ import torch
 
 import augenc
 from augenc.runs.run import Run
-from helpers import losses
+from helpers import losses, trainer_for
 
 RELEASED = Path(__file__).parent / "released"
 STORED = [file.parent.relative_to(RELEASED).as_posix() for file in sorted(RELEASED.glob("format*/*/config.json"))]
@@ -131,3 +131,18 @@ def test_a_stored_run_is_scored_and_fitted_again(answers, tmp_path):
     assert {name: result["top1"] for name, result in scores.items()} == answers["top1"]
     rows = augenc.predict(augenc.fit("run", tmp_path / "model", probe=True), "new")
     assert [row["label"] for row in rows] == [row["label"] for row in answers["predictions"]]
+
+
+def test_a_run_with_a_side_head_keeps_what_its_main_head_gave_and_resumes(tmp_path):
+    """9dd0a79 trained it, and blanked the token of the crop."""
+    run, config = copy_of("side_head", tmp_path)
+    del config["objective"]["side"]
+    trainer, _ = trainer_for(config, {"objective.twin": 0})
+    Run(run).load_objective(trainer.objective)
+    head, (a, b) = trainer.objective.head.eval(), trainer.views.draw(torch.full((2,), 8), (3, 32, 32), 0)
+    ones = {n: {k: torch.ones_like(v) for k, v in p.items()} for n, p in head.relative(a.params, b.params).items()}
+    expected = [-0.5672, -0.3821, 0.3172, 0.8586, 0.7958, 0.2725, -1.1891, -1.3223]
+    assert head(torch.arange(32.0).sin().reshape(2, 16), ones)[1].tolist() == pytest.approx(expected, abs=1e-3)
+    resume(run, config)
+    assert Run(run).saved_step() == 12 and augenc.load(run).features == 16
+    Run(run).load_objective(trainer.objective)

@@ -23,7 +23,8 @@ def test_training_with_rms_learns_the_classes(sensor_files, tmp_path):
 def test_fine_tuning_starts_from_the_run(config, run, tmp_path):
     arguments = "train", write_toml(tmp_path / "a.toml", config), "--from", run, "--set", "train.lr=1e-9"
     assert cli(*arguments, "--out", tmp_path / "tuned", "--set", "train.seed=5").exit_code == 0
-    for before, after in zip(augenc.load(run).parameters(), augenc.load(tmp_path / "tuned").parameters(), strict=True):
+    start, tuned = augenc.load(run).backbone, augenc.load(tmp_path / "tuned")
+    for before, after in zip(start.parameters(), tuned.parameters(), strict=True):
         assert (before - after).abs().max() < 1e-6
     assert "same [backbone]" in cli(*arguments, "--out", tmp_path / "b", "--set", "backbone.width=8").stderr
     assert "no classifier" in cli("evaluate", run, "--protocol", "classifier").stderr

@@ -112,7 +112,7 @@ def test_the_run_folder_describes_itself(run):
     assert stored["plugin_versions"]["crop"] == {"package": "augenc", "version": augenc.__version__}
     assert len(losses(run)) == 4
     encoder = augenc.load(run)
-    assert not encoder.training and encoder(torch.rand(2, 4, 3, 16, 16)).shape == (2, 32)
+    assert not encoder.training and encoder(torch.rand(2, 4, 3, 16, 16)).shape == (2, 64)
 
 
 def test_warm_up_then_cosine():

@@ -15,6 +15,7 @@ from augenc.plugin.component import Options
 
 DEFAULT_OBJECTIVE = "cate"
 OBJECTIVE_WITH_LABELS = "supervised"  # what `train` uses in place of a self-supervised one
+OWN_MODULE = "module"  # the backbone that wraps a user's module
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
@@ -184,8 +185,22 @@ class Config(Options):
 
     @property
     def backbones(self) -> tuple[Choice, ...]:
-        """The trained backbone, and then the frozen ones."""
-        return self.backbone, *self.encoder.frozen
+        """The trained backbone, its twin if it has one, and then the frozen ones."""
+        return *[self.backbone] * (1 + self.has_twin), *self.encoder.frozen
+
+    @property
+    def has_twin(self) -> bool:
+        """Whether a second backbone is pre-trained without the encoded augmentations. For a resolved config.
+
+        It needs some that are ignored, to learn from. Given weights, often of a large model, are doubled only if asked.
+        """
+        objective, backbone = self.objective.options, self.backbone
+        if (share := objective.get("twin", 0)) is None:
+            is_given = (
+                backbone.options.get("pretrained") or backbone.unfreeze is not None or backbone.name == OWN_MODULE
+            )
+            share = objective.get("guards", {}).get("noise", True) and not is_given
+        return bool(share) and len({choice.encode for choice in self.augmentations if choice.p}) == 2
 
 
 def validate(model: type[Checked], values: Mapping[str, Any], where: str = "", also: Iterable[str] = ()) -> Checked:

@@ -32,7 +32,7 @@ from augenc.setup.layouts import NotFound, locate
 from augenc.setup.lists import is_manifest
 from augenc.training.assembly import make_models
 from augenc.training.batches import Batch
-from augenc.training.loop import Trainer
+from augenc.training.loop import Stream, Trainer
 
 log = logging.getLogger("augenc")
 
@@ -153,21 +153,26 @@ def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, R
 
 def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
     """Time a training step on noise, so that nothing has to be decoded yet."""
-    batch = config.train.batch_size
     views, encoder, objective = make_models(config, registry, spec, Classes(("a", "b")), None)
     trainer, shape = Trainer(encoder, objective, views, config.train), spec.sample_shape
-    count, labels = objective.view_count, torch.zeros(batch, dtype=torch.long)
+    batch, count = config.train.batch_size, objective.view_count
     if not spec.handler.has_pixels:
         sources, frame_shape = torch.randn(count, batch, *shape), shape[-1:]
     else:
         frame_shape = (spec.channels, *[spec.source_size or shape[-1] * 3 // 2] * 2)
         sources = torch.randint(256, (count, batch, *shape[:-3], *frame_shape), dtype=torch.uint8)
-    seconds = []
+    lengths, seconds = torch.full((batch,), 2 * spec.span if spec.handler.has_time else 1), []
+
+    def made_up(stream: Stream, step: int) -> Batch:
+        size = stream.batch_size
+        draws = stream.gradients.views.draw(lengths[:size], frame_shape, step, count)
+        return Batch(sources[:, :size].clone(), draws, torch.zeros(size, dtype=torch.long))  # as from the cache
+
     with torch.random.fork_rng([]):
         for step in range(WARM_STEPS + TIMED_STEPS):
-            began, lengths = time.perf_counter(), torch.full((batch,), 2 * spec.span if spec.handler.has_time else 1)
-            read = sources.clone()  # as from the cache
-            trainer.step(Batch(read, views.draw(lengths, frame_shape, step, count), labels), step, 0)
+            began = time.perf_counter()
+            own, *others = (made_up(stream, step) for stream in trainer.streams)
+            trainer.step(replace(own, of_twins=others), step, 0)
             seconds.append(time.perf_counter() - began)
     return sorted(seconds[WARM_STEPS:])[TIMED_STEPS // 2]
 

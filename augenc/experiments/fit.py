@@ -267,14 +267,14 @@ class _Search:
         share = 0 if is_solved else PRETRAINING_SHARE * (1 + has_unlabelled)
         pretrained = self._pretrained(run_folder, share * problem.left(candidates))
         without = list(candidates)
-        if pretrained and frozen:
-            name = f"{plan.backbone.name}, pre-trained and frozen"
-            candidates.append(self._reported(plain_candidate(problem, name, Member(pretrained, plan))))
+        for name, part in zip(("", "'s twin"), pretrained if frozen else (), strict=False):
+            name = f"{plan.backbone.name}{name}, pre-trained and frozen"
+            candidates.append(self._reported(plain_candidate(problem, name, Member(part, plan))))
         of_pretraining = [each for each in candidates if each not in without]
 
         networks = None
         if trained and not is_solved and config.backbone.unfreeze != 0 and next(encoder.parameters(), None) is not None:
-            networks = Networks(problem, config, untrained, pretrained)
+            networks = Networks(problem, config, untrained, next(iter(pretrained), None))
             with _skipping("No network is trained with the labels."):
                 seconds = problem.left(candidates) * (1 - SHARE_WITH_GUESSES * has_unlabelled)
                 if network := networks.candidate(seconds, candidates, is_favourite=not self.is_like_photos):
@@ -321,10 +321,11 @@ class _Search:
                 if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):
                     yield replace(candidate, prior=FAVOURITE if self.is_like_photos else OUTSIDER)
 
-    def _pretrained(self, folder: Path, seconds: float) -> Encoder | None:
-        """The backbone of the run that was given, or else of a new one that takes about `seconds`."""
+    def _pretrained(self, folder: Path, seconds: float) -> list[Encoder]:
+        """The backbone and any twin of the run that was given, or else of a new one that takes about `seconds`."""
         problem, config, registry = self.problem, self.config, self.registry
-        if self.run is None and seconds > 1 and config.augmentations and not needs_labels(config, registry):
+        is_wanted = config.train.steps != 0 and config.augmentations and not needs_labels(config, registry)
+        if self.run is None and seconds > 1 and is_wanted:
             with _skipping("Nothing is pre-trained."):
                 samples, spec = len(problem.corpus.pretraining), problem.spec.model_copy(update={"size": self.size})
                 config = resolve(
@@ -339,8 +340,8 @@ class _Search:
                         advance(run := Run(folder, registry), config, "Pre-training", resume=False)
                     self.run = run
         if self.run is None or not self.run.saved_step():
-            return None
-        return self.run.encoder("last").learner().to(problem.device)
+            return []
+        return [part.to(problem.device) for part in self.run.encoder("last").learners().parts()]
 
     def _cross_validated(self, candidates: Sequence[Candidate]) -> tuple[Tensor, Tensor, Tensor]:
         """The outputs, the labels and the rows of the samples that may be scored."""

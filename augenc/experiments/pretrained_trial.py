@@ -48,7 +48,7 @@ def decide_on_pretrained(
     options = EncoderOptions(frozen=(model.choice(spec),), backbone_size=min(side, spec.sample_shape[-1]))
     try:
         plan = alone.model_copy(update={"encoder": with_defaults(registry, "encoder", options)})
-        own, frozen = make_encoder(registry, plan, large, seed=0).to(choose_device("auto")).parts()
+        own, *_, frozen = make_encoder(registry, plan, large, seed=0).to(choose_device("auto")).parts()
         frozen.backbone.load_pretrained()
     except AugencError as error:
         reason = f"{error.reason}." if isinstance(error, HubError) else error

@@ -75,7 +75,8 @@ def _fitted(task: Task, finetune: bool) -> Model:
             "train with --set data.val_share=0.2."
         )
     how = "then tuned with the labels" if finetune else "frozen under a linear classifier"
-    backbone, *frozen = (choice.name for choice in task.config.backbones)
+    backbone = task.config.backbone.name + " and its twin" * task.config.has_twin
+    frozen = [choice.name for choice in task.config.encoder.frozen]
     name = f"{backbone}, trained for {task.run.saved_step():,} steps from {STARTS[task.run.record.start]}, and {how}"
     facts = {
         **data_facts(model, task.train, task.run.registry),

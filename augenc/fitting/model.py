@@ -37,6 +37,7 @@ class MemberPlan(Options):
 
     backbone: BackboneChoice
     encoder: EncoderOptions = EncoderOptions()
+    has_twin: bool = False
     stages: Literal["last", "all"] = "last"
     pooling: Literal["mean", "deviation", "cosine", "concat"] = "mean"
     weight: PositiveFloat = 1.0  # the model's outputs are the weighted sum of its members'
@@ -84,7 +85,8 @@ class Member(nn.Module):
     ) -> Self:
         """A member with an encoder of `config`, read out with the `stages` and `pooling` of `readout`."""
         keys = readout.model_dump(include={"stages", "pooling"})
-        return cls(encoder, MemberPlan(backbone=config.backbone, encoder=config.encoder, **keys), head)
+        plan = MemberPlan(backbone=config.backbone, encoder=config.encoder, has_twin=bool(encoder.twins), **keys)
+        return cls(encoder, plan, head)
 
 
 @dataclass(frozen=True)

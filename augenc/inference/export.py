@@ -140,6 +140,8 @@ def _as_timm(encoder: Encoder) -> bytes:
         raise AugencError(f"The backbone is {backbone.name}, which is not from timm. Export it to .onnx.")
     if encoder.frozen:
         raise AugencError("A .safetensors file for timm would leave out the frozen backbones. Export to .onnx.")
+    if encoder.twins:
+        log.warning("A file for timm holds the backbone without its twin. For both, export to .onnx.")
     normalization = {name: json.dumps(encoder.get_buffer(name).flatten().tolist()) for name in ("mean", "std")}
     preparation = {key: json.dumps(value) for key, value in preparation_of(encoder.spec).items() if value}
     if preparation:

@@ -1,4 +1,4 @@
-"""The encoder: a backbone with the normalisation of its input, and with any frozen backbones beside it."""
+"""The encoder: a backbone with the normalisation of its input, and with its twin and frozen backbones beside it."""
 
 import copy
 from collections.abc import Sequence
@@ -30,17 +30,19 @@ class Encoder(nn.Module):
     Attributes:
         features: D.
         spec: What it was trained on: the size, the number of frames and so on.
-        frozen: The encoders of `encoder.frozen`. Their features follow the backbone's.
+        twins: One encoder or none: a second backbone, pre-trained without the encoded augmentations.
+        frozen: The encoders of `encoder.frozen`. The features are the backbone's, then the twin's, and then theirs.
     """
 
     mean: Tensor
     std: Tensor
+    twins: Sequence["Encoder"]
     frozen: Sequence["Encoder"]
 
     def __init__(self, backbone: Backbone, normalization: tuple[Tensor, Tensor] | None = None) -> None:
         super().__init__()
         self.backbone, self.spec, self.features = backbone, backbone.spec, backbone.features
-        self.frozen = cast(Sequence[Encoder], nn.ModuleList())
+        self.twins, self.frozen = (cast(Sequence[Encoder], nn.ModuleList()) for _ in range(2))
         self._shrinks = False
         self._reads_all_stages = False
         self._changes_tone = False  # inside augenc, rendered views already have it
@@ -82,7 +84,8 @@ class Encoder(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         normalized = self.normalize(x)
         own = self.backbone.all_stages(normalized) if self._reads_all_stages else self.backbone(normalized)
-        return torch.cat([own, *(part(x) for part in self.frozen)], dim=1) if self.frozen else own
+        others = [part(x) for part in self._members[1:]]
+        return torch.cat([own, *others], dim=1) if others else own
 
     def feature_points(self) -> list[FeaturePoint]:
         return self.backbone.feature_points()
@@ -95,34 +98,41 @@ class Encoder(nn.Module):
 
     # Each of these returns another view of the same weights.
 
-    def joined(self, frozen: Sequence["Encoder"], spec: InputSpec) -> Self:
-        """Add `frozen` encoders, for inputs of `spec`, whose pictures may be larger than the backbone's."""
-        view = self._beside([part.requires_grad_(False).eval() for part in frozen], self._own_features)
+    def joined(self, frozen: Sequence["Encoder"], spec: InputSpec, twins: Sequence["Encoder"] = ()) -> Self:
+        """Add other encoders, for inputs of `spec`, whose pictures may be larger than the backbone's."""
+        view = self._beside(
+            [part.joined([], spec) for part in twins], [part.requires_grad_(False).eval() for part in frozen]
+        )
         view.spec, view._shrinks = spec, spec.size != self.backbone.spec.size
         return view
 
     def parts(self) -> list["Encoder"]:
         """Split into encoders of one backbone each, whose features side by side are this encoder's."""
-        views = [part._beside([], part._own_features) for part in self._members]
+        views = [part._beside([], []) for part in self._members]
         for view in views:
             view.spec = self.spec
         return views
 
     def learner(self) -> "Encoder":
-        """The part that pre-training trains: the backbone alone, at its own size, with its last stage's features."""
-        if not (self.frozen or self._shrinks or self._reads_all_stages):
+        """The part that the objective trains: the backbone alone, at its own size, with its last stage's features."""
+        if not (self.twins or self.frozen or self._shrinks or self._reads_all_stages):
             return self
         view = self.parts()[0].with_stages("last")
         if self._shrinks:
             view.spec, view._shrinks = self.spec.model_copy(update={"size": self.backbone.spec.size}), False
         return view
 
+    def learners(self) -> "Encoder":
+        """All that pre-training changes: `learner`, with the twin beside it."""
+        return self.learner()._beside([twin.learner() for twin in self.twins], [])
+
     def with_stages(self, stages: str) -> Self:
         """Select the features: those of each backbone's `last` stage, or else those of all its stages."""
         if all(part._reads_all_stages == (stages != "last") for part in self._members):
             return self
         width = self.backbone.features if stages == "last" else self._width_of_all_stages()
-        view = self._beside([part.with_stages(stages) for part in self.frozen], width)
+        twins, frozen = ([part.with_stages(stages) for part in each] for each in (self.twins, self.frozen))
+        view = self._beside(twins, frozen, width)
         view._reads_all_stages = stages != "last"
         return view
 
@@ -132,16 +142,13 @@ class Encoder(nn.Module):
 
     @property
     def _members(self) -> list["Encoder"]:
-        return [self, *self.frozen]
+        return [self, *self.twins, *self.frozen]
 
-    @property
-    def _own_features(self) -> int:
-        return self.features - sum(part.features for part in self.frozen)
-
-    def _beside(self, frozen: Sequence["Encoder"], own_features: int) -> Self:
+    def _beside(self, twins: Sequence["Encoder"], frozen: Sequence["Encoder"], own_features: int = 0) -> Self:
+        own_features = own_features or self.features - sum(part.features for part in self._members[1:])
         view = copy.copy(self)  # it shares the table of buffers, and so follows a move to another device
-        view._modules = self._modules | {"frozen": nn.ModuleList(frozen)}
-        view.features = own_features + sum(part.features for part in frozen)
+        view._modules = self._modules | {"twins": nn.ModuleList(twins), "frozen": nn.ModuleList(frozen)}
+        view.features = own_features + sum(part.features for part in (*twins, *frozen))
         return view
 
     @torch.no_grad()
@@ -159,6 +166,8 @@ class EncoderPlan(Protocol):
     def backbone(self) -> Choice: ...
     @property
     def encoder(self) -> EncoderOptions: ...
+    @property
+    def has_twin(self) -> bool: ...
 
 
 def make_encoder(
@@ -169,14 +178,16 @@ def make_encoder(
     normalization: tuple[Tensor, Tensor] | None = None,
 ) -> Encoder:
     """Build an encoder with the random weights that a run of this seed starts from."""
-    with seeded_globals(seed, "backbone"):
-        trained = _backbone(registry, plan.backbone, "backbone", _backbone_spec(plan.encoder, spec))
-    frozen = []
+    trained, frozen = [], []
+    for role in ("backbone", "twin")[: 1 + plan.has_twin]:
+        with seeded_globals(seed, role):
+            backbone = _backbone(registry, plan.backbone, "backbone", _backbone_spec(plan.encoder, spec))
+        trained.append(Encoder(backbone, normalization))
     for number, choice in enumerate(plan.encoder.frozen):
         with seeded_globals(0, "frozen", number):  # the same for all seeds, so that their features are cached once
             backbone = _backbone(registry, choice, f"encoder.frozen.{number}", spec)
         frozen.append(Encoder(backbone, None if backbone.normalization else normalization))
-    return Encoder(trained, normalization).joined(frozen, spec)
+    return trained[0].joined(frozen, spec, trained[1:])
 
 
 def _backbone(registry: Registry, choice: Choice, where: str, spec: InputSpec) -> Backbone:

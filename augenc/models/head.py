@@ -1,7 +1,7 @@
 """The projection head: features and one token per encoded augmentation to an embedding."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import torch
@@ -36,15 +36,6 @@ class HeadOptions(Options):
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
-
-
-class _Selective(nn.Linear):
-    """A linear layer that reads only some columns. It keeps weights for all, so that a checkpoint fits any choice."""
-
-    columns = slice(None)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features[:, self.columns], self.weight[:, self.columns])
 
 
 class _Layer(nn.Module):
@@ -110,9 +101,8 @@ class Head(nn.Module):
         width, hidden = settings.width, settings.feedforward or 4 * settings.width
         self.width, self.encoded = width, dict(sorted((encoded or {}).items()))
         # Without the normalisation, the nearly equal features of a fresh encoder drown in the tokens.
-        self.project = nn.Sequential(_Selective(features, width, bias=False), nn.BatchNorm1d(width))
+        self.project = nn.Sequential(nn.Linear(features, width, bias=False), nn.BatchNorm1d(width))
         self.embedders = nn.ModuleDict()
-        self.gates = nn.Module()  # a factor on each token that a guard may blank
         self.register_load_state_dict_pre_hook(_name_numbered_embedders)
         for name, plugin in self.encoded.items():
             with blaming(name, "embedder"):
@@ -122,16 +112,6 @@ class Head(nn.Module):
         mixed = width if is_transformer else width * (1 + len(self.encoded))
         has_mlp = settings.kind.endswith("mlp")
         self.out = _mlp(mixed, hidden, settings.output) if has_mlp else nn.Linear(mixed, settings.output)
-
-    def read_only(self, columns: slice) -> None:
-        """Restrict the head to these columns of the features. It neither sees nor trains the others."""
-        cast(_Selective, self.project[0]).columns = columns
-
-    def gate(self, name: str) -> Tensor:
-        """The factor on an encoding's token: 1, or 0 to blank it. Once asked for, it is saved with the weights."""
-        if not hasattr(self.gates, key_of(name)):
-            self.gates.register_buffer(key_of(name), torch.ones(()))
-        return self.gates.get_buffer(key_of(name))
 
     def relative(self, first: Mapping[str, Params], second: Mapping[str, Params]) -> dict[str, Params]:
         """Call `relative` of each encoded augmentation on two views' parameters, by id."""
@@ -156,8 +136,7 @@ class Head(nn.Module):
                     f"The embedder of the plugin '{name}' returned {list(getattr(token, 'shape', ()))}. "
                     f"Return one token per sample: {list(expected)}."
                 )
-            gate = getattr(self.gates, key_of(name), None)
-            tokens[name] = token if gate is None else token * gate
+            tokens[name] = token
         return tokens
 
     def read(self, projected: Tensor, tokens: Mapping[str, Tensor]) -> Tensor:

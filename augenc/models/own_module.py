@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from augenc.config.models import OWN_MODULE
 from augenc.errors import AugencError
 from augenc.models.backbone import Backbone, main_sequence
 from augenc.plugin.component import ANY, InputSpec, Options
@@ -26,7 +27,7 @@ class ModuleOptions(Options):
 class OwnModule(Backbone):
     """Your own `nn.Module`, passed in Python as `backbone=`."""
 
-    name = "module"
+    name = OWN_MODULE
     modalities = ANY
     Options = ModuleOptions
     bound: ClassVar[nn.Module | None] = None

@@ -8,15 +8,15 @@ from torch import Tensor, nn
 from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
-from augenc.objectives.objective import FeatureObjective, Objective, require_augmentations
-from augenc.plugin.component import ANY, Options
+from augenc.objectives.objective import FeatureObjective, Objective, TwinOptions, require_augmentations
+from augenc.plugin.component import ANY
 from augenc.plugin.hooks import hookimpl
 from augenc.views.views import Draw, Views
 
 HEAD_RATE = 0.25  # of the run's, which is high for a transformer
 
 
-class DietOptions(Options):
+class DietOptions(TwinOptions):
     samples: int = Field(
         2048, ge=2, le=1 << 20, description="The most samples that it tells apart at a time. Further ones take turns."
     )

@@ -27,7 +27,7 @@ class Guards(Options):
     noise: bool = Field(
         True, description="Add noise to continuous parameters and angles. False is the paper's plain form."
     )
-    bits: float = Field(1.0, gt=0, le=64, description="The most that all noisy parameters together tell the main head.")
+    bits: float = Field(1.0, gt=0, le=64, description="The most that all noisy parameters together tell the head.")
     dropout: float = Field(0.0, ge=0, lt=1, description="Dropout within each token.")
     token_dropout: float = Field(0.0, ge=0, lt=1, description="The probability that a whole token is left blank.")
     invariant: float = Field(0.0, ge=0, description="The weight of a second loss, in which all tokens are blank.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from augenc.data.target import Target
@@ -12,8 +13,20 @@ from augenc.errors import AugencError
 from augenc.models.backbone import ParameterGroup
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head
-from augenc.plugin.component import Component
+from augenc.plugin.component import Component, Options
 from augenc.views.views import Draw, View, Views
+
+
+class TwinOptions(Options):
+    """For an objective that can train a twin. It is then built a second time, with the twin and without encodings."""
+
+    twin: float | None = Field(
+        None,
+        ge=0,
+        le=0.5,
+        description="The share of each batch that trains a second backbone, with the encoded augmentations left out. "
+        "Default: a third, but 0 with `guards.noise = false`, or if the backbone starts from given weights.",
+    )
 
 
 class Objective(Component, nn.Module):

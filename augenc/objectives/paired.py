@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -12,22 +12,15 @@ from augenc.devices import keep_on_host, without_autocast
 from augenc.models.encoder import Encoder
 from augenc.models.head import Head, HeadOptions
 from augenc.objectives.losses import Guards, Pair, embed_pairs
-from augenc.objectives.objective import FeatureObjective, Teacher, require_augmentations
-from augenc.objectives.shortcuts import SideHead, noisy_encodings
-from augenc.plugin.component import ANY, Options
+from augenc.objectives.objective import FeatureObjective, Teacher, TwinOptions, require_augmentations
+from augenc.plugin.component import ANY
 from augenc.views.views import Draw, Views
 
 PREDICTOR_WIDTH = 4  # times the head's output
 
 
-class PairedOptions(Options):
+class PairedOptions(TwinOptions):
     symmetric: bool = Field(True, description="Also run the loss with the two views' roles swapped.")
-    side: float = Field(
-        0.35,
-        ge=0,
-        le=0.5,
-        description="The share of the features that a second head trains with exact parameters, if any get noise.",
-    )
     head: HeadOptions = HeadOptions()
     guards: Guards = Guards()
 
@@ -40,15 +33,7 @@ class PairedObjective(FeatureObjective):
     def __init__(self, options: Any, encoder: Encoder, views: Views, classes: int) -> None:
         super().__init__(options, encoder, views, classes)
         require_augmentations(views, "both views would be the same and nothing would be learned")
-        settings = options.head.model_dump()
-        self.head = Head(encoder.features, views.encoded, **settings)
-        self.side: SideHead | None = None
-        count = int(options.side * encoder.features)
-        if count and options.guards.noise and views.encoded and (noisy := noisy_encodings(self.head, views)):
-            self.side = SideHead(encoder.features, views.encoded, noisy, count, **settings)
-            self.head.read_only(slice(count, None))
-            for name in noisy:
-                self.head.gate(name)
+        self.head = Head(encoder.features, views.encoded, **options.head.model_dump())
 
     def compare(self, plain: Tensor, conditioned: Tensor) -> Tensor:
         """Embeddings [B, output] of the same samples, in float32 -> the loss."""
@@ -62,18 +47,10 @@ class PairedObjective(FeatureObjective):
     def loss(
         self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor, targets: Sequence[Tensor] = ()
     ) -> dict[str, Tensor]:
-        if self.side:
-            if self.training:
-                self.side.blank_harmful(self.head, features, *(draw.params for draw in draws))
-            features = self.side.limit_gradient(torch.cat(list(features))).chunk(2)
         pairs = self.pairs(features, draws, targets)
         with without_autocast(features[0].device):
             loss = torch.stack([p.weight * self.compare(p.plain.float(), p.conditioned.float()) for p in pairs]).sum()
-        if not self.side:
-            return {"loss": loss}
-        side = self.side.loss(features, self.options.guards, *(draw.params for draw in draws))
-        # The side loss adds its gradient but not its value, so that runs with and without it compare.
-        return {"loss": loss + (side - side.detach()), "side_loss": side.detach()}
+        return {"loss": loss}
 
 
 class MomentumOptions(PairedOptions):
@@ -113,4 +90,3 @@ class MomentumObjective(PairedObjective):
         rate = (1 - math.exp(-elapsed / self.options.memory)) * (1 + math.cos(math.pi * progress)) / 2
         for teacher in (self.teacher, self.teacher_head):
             teacher.update(1 - rate)
-        cast(Head, self.teacher_head.average).gates.load_state_dict(self.head.gates.state_dict())

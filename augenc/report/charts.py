@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from augenc.evaluation.figures import as_text, new_figure
-from augenc.objectives.shortcuts import EASY_ABOVE, SHORTCUT_ABOVE
-from augenc.training.diagnostics import ACCURACY, RANK, SHORTCUT
+from augenc.training.diagnostics import ACCURACY, EASY_ABOVE, RANK, SHORTCUT, SHORTCUT_ABOVE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -21,7 +21,7 @@ from augenc.plugin.source_hash import code_hashes
 Start = Literal["random", "pretrained", "measured", "run"]
 # Stored under their own names.
 REQUIRED = ("samples", "classes")
-OPTIONAL = ("started_from", "start", "plugin_code", "accepted_changes", "temperature", "guessed")
+OPTIONAL = ("started_from", "start", "plugin_code", "accepted_changes", "temperature", "guessed", "side_share")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Record:
     window: Window | None = None  # how long its samples typically last
     temperature: float | None = None  # what a trained classifier's logits are divided by
     guessed: dict[str, Any] = field(default_factory=dict)  # the keys of [data] that were found from the files
+    side_share: float = 0  # for `migrations.without_side_head`
 
     @classmethod
     def of(cls, config: Config, registry: Registry, corpus: Corpus, samples: int, window: Window | None) -> Self:

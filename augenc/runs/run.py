@@ -225,7 +225,10 @@ class Run:
         return make_encoder(self.registry, config, self.record.spec, config.train.seed, normalization).eval()
 
     def load_encoder(self, encoder: Encoder) -> None:
-        load_weights(encoder, read_tensors(self.encoder_file), self.encoder_file)
+        """An encoder without a twin gets the other weights."""
+        weights = read_tensors(self.encoder_file)
+        wanted = {key: value for key, value in weights.items() if encoder.twins or not key.startswith("twins.")}
+        load_weights(encoder, wanted, self.encoder_file)
 
     @property
     def has_objective(self) -> bool:
@@ -242,6 +245,7 @@ class Run:
             file, weights = self.objective_file, read_tensors(self.objective_file)
         else:
             file, weights = self.checkpoint_file, migrations.objective_in_checkpoint(self.checkpoint_file)
+        weights = migrations.without_side_head(weights, self.record.side_share)
         load_weights(objective, migrations.with_named_embedders(weights, objective), file)
 
     # Progress
@@ -390,7 +394,8 @@ class Run:
         if not self.checkpoint_file.exists():
             return 0
         checkpoint = Checkpoint.read(self.checkpoint_file)
-        checkpoint.restore(model, optimizer, scaler)
+        tensors = migrations.without_side_head(checkpoint.tensors, self.record.side_share)
+        replace(checkpoint, tensors=tensors).restore(model, optimizer, scaler)
         return checkpoint.step
 
 

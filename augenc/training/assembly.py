@@ -69,7 +69,8 @@ def make_models(
     """Build what a config trains, with its seed's random weights, and refuse parts that do not work together."""
     seed = config.train.seed
     encoder = make_encoder(registry, config, spec, seed, normalization)
-    freeze_below(encoder.backbone, config.backbone.unfreeze)
+    for part in (encoder, *encoder.twins):
+        freeze_below(part.backbone, config.backbone.unfreeze)
     trained = choose(registry, "objectives", config.objective, "objective")[0].part_to_train(encoder)
     views = Views.from_choices(config.augmentations, trained.spec, registry, seed, config.train.fused)
     for step in views.stage("feature"):

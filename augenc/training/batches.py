@@ -1,7 +1,7 @@
 """The batch of each step: which samples, which draws, read ahead in threads."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -28,6 +28,7 @@ class Batch:
     sources: Tensor  # [views, b, ...]: this rank's share, picked in time but not yet rendered
     draws: list[Draw]  # of the whole batch
     labels: Tensor  # [B]: the classes, or the samples' names
+    of_twins: Sequence["Batch"] = ()  # the share that trains the encoder's twin, if it has one
 
 
 def within_bytes(workers: int, nbytes: int) -> int:

@@ -12,9 +12,6 @@ from augenc.models.head import Head
 from augenc.objectives.objective import Objective
 from augenc.objectives.paired import MomentumObjective
 from augenc.objectives.shortcuts import (
-    EASY_ABOVE,
-    SHORTCUT_ABOVE,
-    SideHead,
     call_without_update,
     pair_accuracy,
     probing,
@@ -24,13 +21,15 @@ from augenc.objectives.shortcuts import (
 from augenc.views.views import Draw
 
 # Their names among a run's metrics. An encoding's id follows a slash.
-RANK, ACCURACY, SHORTCUT, USE, BLANKED = "effective_rank", "pair_accuracy", "shortcut/", "token_use/", "blanked/"
+RANK, ACCURACY, SHORTCUT, USE = "effective_rank", "pair_accuracy", "shortcut/", "token_use/"
 FEWEST_FOR_RANK = 6  # samples; fewer cannot spread over enough directions to show a collapse
 
 MetricRows = Sequence[Mapping[str, float]]
 
 READINGS = 5  # one batch is too noisy to judge by
 RANK_BELOW = 2.0
+# A token does harm if it alone pairs unrelated samples and makes the task easy. One that helps does either, not both.
+SHORTCUT_ABOVE, EASY_ABOVE = 0.7, 0.8
 USE_READINGS = 20  # telling a little use from none takes more
 USE_BELOW = 0.1
 
@@ -43,11 +42,6 @@ def head_on_features(objective: Objective, width: int) -> Head | None:
     """The objective's head that compares views' features of this width; of several, that with the most encodings."""
     heads = [head for head in objective.find_heads() if _input_width(head) == width and not objective.sample_names]
     return max(heads, key=lambda head: len(head.encoded), default=None)
-
-
-def exact_head(objective: Objective, head: Head, name: str) -> Head:
-    """The head that gets an encoding's exact parameters: a side head, or else `head`."""
-    return next((h for h in objective.find_heads() if isinstance(h, SideHead) and name in h.noisy), head)
 
 
 @torch.no_grad()
@@ -67,10 +61,6 @@ def batch_diagnostics(objective: Objective, features: Sequence[Tensor], draws: S
         found |= {SHORTCUT + name: score for name, score in shortcut_scores(head, *projected, *params, predict).items()}
         found[ACCURACY] = pair_accuracy(head, *projected, *params, predict)
         use = token_use(head, *projected, *params, predict)
-    for side in (each for each in objective.find_heads() if isinstance(each, SideHead)):
-        with probing(side, features) as projected:
-            use |= {name: score for name, score in token_use(side, *projected, *params).items() if name in side.noisy}
-        found |= {BLANKED + name: 1 - side.gate(name) for name in side.noisy}
     return found | {USE + name: score for name, score in use.items()}
 
 
@@ -118,12 +108,7 @@ def idle_encodings(rows: MetricRows, config: Config) -> list[str]:
     """Name the encodings that do nothing at the end of a run. They do no harm, so they are not among the `alarms`."""
     found, levels = [], _recent_means(rows, USE_READINGS)
     for token in (choice.key for choice in config.augmentations if rows and choice.p != 0):
-        if rows[-1].get(BLANKED + token):
-            found.append(
-                f"The guard blanked the token of '{token}', since it made the task too easy. The run went on "
-                f"without it, so set augmentations.{token}.encode = false."
-            )
-        elif (level := levels.get(USE + token, 1)) < USE_BELOW:
+        if (level := levels.get(USE + token, 1)) < USE_BELOW:
             found.append(
                 f"The head ignores the token of '{token}': a pair matches as well with another pair's (use "
                 f"{level:.2f}; 0 is chance, 1 is always). Set augmentations.{token}.encode = false, or train for "

@@ -110,6 +110,12 @@ class Gradients:
             self.loss = _data_parallel(lambda *batch: objective(runner, *batch), encoder, objective)
             self.sharded = nn.ModuleList([encoder, objective])
 
+    def beside(self, encoder: Encoder, objective: Objective, views: Views) -> "Gradients":
+        """Those of other weights, which the same optimiser updates."""
+        other = Gradients(encoder, objective, views, self.options)
+        other.scaler, other.stopwatch = self.scaler, self.stopwatch
+        return other
+
     def __call__(self, batch: Batch, step: int) -> Scalars:
         with ExitStack() as stack:
             if self.device.type == "cpu":

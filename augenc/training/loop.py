@@ -5,11 +5,13 @@ import math
 import signal
 import threading
 import time
+from collections import ChainMap
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import nn
@@ -22,7 +24,7 @@ from augenc.errors import AugencError
 from augenc.models.encoder import Encoder
 from augenc.objectives.objective import Objective, Teacher
 from augenc.plugin.registry import Registry
-from augenc.seeds import forked
+from augenc.seeds import forked, seeded_globals
 from augenc.training.batches import Batch, Feed
 from augenc.training.gradients import Gradients, Scalars
 from augenc.training.metrics_log import Log, metrics_log
@@ -30,6 +32,8 @@ from augenc.training.optimizers import block_rates, learning_rate, make_optimize
 from augenc.views.views import Views
 
 log = logging.getLogger("augenc")
+
+TWIN_SHARE = 1 / 3  # of a batch
 
 Monitor = Callable[[Encoder], float]  # scores the encoder on validation data; higher is better
 
@@ -66,15 +70,35 @@ def require_a_batch(samples: Samples, options: TrainOptions) -> None:
         )
 
 
+class Stream(NamedTuple):
+    """What trains one backbone, and its share of each batch."""
+
+    gradients: Gradients
+    batch_size: int
+
+
 class Trainer:
-    """Trains an encoder with an objective, on one rank or on several."""
+    """Trains an encoder with an objective, on one rank or on several. A twin gets a copy of the objective."""
 
     def __init__(self, encoder: Encoder, objective: Objective, views: Views, options: TrainOptions) -> None:
         self.encoder, self.objective, self.views, self.options = encoder, objective, views, options
         self.device = choose_device(options.device)
-        self.model = nn.ModuleDict({"encoder": encoder, "objective": objective}).to(self.device).train()
-        self.optimizer = make_optimizer(self.model, options, block_rates(encoder.backbone, options))
-        self.gradients = Gradients(objective.part_to_train(encoder), objective, views, options)
+        self.model = nn.ModuleDict({"encoder": encoder, "objective": objective})
+        learners, sizes = [(objective.part_to_train(encoder), objective, views)], [options.batch_size]
+        for twin in () if objective.needs_labels else encoder.twins:
+            plain = views.without_encoded()
+            with seeded_globals(options.seed, "twin's objective"):
+                self.model["twin"] = second = type(objective)(objective.options, twin.learner(), plain, 0)
+            learners.append((twin.learner(), second, plain))
+            share = round((objective.options.twin or TWIN_SHARE) * options.batch_size)
+            sizes = [max(size, 2, ranks.count()) for size in (options.batch_size - share, share)]
+        self.model.to(self.device).train()
+        rates = ChainMap(*(block_rates(each.backbone, options) for each in (encoder, *encoder.twins)))
+        self.optimizer = make_optimizer(self.model, options, rates)
+        self.gradients = Gradients(*learners[0], options)
+        self.streams = [Stream(self.gradients, sizes[0])]
+        for learner, size in zip(learners[1:], sizes[1:], strict=True):
+            self.streams.append(Stream(self.gradients.beside(*learner), size))
 
     def fit(
         self,
@@ -94,7 +118,7 @@ class Trainer:
         require_a_batch(samples, options)
         total = options.total_steps(len(samples))
         last = min(until or total, total)
-        for module in self.objective.modules():
+        for module in self.model.modules():
             if isinstance(module, Teacher):
                 module.reset()  # the encoder may have been given its starting weights after the teacher copied it
         state = self.model, self.optimizer, self.gradients.scaler
@@ -155,12 +179,18 @@ class Trainer:
 
     def batches(self, samples: Samples, steps: range) -> Generator[Batch, None, None]:
         """Yield the batches of these steps, counted from 0."""
-        objective, batch_size = self.objective, self.options.batch_size
-        feed = Feed(samples, self.views, batch_size, objective.view_count, self.device, objective.sample_names)
-        return feed.batches(steps, self.options.workers)
+        objective = self.objective
+        with ExitStack() as stack:
+            feeds = (
+                Feed(samples, each.views, size, objective.view_count, self.device, objective.sample_names)
+                for each, size in self.streams
+            )
+            read = [stack.enter_context(closing(feed.batches(steps, self.options.workers))) for feed in feeds]
+            for own, *others in zip(*read, strict=True):
+                yield replace(own, of_twins=others)
 
     def _monitored(self, monitor: Monitor, step: int, run: RunFolder | None) -> float:
-        score = monitor(self.encoder.learner())
+        score = monitor(self.encoder.learners())
         if run and self.options.keep_best:
             ranks.on_first(partial(run.keep_if_best, step, score, self.model))
         return score
@@ -169,10 +199,13 @@ class Trainer:
         """Take one step at the learning rate `rate`, and return its scalars. `progress` rises to 1 at the last step."""
         self.optimizer.zero_grad()
         scalars = self.gradients(batch, step)
+        for (gradients, _), share in zip(self.streams[1:], batch.of_twins, strict=True):
+            scalars = scalars | {"twin_loss": gradients(share, step)["loss"]}
         with self.gradients.stopwatch.timing("optimizer"):
             numbers = self._update(scalars, step, rate, only_head=progress <= self.options.head_warmup)
             with torch.no_grad():
-                self.objective.after_step(progress)
+                for stream in self.streams:
+                    stream.gradients.objective.after_step(progress)
         return numbers
 
     def _update(self, scalars: Scalars, step: int, rate: float, only_head: bool) -> dict[str, float]:

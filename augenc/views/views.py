@@ -1,5 +1,6 @@
 """Pairs of augmented views, with the parameters that made them."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from augenc.plugin.augmentation import Augmentation, Params, Shape
 from augenc.plugin.component import InputSpec, find_modality
 from augenc.plugin.registry import Registry
 from augenc.plugin.windows import inside, interpolate, nearest_frames, room, window_at
-from augenc.seeds import CPU, generator, kept_globals
+from augenc.seeds import CPU, derive_seed, generator, kept_globals
 from augenc.views.render import Plan, entry_shape, follow, plan
 from augenc.views.step import Step, acting_on
 
@@ -105,6 +106,12 @@ class Views:
     def encoded(self) -> dict[str, Augmentation]:
         """The encoded augmentations by id, for `augenc.Head`."""
         return {step.id: step.plugin for step in self.steps if step.encode}
+
+    def without_encoded(self) -> Self:
+        """Views with draws of their own, in which the encoded augmentations are left out."""
+        views = copy.copy(self)
+        views.steps, views.seed = [step for step in self.steps if not step.encode], derive_seed(self.seed, "twin")
+        return views
 
     def stage(self, name: str) -> list[Step]:
         """The steps of the stage `time`, `input` or `feature`."""

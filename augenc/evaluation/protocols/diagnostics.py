@@ -23,7 +23,6 @@ from augenc.plugin.registry import blaming
 from augenc.seeds import derive_seed, generator
 from augenc.training.assembly import make_objective
 from augenc.training.diagnostics import effective_rank, head_on_features
-from augenc.training.diagnostics import exact_head as exact_head
 from augenc.views.views import Draw, Views
 
 RIDGE_PENALTIES = (1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
@@ -32,14 +31,17 @@ TEMPERATURE = 0.1  # of the contrastive loss that is reported for an objective w
 
 
 class Rendering:
-    """The run's augmentations on up to `count` of the samples, with draws that training never saw."""
+    """The run's augmentations on up to `count` of the samples, with draws that training never saw.
 
-    def __init__(self, task: Task, samples: Samples, count: int) -> None:
+    The features are those that the objective's head reads, unless they are asked for `with_twin`.
+    """
+
+    def __init__(self, task: Task, samples: Samples, count: int, with_twin: bool = False) -> None:
         config = task.config
         for choice in config.augmentations:
             task.run.require_trusted("augmentations", choice.name)
         self.task = task
-        self.encoder = task.encoder.learner()
+        self.encoder = task.encoder.learners() if with_twin else task.encoder.learner()
         self.views = Views.from_choices(
             config.augmentations, self.encoder.spec, task.run.registry, derive_seed("diagnosis")
         )
@@ -124,7 +126,7 @@ class Readability(Protocol):
 
     def _pairs(self, task: Task, samples: Samples, count: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Inputs [N, 2 * D] and each augmentation's targets [N, P]."""
-        rendering = Rendering(task, samples, count)
+        rendering = Rendering(task, samples, count, with_twin=True)
         draws = [rendering.draw(repeat=n) for n in range(min(MOST_DRAWS, max(1, count // len(rendering.samples))))]
         change = torch.cat([rendering.features(second) - rendering.features(first) for first, second in draws]).cpu()
         targets = {}
@@ -154,18 +156,12 @@ class Equivariance(Protocol):
     @torch.no_grad()
     def run(self, task: Task) -> dict[str, Any]:
         rendering = Rendering(task, task.test, self.options.samples)
-        objective = rendering.objective()
-        main = rendering.head_of(objective)
+        head = rendering.head_of(rendering.objective())
         first, second, *others = rendering.draw(2 + self.options.rivals)
-        features, relative = (
-            [rendering.features(first), rendering.features(second)],
-            main.relative(first.params, second.params),
-        )
-        scores = {}
-        for name in (name for name, plugin in main.encoded.items() if plugin.stage != "feature"):
-            head = exact_head(objective, main, name)
-            plain = head(features[0], head.relative(first.params, first.params))
-            true = F.cosine_similarity(plain, head(features[1], relative)).cpu()
+        relative, scores = head.relative(first.params, second.params), {}
+        plain = head(rendering.features(first), head.relative(first.params, first.params))
+        true = F.cosine_similarity(plain, head(rendering.features(second), relative)).cpu()
+        for name in (name for name, plugin in head.encoded.items() if plugin.stage != "feature"):
             decoys = [rendering.mixed(second, other, name) for other in others]
             fits = torch.stack(
                 [F.cosine_similarity(plain, head(rendering.features(d), relative)).cpu() for d in decoys]
@@ -204,15 +200,12 @@ class TokenReliance(Protocol):
         for rows in torch.arange(count).tensor_split(max(1, count // max(3, task.config.train.batch_size))):
             (first, second), (a, b) = (side[rows] for side in features), (draw.subset(rows).params for draw in draws)
             unchanged, changed = head.relative(a, a), head.relative(a, b)
-            loss = float(info_nce(head(first, unchanged), head(second, changed), temperature))
+            plain = head(first, unchanged)
+            loss = float(info_nce(plain, head(second, changed), temperature))
             shortcuts, scores = shortcut_scores(head, head.project(first), head.project(second), a, b), {}
             for name in changed:
-                reader = exact_head(objective, head, name)
-                right, wrong = (
-                    float(info_nce(reader(first, unchanged), reader(second, relative), temperature))
-                    for relative in (changed, changed | {name: rolled(changed[name])})
-                )
-                scores[name] = {"loss_increase": wrong - right, "shortcut": float(shortcuts[name])}
+                wrong = float(info_nce(plain, head(second, changed | {name: rolled(changed[name])}), temperature))
+                scores[name] = {"loss_increase": wrong - loss, "shortcut": float(shortcuts[name])}
             batches.append({"loss": loss, "encodings": scores})
         return mean_of(batches)
 
