@@ -29,7 +29,7 @@ class RandomMeanScaling(augenc.Augmentation):
         )
         patch: int = Field(3, ge=3, le=31, description="The side of the patch in time and space; odd.")
         distribution: Literal["normal", "uniform"] = Field("normal", description="Of α: `normal` or `uniform`.")
-        spread: float = Field(0.5, ge=0, description="α's standard deviation about 1, or half its uniform range.")
+        spread: float = Field(0.1, ge=0, description="α's standard deviation about 1, or half its uniform range.")
         stages: tuple[int, ...] = Field(
             (-2, -1), min_length=1, description="The backbone's stages, from 1; negative numbers count from the last."
         )
