@@ -21,6 +21,7 @@ nav:
   - A first run: index.md
   - Guides:
       - fit.md
+      - labelling.md
       - models.md
       - data.md
       - sensors.md

@@ -20,12 +20,12 @@ from .evaluation.predictions import classification_scores as classification_scor
 from .evaluation.protocol import Protocol as Protocol
 from .evaluation.protocol import Task as Task
 from .evaluation.rivals.contract import Rival as Rival
-from .evaluation.runner import evaluate as evaluate
 from .evaluation.split_arrays import Split as Split
 from .evaluation.split_arrays import load_split as load_split
 from .experiments.ablation import ablate as ablate
 from .experiments.bench import bench as bench
 from .experiments.demo import demo as demo
+from .experiments.evaluation import evaluate as evaluate
 from .experiments.first_config import init as init
 from .experiments.fit import fit as fit
 from .experiments.runs import pretrain as pretrain
@@ -38,6 +38,8 @@ from .inference.export import export as export
 from .inference.model_folder import load_model as load_model
 from .inference.prediction import predict as predict
 from .inference.search import search as search
+from .labelling.audit import audit as audit
+from .labelling.suggestion import suggest as suggest
 from .modalities.media.dataset import MediaDataset as MediaDataset
 from .modalities.sensor.dataset import SensorDataset as SensorDataset
 from .modalities.sensor.recording import Recording as Recording

@@ -20,6 +20,11 @@ PathLike = str | os.PathLike[str]
 LOCK, STAGING, MOVES = ".lock", ".partial-folder", ".partial-moves.json"
 
 
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    """One path or several, as a list."""
+    return list(map(Path, [given] if isinstance(given, str | os.PathLike) else given))
+
+
 def user_cache() -> Path:
     return Path(os.environ.get("AUGENC_CACHE") or platformdirs.user_cache_dir("augenc"))
 

@@ -1,9 +1,11 @@
 """Read the columns of one large table as numbers, times and names. A cell that could be misread is an error."""
 
+import math
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timezone
 from itertools import islice
 from typing import Any
 
@@ -65,6 +67,7 @@ class Columns:
     values: np.ndarray  # [T, C]
     times: np.ndarray | None  # [T], in seconds
     texts: dict[str, pd.Categorical]  # by the name of the column
+    first_time: Any = None  # the first cell of the clock, as it is written
 
 
 def read_columns(
@@ -125,6 +128,7 @@ def _collect(layout: Layout, channels: Sequence[str], texts: Sequence[str], chun
     precision = np.float64 if layout.path.stat().st_size < DOUBLE_PRECISION_BYTES else np.float32
     values, times = np.empty((0, len(channels)), precision), np.empty(0)
     names: dict[str, list[pd.Categorical]] = {name: [] for name in texts}
+    first_time = None
     for chunk in prefetch(chunks):
         first = len(values)
         values.resize((first + len(chunk), len(channels)), refcheck=False)  # in place, where joining would copy
@@ -133,12 +137,14 @@ def _collect(layout: Layout, channels: Sequence[str], texts: Sequence[str], chun
         if layout.time_column:
             times.resize(len(values), refcheck=False)
             times[first:] = _seconds(layout, chunk[layout.time_column])
+            if first_time is None and (is_known := np.isfinite(times[first:])).any():
+                first_time = chunk[layout.time_column].iloc[is_known.argmax()]
         for name, parts in names.items():
             parts.append(_as_text(layout, chunk[name]))
     if layout.time_format.startswith(("%H", "%I")):  # a time of day starts again at midnight
         times[1:] += SECONDS_PER["days"] * np.cumsum(np.diff(times) < -23 * 3600)
     joined = {name: pd.api.types.union_categoricals(parts) for name, parts in names.items() if parts}
-    return Columns(values, times if layout.time_column else None, joined)
+    return Columns(values, times if layout.time_column else None, joined, first_time)
 
 
 def _as_text(layout: Layout, cells: pd.Series) -> pd.Categorical:
@@ -222,6 +228,15 @@ def as_seconds(cells: pd.Series, form: str, parts_per_second: int = 0) -> pd.Ser
 
     seconds = read(cells)
     return seconds.fillna(read(tidy_dates(cells[seconds.isna()].astype("string")))) if seconds.hasnans else seconds
+
+
+def moment_of(seconds: float, layout: Layout, cell: Any) -> datetime | None:
+    """The date and time for seconds from `as_seconds`, in the zone of their `cell`. None if it has no date."""
+    if not 0 < seconds < math.inf or layout.time_format.startswith(("%H", "%I")):
+        return None
+    written = pd.to_datetime(cell, format=layout.time_format, errors="coerce")
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.astimezone(timezone(written.utcoffset())) if written.tzinfo else moment.replace(tzinfo=None)
 
 
 def _seconds(layout: Layout, cells: pd.Series) -> np.ndarray:

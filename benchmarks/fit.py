@@ -1,6 +1,6 @@
 """The score and the time of `augenc fit` on public data, with a cold cache and nothing else running; or its rivals'.
 
-python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S] [--rival NAME ... | --probe]
+python benchmarks/fit.py DATA_FOLDER NAME ... [--minutes M] [--seed S] [--labels N] [--rival NAME ... | --probe]
 """
 
 import argparse
@@ -22,7 +22,6 @@ from augenc.plugin.registry import Registry
 FOLD = {"folds": 5}  # a fifth of the subjects stay unseen
 SETS = {
     "utd_mhad": ("utd_mhad_depth/index.csv", {}),
-    "utd_mhad_2_labels": ("utd_mhad_depth/index.csv", {}),
     "digits": ("grid_lips/digits.csv", {}),
     "cifar10": ("cifar10_subset", {}),
     "eurosat": ("eurosat_subset", {}),
@@ -39,11 +38,11 @@ SETS = {
 }
 
 
-def with_two_labels(index: Path, work: Path, seed: int) -> Path:
-    """A list in which only two training clips of each class have a label."""
-    rows = pd.read_csv(index)[["path", "label", "subject", "split"]]
-    kept = rows[rows.split == "train"].groupby("label").sample(2, random_state=seed).index
-    rows.loc[(rows.split == "train") & ~rows.index.isin(kept), "label"] = None
+def with_few_labels(index: Path, work: Path, seed: int, count: int) -> Path:
+    """A list in which only so many training clips of each class have a label."""
+    rows = pd.read_csv(index).filter(["path", "label", "subject", "split", "start", "end"])
+    kept = rows[rows.split == "train"].groupby("label").sample(count, random_state=seed).index
+    rows.loc[(rows.split != "test") & ~rows.index.isin(kept), "label"] = None
     rows.assign(path=[index.parent.resolve() / path for path in rows.path]).to_csv(work / "few.csv", index=False)
     return work / "few.csv"
 
@@ -68,7 +67,7 @@ def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: a
     began, changes = time.monotonic(), {f"data.{key}": value for key, value in keys.items()} | {"train.seed": args.seed}
     if isinstance(source, Path):
         command = [sys.executable, "-m", "augenc", "fit", source, "--out", work / "model", "--minutes", args.minutes]
-        flags = (f"--set={key}={value}" for key, value in changes.items())
+        flags = [f"--set={each}" for each in (*(f"{key}={value}" for key, value in changes.items()), *args.set)]
         subprocess.run([*map(str, command), *flags], check=True, stdout=subprocess.DEVNULL)
     else:
         augenc.fit(source, work / "model", changes, minutes=args.minutes)
@@ -105,6 +104,8 @@ def main() -> None:
     parser.add_argument("names", nargs="+", help=f"{', '.join(SETS)}, or ucr/NAME")
     parser.add_argument("--minutes", type=float, default=10, help="for fit, or for each rival")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--labels", type=int, help="keep only so many labels of each class in a list")
+    parser.add_argument("--set", action="append", default=[], help="for fit on files")
     parser.add_argument("--rival", nargs="*", help="score the untrained backbone and these in place of fit")
     parser.add_argument("--probe", action="store_true", help="score a pre-trained run's probe in place of fit")
     args = parser.parse_args()
@@ -113,7 +114,7 @@ def main() -> None:
             work, (path, keys) = Path(scratch), SETS.get(name, (name, {}))
             os.environ["AUGENC_CACHE"] = str(work / "cache")
             source = args.data / path if name in SETS else series(args.data / path)
-            source = with_two_labels(source, work, args.seed) if name.endswith("2_labels") else source
+            source = with_few_labels(source, work, args.seed, args.labels) if args.labels else source
             (probe if args.probe else fit if args.rival is None else rivals)(name, source, keys, work, args)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fit import SETS, with_two_labels
+from fit import SETS, with_few_labels
 
 import augenc
 from augenc.cli.allocator import keep_freed_memory
@@ -81,8 +81,8 @@ def main() -> None:
                     "random weights": results["linear"]["random_init"][measure],
                     "seconds": seconds,
                 }
-                if f"{name}_2_labels" in SETS:
-                    few = {"data.path": with_two_labels(args.data / path, Path(scratch), seed)}
+                if name == "utd_mhad":
+                    few = {"data.path": with_few_labels(args.data / path, Path(scratch), seed, 2)}
                     two = augenc.evaluate(run, ["linear"], few)["linear"]
                     figures |= {"2 labels a class": two[measure], "… with random weights": two["random_init"][measure]}
                 found.append(figures)

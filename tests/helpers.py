@@ -141,6 +141,6 @@ def briefly(steps=40):
         patch.setattr("augenc.fitting.networks.most_steps", lambda *_: steps)
         patch.setattr("augenc.fitting.networks.FEWEST_STEPS", 0)
         patch.setattr("augenc.experiments.fit.SHORTEST_PRETRAINING", 0)
-        patch.setattr("augenc.experiments.fit.MOST_EPOCHS", 2)
-        patch.setattr("augenc.experiments.fit.seconds_per_step", lambda *_: 1e-3)
+        patch.setattr("augenc.experiments.first_config.MOST_EPOCHS", 2)
+        patch.setattr("augenc.experiments.first_config.seconds_per_step", lambda *_: 1e-3)
         yield

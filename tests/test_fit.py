@@ -200,7 +200,7 @@ def test_data_without_labels_and_a_model_are_refused(videos, run, tmp_path):
     shutil.copytree(videos / "train" / "red", tmp_path / "clips")
     assert "--labels" in cli("fit", tmp_path / "clips", "--out", tmp_path / "model", "--offline").stderr
     model = augenc.fit(run, tmp_path / "model", probe=True)
-    assert "is a model already" in cli("fit", model, "--out", tmp_path / "other").stderr
+    assert "Name the files as --data" in cli("fit", model, "--out", tmp_path / "other").stderr
 
 
 @pytest.mark.slow

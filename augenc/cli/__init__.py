@@ -18,6 +18,7 @@ from augenc.errors import AugencError
 # In the order of the manual.
 GROUPS: dict[str, tuple[click.Command, ...]] = {
     "A first run": (commands.demo, commands.init, commands.pretrain, commands.evaluate, commands.fit, commands.predict),
+    "Label": (commands.suggest, commands.audit),
     "Look at data and runs": (commands.inspect, commands.preview, commands.bench, commands.report),
     "Train and use a model": (commands.train, commands.embed, commands.search, commands.export),
     "Compare": (commands.ablate, commands.select, commands.study),

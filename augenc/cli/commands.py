@@ -30,7 +30,7 @@ def demo(**arguments: Any) -> None:
 @options.out("The config to create.")
 @options.force
 @click.option("--minutes", default=2.0, show_default=True, help="How long pre-training should take.")
-@click.option("--offline", is_flag=True, help="Use no pretrained model, so that nothing is downloaded.")
+@options.offline
 @options.overrides
 def init(**arguments: Any) -> None:
     """Write a config that suits a folder or CSV, and this machine."""
@@ -56,7 +56,8 @@ def _point_to_run(run: Path) -> None:
 @options.run
 @options.protocols
 @options.split
-@click.option("--data", type=options.PATH, help="A config whose [data] table names another data set.")
+@options.data
+@options.labels
 @click.option("--against", type=options.PATH, help="Another run to score beside it, with the difference.")
 @click.option(
     "--no-baseline",
@@ -72,7 +73,7 @@ def _point_to_run(run: Path) -> None:
 @options.force
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
-    """Score a run, beside random weights and rivals."""
+    """Score a run beside random weights and rivals, or a model."""
     answer(partial(augenc.evaluate, **arguments), as_json, partial(results.show_scores, folder=arguments["run"]))
 
 
@@ -80,19 +81,21 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @click.argument("run", metavar="FROM", type=options.PATH)
 @options.out("The model folder to create.")
 @click.option("--minutes", type=float, help="About how long it may take. Default: 5.")
-@click.option("--offline", is_flag=True, help="Try no pretrained model, so that nothing is downloaded.")
-@click.option("--labels", multiple=True, type=options.PATH, help="A CSV with a path and a label. Repeatable.")
+@options.offline
+@options.labels
+@click.option("--precision", type=float, help="The share of answers that must be right. The others are marked unsure.")
 @click.option("--probe", is_flag=True, help="Only frozen encoders. For a run: just its linear probe.")
 @click.option("--finetune", is_flag=True, help="Only networks trained with the labels. For a run: just its own.")
 @click.option("--keep-run", type=options.PATH, help="A new folder in which to keep the pre-training.")
-@click.option("--data", type=options.PATH, help="A config whose [data] table names other labelled data.")
+@options.data
 @options.overrides
 @options.device
 @options.plugins
 def fit(**arguments: Any) -> None:
     """Find the best model for data, a config or a run.
 
-    It tries pretrained models, pre-training and training with the labels, and combines what helps.
+    It tries pretrained models, pre-training and training with the labels, and combines what helps. Given a model and
+    --data, it keeps the model's encoders and learns the labels anew.
     """
     results.show_model(augenc.fit(**arguments))
 
@@ -103,6 +106,7 @@ def fit(**arguments: Any) -> None:
 @click.option("--out", type=options.PATH, help="A .csv file to write or, with --timeline, a .png.")
 @options.force
 @click.option("--timeline", is_flag=True, help="Say what happens when in long videos or recordings.")
+@click.option("--summary", is_flag=True, help="With --timeline: the time of each class, in all, per file and per day.")
 @click.option("--hop", type=float, metavar="SECONDS", help="Between a timeline's windows. Default: a quarter of one.")
 @options.source_rate
 @options.time_unit
@@ -112,6 +116,54 @@ def fit(**arguments: Any) -> None:
 def predict(as_json: bool, **arguments: Any) -> None:
     """Label files, all files in folders, or the rows of manifests."""
     answer(partial(augenc.predict, **arguments), as_json, partial(results.show_predictions, out=arguments["out"]))
+
+
+# Label
+
+
+@click.command()
+@click.argument("source", metavar="FROM", type=options.PATH)
+@click.option("--count", required=True, type=int, help="How many samples.")
+@options.out("The .csv file to write, with a column `label` to fill in.")
+@options.labels
+@options.page
+@options.data
+@options.pretraining
+@options.offline
+@options.overrides
+@options.force
+@options.device
+@options.plugins
+@options.as_json
+def suggest(as_json: bool, **arguments: Any) -> None:
+    """Choose the samples most worth labelling.
+
+    FROM is a run, a model with --data, a config, or the data itself.
+    """
+    show = partial(results.show_suggestions, out=arguments["out"], page=arguments["page"])
+    answer(partial(augenc.suggest, **arguments), as_json, show)
+
+
+@click.command()
+@click.argument("source", metavar="FROM", type=options.PATH)
+@options.out("The .csv file to write.")
+@options.labels
+@options.page
+@options.data
+@options.pretraining
+@options.offline
+@options.overrides
+@options.force
+@options.device
+@options.plugins
+@options.as_json
+def audit(as_json: bool, **arguments: Any) -> None:
+    """Rank the labels most likely wrong, and find copies and outliers.
+
+    FROM is a run, a model with --data, a config, or the data itself.
+    """
+    show = partial(results.show_audit, out=arguments["out"], page=arguments["page"])
+    answer(partial(augenc.audit, **arguments), as_json, show)
 
 
 # Look at data and runs
@@ -154,11 +206,14 @@ def bench(as_json: bool, **arguments: Any) -> None:
 @options.out("The .html file to write.")
 @options.force
 @click.option("--baseline/--no-baseline", default=True, help="Score starting weights, random weights and rivals too.")
+@options.data
+@options.labels
+@options.overrides
 @options.split
 @options.device
 @options.plugins
 def report(**arguments: Any) -> None:
-    """Write a page about runs, an ablation, a selection or a study."""
+    """Write a page about runs, models, an ablation, a selection or a study."""
     click.echo(f"Wrote {augenc.write_report(**arguments)}")
 
 

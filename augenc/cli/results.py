@@ -1,6 +1,7 @@
 """What each command prints when it is not asked for JSON. Modules that need torch are imported late."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from augenc.evaluation.verdict import Bar, Verdict
 
 SHOWN_CLASSES = 12
-SHOWN_REASONS = 6
+SHOWN_REASONS, SHOWN_SUSPECTS = 6, 10
 LONGEST_TRACK, SHORTEST_TRACK = 51, 21  # characters for the scale from 0 to 1
 
 
@@ -89,9 +90,16 @@ def show_timing(report: dict[str, Any]) -> None:
 def show_scores(results: dict[str, dict[str, Any]], folder: Path) -> None:
     """Print the verdict on the run in `folder`, a chart made of text, and the tables."""
     from augenc.evaluation.verdict import verdict_on
-    from augenc.report.tables import score_tables
+    from augenc.inference.checking import in_plain_words
+    from augenc.inference.model_folder import is_model
+    from augenc.report.tables import model_tables, score_tables
     from augenc.runs.run import Run
 
+    if is_model(folder):
+        print_text("\n".join([*in_plain_words(results["model"]), ""]))
+        for table in model_tables(results["model"]):
+            print_table(table.columns, table.rows)
+        return
     verdict = verdict_on(results, run := Run(folder))
     print_text(verdict.lines[0], "bold")
     if verdict.bars:
@@ -129,12 +137,15 @@ def _track(bar: "Bar", chance: float | None, length: int) -> str:
 
 
 def show_model(folder: Path) -> None:
-    from augenc.inference.card import scores_in_words
+    from augenc.fitting.calibration import Sureness
+    from augenc.inference.card import scores_in_words, sureness_in_words
     from augenc.inference.model_folder import DESCRIPTION
     from augenc.migrations import read_model_table
 
     model = shlex.quote(str(folder))
-    click.echo(scores_in_words(read_model_table(folder / DESCRIPTION)["facts"]))
+    click.echo(scores_in_words((table := read_model_table(folder / DESCRIPTION))["facts"]))
+    if table["sure"]:
+        click.echo(sureness_in_words(Sureness(**table["sure"])))
     click.echo(f"The model is in {model}. Use it with: augenc predict {model} FILES")
 
 
@@ -146,6 +157,24 @@ def show_predictions(rows: list[dict[str, Any]], out: Path | None) -> None:
     else:
         columns, *cells = as_table(rows)
         print_table(columns, cells)
+
+
+def show_suggestions(rows: list[dict[str, Any]], out: Path, page: Path | None) -> None:
+    how = f"Open {page} in a browser, label them and save the list" if page else "Fill in its column `label`"
+    click.echo(f"Wrote {len(rows):,} samples to {out}. {how}, then give that to `augenc fit` as --labels.")
+
+
+def show_audit(rows: list[dict[str, Any]], out: Path, page: Path | None) -> None:
+    keys = [key for key in ("path", "start", "end", "label", "guess", "score") if key in rows[0]]
+    print_table(keys, ([row.get(key) for key in keys] for row in rows[:SHOWN_SUSPECTS]))
+    notes = Counter(row["note"].partition(" ")[0] for row in rows)
+    doubted = sum(row["label"] != row["guess"] for row in rows)
+    click.echo(
+        f"For {doubted:,} of {len(rows):,} labels, another class is likelier. "
+        f"Copies: {notes['copy']:,}. Outliers: {notes['outlier']:,}. All are in {out}."
+    )
+    if page:
+        click.echo(f"Correct them on {page}, and give the list that it saves to `augenc fit` as --labels.")
 
 
 def show_hits(hits: list[dict[str, Any]]) -> None:

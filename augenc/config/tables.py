@@ -115,11 +115,7 @@ def _id(entry: TomlTable) -> str:
 
 def apply_overrides(table: TomlTable, overrides: Overrides) -> TomlTable:
     """Set dotted keys, given as `key=value` texts or as a mapping. Paths are relative to the working directory."""
-    if isinstance(overrides, Mapping):
-        pairs = list(overrides.items())
-    else:
-        pairs = [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
-    table = copy.deepcopy(table)
+    pairs, table = pairs_of(overrides), copy.deepcopy(table)
     for key, value in pairs:
         *parents, last = key.split(".")
         target = _descend(table, parents, key)
@@ -137,6 +133,12 @@ def apply_overrides(table: TomlTable, overrides: Overrides) -> TomlTable:
         value, old = anchor_paths(value, Path.cwd(), key), target.get(last)
         target[last] = merge(target[last], value, last) if _same_plugin(old, value) else value
     return table
+
+
+def pairs_of(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    return [parse_override(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
 
 
 def _set_below(prefix: str, pairs: list[tuple[str, Any]]) -> set[str]:

@@ -1,7 +1,7 @@
 """The contract of a data set, and the corpus that it opens."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -12,6 +12,7 @@ from torch import Tensor
 from augenc.config.models import DataChoice
 from augenc.data.accounts import Account
 from augenc.data.samples import Samples, Skipped
+from augenc.data.segments import Segment
 from augenc.data.source import Source
 from augenc.data.splits import SplitOptions, SplitRows, assign_splits, split_options
 from augenc.data.target import Classes, Target
@@ -152,6 +153,10 @@ class Dataset(Component):
     def has_chosen_split(self) -> bool:
         """Whether `folds` or `test_subjects` decide the test split."""
         return split_options(self.options).replaces_split
+
+    def in_spans(self, labelled: Mapping[str, Sequence[Segment]]) -> Self:
+        """The same data with its long, unlabelled files cut into spans. `labelled` has spans to keep, by real path."""
+        return self
 
     def parts(self) -> dict[str, tuple[DataChoice, "Dataset"]]:
         """If it joins several data sets: each by its id, with the `[data]` table that opens it alone."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
@@ -44,6 +45,13 @@ def covered(segments: Iterable[Segment], duration: float) -> float:
         total += max(0.0, min(end, duration) - max(start, reached))
         reached = max(reached, min(end, duration))
     return total
+
+
+def between(taken: Iterable[Segment], duration: float, seconds: float) -> list[Segment]:
+    """Cut a file into spans of about so many seconds, and give those that overlap none of the `taken` ones."""
+    bounds = np.linspace(0, duration, max(1, round(duration / seconds)) + 1).round(3).tolist()
+    taken = list(taken)
+    return [(a, b) for a, b in pairwise(bounds) if all(min(b, end) - max(a, start) < TOLERANCE for start, end in taken)]
 
 
 def segment_digest(of_file: int, segment: Segment) -> int:

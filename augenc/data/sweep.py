@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import torch
@@ -49,6 +50,7 @@ class WindowBatch:
         stretch: When the stretch begins, and when it ends; before its last batch, how far it has been read.
         share: How much of the work is done, from 0 to 1.
         owner: The row of the input in its `Source`. From an `Opener`: the number of the span in the sweep.
+        zero: The date and time that second 0 stands for in this stretch, if the file tells.
     """
 
     path: str
@@ -59,6 +61,7 @@ class WindowBatch:
     stretch: Segment
     share: float
     owner: int = 0
+    zero: datetime | None = None
 
 
 def sweep_steps(

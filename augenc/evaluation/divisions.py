@@ -50,6 +50,8 @@ def divide(
     nothing = train.subset(torch.arange(0))
     if needs_labels:
         require_labels(corpus)
+    if needs_labels and corpus.automatic_split and not len(val) + len(test):  # as with labels that came later
+        return _all_in_folds(run, corpus, train, finder)
     scored = "test" if reads_test(split) and len(test) else "val"
     if reads_test(split) and scored != "test":
         log.warning("The data has no labelled test split, so these scores are on validation data.")
@@ -70,6 +72,14 @@ def divide(
     return divisions, facts | found
 
 
+def _all_in_folds(run: Run, corpus: Corpus, samples: Samples, finder: CopyFinder) -> tuple[list[Division], dict]:
+    nothing = samples.subset(torch.arange(0))
+    if not (folds := [Division(fit, nothing, held) for fit, held in held_out_folds(samples, corpus.target, True)]):
+        raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
+    divisions, facts = fit_to_score(run, corpus, folds, "held-out", finder)
+    return divisions, {"split": "all", "cross_validated": len(divisions)} | facts
+
+
 def fit_to_score(
     run: Run | None, corpus: Corpus, divisions: list[Division], scored: str, finder: CopyFinder | None
 ) -> tuple[list[Division], dict[str, Any]]:
@@ -88,8 +98,7 @@ def require_labels(corpus: Corpus) -> None:
     if not corpus.has_labels:
         raise AugencError(
             "A classifier needs labels of at least two classes in the train split. Add class folders or a `label` "
-            "column, or point at labelled data with --set data.path=... "
-            "`fit` also takes a list as --labels, and arrays take `labels=`."
+            "column, give a list of labels as --labels, or name labelled files as --data. Arrays take `labels=`."
         )
 
 

@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from pathlib import Path
+from typing import TypeGuard
 
-from augenc.config.models import Config, validate
+from augenc.config.models import Config, DataChoice, validate
 from augenc.config.resolve import ConfigLike, changed_keys, choose_protocol, table_of
-from augenc.config.tables import Overrides, apply_overrides, merge
+from augenc.config.tables import INPUT_KEYS, Overrides, TomlTable, apply_overrides, merge
 from augenc.data.arrays import Arrays, Memory
 from augenc.data.dataset import Corpus
-from augenc.data.opening import open_dataset
+from augenc.data.opening import bare_dataset, open_dataset
+from augenc.data.recognition import recognise
+from augenc.data.relabelling import NO_LABELS, Labels, open_labelled
 from augenc.errors import AugencError
+from augenc.files import PathLike
+from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.assembly import require_same_input
 
@@ -30,11 +35,13 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:
-        other = data_table_of(data)
+        other = data_table_of(data, registry)
         if other.get("path") not in (None, stored["data"].get("path")):
             stored["data"] = {key: value for key, value in stored["data"].items() if (key, value) not in ABOUT_OWN_DATA}
         stored = merge(stored, {"data": other})
     table = apply_overrides(stored, overrides)
+    if _is_other_kind(table["data"], stored["data"], registry):
+        return evaluation_config(run, table["data"]["path"], overrides, device)
     config = validate(Config, table)
     if record.config.data.kind == Memory.name != config.data.kind:
         # Arrays have the keys of every modality. Only those that the files' kind knows carry over.
@@ -50,7 +57,26 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
     return config.model_copy(update={"train": config.train.model_copy(update={"device": device})})
 
 
-def data_table_of(source: ConfigLike) -> dict[str, object]:
+def _is_other_kind(data: TomlTable, before: TomlTable, registry: Registry) -> bool:
+    """Whether only the path has changed, from a folder of samples to a list of them or the other way."""
+    if data["kind"] != before["kind"] or data.get("path") in (None, before.get("path")):
+        return False
+    is_list = os.path.isfile(data["path"])
+    kinds = {(each.folder_kind, each.manifest_kind)[:: 1 if is_list else -1] for each in registry.modalities()}
+    return os.path.exists(data["path"]) and any(data["kind"] == wrong != right and right for wrong, right in kinds)
+
+
+def names_files(source: object) -> TypeGuard[PathLike]:
+    """Whether it is the path of a folder, list or table, and not that of a config."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".toml"
+
+
+def data_table_of(source: ConfigLike, registry: Registry) -> dict[str, object]:
+    """The `[data]` table of a config, or one that names a folder, list or table."""
+    if names_files(source):
+        table = recognise(Path(source).expanduser().resolve(), registry)
+        suggested = bare_dataset(registry, DataChoice(**table)).suggested_keys()
+        return table | {key: value for key, (value, _) in suggested.items() if key not in (*INPUT_KEYS, "channels")}
     if not isinstance(source, Config | Mapping | str | os.PathLike):
         raise AugencError(
             f"`data` is a {type(source).__name__}. Wrap it with augenc.from_arrays or augenc.from_dataset, or give a "
@@ -62,12 +88,13 @@ def data_table_of(source: ConfigLike) -> dict[str, object]:
     return table["data"]
 
 
-def open_corpora(run: Run, config: Config, test: bool) -> Iterator[tuple[str, Corpus]]:
+def open_corpora(
+    run: Run, config: Config, test: bool, labels: Labels = NO_LABELS, in_spans: bool = False
+) -> Iterator[tuple[str, Corpus]]:
     """Open each official split of the data, with its name. Most data has one, without a name."""
     if config.data.kind == run.record.config.data.kind:
         run.require_trusted("datasets", config.data.kind)
     dataset = open_dataset(run.registry, config.data, run.record.guessed_for(config.data))
     require_same_input(dataset.spec(), run.record.spec)
     for name, edition in dataset.editions().items():
-        edition.require_enough(corpus := edition.open(test))
-        yield name, replace(corpus, automatic_split=edition.has_automatic_split())
+        yield name, open_labelled(edition, labels, test, in_spans)

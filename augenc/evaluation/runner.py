@@ -1,4 +1,4 @@
-"""`augenc evaluate`: run protocols on a run's encoder, on the weights that it started from, and on random weights."""
+"""Run protocols on a run's encoder, on the weights that it started from, and on random weights."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,15 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from torch import nn
-
 from augenc import ranks
 from augenc.config.models import Config
-from augenc.config.resolve import ConfigLike, choose_protocol, require_modality
-from augenc.config.tables import INPUT_KEYS, Overrides
-from augenc.data.arrays import Arrays
+from augenc.config.resolve import choose_protocol, require_modality
 from augenc.data.dataset import Corpus
 from augenc.data.opening import require_classes
+from augenc.data.relabelling import NO_LABELS, Labels
 from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.evaluation.copies import CopyFinder
@@ -28,7 +25,6 @@ from augenc.evaluation.results import (
     Results,
     as_json,
     comparison,
-    difference,
     main_measure,
     mean_of,
     predictions_in,
@@ -36,79 +32,13 @@ from augenc.evaluation.results import (
     with_recorded,
 )
 from augenc.evaluation.rivals.scoring import Rivals
-from augenc.evaluation.run_data import evaluation_config, open_corpora
+from augenc.evaluation.run_data import open_corpora
 from augenc.files import PathLike
 from augenc.models.encoder import Encoder
 from augenc.outputs import Output, claim_output
-from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
-
-
-def evaluate(
-    run: PathLike,
-    protocols: Sequence[str] = (),
-    overrides: Overrides = (),
-    *,
-    split: str = "test",
-    data: ConfigLike | Arrays | None = None,
-    against: PathLike | None = None,
-    baseline: bool = True,
-    figures: PathLike | None = None,
-    device: str = "auto",
-    plugins: Iterable[PathLike] = (),
-    backbone: nn.Module | None = None,
-    force: bool = False,
-) -> Results:
-    """Score a run. A result holds that of random weights as `random_init`, and of other starting weights as `start`.
-
-    Args:
-        run: The run folder.
-        protocols: Their names. Default: the config's `evaluate.protocols`.
-        overrides: As with `--set`, for the keys under `data` and `evaluate`.
-        split: `test` for a final figure; where an automatic split tests fewer than three subjects, that is
-            cross-validated over all. `val` while you tune: no test sample is read, and without a validation split,
-            parts of the train split are held out in turn.
-        data: A config whose `[data]` table changes the run's, to evaluate on another data set; or what
-            `from_arrays` or `from_dataset` returns.
-        against: Another run. Its results are added as `against`, and this run's lead over it as `difference`.
-        baseline: False leaves out the random and the starting weights, the rivals unless you name them, and pictures.
-        figures: A folder for the pictures that some protocols draw. Default: `figures` in the run folder.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        plugins: Plugin files to execute. Those that the run lists are not.
-        backbone: A module like the one that the run was trained with, if that was your own.
-        force: Replace pictures that augenc did not write, or that have changed since.
-    """
-    require_split(split)
-    opened = Run.open(run, Registry(plugins), backbone)
-    other = None if against is None else Run.open(against, opened.registry)
-    if other and backbone is not None and other.record.config.backbone.name == opened.record.config.backbone.name:
-        other.require_module(opened.record.config.backbone.model_dump())
-    config = evaluation_config(opened, data, overrides, device)
-    names = [protocols] if isinstance(protocols, str) else protocols
-    opened.warn_if_unfinished()
-    results = score_run(opened, config, names, split, baseline, figures, force)
-    if other:
-        # The other run keeps the keys that shape its input, but is scored on this run's data, in the same way.
-        own = {k: v for k, v in config.data.model_dump(mode="json").items() if k == "path" or k not in INPUT_KEYS}
-        keys = {"data": own, "evaluate": config.evaluate.model_dump(mode="json")}
-        same = evaluation_config(other, data if isinstance(data, Arrays) else None, keys, device)
-        other.warn_if_unfinished()
-        shared = [name for name in results if other.registry.find("protocols", name).uses_encoder]
-        theirs = score_run(other, same, shared, split, baseline=False) if shared else {}
-        # A run that trained on labels cannot be cross-validated, and then both are scored on the test split alone.
-        if _is_cross_validated(theirs) and not _is_cross_validated(results):
-            theirs = score_run(other, same, shared, TEST_ALONE, baseline=False)
-        elif any("cross_validated" in results[name] for name in theirs) and not _is_cross_validated(theirs):
-            results = score_run(opened, config, names, TEST_ALONE, baseline, figures, force)
-        for name, result in theirs.items():
-            results[name] |= {"against": result, "difference": difference(results[name], result)}
-    return as_json(results)
-
-
-def _is_cross_validated(results: Results) -> bool:
-    return any("cross_validated" in result for result in results.values())
 
 
 def score_run(
@@ -119,6 +49,7 @@ def score_run(
     baseline: bool = True,
     figures: PathLike | None = None,
     force: bool = False,
+    labels: Labels = NO_LABELS,
 ) -> Results:
     """As `evaluate`, for an open run and a config from `evaluation_config`. The results keep their predictions."""
     where = choose_device(config.train.device)
@@ -134,7 +65,8 @@ def score_run(
         pictures = {
             name: ranks.on_first(partial(_claim_picture, name, run, config, figures, force)) for name in drawing
         }
-        results = _score_protocols(encoder, run, config, chosen, split, baseline)
+        corpora = open_corpora(run, config, reads_test(split), labels)
+        results = _score_protocols(encoder, run, config, corpora, chosen, split, baseline)
         for name, output in pictures.items():
             if output:
                 _draw(chosen[name], results[name], output)
@@ -154,12 +86,18 @@ def default_protocols(run: Run, config: Config, baseline: bool) -> Sequence[str]
 
 
 def _score_protocols(
-    encoder: Encoder, run: Run, config: Config, chosen: Mapping[str, Protocol], split: str, baseline: bool
+    encoder: Encoder,
+    run: Run,
+    config: Config,
+    corpora: Iterable[tuple[str, Corpus]],
+    chosen: Mapping[str, Protocol],
+    split: str,
+    baseline: bool,
 ) -> Results:
     """The mean over the data's official splits. If it has several, each one's own results are under `by_split`."""
     tasks: list[Task] = []
     by_split, needs_labels = {}, any(protocol.needs_labels for protocol in chosen.values())
-    for key, corpus in open_corpora(run, config, test=reads_test(split)):
+    for key, corpus in corpora:
         if needs_labels and not tasks:
             require_classes(corpus, config.data.options)
         finder = CopyFinder(corpus, config, run.registry)

@@ -1,11 +1,11 @@
 """`augenc init`: from a folder or a CSV to a commented config that suits the data and the machine."""
 
 import logging
+import math
 import os
 import time
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, TomlTable, apply_overrides
 from augenc.data.arrays import Arrays, Memory
 from augenc.data.dataset import Dataset
-from augenc.data.listing import find_files, listed_paths
 from augenc.data.opening import bare_dataset, open_dataset, require_classes, with_guesses
+from augenc.data.recognition import recognise
 from augenc.data.target import Classes
 from augenc.devices import choose_device
 from augenc.errors import AugencError
@@ -28,8 +28,6 @@ from augenc.modalities.recipes import render_toml
 from augenc.outputs import claim_output
 from augenc.plugin.component import InputSpec, Recipe, find_modality
 from augenc.plugin.registry import Registry
-from augenc.setup.layouts import NotFound, locate
-from augenc.setup.lists import is_manifest
 from augenc.training.assembly import make_models
 from augenc.training.batches import Batch
 from augenc.training.loop import Stream, Trainer
@@ -38,7 +36,6 @@ log = logging.getLogger("augenc")
 
 MOST_EPOCHS = 500
 WARM_STEPS, TIMED_STEPS = 3, 5
-MANIFEST_SUFFIXES = (".csv", ".tsv")
 
 
 def init(
@@ -62,8 +59,7 @@ def init(
     """
     registry = Registry()
     output = claim_output(out, force, [Path(data).expanduser()])
-    if not 0 < minutes < float("inf"):
-        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    require_minutes(minutes)
     changes = apply_overrides({}, overrides)
     if other := sorted(changes.keys() - {"data"}):
         raise AugencError(f"{other[0]}: here, --set takes keys under data. Change the others in the file afterwards.")
@@ -94,8 +90,7 @@ def init(
             fields["recipe"] = replace(recipe, tables=beside.tables, found=found, **beside.training)
             fields["data"]["size"], fields["backbone_size"] = side, spec.size if spec.size != side else None
             spec = spec.model_copy(update={"size": side})
-    most_steps = MOST_EPOCHS * recipe.samples / (chosen := config()).train.batch_size
-    steps = min(60 * minutes / seconds_per_step(chosen, registry, spec), most_steps)
+    steps = timed(config(), registry, spec, recipe.samples, 60 * minutes).train.total_steps(recipe.samples)
     with output.writing() as scratch:
         scratch.write_text(text(steps=max(1, int(float(f"{steps:.2g}")))), encoding="utf-8")
     return Path(out)
@@ -151,6 +146,19 @@ def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, R
     return dataset, replace(recipe, data=data, comments={**recipe.comments, **comments})
 
 
+def require_minutes(minutes: float) -> None:
+    if not 0 < minutes < math.inf:
+        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+
+
+def timed(config: Config, registry: Registry, spec: InputSpec, samples: int, seconds: float) -> Config:
+    """The config with a batch that so many samples fill twice, and the steps that take so long but are not too many."""
+    batch = max(2, min(config.train.batch_size, samples // 2))
+    config = resolve(config, {"train.batch_size": batch}, registry)[0]
+    steps = min(seconds / seconds_per_step(config, registry, spec), MOST_EPOCHS * samples / batch)
+    return resolve(config, {"train.steps": int(steps)}, registry)[0]
+
+
 def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:
     """Time a training step on noise, so that nothing has to be decoded yet."""
     views, encoder, objective = make_models(config, registry, spec, Classes(("a", "b")), None)
@@ -175,53 +183,3 @@ def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> flo
             trainer.step(replace(own, of_twins=others), step, 0)
             seconds.append(time.perf_counter() - began)
     return sorted(seconds[WARM_STEPS:])[TIMED_STEPS // 2]
-
-
-def recognise(path: Path, registry: Registry) -> dict[str, Any]:
-    """Tell which data set a folder or file is: its `kind`, its `path`, and its `modality` if that kind needs one."""
-    modalities = registry.modalities()
-    names = ", ".join(modality.name for modality in modalities)
-    if not path.exists():
-        raise AugencError(f"{path} does not exist. Name a folder of data ({names}), or a CSV.")
-    if path.is_file():
-        return _recognise_file(path, registry)
-    known = [entry.name for entry in registry.entries("datasets") if _has_signature(path, entry.component)]
-    if len(known) > 1:
-        raise AugencError(f"{path} holds {', '.join(known)}. Name one's folder, or choose with --set data.kind=...")
-    if known:
-        return {"kind": known[0], "path": str(path)}
-    tables = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in MANIFEST_SUFFIXES]
-    manifests = [file for file in tables if is_manifest(file)]
-    if len(manifests) > 1:
-        raise AugencError(f"{path} has several lists of files, such as {manifests[0].name}. Name the one to use.")
-    if manifests:
-        return _recognise_file(manifests[0], registry)
-    found = find_files(path, {suffix for modality in modalities for suffix in modality.suffixes})
-    if not found:
-        raise AugencError(f"There are no files of any modality ({names}) in {path}. Name the folder that holds them.")
-    modality = max(modalities, key=lambda m: (sum(map(m.claims, found)), not m.one_sample_per_file))
-    return _data_table(modality.folder_kind, path, modality.name, registry)
-
-
-def _recognise_file(file: Path, registry: Registry) -> dict[str, Any]:
-    modalities = registry.modalities()
-    for modality in modalities:
-        if modality.one_sample_per_file and file.suffix.lower() in modality.suffixes:
-            raise AugencError(f"{file} is one {modality.name} sample. Name the folder that holds them all.")
-    if not is_manifest(file):
-        modality = max(modalities, key=lambda m: (not m.one_sample_per_file, m.claims(file)))
-        return _data_table(modality.folder_kind, file, modality.name, registry)
-    listed = listed_paths(file)
-    modality = max((m for m in modalities if m.manifest_kind), key=lambda m: sum(map(m.claims, listed)))
-    return _data_table(str(modality.manifest_kind), file, modality.name, registry)
-
-
-def _data_table(kind: str, path: Path, modality: str, registry: Registry) -> dict[str, Any]:
-    key = registry.find("datasets", kind).Options.model_fields.get("modality")
-    return {"kind": kind, "path": str(path)} | ({"modality": modality} if key and key.is_required() else {})
-
-
-def _has_signature(path: Path, dataset: type[Dataset] | None) -> bool:
-    with suppress(NotFound):
-        return bool(dataset and dataset.signature and locate(path, dataset.signature, dataset.name, prefer="*"))
-    return False

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, check_modality, resolve, table_of
-from augenc.config.tables import Overrides, apply_overrides, merge, parse_override
+from augenc.config.tables import Overrides, apply_overrides, merge, pairs_of
 from augenc.data.arrays import Arrays
 from augenc.data.dataset import Corpus
 from augenc.data.opening import open_dataset, require_classes
 from augenc.data.readers import SOURCE_MARGIN
-from augenc.data.relabelling import Key, read_labels, relabelled
+from augenc.data.relabelling import Labels, open_labelled, read_labels
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError, PluginError, without_warnings
@@ -29,14 +29,14 @@ from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
 from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.results import Result
-from augenc.evaluation.run_data import data_table_of, evaluation_config
-from augenc.experiments.first_config import MOST_EPOCHS, first_table, seconds_per_step
+from augenc.evaluation.run_data import data_table_of, evaluation_config, names_files
+from augenc.experiments.first_config import first_table, require_minutes, timed
 from augenc.experiments.runs import advance, needs_labels, resolve_with
 from augenc.experiments.single_model import single_model
 from augenc.files import PathLike, new_folder, require_empty_folder
-from augenc.fitting.calibration import best_temperature, calibration_error, most_sharpening
+from augenc.fitting.calibration import Sureness, best_temperature, calibration_error, most_sharpening
 from augenc.fitting.candidates import FAVOURITE, OUTSIDER, SUMMARISED, Candidate, Problem
-from augenc.fitting.ensemble import choose_blend, cross_validated, members_of
+from augenc.fitting.ensemble import choose_blend, cross_validated, members_of, novelty_of
 from augenc.fitting.familiarity import summarize
 from augenc.fitting.frozen import (
     OWN_SIZE,
@@ -53,7 +53,8 @@ from augenc.fitting.frozen import (
 from augenc.fitting.model import Member, MemberPlan, Model
 from augenc.fitting.networks import Networks, with_guesses_learned
 from augenc.inference.card import data_facts
-from augenc.inference.model_folder import DESCRIPTION, is_model, write_model
+from augenc.inference.checking import config_for, in_classes_of
+from augenc.inference.model_folder import DESCRIPTION, is_model, load_model, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.random_kernels import RandomKernels
 from augenc.models.statistics import Statistics
@@ -69,6 +70,7 @@ log = logging.getLogger("augenc")
 MINUTES = 5.0
 PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.1, 0.5  # of the time that is left; with unlabelled samples, twice the first
 SHORTEST_PRETRAINING = 150  # steps; a shorter one adds little to random weights
+SHARE_OF_UPDATE = 0.7  # of the time, for the features of an earlier model's members
 FEWEST_TESTED, SOLVED = 200, 100  # samples
 
 
@@ -81,7 +83,8 @@ def fit(
     offline: bool = False,
     probe: bool = False,
     finetune: bool = False,
-    labels: Iterable[PathLike] = (),
+    labels: PathLike | Iterable[PathLike] = (),
+    precision: float | None = None,
     keep_run: PathLike | None = None,
     data: ConfigLike | Arrays | None = None,
     device: str = "auto",
@@ -91,7 +94,8 @@ def fit(
     """Try several kinds of model, combine the best, write them as a self-contained model, and return its folder.
 
     Args:
-        run: What to learn from: a folder or list of files, what `from_arrays` returns, a config, or a run.
+        run: What to learn from: a folder or list of files, what `from_arrays` returns, a config, or a run. Or a
+            model, whose encoders get new heads from the labels of `data`.
         out: A new or empty folder.
         overrides: As with `--set`. For a run, only the keys under `data` and `evaluate`.
         minutes: About how long it may take. Default: 5.
@@ -99,21 +103,31 @@ def fit(
         probe: Only frozen encoders. For a run: just the linear probe that `augenc evaluate` scores.
         finetune: Only networks that are trained with the labels. For a run: just that of the protocol `finetune`.
         labels: Lists with a `path` and a `label`, which replace the data's own. Samples without one help unlabelled.
+        precision: The share of its answers that must be right. It marks the others as `unsure`.
         keep_run: A new folder in which to keep the pre-training, with its config, for `augenc evaluate`.
-        data: With a config or a run: a config whose `[data]` table changes theirs, or what `from_arrays` returns.
+        data: With a config, a run or a model: a folder, list or table, a config whose `[data]` table changes theirs,
+            or what `from_arrays` returns.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that a run lists are not.
         backbone: Your own module, in place of `[backbone]`; for a run, one like the one that it was trained with.
     """
     began, minutes = time.monotonic(), MINUTES if minutes is None else minutes
-    if not 0 < minutes < math.inf:
-        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    require_minutes(minutes)
+    if precision is not None and not 0 < precision < 1:
+        raise AugencError(f"--precision is {precision:g}. Give a share between 0 and 1, such as 0.95.")
     if probe and finetune:
         raise AugencError("--probe and --finetune each allow only their own kind of model. Give one, or neither.")
-    listed = read_labels([labels] if isinstance(labels, str | os.PathLike) else labels)
+    listed, clock = read_labels(labels), (began, began + 60 * minutes)
     with new_folder(Path(out), last=DESCRIPTION) as staging, tempfile.TemporaryDirectory() as scratch:
-        opened = None
-        if isinstance(run, str | os.PathLike) and _is_run(Path(run)):
+        opened = earlier = None
+        if isinstance(run, str | os.PathLike) and is_model(run):
+            if finetune or keep_run is not None:
+                raise AugencError(
+                    f"{run} is a model, and its encoders stay as they are. To train, name the data alone."
+                )
+            earlier = load_model(run, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
+            config, registry = config_for(earlier, data, overrides, plugins, device)
+        elif isinstance(run, str | os.PathLike) and Run(run).has_begun:
             if keep_run is not None:
                 raise AugencError(f"--keep-run: {run} is a run already, so there is no other to keep. Leave it out.")
             opened = Run.open(run, Registry(plugins), backbone)
@@ -122,24 +136,21 @@ def fit(
         else:
             if keep_run is not None:
                 require_empty_folder(Path(keep_run))
-            config, registry = _config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
+            config, registry = config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
         # A run that has learned labels would answer the held-out samples from memory.
         if opened and (probe or finetune or opened.has_learned_labels):
-            model = single_model(opened, config, finetune, listed)
+            model = single_model(opened, config, finetune, listed, precision)
+        elif earlier:
+            precision = precision or (earlier.sure.precision if earlier.sure else None)
+            model = _Search(config, registry, None, clock, listed, True, precision).updated(earlier)
         else:
-            search = _Search(config, registry, opened, (began, began + 60 * minutes), listed, offline or finetune)
+            search = _Search(config, registry, opened, clock, listed, offline or finetune, precision)
             model = search.best_model(Path(keep_run or scratch), frozen=not finetune, trained=not probe)
         write_model(staging, model)
     return Path(out)
 
 
-def _is_run(path: Path) -> bool:
-    if is_model(path):
-        raise AugencError(f"{path} is a model already. Name the data, a config or a run to fit on.")
-    return Run(path).config_file.is_file() and (Run(path).has_weights or Run(path).metrics_file.exists())
-
-
-def _config_of(
+def config_of(
     source: ConfigLike | Arrays,
     overrides: Overrides,
     data: ConfigLike | Arrays | None,
@@ -150,17 +161,15 @@ def _config_of(
 ) -> tuple[Config, Registry]:
     """The config that is given, or else the one that `init` would write for the data."""
     is_file = isinstance(source, str | os.PathLike)
-    if isinstance(source, Arrays) or (is_file and Path(cast(PathLike, source)).suffix.lower() != ".toml"):
+    if isinstance(source, Arrays) or names_files(source):
         if data is not None:
             raise AugencError("--data changes the data of a config or a run, but the first argument is data itself.")
-        pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, _as_list(overrides))
-        given = apply_overrides({}, {key: value for key, value in pairs if key.partition(".")[0] == "data"})
-        table = first_table(cast(PathLike | Arrays, source), given.get("data", {}), Registry(plugins), offline)
+        table = first_table(cast(PathLike | Arrays, source), given_data_keys(overrides), Registry(plugins), offline)
         data = source if isinstance(source, Arrays) else None
     elif is_file or isinstance(source, Config | Mapping):
         table = table_of(source)
         if data is not None and not isinstance(data, Arrays):
-            table, data = merge(table, {"data": data_table_of(data)}), None
+            table, data = merge(table, {"data": data_table_of(data, Registry(plugins))}), None
     else:
         raise AugencError(f"Cannot fit on a {type(source).__name__}. Wrap it with augenc.from_arrays, or name files.")
     table["plugins"] = [*table.get("plugins", ()), *(str(Path(file).resolve()) for file in plugins)]
@@ -168,8 +177,10 @@ def _config_of(
     return resolve_with(table, overrides, data, backbone)
 
 
-def _as_list(overrides: str | Iterable[str]) -> list[str]:
-    return [overrides] if isinstance(overrides, str) else list(overrides)
+def given_data_keys(overrides: Overrides) -> dict[str, Any]:
+    """The keys of `[data]` among the overrides."""
+    pairs = {key: value for key, value in pairs_of(overrides) if key.partition(".")[0] == "data"}
+    return apply_overrides({}, pairs).get("data", {})
 
 
 class _Search:
@@ -181,17 +192,17 @@ class _Search:
         registry: Registry,
         run: Run | None,
         clock: tuple[float, float],
-        labels: Mapping[Key, str],
+        labels: Labels,
         offline: bool,
+        precision: float | None = None,
     ) -> None:
-        self.config, self.registry, self.run = config, registry, run
+        self.config, self.registry, self.run, self.precision = config, registry, run, precision
         for kind, name in components_of(config) if run else ():
             with suppress(AugencError) if kind in ("objectives", "augmentations") else nullcontext():
                 cast(Run, run).require_trusted(kind, name)
         # With a fixed camera, motion usually matters more than looks.
         self.is_like_photos = not config.backbone.options.get("differences")
-        corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline)
-        corpus = relabelled(corpus, labels) if labels else corpus
+        corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline, labels)
         require_labels(corpus)
         require_classes(corpus, config.data.options)
 
@@ -203,11 +214,12 @@ class _Search:
         if len(problem.lessons) < 3:
             raise AugencError("There are too few labels to hold any out. Label at least two samples of each class.")
         self.labelled = problem.samples.subset(torch.arange(len(problem.labels)))
+        self.is_fresh = torch.ones(len(self.labelled), dtype=torch.bool)  # False if no encoder may be judged by it
         self.held_out_facts = self._leave_out_copies()
         unlabelled = f" and {count:,} without a label" if (count := len(problem.samples) - len(self.labelled)) else ""
         problem.report(f"Fitting on {len(self.labelled):,} samples of {len(corpus.classes)} classes{unlabelled}.")
 
-    def _open(self, seconds: float, offline: bool) -> tuple[Corpus, int | None, Offer | None]:
+    def _open(self, seconds: float, offline: bool, labels: Labels) -> tuple[Corpus, int | None, Offer | None]:
         """Decode once, as large as any member may need. Also give the config's own size, and the model to try."""
         registry, run, data = self.registry, self.run, self.config.data
         dataset = open_dataset(registry, data, run.record.guessed_for(data) if run else None)
@@ -229,14 +241,14 @@ class _Search:
                 "size" in type(dataset.options).model_fields
             ):  # readers keep a margin, and never more than the files have
                 dataset = dataset.with_keys({"size": max(spec.size, math.ceil(wanted / SOURCE_MARGIN - 0.5))})
-        dataset.require_enough(corpus := dataset.open())
+        corpus = open_labelled(dataset, labels)
         if spec.size and corpus.spec.source_size:
             side = max(spec.size, corpus.spec.source_size) if offer else spec.size
             corpus = replace(corpus, spec=corpus.spec.model_copy(update={"size": side}))
             if "source_size" in data.options:  # pre-training then finds the frames in the cache
                 data = data.model_copy(update={"source_size": corpus.spec.source_size})
         self.config = self.config.model_copy(update={"data": data})
-        return replace(corpus, automatic_split=dataset.has_automatic_split()), spec.size, offer
+        return corpus, spec.size, offer
 
     def _leave_out_copies(self) -> dict[str, Any]:
         """Mark the held-out samples that have a copy in another fold, and describe the folds."""
@@ -297,6 +309,28 @@ class _Search:
             )
         return self._model(candidates, tried, facts)
 
+    def updated(self, earlier: Model) -> Model:
+        """The encoders of an earlier model, with heads for the labels of this data."""
+        problem, candidates = self.problem, list[Candidate]()
+        require_same_input(problem.spec, earlier.spec)
+        found = in_classes_of(earlier, self.labelled).labels.unique().tolist()
+        if lacking := [str(name) for number, name in enumerate(earlier.classes) if number not in found]:
+            raise AugencError(
+                f"The data has no labelled sample of {some_of(lacking)}, which the new model would forget. A model "
+                "holds no samples, so give some of every class."
+            )
+        if remembers := bool(earlier.facts.get("learned_by_encoders")):  # they would answer these from memory
+            is_fresh = ~earlier.has_learned(self.labelled)
+            self.is_fresh = is_fresh & (len(problem.labels[is_fresh].unique()) == len(found))
+        for number, member in enumerate(earlier.members, start=1):
+            name = f"{member.plan.backbone.name}, member {number} of the earlier model"
+            frozen = member.changed(stages="all", pooling="mean", weight=1.0, tree_depth=None)
+            linear = plain_candidate(problem, name, frozen, SHARE_OF_UPDATE / len(earlier.members))
+            candidates.append(self._reported(forest_candidate(problem, linear) if member.plan.tree_depth else linear))
+        model = self._model(candidates, candidates, {"trials": [], "pretraining": None, "updated": True})
+        facts, learned = {**model.facts, "learned_by_encoders": remembers}, torch.cat([model.learned, earlier.learned])
+        return replace(model, facts=facts, learned=learned)
+
     def _is_solved(self, candidates: Sequence[Candidate]) -> bool:
         """Whether so many held-out samples are all answered right that more time could show no gain."""
         outputs, labels, _ = self._cross_validated(candidates)
@@ -328,14 +362,9 @@ class _Search:
         if self.run is None and seconds > 1 and is_wanted:
             with _skipping("Nothing is pre-trained."):
                 samples, spec = len(problem.corpus.pretraining), problem.spec.model_copy(update={"size": self.size})
-                config = resolve(
-                    config, {"train.batch_size": max(2, min(config.train.batch_size, samples // 2))}, registry
-                )[0]
-                steps = min(
-                    seconds / seconds_per_step(config, registry, spec), MOST_EPOCHS * samples / config.train.batch_size
-                )
-                if steps >= SHORTEST_PRETRAINING:
-                    config = resolve(config, {"train.steps": int(steps), "encoder.frozen": []}, registry)[0]
+                config = timed(config, registry, spec, samples, seconds)
+                if config.train.total_steps(samples) >= SHORTEST_PRETRAINING:
+                    config = resolve(config, {"encoder.frozen": []}, registry)[0]
                     with without_warnings():  # they advise on a run that the user never sees; held-out samples judge it
                         advance(run := Run(folder, registry), config, "Pre-training", resume=False)
                     self.run = run
@@ -346,7 +375,7 @@ class _Search:
     def _cross_validated(self, candidates: Sequence[Candidate]) -> tuple[Tensor, Tensor, Tensor]:
         """The outputs, the labels and the rows of the samples that may be scored."""
         outputs = cross_validated(self.problem, candidates)
-        rows = self.problem.is_scored[: len(outputs)].nonzero()[:, 0]
+        rows = (self.problem.is_scored & self.is_fresh)[: len(outputs)].nonzero()[:, 0]
         return outputs[rows], self.problem.labels[rows], rows
 
     def _model(self, candidates: Sequence[Candidate], tried: Sequence[Candidate], facts: dict[str, Any]) -> Model:
@@ -362,6 +391,14 @@ class _Search:
             spec = spec.model_copy(update={"size": min(size, spec.size)})
         model = replace(Model.of(problem.config, members, target, problem.window), spec=spec)
 
+        fair = outputs[is_fair] / temperature, labels[is_fair]
+        sure = Sureness.of(*fair, self.precision) if self.precision else None
+        model = replace(
+            model,
+            sure=sure,
+            novelty_measure=novelty_of(problem, blend, problem.is_scored & self.is_fresh),
+            learned=self.labelled.digests,
+        )
         seconds = sum(each.seconds for each in blend.parts)
         most = max(SUMMARISED, int(0.01 * problem.seconds / seconds))
         model = replace(
@@ -389,6 +426,7 @@ class _Search:
                 for name, each in listed.items()
             ],
             "scores": scores,
+            "learned_by_encoders": not all(each.is_frozen for each in blend.parts),
             "calibrated_on": int(is_fair.sum()),
             "never_predicted": never,
         }

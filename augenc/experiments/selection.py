@@ -25,6 +25,7 @@ from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
 from augenc.evaluation.results import comparison, facts_in
 from augenc.evaluation.verdict import BASELINES
 from augenc.experiments.ablation import Repeats
+from augenc.experiments.first_config import require_minutes
 from augenc.experiments.greedy import Grid, Tried, search
 from augenc.experiments.runs import needs_labels
 from augenc.experiments.trials import (
@@ -73,8 +74,8 @@ def select(
         force: Replace results that augenc did not write here, or that have changed since.
     """
     began, (base, registry), folder = time.monotonic(), resolve(config, overrides), Path(out)
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
+    if minutes is not None:
+        require_minutes(minutes)
     options = state_options(base, registry, encode)
     grid = Grid(augmentation_states(base, registry), options, needs_an_augmentation(base, registry))
     if grid.size < 2:

@@ -1,7 +1,7 @@
 """`augenc fit RUN --probe` and `--finetune`: the one model that the protocol of that name scores."""
 
 import logging
-from collections.abc import Mapping
+import math
 from dataclasses import replace
 
 import torch
@@ -10,8 +10,9 @@ from torch import nn
 from augenc.config.models import Config
 from augenc.config.resolve import choose_protocol
 from augenc.data.opening import require_classes
-from augenc.data.relabelling import Key, relabelled
+from augenc.data.relabelling import Labels
 from augenc.data.samples import Samples
+from augenc.data.splits import make_folds
 from augenc.devices import choose_device
 from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import TEST_ALONE, NothingToScore, divide, require_labels
@@ -21,11 +22,12 @@ from augenc.evaluation.protocols.classifiers import Linear
 from augenc.evaluation.results import Result, as_json, result_of, with_intervals
 from augenc.evaluation.run_data import open_corpora
 from augenc.evaluation.runner import score_divisions
-from augenc.fitting.calibration import best_temperature, calibration_error, held_out_logits, tempered
-from augenc.fitting.estimators import MANY, Labelled, LinearEstimator, LinearProbe, linear_estimator
+from augenc.fitting.calibration import Sureness, best_temperature, calibration_error, held_out_logits, tempered
+from augenc.fitting.estimators import MANY, Labelled, LinearEstimator, LinearProbe, linear_estimator, linear_head
 from augenc.fitting.familiarity import summarize
 from augenc.fitting.features import ReadOut
-from augenc.fitting.model import Member, Model, linear_head
+from augenc.fitting.model import Member, Model
+from augenc.fitting.novelty import Novelty
 from augenc.fitting.tuning import STEADY_VAL, TuningSet, held_out_folds
 from augenc.inference.card import data_facts
 from augenc.runs.run import Run
@@ -43,14 +45,13 @@ STARTS = {
 }
 
 
-def single_model(run: Run, config: Config, finetune: bool, labels: Mapping[Key, str]) -> Model:
+def single_model(run: Run, config: Config, finetune: bool, labels: Labels, precision: float | None) -> Model:
     """Fit on the train split alone, with the options of the protocol `linear` or `finetune`."""
-    return _fitted(_task(run, config, labels), finetune)
+    return fitted(task_of(run, config, labels), finetune, precision)
 
 
-def _task(run: Run, config: Config, labels: Mapping[Key, str]) -> Task:
-    _, corpus = next(open_corpora(run, config, test=True))
-    corpus = relabelled(corpus, labels) if labels else corpus
+def task_of(run: Run, config: Config, labels: Labels) -> Task:
+    _, corpus = next(open_corpora(run, config, True, labels))
     require_labels(corpus)
     require_classes(corpus, config.data.options)
     encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
@@ -59,16 +60,19 @@ def _task(run: Run, config: Config, labels: Mapping[Key, str]) -> Task:
     return Task.of(run, config, corpus, encoder, train, val, test)
 
 
-def _fitted(task: Task, finetune: bool) -> Model:
+def fitted(task: Task, finetune: bool, precision: float | None) -> Model:
     model, held_out = _tuned_network(task) if finetune else _probe(task)
     finder = CopyFinder(task.corpus, task.config, task.run.registry)
     # The temperature changes no answer, so the test split may give it where the run has learned all other labels.
     if on_test := not held_out:
         held_out = _unseen_outputs(task, model, finder.without_copies(task.test, task.train))
-    if count := sum(len(labels) for _, labels in held_out):
+    held_out.append((torch.empty(0, task.target.width), task.train.labels[:0]))
+    logits, labels = map(torch.cat, zip(*held_out, strict=True))
+    if count := len(labels):
         (member,) = model.members
         assert isinstance(member.head, nn.Linear)
-        member.head = tempered(member.head, best_temperature(*map(torch.cat, zip(*held_out, strict=True))))
+        temperature = best_temperature(logits, labels)
+        member.head, logits = tempered(member.head, temperature), logits / temperature
     else:
         log.warning(
             "The confidences are not calibrated: no labelled sample is left that training has not seen. Add data, or "
@@ -81,13 +85,35 @@ def _fitted(task: Task, finetune: bool) -> Model:
     facts = {
         **data_facts(model, task.train, task.run.registry),
         "members": [{"name": name + f". Beside it, and never trained: {', '.join(frozen)}" * bool(frozen)}],
-        "scores": _scores(model, task, finder, finetune),
+        "scores": _scores(model, task, finder, finetune, (logits, labels)),
+        "learned_by_encoders": finetune or task.run.has_learned_labels,
         "calibrated_on": count,
         "calibrated_on_test": on_test and count > 0,
     }
+    every = Samples.concat(list(task.corpus.splits.values()))
+    by_run = task.run.saw_labels_of(every)
     return replace(
-        model, facts=facts, training_inputs=summarize(model.extractor, task.train, model.windows, model.batch_size)
+        model,
+        facts=facts,
+        training_inputs=summarize(model.extractor, task.train, model.windows, model.batch_size),
+        novelty_measure=_novelty(model, task, finetune),
+        sure=Sureness.of(logits, labels, precision) if precision else None,
+        learned=torch.cat([task.train.digests, every.digests[:0] if by_run is None else every.digests[by_run]]),
     )
+
+
+def _novelty(model: Model, task: Task, finetuned: bool) -> Novelty | None:
+    """An encoder that has learned labels draws those samples close, so only others can set the limit."""
+
+    def labelled(samples: Samples) -> Labelled:
+        return model.readouts(samples)[0] if finetuned else task.features(samples), samples.labels
+
+    train = task.train.subset(torch.arange(0, len(task.train), math.ceil(len(task.train) / MANY)))
+    known, val = labelled(train), task.run.unseen(task.val)
+    if finetuned or len(task.run.unseen(train)) < len(train):
+        return Novelty.fitted(known, [(known, labelled(val))] if len(val) else [])
+    folds = make_folds(train.groups, task.target.strata(train.labels))
+    return Novelty.fitted(known, (((known[0][a], known[1][a]), (known[0][b], known[1][b])) for a, b in folds))
 
 
 def _probe(task: Task) -> tuple[Model, list[Labelled]]:
@@ -141,11 +167,12 @@ def _unseen_outputs(task: Task, model: Model, samples: Samples) -> list[Labelled
     return [(model.outputs(samples), samples.labels)] if len(samples := task.run.unseen(samples)) else []
 
 
-def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool) -> Result | None:
+def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool, held_out: Labelled) -> Result | None:
     """Score on the test split, or else on the validation split. None if neither has a sample that may be scored."""
+    is_alone = task.corpus.automatic_split and not len(task.val) + len(task.test) and not finetuned
     # Folds would take as many further trainings of the whole network.
     for split, part in ((TEST_ALONE if finetuned else "test", task.test), ("val", task.val)):
-        if not len(part):
+        if not len(part := task.train if is_alone and split == "test" else part):
             continue
         try:
             divisions, facts = divide(task.run, task.corpus, split, True, finder)
@@ -153,7 +180,7 @@ def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool) -> Re
             log.warning(str(error))
             continue
         is_folded = "cross_validated" in facts
-        samples = finder.without_copies(part, task.train) if is_folded else divisions[0].test
+        samples = part if is_alone else finder.without_copies(part, task.train) if is_folded else divisions[0].test
         samples = samples if len(samples) else part
         head = model.members[0].head
         outputs = model.outputs(samples) if finetuned or not head else head(task.features(samples)).cpu()
@@ -162,6 +189,7 @@ def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool) -> Re
             scores = score_divisions(probe, task, divisions)
         else:
             scores = result_of(Predictions.of(task.target, outputs, samples.labels, samples))
-        error_of_confidence = calibration_error(task.target.estimates(outputs), samples.labels)
+        outputs, labels = held_out if is_alone else (outputs, samples.labels)  # alone, the model has learned them all
+        error_of_confidence = calibration_error(task.target.estimates(outputs), labels)
         return as_json(with_intervals(scores)) | facts | {"calibration_error": error_of_confidence}
     return None

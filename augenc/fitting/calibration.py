@@ -1,6 +1,8 @@
 """Confidences that mean what they say: of the answers given with 0.8, about 80% are right."""
 
+import logging
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,9 +11,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
 from augenc.data.splits import FOLDS, fold_numbers
-from augenc.fitting.estimators import Labelled, LinearEstimator, linear_estimator, scaling
-from augenc.fitting.model import linear_head
+from augenc.fitting.estimators import Labelled, LinearEstimator, linear_estimator, linear_head, scaling
 from augenc.fitting.tuning import tune
+from augenc.plugin.component import Options
+
+log = logging.getLogger("augenc")
 
 TEMPERATURES = torch.logspace(-1.5, 1.5, 121)
 LABELS_PER_SHARPENING = 50  # so many held-out labels allow logits to be doubled, twice as many to be tripled
@@ -33,6 +37,32 @@ def best_temperature(logits: Tensor, labels: Tensor) -> float:
     # The squared error, since under cross-entropy one odd subject's confident mistakes would lower every confidence.
     losses = [F.mse_loss((logits / temperature).softmax(dim=1), targets) for temperature in allowed]
     return float(allowed[torch.stack(losses).argmin()])
+
+
+class Sureness(Options):
+    """An answer is sure if its confidence is `above` this. Held out, that held for `answered` of the samples."""
+
+    precision: float
+    above: float
+    answered: float
+
+    @classmethod
+    def of(cls, logits: Tensor, labels: Tensor, precision: float) -> Self:
+        """The lowest threshold above which held-out answers [N, K] are right so often, counting one mistake more."""
+        confidence, answers = logits.softmax(dim=1).max(dim=1)
+        order = confidence.argsort(descending=True)
+        ranked = F.pad(confidence[order].double(), (0, 1))
+        right = (answers == labels)[order].cumsum(dim=0) / torch.arange(2, len(labels) + 2)
+        if not len(allowed := ((right >= precision) & (ranked[:-1] > ranked[1:])).nonzero()):
+            log.warning(
+                f"The {len(labels):,} held-out samples do not show that any answer is right {precision:.1%} of the "
+                "time, so all will be `unsure`. Add labels, or lower --precision."
+            )
+            return cls(precision=precision, above=1, answered=0)
+        count = int(allowed[-1]) + 1
+        # Where all were sure, nothing is known of answers with less confidence than the least.
+        above = ranked[count - 1 : count + 1].mean() if count < len(labels) else ranked[count - 1] - 1e-6
+        return cls(precision=precision, above=float(above), answered=count / len(labels))
 
 
 def tempered(head: nn.Linear, temperature: float) -> nn.Linear:

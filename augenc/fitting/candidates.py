@@ -29,10 +29,10 @@ from augenc.data.target import Target
 from augenc.devices import choose_device
 from augenc.fitting.cache import member_features
 from augenc.fitting.calibration import most_sharpening
-from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge
+from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge, linear_head
 from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
 from augenc.fitting.forest import MOST_SAMPLES, Forest
-from augenc.fitting.model import Member, MemberPlan, linear_head
+from augenc.fitting.model import Member, MemberPlan
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.registry import Registry
 from augenc.seeds import generator

@@ -9,8 +9,10 @@ from torch import Tensor
 from augenc.data.splits import FOLDS
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import Candidate, Problem
+from augenc.fitting.estimators import Labelled
 from augenc.fitting.forest import Forest
 from augenc.fitting.model import Member
+from augenc.fitting.novelty import Novelty
 
 PULL = 1  # towards the candidates' priors, in errors of one sample; a few labels cannot tell candidates apart
 SMALLEST_SHARE = 0.05
@@ -126,3 +128,24 @@ def members_of(problem: Problem, blend: Blend, temperature: float) -> list[Membe
             depth = head.depth if isinstance(head, Forest) else None
             members.append(candidate.members[place].changed(head, tree_depth=depth, **keys))
     return members
+
+
+def novelty_of(problem: Problem, blend: Blend, is_scored: Tensor) -> Novelty | None:
+    """The measure on the features of the member with the largest share, among those of `members_of`.
+
+    The held-out samples of `is_scored` [N] set its limit.
+    """
+    shares = blend.shares()
+    leader = max(shares, key=shares.__getitem__)
+    readout = leader.settings[blend.parts[leader][0]][0]
+
+    def labelled(place: int, mask: Tensor) -> Labelled:
+        rows = mask[: len(leader.features[place])].nonzero()[:, 0]
+        return readout(leader.features[place][rows]), problem.labels[rows]
+
+    held = (problem.folds == fold for fold in range(len(problem.lessons) - 1))
+    folds = ((labelled(n, ~mask), labelled(n, mask & is_scored)) for n, mask in enumerate(held))
+    # Of a candidate's members, the one that has learned from all labels is the last.
+    members = [each for each in blend.parts for _ in each.voices]
+    place = max(number for number, each in enumerate(members) if each is leader)
+    return Novelty.fitted(labelled(-1, problem.folds >= 0), folds, place)

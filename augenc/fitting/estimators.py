@@ -312,3 +312,10 @@ def vote(
     similarity, rows = neighbours(queries, gallery, k)
     ranks = zip((similarity / temperature).softmax(dim=1).T, rows.T, strict=True)
     return reduce(Tensor.add_, (weights[:, None] * target.ideal_outputs(labels[some]) for weights, some in ranks))
+
+
+def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
+    """A layer with the given weight [K, D] and bias [K]."""
+    head = nn.Linear(weight.shape[1], len(weight), device="meta")
+    head.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
+    return head.requires_grad_(False)

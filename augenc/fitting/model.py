@@ -20,8 +20,10 @@ from augenc.data.source import Source
 from augenc.data.speed import Window, at_trained_speed
 from augenc.data.sweep import Sweep
 from augenc.data.target import Classes, Target
+from augenc.fitting.calibration import Sureness
 from augenc.fitting.familiarity import Familiarity, TrainingSummary, encode_with_levels, warn_of_unfamiliar
 from augenc.fitting.features import Extractor, encode_windows
+from augenc.fitting.novelty import NOVEL, Novelty
 from augenc.fitting.sweep import Moments, encode_moments, plan_sweep
 from augenc.models.encoder import Encoder
 from augenc.models.int8 import allow_int8, in_int8
@@ -100,6 +102,7 @@ class Answer:
     agreement: float  # the share of a recording's windows that give the answer of the whole
     unfamiliar: str | None
     used: float  # the share of the input that could be read
+    novelty: float
 
     @property
     def name(self) -> str:
@@ -119,6 +122,9 @@ class Model:
         members: Each an encoder, a read-out and a head. The outputs are the weighted sum of theirs.
         target: What is predicted. A run's encoder alone has no target and no head, and gives only features.
         training_inputs: A summary, by which input that is unlike them is told.
+        novelty_measure: Tells input that is like none of the classes.
+        sure: With `--precision`: the confidence that an answer needs.
+        learned: A hash of each labelled sample that it learned from, so that it is never scored on these, [N].
         facts: For the card: data, training and scores.
     """
 
@@ -131,6 +137,9 @@ class Model:
     target: Target = NO_TARGET
     training_inputs: TrainingSummary | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
+    novelty_measure: Novelty | None = None
+    sure: Sureness | None = None
+    learned: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
 
     @classmethod
     def of(
@@ -163,6 +172,19 @@ class Model:
         """The probability of each class, [N, K]. A file that cannot be read is an error."""
         return np.stack([answer.estimate for answer in self.answers(self.source(inputs), strict=True)])
 
+    def novelty(self, inputs: InputsLike) -> np.ndarray:
+        """How unlike all classes each input is, [N]. Above 1, `predict` calls it `unfamiliar`."""
+        return np.array([answer.novelty for answer in self.answers(self.source(inputs), strict=True)])
+
+    def has_learned(self, samples: Samples) -> Tensor:
+        """Which of them, [N], it learned the labels of. A window counts if any of its recording does."""
+        return torch.isin(samples.digests, self.learned)
+
+    def columns(self, confidence: float, unfamiliar: str | None) -> dict[str, Any]:
+        """What a row of `predict` says beside the answer."""
+        is_unsure = self.sure and confidence <= self.sure.above
+        return ({"unsure": True} if is_unsure else {}) | ({"unfamiliar": unfamiliar} if unfamiliar else {})
+
     def familiarity(self) -> Familiarity:
         """A new judge of whether one input is like the training data."""
         return Familiarity(self.training_inputs, self.spec)
@@ -184,17 +206,19 @@ class Model:
         samples = at_trained_speed(samples, self.spec, self.window)
         assert samples.owners is not None and samples.used is not None
         features, levels = encode_with_levels(self.extractor, samples, self.windows, self.batch_size)
-        own = zip(*map(samples.per_input, (self.estimates(features).cpu(), levels, features)), strict=True)
-        for first, (windows, *seen) in zip(samples.firsts, own, strict=True):
+        own = zip(*map(samples.per_input, (*self.judged(features), levels, features)), strict=True)
+        for first, (windows, novelties, *seen) in zip(samples.firsts, own, strict=True):
             familiarity, mean = self.familiarity(), windows.mean(dim=0)
             familiarity.add_levels(*(part.flatten(0, 1) for part in seen))
             agreement = float(self.target.merit(windows, self.target.decide(mean).expand(len(windows))).mean())
             is_short = samples.lengths[first] < (self.spec.resample or 0)
             reason = familiarity.reason() or ("it is far shorter than the training clips" if is_short else None)
+            novelty = float(novelties.mean())
+            reason = reason or (NOVEL if novelty > 1 else None)
             start, end = WHOLE if samples.segments is None else samples.segments[first].tolist()
             segment = {} if (start, end) == WHOLE else {"start": start, "end": end}
             row, path, used = int(samples.owners[first]), str(samples.paths[first]), float(samples.used[first])
-            yield Answer(row, path, segment, mean, agreement, reason, used)
+            yield Answer(row, path, segment, mean, agreement, reason, used, novelty)
 
     # From clips to estimates. D is the sum of the members' features.
 
@@ -215,9 +239,20 @@ class Model:
 
     def estimates(self, features: Tensor) -> Tensor:
         """The features of each sample's clips, [N, V, D] -> estimates [N, width], on the model's device."""
-        return self.target.estimates(self._outputs(self.pooled(features)))
+        return self.target.estimates(self.outputs_of(self.pooled(features)))
 
-    def _outputs(self, readouts: Sequence[Tensor]) -> Tensor:
+    def judged(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """As `estimates`, on the CPU, and each sample's novelty, [N]."""
+        readouts = self.pooled(features)
+        return self.target.estimates(self.outputs_of(readouts)).cpu(), self.novelty_of(readouts)
+
+    def novelty_of(self, readouts: Sequence[Tensor]) -> Tensor:
+        """Each member's read-out -> [N]. It is 0 in a model without the measure."""
+        measure = self.novelty_measure
+        return measure(readouts[int(measure.member)]) if measure else torch.zeros(len(readouts[0]))
+
+    def outputs_of(self, readouts: Sequence[Tensor]) -> Tensor:
+        """Each member's read-out -> outputs [N, width], on the model's device."""
         each = []
         for member, readout in zip(self.members, readouts, strict=True):
             assert member.head is not None
@@ -232,7 +267,7 @@ class Model:
 
     def outputs(self, samples: Samples) -> Tensor:
         """The outputs for each input, [inputs, width], on the CPU."""
-        return self._outputs(self.readouts(samples)).cpu()
+        return self.outputs_of(self.readouts(samples)).cpu()
 
     def plan_sweep(self, hop: float | None, source_rate: float | None = None) -> Sweep:
         """Plan windows as long as a training sample, every `hop` seconds."""
@@ -249,10 +284,3 @@ def flipped(pictures: Tensor, flip: int) -> Tensor:
     axes = [axis for bit, axis in ((1, -1), (2, -2)) if flip & bit]
     pictures = pictures.flip(axes) if axes else pictures
     return pictures.mT if flip & 4 else pictures
-
-
-def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
-    """A layer with the given weight [K, D] and bias [K]."""
-    head = nn.Linear(weight.shape[1], len(weight), device="meta")
-    head.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
-    return head.requires_grad_(False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from augenc.data.samples import Samples
 from augenc.evaluation.verdict import score_sentence
+from augenc.fitting.calibration import Sureness
 from augenc.fitting.model import Model
 from augenc.plugin.registry import Registry
 
@@ -55,6 +56,7 @@ def model_card(model: Model) -> str:
         "## Scores",
         "",
         scores_in_words(facts),
+        *(["", sureness_in_words(model.sure)] if model.sure else []),
         "",
         "## Limits",
         "",
@@ -80,6 +82,8 @@ def _members(facts: Mapping[str, Any], measure: str) -> Iterator[str]:
             f"Pre-training took {added['steps']:,} steps. The held-out {measure} is {added['with']:.3f} with "
             f"its encoder among the candidates, and {added['without']:.3f} without."
         )
+    elif facts.get("updated"):
+        yield "These are the encoders of an earlier model, with new heads."
     else:
         yield "Nothing was pre-trained, since the time was better spent on the other members."
     if facts["trials"]:
@@ -100,8 +104,15 @@ def scores_in_words(facts: Mapping[str, Any]) -> str:
     )
 
 
+def sureness_in_words(sure: Sureness) -> str:
+    return (
+        f"To be right {100 * sure.precision:g}% of the time, it marks answers as `unsure` up to a confidence of "
+        f"{sure.above:.3f}. It was sure of {sure.answered:.0%} of the held-out samples."
+    )
+
+
 def _limits(facts: Mapping[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
-    yield "It answers with one of its classes whatever it is given, and may be confident on input of another kind."
+    yield "It answers with one of its classes whatever it is given. It marks only some other input as `unfamiliar`."
     yield "Its scores hold for data like that above. Check it again on other people, devices, cameras or places."
     if (count := facts["calibrated_on"]) >= ENOUGH_TO_CALIBRATE:
         yield f"Its confidences were calibrated on {count:,} held-out samples."

@@ -93,6 +93,7 @@ def _model_as_onnx(model: Model) -> bytes:
         (clips,) * in_order + spec.sample_shape,
         {"input": described, "classes": model.target.table()["classes"]},
     )
+    metadata |= {"sure_above": model.sure.above} if model.sure else {}
     return _traced(_Graph(model, in_order).eval(), shape, "probabilities", metadata)
 
 

@@ -17,9 +17,12 @@ from augenc.data.target import Target
 from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.files import PathLike, replacing, write_json
+from augenc.fitting.calibration import Sureness
+from augenc.fitting.estimators import linear_head
 from augenc.fitting.familiarity import TrainingSummary
 from augenc.fitting.forest import Forest
-from augenc.fitting.model import Member, MemberPlan, Model, linear_head
+from augenc.fitting.model import Member, MemberPlan, Model
+from augenc.fitting.novelty import Novelty
 from augenc.inference.card import model_card
 from augenc.inference.check_value import CheckValue, changed_part, check_value
 from augenc.migrations import MODEL_FORMAT, migrated_model_weights, read_model_table
@@ -29,7 +32,7 @@ from augenc.outputs import Output, claim_output
 from augenc.plugin.component import InputSpec, Options
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
-from augenc.tensor_files import below, load_weights, read_tensors, write_tensors
+from augenc.tensor_files import below, load_weights, prefixed, read_tensors, write_tensors
 
 DESCRIPTION, WEIGHTS, CARD = "model.json", "model.safetensors", "README.md"
 
@@ -46,6 +49,7 @@ class _ModelFile(Options):
     batch_size: PositiveInt
     members: list[MemberPlan] = Field(min_length=1)
     training_inputs: TrainingSummary | None = None
+    sure: Sureness | None = None
     check: CheckValue | None = None
     facts: dict[str, Any] = {}
 
@@ -94,13 +98,15 @@ def write_model(folder: Path, model: Model) -> None:
         key: getattr(model, key) for key in ("reading", "window", "windows", "batch_size", "training_inputs", "facts")
     }
     check, plans = check_value(model.to(torch.device("cpu"))), [member.plan for member in model.members]
-    table = _ModelFile(input=model.spec, members=plans, check=check, **keys).model_dump(mode="json")
+    table = _ModelFile(input=model.spec, members=plans, check=check, sure=model.sure, **keys).model_dump(mode="json")
     # Such a path led to the starting weights, which are no longer needed.
     for backbone in (each for plan in table["members"] for each in (plan["backbone"], *plan["encoder"]["frozen"])):
         backbone |= {
             key: Path(value).name for key, value in backbone.items() if is_path(key) and isinstance(value, str)
         }
-    write_tensors(folder / WEIGHTS, nn.ModuleList(model.members).state_dict(prefix="members."))
+    tensors = nn.ModuleList(model.members).state_dict(prefix="members.") | {"learned": model.learned.unique()}
+    novelty = prefixed(model.novelty_measure.tensors(), "novelty.") if model.novelty_measure else {}
+    write_tensors(folder / WEIGHTS, tensors | novelty)
     with replacing(folder / CARD) as scratch:
         scratch.write_text(model_card(model), encoding="utf-8")
     write_json(folder / DESCRIPTION, {"format_version": MODEL_FORMAT, **model.target.table(), **table})
@@ -134,7 +140,9 @@ def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) ->
                 f"{head.out_features}. Restore the file."
             )
     preparation = stored.input, stored.reading, stored.window, stored.windows, stored.batch_size
-    model = Model(*preparation, tuple(members), target, stored.training_inputs, stored.facts)
+    model = Model(*preparation, tuple(members), target, stored.training_inputs, stored.facts, sure=stored.sure)
+    novelty = Novelty(**measure) if (measure := below(tensors, "novelty.")) else None
+    model = replace(model, novelty_measure=novelty, learned=tensors.get("learned", model.learned))
     if stored.check and (change := changed_part(model, stored.check)):
         raise AugencError(
             f"{folder} would now give other answers: {change} than when the model was made. Restore the plugin, "

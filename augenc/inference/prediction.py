@@ -15,14 +15,29 @@ from augenc.evaluation.figures import PICTURE_SUFFIXES
 from augenc.files import PathLike, write_csv
 from augenc.fitting.model import Model
 from augenc.inference.model_folder import claim_beside, is_model, load_model
-from augenc.inference.timeline import Row, timeline_rows
+from augenc.inference.timeline import Row, summed_up, timeline_rows
 from augenc.inference.timeline_picture import draw_timelines
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
-COLUMNS = ("path", "start", "end", "label", "confidence", "used", "unfamiliar")
+COLUMNS = (
+    "per",
+    "path",
+    "day",
+    "start",
+    "end",
+    "start_time",
+    "end_time",
+    "label",
+    "confidence",
+    "seconds",
+    "share",
+    "used",
+    "unsure",
+    "unfamiliar",
+)
 AGREEMENT = 2 / 3  # of a recording's windows
 NEARLY_ALL = 0.9  # of an input; if less could be used, its row says so
 
@@ -34,6 +49,7 @@ def predict(
     *,
     force: bool = False,
     timeline: bool = False,
+    summary: bool = False,
     hop: float | None = None,
     source_rate: float | None = None,
     time_unit: str | None = None,
@@ -44,6 +60,7 @@ def predict(
     """Return the `path`, `label` and `confidence` of each input that can be read.
 
     A segment's row also has `start` and `end`. That of an input unlike the training data has the reason, `unfamiliar`.
+    A model that was fitted with a `precision` marks the answers that it is not sure of as `unsure`.
     If gaps or damage left less than 90% of an input, `used` is the share that its label rests on.
 
     Args:
@@ -51,7 +68,9 @@ def predict(
         inputs: As for `embed`.
         out: A `.csv` file to write them to or, for a timeline, a picture such as a `.png`.
         force: Replace `out` even if augenc did not write it, or it has changed since.
-        timeline: For long files: a row for each span with one label, with its `start` and `end` in seconds.
+        timeline: For long files: a row for each span with one label, with its `start` and `end` in seconds. If the
+            file's clock has dates, `start_time` and `end_time` give these too.
+        summary: In place of a timeline's spans, the `seconds` of each label: in all, per file and per day.
         hop: Seconds between the windows of a timeline. Default: about a quarter of a window.
         source_rate: As for `embed`.
         time_unit: As for `embed`.
@@ -61,6 +80,8 @@ def predict(
     """
     if hop is not None and not timeline:
         raise AugencError("--hop is the distance between the windows of a timeline. Add --timeline, or leave it out.")
+    if summary and not timeline:
+        raise AugencError("--summary adds up the spans of a timeline. Add --timeline, or leave it out.")
     is_picture = out is not None and timeline and Path(out).suffix.lower() in PICTURE_SUFFIXES
     if out is not None and Path(out).suffix.lower() != ".csv" and not is_picture:
         raise AugencError(
@@ -75,10 +96,11 @@ def predict(
         rows = timeline_rows(loaded, loaded.source(inputs, source_rate, time_unit), sweep)
     else:
         rows = _label_rows(loaded, loaded.source(inputs, source_rate, time_unit))
+    spans, rows = rows, summed_up(rows) if summary else rows
     if output:
         with output.writing() as scratch:
             if is_picture:
-                draw_timelines(rows, list(map(str, loaded.classes)), scratch)
+                draw_timelines(spans, list(map(str, loaded.classes)), scratch)
             else:
                 write_csv(scratch, as_table(rows))
     return rows
@@ -102,6 +124,6 @@ def _label_rows(model: Model, source: Source) -> list[Row]:
     return [
         {"path": answer.path, **answer.segment, **model.target.answer(answer.estimate)}
         | ({"used": round(answer.used, 3)} if answer.used < NEARLY_ALL else {})
-        | ({"unfamiliar": answer.unfamiliar} if answer.unfamiliar else {})
+        | model.columns(float(answer.estimate.max()), answer.unfamiliar)
         for answer in answers
     ]

@@ -25,7 +25,11 @@ def data_url(picture: "Figure | Path") -> str:
     else:
         picture.savefig(buffer := io.BytesIO(), format="png", dpi=150)
         content = buffer.getvalue()
-    return "data:image/png;base64," + base64.b64encode(content).decode()
+    return url_of(content, "png")
+
+
+def url_of(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
 
 
 def curves(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> dict[str, str]:

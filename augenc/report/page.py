@@ -1,30 +1,39 @@
-"""`augenc report`: one self-contained HTML page about runs and experiments."""
+"""`augenc report`: one self-contained HTML page about runs, models and experiments."""
 
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from augenc.config.resolve import with_current_defaults
+from augenc.config.models import Config
+from augenc.config.resolve import ConfigLike, with_current_defaults
 from augenc.config.states import State, augmentation_states
+from augenc.config.tables import Overrides
+from augenc.data.arrays import Arrays
+from augenc.data.relabelling import Labels, read_labels
 from augenc.devices import choose_device
 from augenc.errors import AugencError, noting_warnings
 from augenc.evaluation.results import Results
 from augenc.evaluation.run_data import evaluation_config
 from augenc.evaluation.runner import default_protocols, require_split, score_run
 from augenc.evaluation.verdict import BASELINES, Bar, Verdict, headline, measure_of, verdict_between, verdict_on
-from augenc.files import PathLike, read_text
+from augenc.files import PathLike, as_paths, read_text
+from augenc.inference.checking import check_model
+from augenc.inference.model_folder import is_model
 from augenc.migrations import migrated_results
-from augenc.outputs import claim_output
+from augenc.outputs import Output, claim_output
 from augenc.plugin.preparation import PREPARATION_KEYS
 from augenc.plugin.registry import Registry
+from augenc.report.chapters import Chapter, Section
 from augenc.report.charts import curves, data_url, seeds_chart, study_figures
+from augenc.report.model_page import model_chapter
 from augenc.report.preview import views_figure
 from augenc.report.summaries import summary
 from augenc.report.tables import ResultTable, beside_baselines, score_tables
@@ -45,84 +54,81 @@ NOT_ABOUT_SAMPLES = {
 }
 
 
-@dataclass
-class Section:
-    title: str
-    notes: list[str] = field(default_factory=list)
-    tables: list[ResultTable] = field(default_factory=list)
-    charts: dict[str, str] = field(default_factory=dict)  # data URLs by description; side by side
-    pictures: dict[str, str] = field(default_factory=dict)  # the same, each at full width
-    gains: list[tuple[str, float, float]] = field(default_factory=list)  # class, trained, before
-    before: str = ""  # which weights the gains are over
-    code: str = ""
-
-
-@dataclass
-class Chapter:
-    """The part of the page about one run or experiment."""
-
-    title: str
-    verdict: Verdict
-    sections: list[Section]
-    warnings: list[str] = field(default_factory=list)
-
-
 def write_report(
     folders: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    data: ConfigLike | Arrays | None = None,
+    labels: PathLike | Iterable[PathLike] = (),
+    overrides: Overrides = (),
     force: bool = False,
     split: str = "test",
     baseline: bool = True,
     device: str = "auto",
     plugins: Iterable[PathLike] = (),
 ) -> Path:
-    """Write a page about runs, or about the folders of `ablate`, `select` and `study`, and return its path.
+    """Write a page about runs or models, or about the folders of `ablate`, `select` and `study`, and return its path.
 
     Args:
-        folders: One or several. Runs are scored now; experiments show the results that they hold.
+        folders: One or several. Runs and models are scored now; experiments show the results that they hold.
         out: The .html file.
+        data: The files or arrays to score on, as for `evaluate`. A model needs it.
+        labels: Lists with a `path` and a `label`, which replace the data's own.
+        overrides: As with `--set`, for the keys under `data`.
         force: Replace `out` even if augenc did not write it, or it has changed since.
         split: `test` or `val`, for the runs.
         baseline: False leaves out the runs' starting weights, random weights and rivals, and what is drawn from them.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that the runs list are not.
     """
-    paths = list(dict.fromkeys(map(Path, [folders] if isinstance(folders, str | os.PathLike) else folders)))
+    paths, lists, plugins = list(dict.fromkeys(as_paths(folders))), as_paths(labels), list(plugins)
     require_split(split)
     choose_device(device)
-    if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise AugencError(f"{out} is not the name of a page. End it in .html.")
+    require_page_name(out)
     if not paths:
-        raise AugencError("There is nothing to report on. Name a run or the folder of an experiment.")
+        raise AugencError("There is nothing to report on. Name a run, a model or the folder of an experiment.")
     names = [path.resolve().name for path in paths]
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
-    registry = Registry(plugins)
-    runs = {
-        p: _RunChapter(Run.open(p, registry), titles[p], split, device, baseline)
-        for p in paths
-        if Run(p, registry).config_file.exists()
-    }
-    experiments = {path: _experiment_chapter(path, titles[path], registry) for path in paths if path not in runs}
-    results = [path / "results.json" for path in experiments]
-    output = claim_output(out, force, results, [chapter.run for chapter in runs.values()])
-    chapters = [runs[path].chapter() if path in runs else experiments[path] for path in paths]
+    registry, models, runs = Registry(plugins), list(filter(is_model, paths)), {}
+    for path in (path for path in paths if Run(path, registry).config_file.exists()):
+        config = evaluation_config(run := Run.open(path, registry), data, overrides, device)
+        runs[path] = _RunChapter(run, titles[path], config, read_labels(lists), split, baseline)
+    others = [path for path in paths if path not in runs and path not in models]
+    made = {path: _experiment_chapter(path, titles[path], registry) for path in others}
+    inputs = [*lists, *models, *(path / "results.json" for path in others)]
+    inputs += [Path(data)] if isinstance(data, str | os.PathLike) else []
+    output = claim_output(out, force, inputs, [each for own in runs.values() for each in (own.run, own.scored)])
+    for path in models:
+        with noting_warnings() as warnings:
+            check = check_model(path, data, lists, overrides, device, plugins)
+        made[path] = model_chapter(check, titles[path], list(dict.fromkeys(warnings)))
+    chapters = [runs[path].chapter() if path in runs else made[path] for path in paths]
     if len(runs) > 1:
         chapters.insert(0, _comparison_chapter(list(runs.values())))
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
-    with output.writing() as scratch:
-        page = environment.from_string(template).render(chapters=chapters)
-        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_page(output, __package__, chapters=chapters)
     return Path(out)
+
+
+def require_page_name(out: PathLike) -> None:
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise AugencError(f"{out} is not the name of a page. End it in .html.")
+
+
+def write_page(output: Output, package: str, **fields: Any) -> None:
+    """Fill in the `page.html.jinja` of a package. Whatever the fields hold stays text."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = resources.files(package).joinpath("page.html.jinja").read_text(encoding="utf-8")
+    with output.writing() as scratch:
+        page = environment.from_string(template).render(**fields)
+        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 class _RunChapter:
     """Scores a run and fills its sections. One that cannot be made, for lack of the data or a plugin, says why."""
 
-    def __init__(self, run: Run, title: str, split: str, device: str, baseline: bool) -> None:
+    def __init__(self, run: Run, title: str, scored: Config, labels: Labels, split: str, baseline: bool) -> None:
         self.run, self.title, self.config, self.metrics = run, title, run.record.config, run.metrics()
-        self.split, self.device, self.baseline = split, device, baseline
+        self.scored, self.labels, self.split, self.baseline = scored, labels, split, baseline
         self.scores: Results = {}  # of the run's own protocols
         self._results: Results = {}  # of all protocols that the page has asked for
         self._pictures: dict[str, str] = {}  # by protocol
@@ -163,9 +169,10 @@ class _RunChapter:
     def _evaluate(self, protocols: Sequence[str]) -> Results:
         """The results of `protocols`. Each is computed once."""
         if missing := [name for name in dict.fromkeys(protocols) if name not in self._results]:
-            config = evaluation_config(self.run, None, (), self.device)
             with tempfile.TemporaryDirectory() as figures:
-                results = score_run(self.run, config, missing, self.split, self.baseline, figures)
+                results = score_run(
+                    self.run, self.scored, missing, self.split, self.baseline, figures, labels=self.labels
+                )
                 self._pictures |= {name: data_url(Path(r["figure"])) for name, r in results.items() if "figure" in r}
             self._results |= results
         return {name: self._results[name] for name in protocols}
@@ -225,7 +232,7 @@ def _comparison_chapter(chapters: Sequence[_RunChapter]) -> Chapter:
     for each in chapters:
         protocol = headline(each.scores, measure := measure_of(each.run)) or ""
         result = each.scores.get(protocol, {})
-        data = with_current_defaults(each.config, each.run.registry, ["data"]).data
+        data = with_current_defaults(each.scored, each.run.registry, ["data"]).data
         samples = json.dumps(data.model_dump(mode="json", exclude=NOT_ABOUT_SAMPLES), sort_keys=True)
         questions.add((protocol, measure, result.get("split"), samples))
         best_rival = None

@@ -124,3 +124,12 @@ def _per_subject(protocol: str, result: Result, measure: str) -> ResultTable:
         for name in (sorted(subjects, key=natural_key) if 1 < len(subjects) <= MOST_SUBJECTS else ())
     ]
     return ResultTable.of(f"Per subject: {protocol} {measure}", records)
+
+
+def model_tables(result: Result) -> list[ResultTable]:
+    """A model's scores for each class and, if there are several, for each subject. The weakest come first."""
+    classes = sorted(result["per_class"].items(), key=lambda each: (each[1]["recall"] is None, each[1]["recall"]))
+    subjects = sorted(result["per_subject"].items(), key=lambda each: each[1]["top1"])[:MOST_SUBJECTS]
+    rows = [(name, each["samples"], each["top1"]) for name, each in subjects]
+    per_subject = [ResultTable("", ["subject", "samples", "right"], rows)] if len(rows) > 1 else []
+    return [ResultTable.of("", ({"class": name} | scores for name, scores in classes)), *per_subject]

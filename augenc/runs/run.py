@@ -255,6 +255,11 @@ class Run:
         """Whether it has saved any training, which starting again would destroy."""
         return self.encoder_file.exists() or self.checkpoint_file.exists()
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the folder is a run. A folder of data may hold a config.json of its own."""
+        return self.config_file.is_file() and (self.has_weights or self.metrics_file.exists())
+
     def saved_step(self) -> int:
         """The step at which the encoder was saved; 0 if it was not."""
         if not self.encoder_file.exists():

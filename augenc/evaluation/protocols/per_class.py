@@ -1,7 +1,9 @@
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from augenc.evaluation.figures import as_text
 from augenc.evaluation.protocol import Protocol, Task
@@ -24,22 +26,31 @@ class Confusion(Protocol):
         return {**task.result(logits), "classes": task.corpus.classes, "matrix": matrix}
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:
-        names = [as_text(name[:24]) for name in result["classes"]]
-        side = min(3.5 + 0.2 * len(names), 20)
+        side = side_for(result["classes"])
         figure.set_size_inches(2 * side, side + 0.6)
         before = ("starting weights", "start") if "start" in result else ("random weights", "random_init")
         panels = {"trained": result, before[0]: result[before[1]]}
         for axes, (title, scores) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
-            counts = torch.tensor(scores["matrix"])
-            shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
-            axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
-            axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
-            axes.set_yticks(range(len(names)), names, fontsize=8)
-            axes.set(title=f"{title}: top-1 {scores['top1']:.3f}", xlabel="predicted")
-            for row, column in counts.nonzero().tolist() if len(names) <= COUNTS_SHOWN_UP_TO else ():
-                color = "white" if shares[row, column] > 0.6 else "black"
-                axes.text(column, row, int(counts[row, column]), ha="center", va="center", fontsize=7, color=color)
+            draw_confusion(axes, torch.tensor(scores["matrix"]), result["classes"])
+            axes.set_title(f"{title}: top-1 {scores['top1']:.3f}")
         figure.axes[0].set_ylabel("true")
+
+
+def side_for(classes: Sequence[str]) -> float:
+    """The inches that a confusion matrix needs."""
+    return min(3.5 + 0.2 * len(classes), 20)
+
+
+def draw_confusion(axes: Any, counts: Tensor, classes: Sequence[str]) -> None:
+    """Draw counts [true, predicted], shaded by their share of the row."""
+    names, shares = [as_text(name[:24]) for name in classes], counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
+    axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set_xlabel("predicted")
+    for row, column in counts.nonzero().tolist() if len(names) <= COUNTS_SHOWN_UP_TO else ():
+        color = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, int(counts[row, column]), ha="center", va="center", fontsize=7, color=color)
 
 
 class AveragePrecision(Protocol):

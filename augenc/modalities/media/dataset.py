@@ -1,7 +1,10 @@
 """Data sets of video or image files: a list of items becomes a corpus."""
 
+import copy
 import logging
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,12 +19,12 @@ from augenc.data.cache import DEFAULT_GB, Cache, cache_key
 from augenc.data.dataset import Corpus, DataOptions, Dataset
 from augenc.data.listing import Item, example, item_rows, warn_of
 from augenc.data.samples import Skipped
-from augenc.data.segments import Segment, covered
+from augenc.data.segments import WHOLE, Segment, between, covered
 from augenc.data.splits import SplitRows, split_options
 from augenc.data.target import Classes
 from augenc.errors import AugencError
 from augenc.modalities.media.copies import find_copies
-from augenc.modalities.media.files import MediaFile, open_decoder, version_of
+from augenc.modalities.media.files import MediaFile, file_duration, open_decoder, version_of
 from augenc.modalities.media.frames import IMAGE_SUFFIXES
 from augenc.modalities.media.reader import LazyMediaReader, MediaReader, has_segments, open_readers, with_source_size
 from augenc.plugin.component import InputSpec
@@ -40,6 +43,8 @@ from augenc.setup.contents import content_keys, looked_at
 from augenc.setup.names import SPLITS
 
 log = logging.getLogger("augenc")
+
+LONGEST_UNCUT, SPAN_SECONDS = 30, 4  # a video that lasts longer is labelled in spans of so many seconds
 
 
 class MediaOptions(DataOptions):
@@ -194,6 +199,22 @@ class MediaDataset(Dataset):
             return open_readers(items, spec, cache)
         reader = LazyMediaReader([item.path for item in items], spec, cache, self.path, self.options.max_skipped)
         return reader, reader
+
+    def in_spans(self, labelled: Mapping[str, Sequence[Segment]]) -> Self:
+        if self.modality != "video":
+            return self
+        spec, items, splits = self.spec(), [], []
+        for item, split in zip(self.listed, self._splits, strict=True):
+            spans = list(labelled.get(os.path.realpath(item.path), ())) if item.segment == WHOLE else []
+            is_open = item.segment == WHOLE and not item.label and not spec.resample
+            if is_open and (seconds := file_duration(item.path) or 0) > LONGEST_UNCUT:
+                spans += between(spans, seconds, max(SPAN_SECONDS, spec.span / (spec.rate or math.inf)))
+            items += [replace(item, segment=span, label=None) for span in sorted(spans)] or [item]
+            splits += [split] * max(1, len(spans))
+        cut = copy.copy(self)
+        vars(cut).pop("_copies", None)
+        cut.listed, cut._splits, cut._content_keys = items, splits, self._content_keys
+        return cut
 
     def split_rows(self) -> SplitRows:
         return self._listed_rows().completed(split_options(self.options), lambda: self._copies)

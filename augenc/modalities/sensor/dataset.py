@@ -41,7 +41,7 @@ INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
 AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS}
 FEWEST_BRIDGED = 20  # samples
-CACHE_LAYOUT = 3
+CACHE_LAYOUT = 4
 
 
 class SensorOptions(DataOptions):
@@ -169,7 +169,7 @@ def _cache_index(resampled: Resampled) -> dict[str, Any]:
     return {
         "channels": segments[0].signal.shape[1],
         "lengths": [len(segment.signal) for segment in segments],
-        "segments": [[s.stretches, str(s.path), s.subject, s.split, s.began, s.digest] for s in segments],
+        "segments": [[s.stretches, str(s.path), s.subject, s.split, s.began, s.digest, s.start] for s in segments],
         "skipped": [asdict(skipped) for skipped in resampled.skipped],
         "accounts": {unit: asdict(account) for unit, account in resampled.accounts.items()},
     }
@@ -260,5 +260,6 @@ class Windows:
             paths=np.array([str(segment.path) for segment in self.segments], dtype=object)[owners],
             subjects=np.array([segment.subject for segment in self.segments], dtype=object)[owners],
             digests=torch.tensor([segment.digest for segment in self.segments])[torch.from_numpy(owners)],
+            starts=np.array([segment.start for segment in self.segments])[owners] + starts / (self.spec.rate or 1),
             target=self.target,
         )

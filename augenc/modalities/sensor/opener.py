@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -18,8 +19,8 @@ from augenc.data.sweep import Sweep, WindowBatch, sweep_steps
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import INERTIAL, SensorOptions, Windows
 from augenc.modalities.sensor.public import PUBLIC_SETS, PublicSet, RealWorld, RealWorldOptions
-from augenc.modalities.sensor.recording import Recording, Stretch
-from augenc.modalities.sensor.resampling import NoWindow, resample_all, segments_of
+from augenc.modalities.sensor.recording import Recording
+from augenc.modalities.sensor.resampling import FileClock, NoWindow, resample_all, segments_of
 from augenc.setup.sensor_keys import CLOCK_KEYS, FORMAT_KEYS, TABLE_SUFFIXES, TableKeys
 
 # The modules that read and sample tables import pandas, which is slow and which video never needs.
@@ -94,17 +95,24 @@ class SensorOpener(Opener):
         rate, gap = self.spec.rate, self._longest_gap()
         assert rate
         recordings = [each for each in self._recordings(item) if isinstance(each, Recording)]
-        if not (segments := [segment for each in recordings for segment in segments_of(each, rate, gap)[0]]):
+        clock = FileClock(rate)
+        found = [(each, part) for each in recordings for part in clock.placed(each, segments_of(each, rate, gap)[0])]
+        if not (segments := [segment for _, segment in found]):
             raise AugencError(f"it has no two rows whose times rise by at most {gap:g} s")
-        origin = min(float(stream.times[np.isfinite(stream.times).argmax()]) for stream in recordings[0].streams)
+        if clock.restarts:
+            log.warning(
+                f"The clock of {segments[0].path} starts again {clock.restarts} times, as with several recordings in "
+                "one file. Their times are laid end to end."
+            )
         total, done = sum(len(segment.signal) for segment in segments), 0
         # A scrap between two gaps would be mostly padding, so it counts as part of the gap.
         shortest = min(self.spec.span // 2, max(len(segment.signal) for segment in segments))
-        for began, segment in zip(_beginnings(segments, origin, rate), segments, strict=True):
+        for recording, segment in found:
             signal = torch.from_numpy(segment.signal)
+            zero = recording.zero and recording.zero + timedelta(seconds=segment.began - segment.start)
             if len(signal) >= shortest:
-                for batch in sweep_steps(str(item.path), signal.__getitem__, len(signal), rate, sweep, began):
-                    yield replace(batch, share=(done + batch.share * len(signal)) / total)
+                for batch in sweep_steps(str(item.path), signal.__getitem__, len(signal), rate, sweep, segment.start):
+                    yield replace(batch, share=(done + batch.share * len(signal)) / total, zero=zero)
             done += len(signal)
 
     def _longest_gap(self) -> float:
@@ -216,19 +224,3 @@ def _require_channels(found: Sequence[str], count: int) -> None:
         )
     if len(found) > 1:
         log.warning(f"Taking the channels of the training arrays to be {', '.join(found)}, in this order.")
-
-
-def _beginnings(segments: Sequence[Stretch], origin: float, rate: float) -> list[float]:
-    """The seconds from `origin` at which each segment begins. Where the clock goes back, time carries on."""
-    found, reached, restarts = [], 0.0, 0
-    for segment in segments:
-        if segment.began - origin < reached - 1 / rate:
-            origin, restarts = segment.began - reached, restarts + bool(reached)
-        found.append(max(segment.began - origin, reached))
-        reached = found[-1] + len(segment.signal) / rate
-    if restarts:
-        log.warning(
-            f"The clock of {segments[0].path} starts again {restarts} times, as with several recordings in one file. "
-            "Their times are laid end to end."
-        )
-    return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,7 @@ class Recording:
             `pandas.Categorical` takes far less memory than an array of text; its missing value also means none.
         split: `train`, `val` or `test`, if given.
         dropped: How many rows the reader left out of the streams, by reason.
+        zero: The moment at which its clock reads 0, if that is known.
     """
 
     path: Path
@@ -50,6 +52,7 @@ class Recording:
     labels: "str | np.ndarray | pd.Categorical" = ""
     split: str | None = None
     dropped: Mapping[str, int] = field(default_factory=dict)
+    zero: datetime | None = None
 
 
 def label_codes(labels: "str | np.ndarray | pd.Categorical") -> np.ndarray:
@@ -68,3 +71,4 @@ class Stretch:
     split: str | None
     began: float  # seconds on the recording's clock
     digest: int  # of the raw readings, so the same at any rate
+    start: float = 0  # seconds from the start of its file; where the clock goes back, these carry on

@@ -5,10 +5,11 @@ Every row, second and class that is left out on the way is counted with its reas
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -46,16 +47,36 @@ class Resampled:
     automatic_split: bool = False
 
 
+class FileClock:
+    """Counts seconds from the start of one file. Where the file's own clock goes back, they carry on."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate, self.restarts, self._reached = rate, 0, 0.0
+        self._origin: float | None = None
+
+    def placed(self, recording: Recording, segments: Iterable[Stretch]) -> Iterator[Stretch]:
+        """The segments of the file's next recording, each with its `start`."""
+        for segment in segments:
+            if self._origin is None:
+                self._origin = min(float(each.times[np.isfinite(each.times).argmax()]) for each in recording.streams)
+            if segment.began - self._origin < self._reached - 1 / self.rate:
+                self._origin, self.restarts = segment.began - self._reached, self.restarts + bool(self._reached)
+            start = max(segment.began - self._origin, self._reached)
+            self._reached = start + len(segment.signal) / self.rate
+            yield replace(segment, start=start)
+
+
 def resample_all(recordings: Iterable[Recording | Skipped], spec: InputSpec, max_gap: float) -> Resampled:
     """Resample the recordings to `spec.rate`, keep the segments that hold a window, and warn of losses."""
     assert spec.rate
-    segments, skipped, accounts, classes = [], [], [], set()
+    segments, skipped, accounts, classes = list[Stretch](), [], [], set()
+    clocks: dict[Path, FileClock] = {}
     for recording in recordings:
         if isinstance(recording, Skipped):
             skipped.append(recording)
             continue
         found, account = segments_of(recording, spec.rate, max_gap, spec.span)
-        segments += found
+        segments += clocks.setdefault(recording.path, FileClock(spec.rate)).placed(recording, found)
         accounts.append((recording.path, account))
         classes |= _classes_in(recording)
         if not found:

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 
@@ -17,13 +18,14 @@ from augenc.modalities.sensor.recording import Recording, Stream
 from augenc.modalities.sensor.track import measured_rate
 from augenc.setup.names import Spellings, parse_split
 from augenc.setup.sensor_keys import NO_CLOCK, RATE_TOLERANCE, TableKeys, WrongOption, sensor_name
-from augenc.table_columns import Columns, Layout, categorical, is_sparse, read_columns
+from augenc.table_columns import Columns, Layout, categorical, is_sparse, moment_of, read_columns
 
 log = logging.getLogger("augenc")
 
 NO_LABEL = ("NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL")
 GROUP_ROLES = ("subject", "recording", "split")
 NOTABLE_GAPS = 0.01  # of the rows
+UNIX_TIMES = 1e9, 4e9  # seconds; a plain clock in this range counts from 1970
 
 
 def read_tables(
@@ -123,9 +125,13 @@ class _TableReader:
             for sensor, named in groupby(self.channels, key=lambda channel: channel[0])
             for stream in self._streams(parts[sensor], [name for _, name in named])
         ]
-        if first.layout.time_format and first.columns.times is not None:  # dates count from the file's first
-            origin = first.columns.times[np.isfinite(first.columns.times).argmax()]
+        times, zero = first.columns.times, None
+        origin = np.nan if times is None else float(times[np.isfinite(times).argmax()])
+        if first.layout.time_format and times is not None:  # dates count from the file's first
             streams = [replace(stream, times=stream.times - origin) for stream in streams]
+            zero = moment_of(origin, first.layout, first.columns.first_time)
+        elif UNIX_TIMES[0] < origin < UNIX_TIMES[1]:
+            zero = datetime.fromtimestamp(0, UTC)
         given, rate = self.keys.source_rate, max(measured_rate(s.times[:1_000_000]) for s in streams)
         if given and rate and abs(rate / given - 1) > RATE_TOLERANCE:
             raise WrongOption(
@@ -144,6 +150,7 @@ class _TableReader:
             label if labels is None else labels[first.rows],
             split or self.keys.folder_split(file, () if labels is None else set(labels.categories) - {""}),
             {"of a sensor that is not in data.channels": rows} if rows else {},
+            zero,
         )
 
     def _streams(self, part: _Part, names: list[str]) -> Iterator[Stream]:
