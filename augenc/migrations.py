@@ -68,6 +68,7 @@ class ChangedDefault:
 # Add a line for each default that changes, and for each new key whose default trains otherwise than before.
 CHANGED_DEFAULTS: list[ChangedDefault] = [
     ChangedDefault("objective.twin", 0.0, None, beside="symmetric"),
+    ChangedDefault("augmentations.spread", 0.5, 0.1, "rms"),
     ChangedDefault("data.find_groups", False, True, beside="split_seed"),
     ChangedDefault("data.target", "classes", None, beside="max_skipped"),
     ChangedDefault("data.center_crop", 0.875, None, beside="center_crop"),

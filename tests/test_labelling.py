@@ -186,3 +186,12 @@ def test_the_guide_runs_from_start_to_end(tmp_path, monkeypatch):
         len(augenc.load_model("models/updated").classes) == 8
         and "The model is right on" in Path("check.html").read_text()
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["files", "arrays"])
+def test_data_without_a_run_is_pre_trained_on_first(kind, pile, every):
+    images = np.stack([np.asarray(Image.open(row["path"])) for row in every])
+    source = pile.parent / "images" if kind == "files" else augenc.from_arrays(images, modality="image")
+    rows = augenc.suggest(source, 6, minutes=0.01, offline=True)
+    assert {int(re.findall(r"\d+", row["path"])[-1]) % 3 for row in rows} == {0, 1, 2}

@@ -188,7 +188,7 @@ def in_plain_words(result: Result) -> Iterator[str]:
     )
     if sure := result.get("sure"):
         right = f", and is right on {sure['right']:.0%} of those" if sure["answered"] else ""
-        yield f"It is sure of {sure['answered']:.0%} of the samples{right}. The others are marked `unsure`."
+        yield f"It is sure of {sure['answered']:.0%} of the samples{right}. The others are marked as unsure."
     recalls = {name: each["recall"] for name, each in result["per_class"].items() if each["samples"]}
     if weakest := [
         name for name in sorted(recalls, key=recalls.__getitem__)[:WEAKEST] if recalls[name] < result["top1"]
