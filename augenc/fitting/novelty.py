@@ -1,6 +1,7 @@
-"""How unlike all of a model's classes a sample is: the angle from its features to the nearest class centre.
+"""How unlike all of a model's classes a sample is: how far its features are from the nearest class centre.
 
-Directions in which samples of one class vary, such as the person or the light, are shrunk first.
+Directions in which samples of one class vary, such as the person or the light, are shrunk first. The distance is that
+of the cosine, times the root of the plain one in units of the class's radius. Either alone told unseen classes worse.
 """
 
 import math
@@ -18,7 +19,8 @@ from augenc.seeds import seeded_globals
 DIRECTIONS, MOST_SAMPLES = 128, 2000  # that are shrunk, and that tell them
 ORDINARY = 0.97  # the share of held-out samples that lie within the limit
 MARGIN = 1.25  # beyond the farthest of them, if they are too few to tell that share
-SMALLEST_LIMIT = 0.05
+SMALLEST_LIMIT, SMALLEST_RADIUS = 0.05, 0.1
+PULL = 5  # samples' worth, of a class's radius towards the common one
 NOVEL = "it is like none of the classes"
 
 
@@ -31,8 +33,9 @@ class Novelty:
         scale: What each is divided by, [D].
         directions: Orthonormal, [k, D].
         shrinking: The share that is taken away along each, [k].
-        centres: Of the classes, in that space and of length 1, [K, D].
-        limit: The cosine distance that scores 1.
+        centres: Of the classes, in that space, [K, D].
+        radii: How far a class's samples lie from its centre on average, [K].
+        limit: The distance that scores 1.
         member: The place in the model of the member that it reads.
     """
 
@@ -41,6 +44,7 @@ class Novelty:
     directions: Tensor
     shrinking: Tensor
     centres: Tensor
+    radii: Tensor
     limit: Tensor
     member: Tensor
 
@@ -56,7 +60,7 @@ class Novelty:
 
     @classmethod
     def held_out(cls, fit: Labelled, held: Labelled) -> Tensor:
-        """The cosine distances of held-out samples, [N]; NaN for those of a class that `fit` lacks."""
+        """The distances of held-out samples, [N]; NaN for those of a class that `fit` lacks."""
         distances = cls._around(*fit)(held[0]) if len(fit[1]) else torch.zeros(len(held[1]))
         return distances.where(torch.isin(held[1], fit[1]), torch.nan)
 
@@ -73,15 +77,19 @@ class Novelty:
             _, sizes, directions = torch.svd_lowrank(within, min(DIRECTIONS, *within.shape))
         usual = within.square().sum() / within.shape[1] + 1e-12
         shrinking, one = 1 - (usual / (sizes.square() + usual)).sqrt(), torch.ones(())
-        novelty = cls(mean, scale, directions.T.contiguous(), shrinking, centres, one, 0 * one.long())
-        return replace(novelty, centres=novelty._shrunk(centres))
+        novelty = cls(mean, scale, directions.T.contiguous(), shrinking, centres, one, one, 0 * one.long())
+        lengths, owners = novelty._shrunk(within).norm(dim=1), classes[some]
+        totals, counts = (owners.bincount(each, len(centres)) for each in (lengths, torch.ones_like(lengths)))
+        radii = (totals + PULL * lengths.mean()) / (counts + PULL)
+        return replace(novelty, centres=novelty._shrunk(centres), radii=radii.clamp(min=SMALLEST_RADIUS))
 
     def __call__(self, features: Tensor) -> Tensor:
-        cosines = self._shrunk((features.cpu() - self.mean) / self.scale) @ self.centres.T
-        return (1 - cosines.amax(dim=1)) / self.limit
+        points = self._shrunk((features.cpu() - self.mean) / self.scale)
+        cosines, nearest = (F.normalize(points) @ F.normalize(self.centres).T).max(dim=1)
+        return (1 - cosines) * ((points - self.centres[nearest]).norm(dim=1) / self.radii[nearest]).sqrt() / self.limit
 
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _shrunk(self, standard: Tensor) -> Tensor:
-        return F.normalize(standard - (standard @ self.directions.T * self.shrinking) @ self.directions)
+        return standard - (standard @ self.directions.T * self.shrinking) @ self.directions
