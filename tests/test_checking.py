@@ -105,15 +105,22 @@ def test_the_report_shows_mistakes_and_keeps_labels_as_text(model, tmp_path):
     assert page.count("&lt;b&gt;buzz, taken for") >= 3 and "<b>buzz" not in page
 
 
+EVENING = "2024-03-01T23:59:50.000"
+
+
+def dated(seconds):
+    return str(np.datetime64(EVENING) + np.timedelta64(int(1000 * seconds), "ms"))
+
+
 @pytest.mark.parametrize(
     ("clock", "first", "days"),
     [
-        (lambda t: f"{np.datetime64('2024-03-01T23:59:50') + np.timedelta64(int(1000 * t), 'ms')}", "2024-03-01T23:59:50.000", [10, 30]),
-        (lambda t: f"{np.datetime64('2024-03-01T23:59:50') + np.timedelta64(int(1000 * t), 'ms')}+02:00", "2024-03-01T23:59:50.000+02:00", [10, 30]),
-        (lambda t: f"{1709337590000 + 1000 * t:.0f}", "2024-03-01T23:59:50.000+00:00", [10, 30]),
+        (dated, EVENING, [10, 30]),
+        (lambda t: dated(t) + "+02:00", EVENING + "+02:00", [10, 30]),
+        (lambda t: f"{1709337590000 + 1000 * t:.0f}", EVENING + "+00:00", [10, 30]),
         (lambda t: f"{t + 5:.2f}", None, []),
     ],
-)  # fmt: skip
+)
 def test_a_timeline_has_the_recordings_own_times_and_a_summary(clock, first, days, model, tmp_path):
     times = np.r_[np.arange(1000), 360_000 + np.arange(1000)] / 50 + 1e-6
     lines = (f"{clock(t)},{np.sin(4 * np.pi * t):.3f},{np.cos(4 * np.pi * t):.3f}" for t in times)

@@ -313,6 +313,27 @@ def report(project, out):
     command("report", project.run, "--out", out / "page.html")
 
 
+@use("suggest", ["sensor"])
+def suggest(project, out):
+    for source in (project.run, project.model):
+        command("suggest", source, "--data", project.sample, "--count", 2, "--out", out / "list.csv")
+
+
+@use("audit", ["image"])
+def audit(project, out):
+    return sorted(row["score"] for row in command("audit", project.run, "--out", out / "list.csv", "--json"))
+
+
+@use("evaluate", ["video", "sensor"])
+def evaluate_a_model(project, out):
+    return command("evaluate", project.model, "--data", project.data, "--json")
+
+
+@use("fit", ["image"])
+def update_a_model(project, out):
+    command("fit", project.model, "--data", project.data, "--out", out / "model")
+
+
 @use("bench", ["video", "sensor"])
 def bench(project, out):
     command("bench", project.config, "--steps", 1, **{"train.precision": "auto"})

@@ -78,7 +78,7 @@ def test_a_choice_is_of_different_free_samples(known, count, kinds):
 
 def test_two_rounds_and_a_model_of_all_their_labels(pile, every, tmp_path):
     assert cli("suggest", pile, "--count", 6, "--out", tmp_path / "a.csv").exit_code == 0
-    first = list(csv.DictReader((tmp_path / "a.csv").open()))
+    first = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
     assert list(first[0]) == ["path", "label", "guess"] and set(map(colour_of, first)) == set(COLOURS)
     lists = [write_list(tmp_path / "a.csv", first, colour_of)]
     assert "inputs" in cli("suggest", pile, "--count", 6, "--labels", lists[0], "--out", lists[0]).stderr
@@ -100,6 +100,11 @@ def test_a_list_serves_a_run_on_a_folder_without_its_kind(how, pile, every, tmp_
     file = write_list(tmp_path / "all.csv", every, colour_of)
     keys = {"data": file} if how == "data" else {"overrides": {"data.path": file}}
     assert augenc.evaluate(pile, ["knn"], baseline=False, **keys)["knn"]["top1"] == 1
+
+
+def test_files_given_as_data_are_read_afresh_but_at_the_runs_size(videos, tmp_path):
+    run = augenc.pretrain(small_config(videos, label_level=0), tmp_path / "run", {"train.steps": 0})
+    assert augenc.evaluate(run, ["knn"], data=videos, baseline=False)["knn"]["top1"] == 1
 
 
 def test_an_audit_puts_flipped_labels_first_and_names_copies(pile, every, tmp_path):
@@ -180,7 +185,7 @@ def test_the_guide_runs_from_start_to_end(tmp_path, monkeypatch):
             result = cli(*(words := shlex.split(line)), *brief.get(words[0], ()))
         assert result.exit_code == 0, result.output
         if "--page" in words:  # the user's turn
-            rows = list(csv.DictReader(Path(out := words[words.index("--out") + 1]).open()))
+            rows = list(csv.DictReader(Path(out := words[words.index("--out") + 1]).read_text().splitlines()))
             write_list(Path(out.replace(".csv", "-labels.csv")), rows, lambda r: Path(r["path"]).stem.partition("-")[2])
     assert (
         len(augenc.load_model("models/updated").classes) == 8

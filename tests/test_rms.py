@@ -35,7 +35,7 @@ def test_gaussian_filter_has_the_stated_width():
 @pytest.mark.parametrize(("distribution", "std"), [("normal", 0.5), ("uniform", 0.5 / 3**0.5)])
 def test_the_layer_draws_alpha_per_sample_in_training_only(distribution, std):
     torch.manual_seed(0)
-    layer, x = augenc.FeatureLayer("rms", distribution=distribution), torch.ones(4000, 1, 3)
+    layer, x = augenc.FeatureLayer("rms", distribution=distribution, spread=0.5), torch.ones(4000, 1, 3)
     alpha = layer(x)[:, 0, 0]
     assert (alpha.mean(), alpha.std()) == pytest.approx((1, std), abs=0.03)
     assert layer.eval()(x) is x

@@ -30,15 +30,17 @@ def film(tmp_path_factory):
 def test_smoothing_finds_the_best_of_all_paths(seed):
     probabilities, middles = np.random.default_rng(seed).dirichlet([0.7] * 3, 7), np.arange(7) + 0.5
     smoother = Smoother(3, 0, hops_per_window=2)
-    smoother.add(middles[:3], probabilities[:3])
-    smoother.add(middles[3:], probabilities[3:])
+    smoother.add(middles[:3], probabilities[:3], middles[:3])
+    smoother.add(middles[3:], probabilities[3:], middles[3:])
 
     def score(path):
         return np.log(probabilities[range(7), path]).sum() - 2 * CHANGE_COST * np.count_nonzero(np.diff(path))
 
     best = max(product(range(3), repeat=7), key=score)
     runs = [(label, list(own)) for label, own in groupby(range(7), key=best.__getitem__)]
-    wanted = [(own[0], own[-1] + 1, label, probabilities[own, label].mean()) for label, own in runs]
+    wanted = [
+        (own[0], own[-1] + 1, label, probabilities[own, label].mean(), middles[own].mean()) for label, own in runs
+    ]
     np.testing.assert_allclose(smoother.spans(7), wanted)
 
 

@@ -158,7 +158,7 @@ def suggest(as_json: bool, **arguments: Any) -> None:
 @options.plugins
 @options.as_json
 def audit(as_json: bool, **arguments: Any) -> None:
-    """Rank the labels most likely wrong, and find copies and outliers.
+    """Find wrong labels, copies and outliers.
 
     FROM is a run, a model with --data, a config, or the data itself.
     """
@@ -213,7 +213,7 @@ def bench(as_json: bool, **arguments: Any) -> None:
 @options.device
 @options.plugins
 def report(**arguments: Any) -> None:
-    """Write a page about runs, models, an ablation, a selection or a study."""
+    """Write a page about runs, models or experiments."""
     click.echo(f"Wrote {augenc.write_report(**arguments)}")
 
 

@@ -35,6 +35,7 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:
+        stored["data"] = still_valid(stored["data"], data)
         other = data_table_of(data, registry)
         if other.get("path") not in (None, stored["data"].get("path")):
             stored["data"] = {key: value for key, value in stored["data"].items() if (key, value) not in ABOUT_OWN_DATA}
@@ -69,6 +70,13 @@ def _is_other_kind(data: TomlTable, before: TomlTable, registry: Registry) -> bo
 def names_files(source: object) -> TypeGuard[PathLike]:
     """Whether it is the path of a folder, list or table, and not that of a config."""
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".toml"
+
+
+def still_valid(table: TomlTable, data: ConfigLike) -> TomlTable:
+    """The keys of a `[data]` table that hold for `data`. Other files keep only those that shape the input."""
+    if not names_files(data):
+        return table
+    return {key: value for key, value in table.items() if key in (*INPUT_KEYS, "kind", "channels", "max_gap")}
 
 
 def data_table_of(source: ConfigLike, registry: Registry) -> dict[str, object]:

@@ -29,7 +29,7 @@ from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
 from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.results import Result
-from augenc.evaluation.run_data import data_table_of, evaluation_config, names_files
+from augenc.evaluation.run_data import data_table_of, evaluation_config, names_files, still_valid
 from augenc.experiments.first_config import first_table, require_minutes, timed
 from augenc.experiments.runs import advance, needs_labels, resolve_with
 from augenc.experiments.single_model import single_model
@@ -169,6 +169,7 @@ def config_of(
     elif is_file or isinstance(source, Config | Mapping):
         table = table_of(source)
         if data is not None and not isinstance(data, Arrays):
+            table["data"] = still_valid(table.get("data", {}), data)
             table, data = merge(table, {"data": data_table_of(data, Registry(plugins))}), None
     else:
         raise AugencError(f"Cannot fit on a {type(source).__name__}. Wrap it with augenc.from_arrays, or name files.")

@@ -106,7 +106,7 @@ def scores_in_words(facts: Mapping[str, Any]) -> str:
 
 def sureness_in_words(sure: Sureness) -> str:
     if not sure.answered:
-        return f"It marks every answer as `unsure`, since none was shown to be right {100 * sure.precision:g}% of the time."
+        return f"It marks all answers as `unsure`: none was shown to be right {100 * sure.precision:g}% of the time."
     return (
         f"To be right {100 * sure.precision:g}% of the time, it marks answers as `unsure` up to a confidence of "
         f"{sure.above:.3f}. It was sure of {sure.answered:.0%} of the held-out samples."

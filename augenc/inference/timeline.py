@@ -125,13 +125,13 @@ class Smoother:
         self._score, self._total, self._novelty, self._windows = np.zeros((4, classes))
         self._start, self._before = np.full(classes, float(start)), np.full(classes, None)
 
-    def add(self, middles: np.ndarray, probabilities: np.ndarray, novelties: np.ndarray | float = 0) -> None:
+    def add(self, middles: np.ndarray, probabilities: np.ndarray, novelties: np.ndarray) -> None:
         """[N] in seconds, [N, K], [N]"""
         columns = (
             middles.tolist(),
             probabilities,
             np.log(probabilities + TINY),
-            np.broadcast_to(novelties, len(middles)),
+            novelties,
         )
         for middle, row, evidence, novelty in zip(*columns, strict=True):
             best, border = int(self._score.argmax()), (self._middle + middle) / 2

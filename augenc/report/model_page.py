@@ -85,7 +85,7 @@ def _answering(check: Check) -> Section:
         axes.legend()
     axes.set(xlabel="% of the samples answered, the surest first", ylabel="% right", xlim=(0, 101))
     axes.grid(alpha=0.3)
-    note = "If it answers only where it is surest, it is right more often. The option --precision of fit sets where it stops."
+    note = "Its surest answers are right more often. The option --precision of fit sets where it stops."
     return Section("If it may leave some unanswered", [note], figures={"Right against answered": data_url(figure)})
 
 
