@@ -58,6 +58,7 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     # 7 samples do not divide evenly. Adam would hide a gradient of the wrong size, which SGD shows.
     plain = {"train.batch_size": 7, "train.optimizer": "sgd", "train.lr": 0.001}
     cate = apply_overrides(small_config(videos), plain | {"augmentations.rms.name": "rms", "data.size": 32})
+    cate["train"]["batch_size"] = 11  # 7, and 4 for the twin
     two_classes = root / "sensors"  # every rank looks at the columns of the files, for every job
     for name in ("arch", "bowl"):
         shutil.copytree(sensor_files / name, two_classes / name)
@@ -162,6 +163,7 @@ def test_a_dead_rank_ends_the_job_and_the_run_resumes(config, tmp_path):
         "plugins": [str(tmp_path / "fatal.py")],
         "augmentations.fatal.name": "fatal",
         "train.checkpoint_every": 1,
+        "objective.twin": 0,
     }
     file, run = write_toml(tmp_path / "config.toml", apply_overrides(config, changes)), tmp_path / "run"
     command = [*torchrun(2), "-m", "augenc", "pretrain", file, "--out", run]
@@ -193,7 +195,10 @@ def on_two_nodes(arguments, folder):
             node.terminate()
 
 
-def test_two_nodes_share_the_indexing_and_decode_only_their_own_samples(config, run, tmp_path):
+def test_two_nodes_share_the_indexing_and_decode_only_their_own_samples(config, tmp_path):
+    config["objective"]["twin"] = 0
+    config["train"]["optimizer"] = "sgd"  # Adam would magnify rounding errors
+    run = augenc.pretrain(config, tmp_path / "alone")
     file = write_toml(tmp_path / "config.toml", apply_overrides(config, {"train.steps": 3}))
     assert on_two_nodes(["-m", "augenc", "pretrain", file, "--out", tmp_path / "run"], tmp_path) == [0, 0]
     assert losses(tmp_path / "run")[:2] == pytest.approx(losses(run)[:2], rel=1e-3)

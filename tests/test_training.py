@@ -42,7 +42,7 @@ def test_a_seed_repeats_a_run_with_any_number_of_workers(config, tmp_path):
     [["train.precision=bf16"], ["train.optimizer=sgd", "train.lr=0.03"], ["train.optimizer=lars", "train.lr=0.2"]],
 )
 def test_the_loss_falls(config, tmp_path, overrides):
-    history = losses(augenc.pretrain(config, tmp_path, ["train.steps=50", "train.batch_size=12", *overrides]))
+    history = losses(augenc.pretrain(config, tmp_path, ["train.steps=50", "train.batch_size=18", *overrides]))
     assert sum(history[-10:]) / 10 < history[0] - 0.3
 
 

@@ -215,7 +215,8 @@ def _with_scorings(trials: Sequence[Trial], protocols: Protocols, split: str) ->
         if held_out:  # in a folder of its own, since the same ablation trains on all labels for its final table
             run = Run(trial.run.path.with_name(f"{trial.run.path.name}-val"), trial.run.registry)
             trial = replace(trial, config=resolve(trial.config, held_out, run.registry)[0], run=run)
-        baseline_numbers.append(first_with.setdefault(trial.config.model_dump_json(exclude=of_head), number))
+        alike = trial.config.model_dump_json(exclude=of_head) + " with a twin" * trial.config.has_twin
+        baseline_numbers.append(first_with.setdefault(alike, number))
         is_first = baseline_numbers[-1] == number
         scoring = Scoring(split, tuple(protocols) if is_first else _of_encoder(protocols), scored, is_first)
         ready.append(replace(trial, scorings=(scoring,)))

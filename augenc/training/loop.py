@@ -89,7 +89,7 @@ class Trainer:
             plain = views.without_encoded()
             with seeded_globals(options.seed, "twin's objective"):
                 self.model["twin"] = second = type(objective)(objective.options, twin.learner(), plain, 0)
-            learners.append((twin.learner(), second, plain))
+            learners.append((twin.learner(), second.to(twin.mean.dtype), plain))
             share = round((objective.options.twin or TWIN_SHARE) * options.batch_size)
             sizes = [max(size, 2, ranks.count()) for size in (options.batch_size - share, share)]
         self.model.to(self.device).train()
