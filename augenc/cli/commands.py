@@ -125,16 +125,7 @@ def predict(as_json: bool, **arguments: Any) -> None:
 @click.argument("source", metavar="FROM", type=options.PATH)
 @click.option("--count", required=True, type=int, help="How many samples.")
 @options.out("The .csv file to write, with a column `label` to fill in.")
-@options.labels
-@options.page
-@options.data
-@options.pretraining
-@options.offline
-@options.overrides
-@options.force
-@options.device
-@options.plugins
-@options.as_json
+@options.of_labelling
 def suggest(as_json: bool, **arguments: Any) -> None:
     """Choose the samples most worth labelling.
 
@@ -147,16 +138,7 @@ def suggest(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @click.argument("source", metavar="FROM", type=options.PATH)
 @options.out("The .csv file to write.")
-@options.labels
-@options.page
-@options.data
-@options.pretraining
-@options.offline
-@options.overrides
-@options.force
-@options.device
-@options.plugins
-@options.as_json
+@options.of_labelling
 def audit(as_json: bool, **arguments: Any) -> None:
     """Find wrong labels, copies and outliers.
 

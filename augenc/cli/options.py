@@ -45,10 +45,15 @@ time_unit = click.option(
 )
 labels = click.option("--labels", multiple=True, type=PATH, help="A CSV with a path and a label. Repeatable.")
 data = click.option("--data", type=PATH, help="Other data: a folder, a list, a table or a config. A model needs it.")
-page = click.option("--page", type=PATH, help="An .html file to write, on which to label with the keyboard.")
-pretraining = click.option(
-    "--minutes", default=1.0, show_default=True, help="Of pre-training, if FROM is data or a config."
-)
 offline = click.option("--offline", is_flag=True, help="Use no pretrained model, so that nothing is downloaded.")
 jobs = click.option("--jobs", default=1, show_default=True, help="Runs at a time; they share the cores.")
 experiment_folder = out("Its folder. Run again to continue in it.")
+
+
+def of_labelling(command: Any) -> Any:
+    """The options that `suggest` and `audit` share."""
+    page = click.option("--page", type=PATH, help="An .html file to write, on which to label with the keyboard.")
+    minutes = click.option("--minutes", default=1.0, show_default=True, help="Of pre-training, for data or a config.")
+    for option in reversed((labels, page, data, minutes, offline, overrides, force, device, plugins, as_json)):
+        command = option(command)
+    return command
