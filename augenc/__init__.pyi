@@ -30,6 +30,9 @@ from .experiments.first_config import init as init
 from .experiments.fit import fit as fit
 from .experiments.runs import pretrain as pretrain
 from .experiments.runs import train as train
+from .experiments.scikit import Classifier as Classifier
+from .experiments.scikit import Features as Features
+from .experiments.scikit import Regressor as Regressor
 from .experiments.selection import select as select
 from .experiments.study import study as study
 from .fitting.model import Model as Model

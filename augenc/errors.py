@@ -2,10 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+
+NAMED = 5  # names in a message
 
 
 class AugencError(ValueError):
@@ -78,3 +80,8 @@ def without_warnings() -> Iterator[None]:
         yield
     finally:
         log.removeFilter(is_other)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if len(names) > NAMED else "")

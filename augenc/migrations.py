@@ -161,7 +161,7 @@ def _migrated_model(table: TomlTable, version: int) -> TomlTable:
         )
         member |= {key: evaluate[key] for key in ("pooling", "stages") if key in evaluate}
         table |= {"members": [member], **{key: evaluate[key] for key in ("windows", "batch_size")}}
-    return table | {"classes": table["classes"], "members": list(map(_with_earlier_defaults, table["members"]))}
+    return table | {"members": list(map(_with_earlier_defaults, table["members"]))}
 
 
 def migrated_results(report: TomlTable) -> TomlTable:

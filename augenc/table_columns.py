@@ -36,6 +36,11 @@ class Layout(TableFormat):
     source_rate: float | None = None  # of a file without a clock
     roles: Mapping[str, str] = field(default_factory=dict)  # label, subject, recording or split -> column
     sensor_columns: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()  # those that are read as numbers, in place of the role `label`
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.roles or bool(self.label_columns)
 
     @property
     def text_columns(self) -> list[str]:

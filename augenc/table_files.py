@@ -1,4 +1,4 @@
-"""Reading tables from text, Parquet, Excel and NumPy files. `setup.headers` finds out how one is written."""
+"""Reading tables from text, Parquet, Excel, NumPy and MATLAB files. `setup.headers` finds out how one is written."""
 
 import csv
 import gzip
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".gz"})
-COLUMNAR_SUFFIXES = frozenset({".parquet", ".npy"})
+COLUMNAR_SUFFIXES = frozenset({".parquet", ".npy", ".mat"})
 TYPED_SUFFIXES = COLUMNAR_SUFFIXES | {".xlsx"}
 UNREAD_SUFFIXES = frozenset(
-    {".json", ".jsonl", ".xml", ".xls", ".ods", ".h5", ".hdf5", ".mat", ".npz", ".pkl", ".feather", ".arrow"}
+    {".json", ".jsonl", ".xml", ".xls", ".ods", ".h5", ".hdf5", ".npz", ".pkl", ".feather", ".arrow"}
     | {".edf", ".cwa", ".gt3x", ".fit", ".zip", ".db"}
 )
 
@@ -93,7 +93,7 @@ def column_names(cells: Sequence[str]) -> list[str]:
 def reading(path: Path, encoding: str = "utf-8") -> Iterator[None]:
     """Refuse a format that is not read, and give whatever a library raises the file's name."""
     suffix = path.suffix.lower()
-    unread = f"{path}: {suffix} files are not read. Save the table as CSV, .csv.gz, Parquet, .xlsx or .npy."
+    unread = f"{path}: {suffix} files are not read. Save the table as CSV, .csv.gz, Parquet, .xlsx, .npy or .mat."
     if suffix in UNREAD_SUFFIXES:
         raise AugencError(unread)
     try:
@@ -114,7 +114,7 @@ def open_text(path: Path, encoding: str = "utf-8") -> TextIO:
 
 
 def typed_frames(path: Path, rows: int) -> Iterator["pd.DataFrame"]:
-    """A Parquet or .npy file as data frames of at most `rows` rows. Columns without names are called 1, 2, ..."""
+    """A Parquet, .npy or .mat file as data frames of at most `rows` rows. Columns without names are called 1, 2, ..."""
     import pandas as pd  # slow to import, and video never needs it
     import pyarrow.parquet
 
@@ -130,11 +130,31 @@ def typed_frames(path: Path, rows: int) -> Iterator["pd.DataFrame"]:
                 yield frame.assign(
                     **{name: frame[name].dt.total_seconds() for name in frame.select_dtypes("timedelta")}
                 )
+    elif path.suffix.lower() == ".mat":
+        whole = pd.DataFrame(_mat_columns(path))
+        yield from (whole.iloc[first : first + rows] for first in range(0, len(whole), rows))
     else:
         array = np.load(path, mmap_mode="r")
         for first in range(0, len(array), rows):
             frame = pd.DataFrame(array[first : first + rows], range(first, min(first + rows, len(array))))
             yield frame.rename(columns=lambda name: name if isinstance(name, str) else str(name + 1))
+
+
+def _mat_columns(path: Path) -> dict[str, np.ndarray]:
+    """The longest arrays of numbers in a MATLAB file. A matrix gives a column for each channel: `name_1` and so on."""
+    from scipy.io import loadmat, matlab
+
+    if matlab.matfile_version(path)[0] > 1:
+        raise AugencError(f"{path}: MATLAB's format 7.3 is not read. Save it with -v7, or as CSV.")
+    found = {name: np.asarray(value) for name, value in loadmat(path, simplify_cells=True).items()}
+    arrays = {name: each for name, each in found.items() if each.dtype.kind in "fiub" and each.ndim in (1, 2)}
+    if not (longest := max((max(each.shape) for each in arrays.values()), default=0)):
+        raise AugencError(f"{path} has no vector or matrix of numbers outside a struct. Save the signals as such.")
+    columns: dict[str, np.ndarray] = {}
+    for name, array in ((name, each) for name, each in arrays.items() if longest in each.shape):
+        channels = np.atleast_2d(array if array.shape[-1] == longest else array.T)
+        columns |= {name + f"_{n}" * (len(channels) > 1): channel for n, channel in enumerate(channels, start=1)}
+    return columns
 
 
 def as_text(path: Path, encoding: str = "utf-8", sheet_rows: int | None = None) -> TextIO:

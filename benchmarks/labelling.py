@@ -24,7 +24,7 @@ from augenc.cli.allocator import keep_freed_memory
 from augenc.data.target import UNLABELLED, Classes
 from augenc.evaluation.run_data import evaluation_config
 from augenc.experiments import single_model
-from augenc.labelling.audit import audit_folds, held_out_estimates, suspicion
+from augenc.labelling.audit import audit_folds, held_out_estimates
 from augenc.labelling.choice import choose, outputs_from
 from augenc.labelling.pool import pool_of_run
 from augenc.plugin.registry import Registry
@@ -48,7 +48,7 @@ class Bench:
         keys = {"evaluate.rivals": {"names": [rival], "minutes": RIVAL_MINUTES.get(rival, 60)}}
         self.task = task = single_model.task_of(run, config := evaluation_config(run, None, keys, "cpu"), {})
         self.train, self.measure, self.classes = task.train, task.corpus.spec.handler.measure, task.target.width
-        self.features = pool_of_run(run, config, {}).features(task.train)
+        self.features = pool_of_run(run, config, {}).readouts(task.train)[0]
         self.counts = [count * self.classes for count in PER_CLASS if count * self.classes < len(self.train)]
         self.with_all = self.score(torch.arange(len(self.train)))
 
@@ -66,7 +66,8 @@ class Bench:
         is_known = torch.zeros(len(self.train), dtype=torch.bool)
         for count in self.counts:
             outputs = outputs_from(self.features, self.train.labels.where(is_known, UNLABELLED), self.task.target)
-            is_known[choose(self.features, is_known, ~is_known, outputs, count - int(is_known.sum()), draw)] = True
+            doubt = None if outputs is None else self.task.target.doubt(outputs)
+            is_known[choose(self.features, is_known, ~is_known, doubt, count - int(is_known.sum()), draw)] = True
             yield count, self.score(is_known.nonzero()[:, 0])
 
     def needed(self, curve: Iterator[tuple[int, float]], seen: dict[int, float]) -> int:
@@ -99,9 +100,9 @@ class Bench:
             torch.randperm(count, generator=rng) < count / 10
         )
         noisy = replace(self.train, labels=(self.train.labels + shifts[files]) % self.classes)
-        estimates = held_out_estimates(self.features, noisy.labels, noisy.target, audit_folds(noisy))
+        estimates = held_out_estimates(self.features, noisy.labels, noisy.target, audit_folds(noisy))[0]
         means = torch.zeros(count, self.classes).index_add_(0, files, estimates) / files.bincount()[:, None]
-        scores = suspicion(means, torch.zeros(count, dtype=torch.long).scatter(0, files, noisy.labels))
+        scores = self.task.target.suspicion(means, torch.zeros(count, dtype=torch.long).scatter(0, files, noisy.labels))
         first = scores.argsort(descending=True)[: round(0.15 * count)]
         return {"flips in the first 15%": float(shifts[first].count_nonzero() / shifts.count_nonzero())}
 
@@ -125,11 +126,11 @@ def large(samples: int = 100_000, width: int = 2048, classes: int = 100, count: 
     features.view(-1, classes, width).add_(torch.randn(classes, width), alpha=0.2)
     is_known = torch.zeros(samples, dtype=torch.bool)
     for name in ("first", "second"):
-        began, outputs = (
-            time.perf_counter(),
-            outputs_from(features, labels.where(is_known, -1), Classes.numbered(classes)),
+        began, target = time.perf_counter(), Classes.numbered(classes)
+        outputs = outputs_from(features, labels.where(is_known, -1), target)
+        is_known[choose(features, is_known, ~is_known, None if outputs is None else target.doubt(outputs), count)] = (
+            True
         )
-        is_known[choose(features, is_known, ~is_known, outputs, count)] = True
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"The {name} {count} of {samples} × {width}: {time.perf_counter() - began:.1f} s, {peak:.2f} GB at most")
 

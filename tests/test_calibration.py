@@ -31,7 +31,9 @@ def confidence_and_accuracy(seed, count, distance, copies=1, readouts=1, subject
     readout, decay = chosen = tune(((each, ridge) for each in x), labels, make_folds(groups, labels.numpy()))[:2]
     held_out = held_out_logits(list(x), labels, groups, estimator, chosen)
     logits = estimator.fit(x[readout], labels, decay)(new[readout])
-    probabilities = (logits / best_temperature(*map(torch.cat, zip(*held_out, strict=True)))).softmax(dim=1)
+    probabilities = (logits / best_temperature(*map(torch.cat, zip(*held_out, strict=True)), ridge.target)).softmax(
+        dim=1
+    )
     return float(probabilities.amax(dim=1).mean()), float((probabilities.argmax(dim=1) == truth).float().mean())
 
 
@@ -56,7 +58,9 @@ def test_a_plainly_separable_task_is_confident_with_few_labels():
 @pytest.mark.parametrize(("count", "most"), [(10, 1.2), (40, 1.8)])
 def test_few_right_answers_never_sharpen_much(count, most):
     labels = torch.arange(count) % 2
-    assert 1 / best_temperature(0.1 * torch.eye(2)[labels], labels) == pytest.approx(most, rel=0.06)
+    assert 1 / best_temperature(0.1 * torch.eye(2)[labels], labels, Classes.numbered(2)) == pytest.approx(
+        most, rel=0.06
+    )
 
 
 def test_a_run_that_learned_noise_by_heart_is_not_sure_of_new_samples(tmp_path, caplog):

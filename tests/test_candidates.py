@@ -23,7 +23,7 @@ from augenc.fitting.features import ReadOut
 from augenc.fitting.forest import Forest
 from augenc.fitting.frozen import forest_candidate
 from augenc.fitting.model import Member, MemberPlan
-from augenc.fitting.networks import _guessed_lessons, surest_guesses
+from augenc.fitting.networks import _guessed_lessons
 from augenc.models.encoder import make_encoder
 from augenc.models.int8 import allow_int8, in_int8
 from augenc.plugin.registry import Registry
@@ -77,7 +77,7 @@ def test_a_rare_class_is_found_and_keeps_its_share():
 
 def test_guesses_are_balanced_and_the_least_sure_are_left():
     logits = torch.stack([torch.linspace(1, 3, 20), torch.zeros(20)], dim=1)  # all lean to the first class
-    rows, labels = surest_guesses(logits, torch.tensor([1, 1]))
+    rows, labels = Classes.numbered(2).surest_guesses(logits, torch.tensor([0, 1]))
     assert (rows[labels == 0].tolist(), rows[labels == 1].tolist()) == (list(range(19, 12, -1)), list(range(7)))
 
 

@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 import augenc
+from augenc.data.target import Classes
 from augenc.fitting.calibration import Sureness
 from augenc.fitting.novelty import Novelty
 from augenc.inference.timeline import summed_up
@@ -56,9 +57,9 @@ def test_sure_answers_are_right_more_often_and_an_unseen_class_is_unfamiliar(mod
 
 def test_the_threshold_counts_one_mistake_more(caplog):
     logits, labels = torch.tensor([[6.0 - n / 2, 0] for n in range(12)]), torch.tensor([0] * 9 + [1, 0, 1])
-    sure = Sureness.of(logits, labels, 0.9)
+    sure = Sureness.of(logits, labels, Classes.numbered(2), 0.9)
     assert sure.answered == 0.75 and sure.above == pytest.approx(float(logits[8:10].softmax(dim=1)[:, 0].mean()))
-    assert Sureness.of(logits, labels, 0.95).above == 1 and "all will be `unsure`" in caplog.text
+    assert Sureness.of(logits, labels, Classes.numbered(2), 0.95).above == 1 and "all will be `unsure`" in caplog.text
 
 
 def test_novelty_overlooks_how_a_class_varies_but_not_a_new_direction():

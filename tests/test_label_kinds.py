@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 import augenc
-from augenc.setup.targets import doubt_of_classes, mark_of_no_label
+from augenc.setup.targets import doubt_of_classes, mark_of_no_label, target_keys
 from helpers import open_data
 
 CLASSES = {
@@ -52,6 +52,13 @@ def test_only_labels_that_are_not_classes_raise_a_doubt(name):
     for seed in range(10):
         sizes = Counter(map(str, (CLASSES | OTHERS)[name](np.random.default_rng(seed))))
         assert bool(doubt_of_classes(sizes)) == (name in OTHERS), seed
+
+
+@pytest.mark.parametrize("name", CLASSES | OTHERS)
+def test_init_takes_fractions_for_numbers_and_lists_for_tags_and_never_decides_on_whole_numbers(name):
+    sizes = Counter(map(str, (CLASSES | OTHERS)[name](np.random.default_rng(0))))
+    kind = "number" if name in ("half stars", "pulses") else "tags" if "tags" in name and "' '" not in name else None
+    assert target_keys(sizes).get("target", [None])[0] == kind
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from PIL import Image
 
 import augenc
 from augenc.data.relabelling import read_labels
+from augenc.data.target import Classes
 from augenc.labelling.choice import choose
 from augenc.modalities.generated import write_sample_data
 from helpers import briefly, cli, small_config, small_sensor_config, write_video
@@ -65,7 +66,7 @@ def test_the_first_choice_has_one_of_each_cluster_and_the_largest_first():
 def test_a_later_choice_goes_where_the_classifier_is_unsure():
     features, labels = blobs([50, 50, 50])
     is_known, outputs = torch.arange(150) % 50 == 0, torch.tensor([[9.0, 0], [0, 9], [1, 1]])[labels]
-    assert (labels[choose(features, is_known, ~is_known, outputs, 5)] == 2).sum() >= 4
+    assert (labels[choose(features, is_known, ~is_known, Classes.numbered(2).doubt(outputs), 5)] == 2).sum() >= 4
 
 
 @given(st.lists(st.booleans(), min_size=3, max_size=30), st.integers(1, 12), st.integers(1, 30))

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import augenc
-from augenc.fitting.calibration import best_temperature, calibration_error
+from augenc.data.target import Classes
+from augenc.data.target.classes import calibration_error
+from augenc.fitting.calibration import best_temperature
 from helpers import cli
 
 
@@ -28,7 +30,7 @@ def test_calibration_finds_the_factor_by_which_logits_are_too_sharp():
     rng = torch.Generator().manual_seed(0)
     logits = 2 * torch.randn(4000, 5, generator=rng)
     labels = torch.multinomial(logits.softmax(dim=1), 1, generator=rng)[:, 0]
-    assert best_temperature(3 * logits, labels) == pytest.approx(3, rel=0.1)
+    assert best_temperature(3 * logits, labels, Classes.numbered(5)) == pytest.approx(3, rel=0.1)
     assert calibration_error(logits.softmax(dim=1), labels) < 0.03 < calibration_error((3 * logits).softmax(1), labels)
     sure = torch.tensor([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65]])
     assert calibration_error(sure, torch.tensor([0, 1, 1])) == pytest.approx((2 * 0.45 + 0.35) / 3)

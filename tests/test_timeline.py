@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import augenc
-from augenc.inference.timeline import CHANGE_COST, Smoother
+from augenc.data.target.spans import CHANGE_COST, Smoother
 from helpers import cli, small_config, write_video
 
 SCENES = {"red": 40, "blue": 60, "green": 50}  # frames at 25 per second
@@ -41,7 +41,9 @@ def test_smoothing_finds_the_best_of_all_paths(seed):
     wanted = [
         (own[0], own[-1] + 1, label, probabilities[own, label].mean(), middles[own].mean()) for label, own in runs
     ]
-    np.testing.assert_allclose(smoother.spans(7), wanted)
+    np.testing.assert_allclose(
+        [span._replace(estimate=span.estimate[span.label]) for span in smoother.spans(7)], wanted
+    )
 
 
 @pytest.mark.parametrize("hop", [(), ("--hop", 0.1), ("--hop", 0.33)])

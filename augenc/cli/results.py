@@ -42,7 +42,7 @@ def show_inspection(found: dict[str, Any]) -> None:
     named = cell_text(classes[:SHOWN_CLASSES]) + (", ..." if len(classes) > SHOWN_CLASSES else "")
     facts = {
         "splits": ", ".join(f"{name} {count}" for name, count in found["splits"].items()),
-        "classes": f"{len(classes)}: {named}" if classes else "none",
+        found.get("target", "classes"): f"{len(classes)}: {named}" if classes else "none",
     }
     if "input" in found:
         facts |= {
@@ -168,9 +168,9 @@ def show_audit(rows: list[dict[str, Any]], out: Path, page: Path | None) -> None
     keys = [key for key in ("path", "start", "end", "label", "guess", "score") if key in rows[0]]
     print_table(keys, ([row.get(key) for key in keys] for row in rows[:SHOWN_SUSPECTS]))
     notes = Counter(row["note"].partition(" ")[0] for row in rows)
-    doubted = sum(row["label"] != row["guess"] for row in rows)
+    doubted = sum(row["score"] > 0.5 for row in rows)
     click.echo(
-        f"For {doubted:,} of {len(rows):,} labels, another class is likelier. "
+        f"For {doubted:,} of {len(rows):,} labels, the guess speaks against it. "
         f"Copies: {notes['copy']:,}. Outliers: {notes['outlier']:,}. All are in {out}."
     )
     if page:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, partial
 from statistics import median_low
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from augenc.data.segments import WHOLE
 from augenc.data.source import Source
 from augenc.data.splits import SplitRows, copy_names, split_options
 from augenc.data.sweep import Sweep, WindowBatch, sweep_steps
-from augenc.data.target import Classes
+from augenc.data.target import Classes, Target, kind_of
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec, Modality
 from augenc.plugin.preparation import (
@@ -42,8 +42,9 @@ from augenc.plugin.preparation import (
     view_keys,
 )
 from augenc.plugin.registry import Registry
-from augenc.setup.names import SPLITS
+from augenc.setup.names import SPLITS, Guesses
 from augenc.setup.pictures import NARROW, range_keys, some_values, spread
+from augenc.setup.targets import target_keys
 
 MEASURED, MEASURED_FRAMES = 200, 4  # samples whose values give the range, and frames of each
 
@@ -79,6 +80,7 @@ class Arrays(Source):
         digests: A hash of each one's values.
         needs_range: True if some pixels are neither integers up to 255 nor floats in [0, 1].
         has_whole_number_labels: True if the labels were given as whole numbers, so that a model answers with such.
+        target: The kind of target, if the form of the labels tells it.
     """
 
     modality: Modality
@@ -89,6 +91,7 @@ class Arrays(Source):
     digests: Sequence[int]
     needs_range: bool = False
     has_whole_number_labels: bool = False
+    target: str | None = None
 
     @classmethod
     def of(
@@ -111,8 +114,7 @@ class Arrays(Source):
         return cls(modality, items, fetch, rates, shapes, digests, needs_range)
 
     def __repr__(self) -> str:
-        classes = Classes.of(item.label for item in self.items)
-        return f"<{len(self)} {self.modality.name} samples of {classes.width} classes>"
+        return f"<{len(self)} {self.modality.name} samples of {kind_of(self).of(item.label for item in self.items)}>"
 
     @property
     def channels(self) -> int:
@@ -126,6 +128,14 @@ class Arrays(Source):
     def with_splits(self, splits: Sequence[str]) -> Self:
         """The same samples, each in the given split."""
         return replace(self, items=[replace(item, split=s) for item, s in zip(self.items, splits, strict=True)])
+
+    def with_target(self, kind: type[Target]) -> Self:
+        """The same samples, with their labels read as that kind."""
+        if kind is kind_of(self):
+            return self
+        texts = kind.tidied([item.label or "" for item in self.items], lambda row: str(self.items[row].path))
+        items = [replace(item, label=text or None) for item, text in zip(self.items, texts, strict=True)]
+        return replace(self, items=items, target=kind.kind, has_whole_number_labels=False)
 
     def batches(self, spec: InputSpec, strict: bool = False) -> Generator[Samples, None, None]:
         yield self.read(spec)
@@ -166,7 +176,8 @@ class Arrays(Source):
     def corpus(self, spec: InputSpec, test: bool) -> Corpus:
         """The samples with their labels, each in its split. Each is scored once, and padded if it is short."""
         texts, sides = [item.label for item in self.items], np.array([item.split for item in self.items])
-        target = replace(Classes.of(texts), are_numbers=self.has_whole_number_labels)
+        target = kind_of(self).of(texts)
+        target = Classes(target.names, are_numbers=True) if self.has_whole_number_labels else target
         segments = np.array([item.segment for item in self.items])
         samples = replace(
             self._samples(spec),
@@ -193,6 +204,7 @@ class Arrays(Source):
         # Keys about files do not apply. Any other that is unknown is a slip, unless it belongs to another kind.
         kept = {k: v for k, v in base.items() if k in own or not (k in INPUT_KEYS or k == "context" or "kind" in base)}
         kept["modality"] = self.modality.name
+        kept |= {"target": self.target} if self.target and not kept.get("target") else {}
         return {"kind": Memory.name, **kept, **self._shape_keys(validate(ArrayOptions, kept, "data"))}
 
     def dataset_class(self) -> type[Dataset]:
@@ -270,12 +282,45 @@ class Arrays(Source):
         return clip[..., *region_slices(clip.shape[-1], clip.shape[-2], spec.region)]
 
 
-class Memory(Dataset):
+class ArrayDataset(Dataset):
+    """A data set whose samples are all held as `arrays`."""
+
+    arrays: Arrays
+
+    @cached_property
+    def _labelled(self) -> Arrays:
+        return self.arrays.with_target(kind_of(self.options if self.options.target else self.arrays))
+
+    def suggested_keys(self) -> Guesses:
+        keys = self.guessed_keys()
+        if self.options.target or "target" in keys:
+            return keys
+        arrays = self.with_keys({key: value for key, (value, _) in keys.items()}).arrays
+        if arrays.target:
+            return keys | {"target": (arrays.target, "as the labels were given")}
+        return keys | target_keys(Counter(item.label for item in arrays.items if item.label))
+
+    def spec(self) -> InputSpec:
+        return self.arrays.spec(self.options)
+
+    def split_rows(self) -> SplitRows:
+        cells = [(item.split, item.subject, item.label, item.path.name) for item in self._labelled.items]
+        given, subjects, labels, names = zip(*cells, strict=True)
+        rows = SplitRows(given, subjects, labels, names)
+        return rows.completed(split_options(self.options), lambda: copy_names(self.arrays.digests))
+
+    def source(self) -> Arrays:
+        return self._labelled.with_splits(self.assigned_splits())
+
+    def open(self, test: bool = True) -> Corpus:
+        return self.source().corpus(self.spec(), test)
+
+
+class Memory(ArrayDataset):
     """Arrays or a torch data set, given in Python as `data=`."""
 
     name = "memory"
     Options = ArrayOptions
-    arrays: ClassVar[Arrays]
 
     def __init__(self, options: Any, registry: Registry) -> None:
         if not hasattr(self, "arrays"):
@@ -284,21 +329,6 @@ class Memory(Dataset):
                 "data=augenc.from_arrays(...), or name files with --set data.kind=... --set data.path=..."
             )
         self.options, self.registry = options, registry
-
-    def spec(self) -> InputSpec:
-        return self.arrays.spec(self.options)
-
-    def split_rows(self) -> SplitRows:
-        cells = [(item.split, item.subject, item.label, str(item.path)) for item in self.arrays.items]
-        given, subjects, labels, names = zip(*cells, strict=True)
-        rows = SplitRows(given, subjects, labels, names)
-        return rows.completed(split_options(self.options), lambda: copy_names(self.arrays.digests))
-
-    def source(self) -> Arrays:
-        return self.arrays.with_splits(self.assigned_splits())
-
-    def open(self, test: bool = True) -> Corpus:
-        return self.source().corpus(self.spec(), test)
 
 
 def _as_viewed(pixels: Tensor) -> Tensor | None:

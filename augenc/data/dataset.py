@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 from torch import Tensor
@@ -15,11 +15,11 @@ from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import Segment
 from augenc.data.source import Source
 from augenc.data.splits import SplitOptions, SplitRows, assign_splits, split_options
-from augenc.data.target import Classes, Target
+from augenc.data.target import Classes, Target, kind_of
 from augenc.errors import AugencError
 from augenc.plugin.component import Component, InputSpec
 from augenc.plugin.registry import Registry
-from augenc.setup.names import Guesses
+from augenc.setup.names import Guesses, TargetKind
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Corpus:
     accounts: dict[str, Account] = field(default_factory=dict)
     automatic_split: bool = False  # True if neither the data nor the config gave the split
 
+    def __post_init__(self) -> None:
+        if (target := self.target.scaled_to(self.splits["train"].labels)) is not self.target:
+            splits = {name: replace(part, target=target) for name, part in self.splits.items()}
+            vars(self).update(target=target, splits=splits)
+
     @property
     def classes(self) -> list[str]:
         """The names of the labels, if they are classes."""
@@ -46,7 +51,12 @@ class Corpus:
     @property
     def has_labels(self) -> bool:
         """Whether the train split has the two different labels that a probe needs."""
-        return len(self.splits["train"].labelled().labels.unique()) > 1
+        return self.target.can_be_learned(self.splits["train"].labels)
+
+    @property
+    def is_all_train(self) -> bool:
+        """Whether an automatic split has left no label to score, as when the labels came later."""
+        return self.automatic_split and not any(len(self.splits[name].labelled()) for name in ("val", "test"))
 
     def file_account(self, sources: Iterable[Path] = ()) -> Account:
         """Count the files in `items` and `skipped`, and any further `sources` that were read with them."""
@@ -61,9 +71,7 @@ class DataOptions(SplitOptions):
     max_skipped: float = Field(
         0.5, ge=0, le=1, description="The share of unusable files, rows or classes above which a command stops."
     )
-    target: Literal["classes"] | None = Field(
-        None, description="Says that each label is a class, even if the labels look like counts, measurements or tags."
-    )
+    target: TargetKind = None
 
 
 class Dataset(Component):
@@ -132,7 +140,7 @@ class Dataset(Component):
         raise AugencError(f"data.kind: '{self.name}' does not list its samples before it reads them.")
 
     def listing(self) -> tuple[list[str], list[str]] | None:
-        """The classes, and each listed file's split, if they are known without opening the files."""
+        """The names of the labels, and each listed file's split, if they are known without opening the files."""
         return None
 
     def split_rows(self) -> SplitRows:
@@ -141,7 +149,9 @@ class Dataset(Component):
 
     def assigned_splits(self) -> list[str]:
         """The split of each of `split_rows`."""
-        return assign_splits(self.split_rows(), split_options(self.options))
+        rows = self.split_rows()
+        rows = replace(rows, labels=kind_of(self.options).stratum_names(rows.labels))
+        return assign_splits(rows, split_options(self.options))
 
     def has_automatic_split(self) -> bool:
         """Whether it is split 70/10/20, since neither the data nor the config gives a split."""

@@ -9,17 +9,22 @@ import math
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import Field, field_validator
 
 from augenc.data.samples import Skipped
 from augenc.data.segments import NOT_SEGMENTS, WHOLE, Segment
 from augenc.data.splits import SplitOptions, SplitRows
-from augenc.errors import AugencError
+from augenc.data.target import kind_of
+from augenc.errors import NAMED, AugencError
+from augenc.setup.file_search import FileFinder
 from augenc.setup.grouping import FEWEST_FILES, subject_keys
 from augenc.setup.layouts import Folders, class_level_keys, find_class_level, splits_and_classes
 from augenc.setup.lists import (
@@ -30,13 +35,25 @@ from augenc.setup.lists import (
     already_cut,
     column_keys,
     list_format,
-    listed_path,
     named_columns,
     read_cells,
     sibling_lists,
 )
 from augenc.setup.lists import is_manifest as is_manifest
-from augenc.setup.names import SPLIT_NAMES, Guesses, PathPattern, Spellings, near_misses, parse_split, split_of
+from augenc.setup.names import (
+    SPLIT_NAMES,
+    Guesses,
+    LabelColumn,
+    PathPattern,
+    Spellings,
+    TargetKind,
+    label_columns,
+    label_pattern_keys,
+    near_misses,
+    parse_split,
+    split_of,
+)
+from augenc.setup.targets import columns_target_keys, target_keys
 from augenc.table_files import column_name
 
 log = logging.getLogger("augenc")
@@ -45,14 +62,15 @@ log = logging.getLogger("augenc")
 FAMILIES = [
     {f".{name}" for name in family.split()}
     for family in (
-        "jpg heic heif avif jxl jp2 jfif jpe dng cr2 cr3 nef arw orf raf rw2 psd exr hdr tga pbm pnm dcm svg",
+        "jpg heic heif jxl dng cr2 cr3 nef arw orf raf rw2 exr hdr dcm svg",
         "mp4 mxf vob rm rmvb asf dv divx f4v m2v mod 3g2 qt h264 h265 hevc mjpeg mjpg y4m insv braw r3d",
         "wav mp3 flac ogg oga opus m4a aac aif aiff wma amr au caf sph",
     )
 ]
-PROBED_FILES, NAMED = 7, 5
+PROBED_FILES = 7
 
 Duration = Callable[[Path], float | None]  # of a file in seconds, if it can be read
+Keys = TypeVar("Keys", bound=SplitOptions)
 
 
 @dataclass(frozen=True)
@@ -61,7 +79,7 @@ class Item:
 
     Attributes:
         path: A file, or a folder of frames.
-        label: Its class, if known.
+        label: Its class, number or tags as text, if known.
         split: `train`, `val` or `test`, if given.
         subject: Items of one subject stay in one split.
         segment: Its start and end within the file, in seconds. Items of one file stay in one split.
@@ -81,6 +99,10 @@ class NameOptions(SplitOptions):
         None,
         description='A regular expression that finds the subject in a file\'s path; "" for none. Default: looked for.',
     )
+    label_from_path: PathPattern = Field(
+        None, description="The same for the label, in place of a folder or a column. `init` looks for it in the names."
+    )
+    target: TargetKind = None
 
 
 class LayoutOptions(NameOptions):
@@ -93,7 +115,12 @@ class ListOptions(NameOptions):
     encoding: str = Field("utf-8", description="Lists: their text encoding, such as `cp1252` or `utf-16`.")
     root: Path | None = Field(None, description="Lists: the folder that their paths start from. Default: their own.")
     path_column: str | None = Field(None, description="Default: `path`, else the column that names files.")
-    label_column: str | None = Field(None, description="Default: `label`.")
+    find_files: bool | None = Field(
+        None, description="Lists: look below `root` for the files whose paths end as the cells do. Default: if needed."
+    )
+    label_column: LabelColumn = Field(
+        None, description="Default: `label`. Or a list of columns: one for each number, or of 1 and 0 for each name."
+    )
     split_column: str | None = Field(None, description="Default: `split`, else a column of the splits' names.")
     subject_column: str | None = Field(
         None, description='Default: `subject`, else the column that groups the rows. "" for none.'
@@ -180,26 +207,43 @@ def warn_of(skipped: Sequence[Skipped]) -> None:
         log.warning(f"{len(skipped) - NAMED} more are skipped. `augenc inspect --json` lists them.")
 
 
-def folder_keys(root: Path, files: Sequence[Path], options: LayoutOptions) -> Guesses:
-    """Guess the level of the class folders and the subjects, where the options leave them open."""
-    folders = _folders(root, files)
-    keys = class_level_keys(root, folders) if options.label_level is None else {}
-    level = keys["label_level"][0] if keys else options.label_level
-    if level and options.find_groups and options.subject_from_path is None:
-        found = splits_and_classes(root, folders, level, warn=False)
-        splits = [] if options.replaces_split else [split for split, _ in found]
-        keys |= subject_keys(_names(files, root), [label for _, label in found], {}, splits)
+def folder_keys(root: Path, files: Sequence[Path], options: LayoutOptions, for_init: bool = False) -> Guesses:
+    """Guess the level of the class folders and the subjects, where the options leave them open.
+
+    `for_init` also takes labels from the files' names, and tells numbers and tags from classes.
+    """
+    folders, names = _folders(root, files), _names(files, root)
+    keys = class_level_keys(root, folders) if options.label_level is None and not options.label_from_path else {}
+    found = splits_and_classes(root, folders, _with(options, keys).label_level or 0, warn=False)
+    if for_init and not keys and options.label_level is None and options.label_from_path is None:
+        keys = label_pattern_keys([name for name, (split, _) in zip(names, found, strict=True) if split != "test"])
+    pattern = _with(options, keys).label_from_path
+    labels = _found_in(names, pattern) if pattern else [label or "" for _, label in found]
+    if for_init and not options.target:
+        keys |= target_keys(Counter(filter(None, labels)), are_folders=not pattern)
+    if any(labels) and options.find_groups and options.subject_from_path is None:
+        kind, splits = kind_of(_with(options, keys)), [] if options.replaces_split else [split for split, _ in found]
+        keys |= subject_keys(
+            names, kind.stratum_names([t or None for t in kind.tidied(labels, names.__getitem__)]), {}, splits
+        )
     return keys
 
 
-def folder_items(
-    root: Path, files: Sequence[Path], level: int | None = None, subject_from_path: str | None = None
-) -> list[Item]:
-    """The files below `root`, with the splits and classes of their folders. Without a `level`, it is guessed."""
-    folders = _folders(root, files)
+def _with(options: Keys, guesses: Guesses) -> Keys:
+    return options.model_copy(update={key: value for key, (value, _) in guesses.items()})
+
+
+def folder_items(root: Path, files: Sequence[Path], options: LayoutOptions | None = None) -> list[Item]:
+    """The files below `root`, with the splits and labels of their folders or names. An open level is guessed."""
+    options, folders = options or LayoutOptions(), _folders(root, files)
+    level = 0 if options.label_from_path else options.label_level
     found = splits_and_classes(root, folders, find_class_level(root, set(folders)).number if level is None else level)
-    items = [Item(file, label, split) for file, (split, label) in zip(files, found, strict=True)]
-    return _with_subjects_from_paths(items, subject_from_path, root, root)
+    labels = [label or "" for _, label in found]
+    if options.label_from_path:
+        labels = _from_paths("label", options.label_from_path, files, root, root)
+    labels = kind_of(options).tidied(labels, lambda row: str(files[row]))
+    items = [Item(file, label or None, split) for file, label, (split, _) in zip(files, labels, found, strict=True)]
+    return _with_subjects_from_paths(items, options.subject_from_path, root, root)
 
 
 def _folders(root: Path, files: Sequence[Path]) -> list[Folders]:
@@ -218,24 +262,41 @@ def list_keys(file: Path, options: ListOptions, duration: Duration | None, for_i
             of a list with a header.
     """
     (first,) = lists = _read_lists(file, options.model_copy(update={"sibling_lists": False}))
-    keys = column_keys(first, _unused(first, options) if options.find_groups else {}, for_init)
+    lacks_label = options.label_column is None and not options.label_from_path
+    keys = column_keys(first, _unused(first, options), options.find_groups, for_init, lacks_label)
     keys |= {} if duration else {"segments": (False, "")}
     keys = {key: guess for key, guess in keys.items() if dict(options)[key] is None}
-    options = options.model_copy(update={key: value for key, (value, _) in keys.items()})
+    options = _with(options, keys)
+    lists = _read_lists(file, options) if options.sibling_lists else lists
+    if "sibling_lists" in keys and [each.path for each in lists if "label" in _roles(each, options)] == [file]:
+        del keys["sibling_lists"]  # as in a competition, whose test list has nothing to score
+        options, lists = options.model_copy(update={"sibling_lists": None}), [first]
 
     may_be_cut = options.segments is None and "start" in _roles(first, options)
     may_be_grouped = options.find_groups and options.subject_from_path is None and options.subject_column is None
-    if not (may_be_cut or may_be_grouped):
+    has_columns = len(label_columns(options.label_column)) > 1
+    is_target_open = not options.target and (for_init or has_columns)
+    if not (may_be_cut or may_be_grouped or is_target_open):
         return keys
-    lists = _read_lists(file, options) if options.sibling_lists else lists
+    if is_target_open:
+        columns = _label_cells(file, lists, options)
+        cells = filter(None, next(iter(columns.values())))
+        keys |= columns_target_keys(columns) if has_columns else target_keys(Counter(cells))
+        options = _with(options, keys)
     items = _items(file, lists, options, warn=False)
     if may_be_cut and duration and _are_already_cut(items, duration):
         keys["segments"] = False, ""
     if may_be_grouped and any(item.label for item in items) and not any(item.subject for item in items):
-        rows = item_rows(items, file, options.root)
-        splits = () if options.replaces_split else rows.given
-        keys |= subject_keys(rows.names, rows.labels, _unused_in_all(lists, options), splits)
+        rows = item_rows(items, file, list_root(file, options))
+        splits, strata = () if options.replaces_split else rows.given, kind_of(options).stratum_names(rows.labels)
+        keys |= subject_keys(rows.names, strata, _unused_in_all(lists, options), splits)
     return keys
+
+
+def list_root(file: Path, options: ListOptions) -> Path:
+    """The folder below which the files of a list and its siblings are named."""
+    are_apart = options.sibling_lists and any(other.parent != file.parent for other in sibling_lists(file))
+    return options.root or (file.parent.parent if are_apart else file.parent)
 
 
 def list_items(file: Path, options: ListOptions) -> list[Item]:
@@ -245,9 +306,8 @@ def list_items(file: Path, options: ListOptions) -> list[Item]:
     lists = _read_lists(file, options)
     for each in lists:
         _warn_of_unused_columns(each, options)
-    items = _items(file, lists, options, warn=True)
-    _require_one_label(items)
-    return _with_subjects_from_paths(items, options.subject_from_path, options.root or file.parent, file)
+    items = _with_one_label(_items(file, lists, options, warn=True), options)
+    return _with_subjects_from_paths(items, options.subject_from_path, list_root(file, options), file)
 
 
 def loose_items(file: Path, duration: Duration | None) -> list[Item]:
@@ -260,9 +320,12 @@ def loose_items(file: Path, duration: Duration | None) -> list[Item]:
 
 
 def listed_paths(file: Path, options: ListOptions | None = None) -> list[Path]:
-    """The files that a list names, without a check of its other columns."""
+    """The files that a list may name, without a check of its other columns."""
     lists = _read_lists(file, options or ListOptions())
-    return [listed_path(each.root, cell) for each in lists for cell in each.cells[each.path_column or "path"] if cell]
+    cells = ((each, cell) for each in lists for cell in each.cells[each.path_column or "path"] if cell)
+    return [
+        path for each, cell in cells for path in (each.finder and each.finder.matches(cell)) or [each.file_of(cell)]
+    ]
 
 
 def listed_files(file: Path, options: ListOptions | None) -> list[Path]:
@@ -280,10 +343,15 @@ def _read_lists(file: Path, options: ListOptions) -> list[FileList]:
     if not options.path_column:
         form = list_format(file, root, options.encoding) or form
     files = (options.sibling_lists and sibling_lists(file)) or {file: ""}
-    return [
-        FileList(each, root, form.path_column, *read_cells(each, form, root, options.encoding), split, each != file)
-        for each, split in files.items()
-    ]
+    lists, finders = [], dict[Path, FileFinder]()
+    for each, split in files.items():
+        lines, cells = read_cells(each, form, root := options.root or each.parent, options.encoding)
+        finder, paths = finders.setdefault(root, FileFinder(root)), cells[form.path_column or "path"]
+        searches = finder.is_needed(paths[:LOOKED_AT]) if options.find_files is None else options.find_files
+        lists.append(
+            FileList(each, root, form.path_column, lines, cells, split, each != file, finder if searches else None)
+        )
+    return lists
 
 
 def _roles(listed: FileList, options: ListOptions) -> dict[str, str]:
@@ -294,10 +362,13 @@ def _roles(listed: FileList, options: ListOptions) -> dict[str, str]:
     columns["path"] = listed.path_column
     if options.subject_column == "":
         columns.pop("subject", None)
-    for role, name in ((role, getattr(options, f"{role}_column")) for role in ROLES):
+    if options.label_column == "" or options.label_from_path:
+        columns.pop("label", None)
+    named = [(role, getattr(options, f"{role}_column")) for role in ROLES if role != "label"]
+    for role, name in [*named, *(("label", name) for name in label_columns(options.label_column))]:
         if name and column_name(name) in listed.cells:
             columns[role] = column_name(name)
-        elif name and not (listed.is_sibling and role in ("split", "subject")):
+        elif name and not (listed.is_sibling and role in ("split", "subject", "label")):
             raise AugencError(
                 f"data.{role}_column: {listed.path} has no column '{name}'. Name one of {', '.join(listed.cells)}."
             )
@@ -310,7 +381,7 @@ def _roles(listed: FileList, options: ListOptions) -> dict[str, str]:
 
 def _unused(listed: FileList, options: ListOptions) -> dict[str, Sequence[str]]:
     """The cells of the columns that have no role."""
-    used = _roles(listed, options).values()
+    used = {*_roles(listed, options).values(), *label_columns(options.label_column)}
     return {column: cells for column, cells in listed.cells.items() if column not in used}
 
 
@@ -335,7 +406,7 @@ def _warn_of_unused_columns(listed: FileList, options: ListOptions) -> None:
     is_subject_settled = options.subject_column == "" or (options.find_groups and len(listed.lines) >= FEWEST_FILES)
     for column, role in near_misses(listed.cells, "label", "split", *([] if is_subject_settled else ["subject"])):
         is_plausible = role != "split" or any(map(split_of, listed.cells[column][:LOOKED_AT]))
-        if is_plausible and role not in roles and column not in roles.values():
+        if is_plausible and role not in roles and column in _unused(listed, options):
             log.warning(
                 f"{listed.path}: the column '{column}' is not used. If it is the {role}, set data.{role}_column to it."
             )
@@ -351,21 +422,35 @@ def _rows_of(listed: FileList, options: ListOptions) -> Iterator[tuple[Item, dic
         if listed.split and not row.get("split"):
             row["split"] = listed.split
         segment = _parse_segment(row, roles, where) if "start" in roles else WHOLE
-        yield Item(listed_path(listed.root, row["path"]), segment=segment, origin=where), row
+        yield Item(listed.file_of(row["path"]), segment=segment, origin=where), row
+
+
+def _label_cells(file: Path, lists: Sequence[FileList], options: ListOptions) -> dict[str, list[str]]:
+    """The columns that hold the labels of several lists, end to end, without the mark for no label."""
+    if options.label_from_path:
+        paths = [each.file_of(cell) for each in lists for cell in each.cells[each.path_column or "path"]]
+        return {"label": _from_paths("label", options.label_from_path, paths, list_root(file, options), file)}
+    names = label_columns(options.label_column) if lists[0].path_column else ()
+    columns = {name: list[str]() for name in names or ["" if options.label_column == "" else "label"]}
+    for each in lists:
+        for name, cells in columns.items():
+            cells += each.cells.get(name, [""] * len(each.lines))
+    marks = {options.unlabelled, f"{options.unlabelled}.0"} if options.unlabelled else set()
+    return {name: ["" if cell in marks else cell for cell in cells] for name, cells in columns.items()}
 
 
 def _items(file: Path, lists: Sequence[FileList], options: ListOptions, warn: bool) -> list[Item]:
-    rows = [row for each in lists for row in _rows_of(each, options)]
-    labels, subjects = (
-        Spellings().unify([row.get(role, "") for _, row in rows], file if warn else None)
-        for role in ("label", "subject")
-    )
-    items = []
+    rows, source = [row for each in lists for row in _rows_of(each, options)], file if warn else None
+    kind, columns, where = kind_of(options), _label_cells(file, lists, options), lambda row: rows[row][0].origin
+    if len(columns) > 1:
+        labels = kind.joined(columns, where)
+    else:
+        labels = kind.tidied(next(iter(columns.values())), where, partial(Spellings().unify, source=source))
+    subjects, items = Spellings().unify([row.get("subject", "") for _, row in rows], source), []
     for (item, row), label, subject in zip(rows, labels, subjects, strict=True):
         if lists[0].path_column and row.get("split") == "" and {label.lower(), subject.lower()} & SPLIT_NAMES.keys():
             raise AugencError(f"{item.origin}: the split is in another column, so a cell is missing. Add it, if empty.")
-        is_labelled = label and options.unlabelled not in (label, row["label"])
-        split = parse_split(row.get("split", ""), item.origin)
+        split, is_labelled = parse_split(row.get("split", ""), item.origin), label and label != options.unlabelled
         items.append(Item(item.path, label if is_labelled else None, split, subject, item.segment, item.origin))
     return items
 
@@ -408,25 +493,40 @@ def _are_already_cut(items: Sequence[Item], duration: Duration) -> bool:
     return are_cut
 
 
-def _require_one_label(items: Sequence[Item]) -> None:
-    first: dict[tuple[str, Segment], Item] = {}
-    for item in (item for item in items if item.label):
-        if (other := first.setdefault((os.path.normpath(item.path), item.segment), item)).label != item.label:
+def _with_one_label(items: Sequence[Item], options: ListOptions) -> list[Item]:
+    """Rows that give one sample different labels become one, if those are tags."""
+    kept, first = list[Item](), dict[tuple[str, Segment], int]()
+    for item in items:
+        place = first.setdefault((os.path.normpath(item.path), item.segment), len(kept)) if item.label else len(kept)
+        if place == len(kept) or (other := kept[place]).label == item.label:
+            kept.append(item)
+        elif label := kind_of(options).merged(str(other.label), str(item.label)):
+            kept[place] = replace(other, label=label)
+        else:
             raise AugencError(
-                f"{item.origin}: {item.path.name} is {item.label!r:.60} here, but {other.label!r:.60} "
-                f"in {other.origin}. "
-                "A sample has one label: remove a row, or give each a `start` and `end` of its own, in seconds."
+                f"{item.origin}: {item.path.name} is {item.label!r:.60} here, but {other.label!r:.60} in "
+                f"{other.origin}. A sample has one label: remove a row, or give each a `start` and `end` of its own, "
+                'in seconds. If these are tags, set data.target = "tags".'
             )
+    return kept
 
 
 def _with_subjects_from_paths(items: list[Item], pattern: str | None, root: Path, source: Path) -> list[Item]:
-    if not (pattern and items):
+    if not pattern:
         return items
-    names = _names((item.path for item in items), root)
-    subjects = [(match[1] or "") if (match := re.search(pattern, name)) else "" for name in names]
-    if not any(subjects):
-        raise AugencError(f"data.subject_from_path finds nothing in paths such as {names[0]}. Mend it.")
-    return [replace(item, subject=name) for item, name in zip(items, Spellings().unify(subjects, source), strict=True)]
+    subjects = _from_paths("subject", pattern, [item.path for item in items], root, source)
+    return [replace(item, subject=name) for item, name in zip(items, subjects, strict=True)]
+
+
+def _from_paths(role: str, pattern: str, paths: Sequence[Path], root: Path, source: Path) -> list[str]:
+    """What `subject_from_path` or `label_from_path` finds in each path, in its usual spelling."""
+    if not any(found := _found_in(names := _names(paths, root), pattern)) and names:
+        raise AugencError(f"data.{role}_from_path finds nothing in paths such as {names[0]}. Mend it.")
+    return Spellings().unify(found, source)
+
+
+def _found_in(names: Iterable[str], pattern: str) -> list[str]:
+    return [(match[1] or "") if (match := re.search(pattern, name)) else "" for name in names]
 
 
 def item_rows(items: Sequence[Item], source: Path, root: Path | None = None) -> SplitRows:

@@ -58,7 +58,7 @@ def is_same_data(one: DataChoice, other: DataChoice) -> bool:
     return first == second
 
 
-def require_classes(data: Corpus | Dataset, keys: Mapping[str, object]) -> None:
+def require_known_target(data: Corpus | Dataset, keys: Mapping[str, object]) -> None:
     """Refuse labels that look like numbers or tags, unless the `keys` of `[data]` settle the `target`."""
     if not keys.get("target"):
         refuse_other_targets(_label_sizes(data))
@@ -71,4 +71,4 @@ def _label_sizes(data: Corpus | Dataset) -> Counter[str]:
             return Counter(item.label for item in listed if item.label)
         data = data.open()
     labels = torch.cat([samples.labelled().labels for samples in data.splits.values()])
-    return Counter({data.classes[number]: count for number, count in Counter(labels.tolist()).items()})
+    return Counter(data.target.texts(labels) if data.classes else ())  # `--labels` may have settled it

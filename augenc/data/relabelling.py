@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import torch
@@ -14,11 +13,12 @@ from augenc.data.dataset import Corpus, Dataset
 from augenc.data.listing import ListOptions, list_items, list_keys
 from augenc.data.samples import Samples
 from augenc.data.segments import TOLERANCE, WHOLE, Segment
-from augenc.data.target import UNLABELLED, Classes
+from augenc.data.target import Target, kind_of
 from augenc.errors import AugencError
 from augenc.files import PathLike, as_paths
 from augenc.plugin.component import InputSpec
 from augenc.setup.names import Spellings
+from augenc.setup.targets import target_keys
 
 Labels = Mapping[tuple[str, Segment], str]  # by a file's real path, and the part of it
 NO_LABELS: Labels = {}
@@ -34,7 +34,10 @@ def read_labels(lists: PathLike | Iterable[PathLike]) -> Labels:
             raise AugencError(f"--labels: there is no file {file}. Name a CSV with the columns path and label.")
         options = ListOptions(find_groups=False, sibling_lists=False)
         guessed = list_keys(file, options, lambda path: None, for_init=True)
-        items = list_items(file, options.model_copy(update={key: value for key, (value, _) in guessed.items()}))
+        keys = {key: value for key, (value, _) in guessed.items()}
+        if isinstance(keys.get("label_column", ""), str):  # the data says what a lone column's cells mean
+            keys.pop("target", None)
+        items = list_items(file, options.model_copy(update=keys))
         if not any(item.label for item in items):
             raise AugencError(f"--labels: {file} has no label. Fill in a column `label`.")
         for item in items:
@@ -58,7 +61,10 @@ def open_labelled(dataset: Dataset, labels: Labels, test: bool = True, in_spans:
     corpus = replace(corpus, automatic_split=automatic)
     if not (labels or in_spans):
         return corpus
-    corpus = _relabelled(replace(corpus, splits=_with_unlabelled_windows(corpus)), labels)
+    is_settled = corpus.target.width or getattr(dataset.options, "target", None)
+    guessed = {key: value for key, (value, _) in target_keys(Counter(labels.values())).items()}
+    kind = type(corpus.target) if is_settled else kind_of(guessed)
+    corpus = _relabelled(replace(corpus, splits=_with_unlabelled_windows(corpus)), labels, kind)
     nothing = corpus.splits["test"].subset(torch.arange(0))
     return corpus if test else replace(corpus, splits=corpus.splits | {"test": nothing})
 
@@ -82,12 +88,17 @@ def _with_unlabelled_windows(corpus: Corpus) -> dict[str, Samples]:
     return corpus.splits | {"train": Samples.concat([train, rest])}
 
 
-def _relabelled(corpus: Corpus, labels: Labels) -> Corpus:
+def _relabelled(corpus: Corpus, labels: Labels, kind: type[Target]) -> Corpus:
     """A label holds for all the samples within its span. That of a part wins over that of the whole file."""
-    samples, real, rows_of = Samples.concat(list(corpus.splits.values())), cache(os.path.realpath), defaultdict(list)
-    for row, path in enumerate(samples.paths):
-        rows_of[real(path)].append(row)
-    texts = np.array([corpus.classes[own] if own != UNLABELLED else "" for own in samples.labels.tolist()], object)
+    samples, real, rows_of = (
+        Samples.concat(list(corpus.splits.values())),
+        os.path.realpath,
+        defaultdict[str, list[int]](list),
+    )
+    for path, own in samples.rows_by_path().items():
+        rows_of[real(path)] += own.tolist()
+    texts, keys = np.array(corpus.target.texts(samples.labels), object), list(labels)
+    labels = dict(zip(keys, kind.tidied(list(labels.values()), lambda row: f"--labels, {keys[row][0]}"), strict=True))
     spans, unknown = spans_of(samples, corpus.spec), []
     for path, (start, end) in sorted(labels, key=lambda key: key[1] != WHOLE):
         rows = np.array(rows_of.get(path, []), int)
@@ -102,7 +113,7 @@ def _relabelled(corpus: Corpus, labels: Labels) -> Corpus:
     unreadable = {real(skipped.path) for skipped in corpus.skipped} - rows_of.keys()
     if unknown := [key for key in unknown if key[0] not in unreadable]:
         _refuse(unknown, unknown[0][0] in rows_of)
-    target = Classes.of(unified := Spellings().unify(texts.tolist(), None))
+    target = kind.of(unified := kind.tidied(texts.tolist(), lambda row: "--labels", Spellings().unify))
     target = corpus.target if target == corpus.target else target
     parts = target.encode(unified).split([len(part) for part in corpus.splits.values()])
     splits = {

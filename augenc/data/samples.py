@@ -103,7 +103,7 @@ class Samples:
 
     Attributes:
         lengths: Frames or samples in each, [N].
-        labels: Indices into the classes, or -1, [N].
+        labels: For classes, indices into them or -1, [N]. For numbers and tags, [N, width] with NaN for none.
         paths: The file that each comes from, [N].
         subjects: Who or what each shows, or "", [N].
         digests: A hash of each one's source, which survives renaming, [N].
@@ -214,6 +214,13 @@ class Samples:
     def firsts(self) -> np.ndarray:
         """The row of each input's first sample."""
         return np.arange(len(self)) if self.owners is None else np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    def rows_by_path(self) -> dict[str, np.ndarray]:
+        """The rows of each file."""
+        rows: dict[str, list[int]] = {}
+        for row, path in enumerate(self.paths):
+            rows.setdefault(path, []).append(row)
+        return {path: np.array(own) for path, own in rows.items()}
 
     def per_input(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Split a tensor with a row per sample into the rows of each input."""

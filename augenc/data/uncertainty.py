@@ -1,19 +1,31 @@
-"""95% intervals of a classifier's scores and of differences between classifiers, and the test against chance.
+"""95% intervals of a model's scores and of differences between models, and the test against chance.
 
 An interval is for new groups, such as subjects, and Student's t allows for how few were scored. A bootstrap of so few
 would be too narrow.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-INTERVAL_KEYS = {"top1": "interval", "macro_f1": "macro_f1_interval"}
-CHANCE_KEYS = {"top1": "chance", "macro_f1": "macro_f1_chance"}
-ABOVE_CHANCE_KEYS = {"top1": "above_chance", "macro_f1": "macro_f1_above_chance"}
+MEANINGS = {
+    "top1": "the share of right answers, from 0 to 1",
+    "mae": "the mean absolute error",
+    "r2": "the share of the variance that is explained: 1 is perfect, and guessing the mean gets 0",
+    "map": "the average precision, averaged over the tags, from 0 to 1",
+    "macro_f1": "the F1 score, averaged over the classes, from 0 to 1",
+}
+RANGES = dict.fromkeys(MEANINGS, (0.0, 1.0)) | {"mae": (0.0, math.inf), "r2": (-math.inf, 1.0)}
+# By measure: the keys beside it in a result.
+INTERVAL_KEYS, CHANCE_KEYS, ABOVE_CHANCE_KEYS = (
+    {measure: key if measure == "top1" else f"{measure}_{key}" for measure in MEANINGS}
+    for key in ("interval", "chance", "above_chance")
+)
+MOST_RESCORED = 30  # groups, where each is left out by scoring all the others again
 MOST_GROUPS = 1000  # more are merged
 NORMAL_QUANTILE = 1.959964
 
@@ -39,7 +51,7 @@ class Jackknife(NamedTuple):
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """How sure the scores of M answers are. A sample has several answers if there were several draws of labels.
+    """How sure a classifier's scores of M answers are. With several draws of labels, a sample has several.
 
     Attributes:
         labels: The true classes, [M].
@@ -73,7 +85,7 @@ class Uncertainty:
         # loss would be proof, and so would one win in a rare class.
         sizes = np.unique(self.labels, return_counts=True)[1] * count / len(self.labels)
         one_more = {"top1": 1 / count**2, "macro_f1": float(((len(sizes) * (sizes + 1)) ** -2.0).sum())}
-        for measure in INTERVAL_KEYS:
+        for measure in one_more:
             by_group = self._by_group[measure].less(other._by_group[measure])
             by_sample = self._by_sample[measure].less(other._by_sample[measure])
             spreads = _spread(by_group, by_sample), _spread(by_sample, by_sample)
@@ -176,6 +188,76 @@ class Uncertainty:
         return tally(self.labels, self.labels == self.predicted), tally(self.labels) + tally(self.predicted)
 
 
+@dataclass(frozen=True)
+class JackknifedScores:
+    """As `Uncertainty`, for any measures of M answers.
+
+    Attributes:
+        scores: A mask of the answers [M] -> their measures.
+        guessing: The measures that guessing gets.
+    """
+
+    scores: Callable[[np.ndarray], Mapping[str, float]]
+    guessing: Mapping[str, float]
+    ids: np.ndarray
+    groups: np.ndarray
+
+    def of_scores(self, scores: Mapping[str, float]) -> dict[str, Any]:
+        found: dict[str, Any] = {"samples": self._count, "groups": len(np.unique(self.groups))}
+        for measure, chance in self.guessing.items():
+            (least, most), score = RANGES[measure], scores[measure]
+            margin, within = (_margin(each[measure]) for each in self._jackknives)
+            low, high = max(least, score - max(margin, within)), min(most, score + max(margin, within))
+            if (least, most) == (0, 1):  # a few samples that are all right are no proof
+                low = min(low, wilson(score, self._count)[0])
+            found |= {CHANCE_KEYS[measure]: chance, INTERVAL_KEYS[measure]: [low, high]}
+            found[ABOVE_CHANCE_KEYS[measure]] = lead_over(score, chance, measure) > within
+        return found
+
+    def paired_margins(self, other: Self) -> dict[str, float]:
+        pairs = list(zip(self._jackknives, other._jackknives, strict=True))
+        return {name: max(_margin(ours[name].less(theirs[name])) for ours, theirs in pairs) for name in self.guessing}
+
+    @cached_property
+    def _count(self) -> int:
+        return len(np.unique(self.ids))
+
+    @cached_property
+    def _jackknives(self) -> tuple[dict[str, Jackknife], dict[str, Jackknife]]:
+        """By group, and by runs of samples within the groups, since neighbouring windows overlap."""
+        groups, firsts = _numbers(self.groups), np.unique(self.ids, return_index=True)[1][_numbers(self.ids)]
+        by_group = self._left_out(groups % MOST_RESCORED)
+        if groups.max() >= MOST_RESCORED:
+            return by_group, by_group
+        places = _numbers(groups * len(firsts) + firsts)
+        return by_group, self._left_out(_numbers(places * MOST_RESCORED // self._count))
+
+    def _left_out(self, parts: np.ndarray) -> dict[str, Jackknife]:
+        whole, sizes = self.scores(parts >= 0), np.bincount(parts)
+        without = [self.scores(parts != part) for part in range(len(sizes))] if len(sizes) > 1 else [whole]
+        return {name: Jackknife(whole[name], np.array([each[name] for each in without]), sizes) for name in whole}
+
+
+def _margin(jackknife: Jackknife) -> float:
+    return t_quantile(len(jackknife.sizes)) * float(jackknife.variance**0.5)
+
+
+def intervals_in(result: Mapping[str, Any]) -> dict[str, str]:
+    """The measures of a result that have an interval, each with the key of that."""
+    return {measure: key for measure, key in INTERVAL_KEYS.items() if measure in result and key in result}
+
+
+def lead_over(score: float, other: float, measure: str) -> float:
+    """By how much a score is better than another. An error, which has no upper bound, is better if lower."""
+    return other - score if RANGES[measure][1] == math.inf else score - other
+
+
+def possible_gaps(low: float, high: float, measure: str) -> list[float]:
+    """The part of an interval in which the difference of two scores can lie."""
+    widest = RANGES[measure][1] - RANGES[measure][0]
+    return [max(-widest, float(low)), min(widest, float(high))]
+
+
 def compare_scores(
     ours: Mapping[str, Any], theirs: Mapping[str, Any], measure: str, margins: Mapping[str, float] | None = None
 ) -> dict[str, Any]:
@@ -183,12 +265,12 @@ def compare_scores(
 
     Without paired `margins`, the two sides' own intervals are combined as if they were independent.
     """
-    found: dict[str, Any] = {name: ours[name] - theirs[name] for name in INTERVAL_KEYS}
-    for name, key in INTERVAL_KEYS.items():
+    found: dict[str, Any] = {name: ours[name] - theirs[name] for name in intervals_in(ours)}
+    for name, key in intervals_in(ours).items():
         (low, high), (their_low, their_high) = ours[key], theirs[key]
         below = margins[name] if margins else np.hypot(ours[name] - low, their_high - theirs[name])
         above = margins[name] if margins else np.hypot(high - ours[name], theirs[name] - their_low)
-        found[key] = [max(-1.0, float(found[name] - below)), min(1.0, float(found[name] + above))]
+        found[key] = possible_gaps(found[name] - below, found[name] + above, name)
     low, high = found[INTERVAL_KEYS[measure]]
     return found | {"verdict": "better" if low > 0 else "worse" if high < 0 else "unclear"}
 

@@ -26,6 +26,7 @@ from augenc.data.listing import (
     item_rows,
     list_items,
     list_keys,
+    list_root,
     passed_over,
     walk,
     warn_of,
@@ -36,7 +37,7 @@ from augenc.data.segments import NOT_SEGMENTS, WHOLE, require_inside
 from augenc.data.source import Opener, failure, within_file
 from augenc.data.splits import SplitRows, copy_names, split_options
 from augenc.data.sweep import Sweep, WindowBatch
-from augenc.data.target import Classes
+from augenc.data.target import kind_of
 from augenc.errors import AugencError
 from augenc.plugin.component import InputSpec, Modality, find_modality
 from augenc.plugin.hooks import hookimpl
@@ -58,7 +59,7 @@ class Files(Dataset):
 
     def guessed_keys(self, for_init: bool = False) -> Guesses:
         if self.path.is_dir():
-            return folder_keys(self.path, self._own_files(), self.options)
+            return folder_keys(self.path, self._own_files(), self.options, for_init)
         duration = partial(_duration, self._handler) if self._handler.has_time else None
         return list_keys(self.path, self.options, duration, for_init)
 
@@ -71,7 +72,7 @@ class Files(Dataset):
             raise AugencError(f"data.path: {self.path} does not exist. Give the right one with --set data.path=...")
         options = self.options
         if self.path.is_dir():
-            items = folder_items(self.path, self._own_files(), options.label_level, options.subject_from_path)
+            items = folder_items(self.path, self._own_files(), options)
         else:
             items = list_items(self.path, options)
         if not items:
@@ -84,7 +85,8 @@ class Files(Dataset):
     @cached_property
     def contents(self) -> tuple[Arrays, list[Skipped]]:
         """The items that can be read, decoded; and the files that cannot."""
-        return _read_items(self.listed, self._handler)
+        arrays, skipped = _read_items(self.listed, self._handler)
+        return replace(arrays, target=self.options.target), skipped
 
     @property
     def _handler(self) -> Modality:
@@ -105,7 +107,7 @@ class Files(Dataset):
         return self.options.modality
 
     def split_rows(self) -> SplitRows:
-        rows = item_rows(self.listed, self.path, self.options.root)
+        rows = item_rows(self.listed, self.path, None if self.path.is_dir() else list_root(self.path, self.options))
         return rows.completed(split_options(self.options), self._copies)
 
     def _copies(self) -> list[str]:
@@ -114,7 +116,7 @@ class Files(Dataset):
         return [copies.get(item, "") for item in self.listed]
 
     def listing(self) -> tuple[list[str], list[str]]:
-        return list(Classes.of(item.label for item in self.listed).names), self.assigned_splits()
+        return list(kind_of(self.options).of(item.label for item in self.listed).names), self.assigned_splits()
 
     def spec(self) -> InputSpec:
         return self.contents[0].spec(self.options)

@@ -50,7 +50,7 @@ def divide(
     nothing = train.subset(torch.arange(0))
     if needs_labels:
         require_labels(corpus)
-    if needs_labels and corpus.automatic_split and not len(val) + len(test):  # as with labels that came later
+    if needs_labels and corpus.is_all_train:
         return _all_in_folds(run, corpus, train, finder)
     scored = "test" if reads_test(split) and len(test) else "val"
     if reads_test(split) and scored != "test":
@@ -97,8 +97,9 @@ def fit_to_score(
 def require_labels(corpus: Corpus) -> None:
     if not corpus.has_labels:
         raise AugencError(
-            "A classifier needs labels of at least two classes in the train split. Add class folders or a `label` "
-            "column, give a list of labels as --labels, or name labelled files as --data. Arrays take `labels=`."
+            "The train split needs labels of at least two classes, or different numbers or tags. Add class folders or "
+            "a `label` column, name another column as data.label_column, give a list of labels as --labels, or name "
+            "labelled files as --data. Arrays take `labels=`."
         )
 
 
@@ -164,10 +165,10 @@ def _without_learned_labels(run: Run, divisions: list[Division], scored: str) ->
 
 def _count_unknown_classes(divisions: Sequence[Division], corpus: Corpus, scored: str) -> int:
     """Count the scored samples of classes that their training samples lack, and name those classes."""
-    strata = ([corpus.target.strata(part.labels) for part in (train, test)] for train, _, test in divisions)
-    unknown = np.concatenate([wanted[~np.isin(wanted, known)] for known, wanted in strata])
+    target = corpus.target
+    unknown = torch.cat([test.labels[~target.are_learnable(train.labels, test.labels)] for train, _, test in divisions])
     if len(unknown):
-        names = ", ".join(corpus.classes[k] for k in np.unique(unknown)[:8])
+        names = ", ".join(target.texts(unknown.unique(dim=0)[:8]))
         log.warning(
             f"No class of the {scored} split ({names}) is in the train split, so every score is 0. Check the labels."
             if len(unknown) == sum(len(division.test) for division in divisions)

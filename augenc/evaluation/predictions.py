@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 from augenc.data.samples import Samples
 from augenc.data.splits import fold_numbers
 from augenc.data.target import Classes, Target
-from augenc.data.uncertainty import INTERVAL_KEYS, Uncertainty, compare_scores
+from augenc.data.uncertainty import JackknifedScores, Uncertainty, compare_scores
 
 STRETCHES = 10  # into which the windows of a single subject are cut
 PART = "#t="  # between the name of a recording or a group and that of a part of it, as in the id of a segment
@@ -33,7 +33,7 @@ class Predictions:
     Attributes:
         target: What is predicted.
         outputs: What the head or the estimator gave, [M, target.width].
-        labels: [M]
+        labels: A row for each.
         ids: The sample that each answer is about, as text, [M].
         groups: Answers of one group are not independent, [M].
         subjects: Their names, or "", [M].
@@ -108,7 +108,9 @@ class Predictions:
         found = {}
         for name in sorted(set(self.subjects.tolist()) - {""}):
             metrics = self._metrics_of(is_own := self.subjects == name)
-            found[name] = {key: metrics[key] for key in INTERVAL_KEYS} | {"samples": len(np.unique(self.ids[is_own]))}
+            found[name] = {key: metrics[key] for key in self.target.shown_metrics} | {
+                "samples": len(np.unique(self.ids[is_own]))
+            }
         return found
 
     def compare(self, other: Self, measure: str | None = None) -> dict[str, Any]:
@@ -116,8 +118,10 @@ class Predictions:
 
         The difference is paired if both answer for the same samples, which makes its interval far narrower.
         """
-        is_paired = np.array_equal(self.ids, other.ids) and self.labels.equal(other.labels)
-        margins = self._uncertainty.paired_margins(other._uncertainty) if is_paired else None
+        is_paired = np.array_equal(self.ids, other.ids) and self.target.codes(self.labels).equal(
+            other.target.codes(other.labels)
+        )
+        margins = self._uncertainty.paired_margins(cast(Any, other._uncertainty)) if is_paired else None
         return compare_scores(self.score(), other.score(), measure or self.target.main_metric, margins)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -134,7 +138,7 @@ class Predictions:
         return self.target.metrics(self.outputs[rows], self.labels[rows])
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
+    def _uncertainty(self) -> Uncertainty | JackknifedScores:
         sources = np.char.add(self.groups, np.char.partition(self.ids, PART)[:, 0])
         return self.target.uncertainty(self.outputs, self.labels, self.ids, self.groups, sources)
 

@@ -1,6 +1,6 @@
 """The contract of an evaluation protocol, and what it is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -129,7 +129,7 @@ class Task:
         if (classifier := self.run.classifier(self.encoder)) is None:
             return None
         readout = self.readout()  # now, since a protocol may go on to perturb the encoder
-        return lambda features: classifier(readout.plain(features.cpu()))
+        return lambda features: self.target.rescaled(classifier(readout.plain(features.cpu())), self.run.record.target)
 
     def finetuning(self, options: FinetuningOptions) -> Finetuning:
         """Trains whole encoders on this task's data."""
@@ -164,6 +164,7 @@ class Protocol(Component):
 
     Attributes:
         needs_labels: False if it also works on data without labels.
+        targets: With `needs_labels`: the values of `data.target` that it can score. `Task.result` scores any.
         uses_encoder: False if its result is the same for all weights. It then runs once.
         comparable_to_rivals: False if it has fewer labels or less input than they have, or another question.
         takes_folds: False keeps it to the test split where other scores are cross-validated, as a picture may need.
@@ -171,12 +172,18 @@ class Protocol(Component):
 
     kind = "protocols"
     needs_labels: ClassVar[bool] = True
+    targets: ClassVar[Container[str]] = frozenset({"classes"})
     uses_encoder: ClassVar[bool] = True
     comparable_to_rivals: ClassVar[bool] = True
     takes_folds: ClassVar[bool] = True
 
     def __init__(self, options: Any) -> None:
         self.options = options
+
+    @classmethod
+    def suits(cls, kind: str) -> bool:
+        """Whether it works where `data.target` is `kind`."""
+        return not cls.needs_labels or kind in cls.targets
 
     def run(self, task: Task) -> dict[str, Any]:
         """Return values that JSON can hold. One that classifies includes `augenc.classification_scores`."""

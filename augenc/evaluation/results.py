@@ -1,6 +1,6 @@
 """Results: the nested dicts that protocols return, how they are pooled and compared, and how they are stored.
 
-A dict that holds a classifier's scores also holds its `Predictions`, under the key `PREDICTIONS`. Intervals and paired
+A dict that holds a model's scores also holds its `Predictions`, under the key `PREDICTIONS`. Intervals and paired
 comparisons come from these. `as_json` takes them out.
 """
 
@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from augenc.data.samples import Samples
-from augenc.data.target import Target
-from augenc.data.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, compare_scores
+from augenc.data.target import KINDS, Classes, target_from_table
+from augenc.data.uncertainty import CHANCE_KEYS, INTERVAL_KEYS, compare_scores, intervals_in
 from augenc.evaluation.predictions import Predictions
 from augenc.files import replacing
 from augenc.plugin.component import find_modality
@@ -69,9 +69,16 @@ def facts_in(result: Result) -> Result:
     return {key: result[key] for key in FACTS if key in result}
 
 
-def main_measure(modality: str) -> str:
-    """The metric that verdicts go by."""
-    return find_modality(modality).measure
+def main_measure(modality: str, results: Results | None = None) -> str:
+    """The metric that verdicts go by, for the kind of target that the `results` are of. Default: classes."""
+    scored = [each for result in (results or {}).values() for each in (result, *_rivals_of(result))]
+    kinds = (kind for kind in KINDS.values() if any(kind.main_metric in intervals_in(each) for each in scored))
+    return next(kinds, Classes).measure(find_modality(modality).measure)
+
+
+def _rivals_of(result: Result) -> list[Result]:
+    scores = result.get("scores")
+    return [each for each in scores.values() if isinstance(each, dict)] if isinstance(scores, dict) else []
 
 
 def mean_of(results: Sequence[Any], key: str = "", sizes: Sequence[int] | None = None) -> Any:
@@ -101,7 +108,7 @@ def mean_of(results: Sequence[Any], key: str = "", sizes: Sequence[int] | None =
 def measures(result: Result, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:
     """A result's own scores, each with the keys that lead to it. A diagnostic's `chance` counts as one."""
     for key, value in result.items():
-        if _is_a_score(key, path[-1] if path else "") or (key == "chance" and not _has_intervals(result)):
+        if _is_a_score(key, path[-1] if path else "") or (key == "chance" and not intervals_in(result)):
             if isinstance(value, float):
                 yield " ".join((*path, key)), value
             elif isinstance(value, dict):
@@ -112,10 +119,6 @@ def _is_a_score(key: str, within: str) -> bool:
     return key not in NO_SCORES or within == "per_class"  # a class may be called `start`
 
 
-def _has_intervals(result: Result) -> bool:
-    return all(measure in result and key in result for measure, key in INTERVAL_KEYS.items())
-
-
 def comparison(ours: Result, theirs: Result, name: str, measure: str) -> Result:
     """As `Predictions.compare`, with the opponent's `name` as `over`. Results from JSON are compared unpaired."""
     mine, other = predictions_in(ours), predictions_in(theirs)
@@ -123,15 +126,18 @@ def comparison(ours: Result, theirs: Result, name: str, measure: str) -> Result:
 
 
 def difference(ours: Result, theirs: Result, within: str = "") -> Result:
-    """Our scores less theirs, for all that both have. Those of classifiers come with intervals."""
+    """Our scores less theirs, for all that both have. Those of predictions come with intervals."""
     found = {
         key: difference(value, theirs[key], key) if isinstance(value, dict) else value - theirs[key]
         for key, value in ours.items()
-        if key in theirs and isinstance(value, dict | float) and _is_a_score(key, within) and key != "top1_std"
+        if key in theirs
+        and isinstance(value, dict | float)
+        and _is_a_score(key, within)
+        and key.removesuffix("_std") not in INTERVAL_KEYS.keys() - {key}
     }
-    if _has_intervals(ours) and _has_intervals(theirs):
-        compared = comparison(ours, theirs, "", next(iter(INTERVAL_KEYS)))
-        found |= {key: compared[key] for key in INTERVAL_KEYS.values()}
+    if (intervals := intervals_in(ours)) and intervals == intervals_in(theirs):
+        compared = comparison(ours, theirs, "", next(iter(intervals)))
+        found |= {key: compared[key] for key in intervals.values()}
     return found
 
 
@@ -158,7 +164,7 @@ def load_results(file: Path) -> tuple[Results, dict[str, Any]]:
         def resolved(table: Result) -> Result | Predictions:
             if not isinstance(reference := table.get(PREDICTIONS), list):
                 return table
-            prefix, target = f"{reference[0]}.", Target.from_table(reference[1])
+            prefix, target = f"{reference[0]}.", target_from_table(reference[1])
             own = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
             return Predictions.from_arrays(target, own)
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from augenc.config.models import Config, DataChoice, validate
 from augenc.config.resolve import ConfigLike, changed_keys, choose_protocol, table_of
@@ -15,6 +16,7 @@ from augenc.data.recognition import recognise
 from augenc.data.relabelling import NO_LABELS, Labels, open_labelled
 from augenc.errors import AugencError
 from augenc.files import PathLike
+from augenc.fitting.model import LABEL_KEYS
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.assembly import require_same_input
@@ -35,8 +37,8 @@ def evaluation_config(run: Run, data: ConfigLike | Arrays | None, overrides: Ove
         registry.provide(data.dataset_class())
         stored["data"] = data.table(stored["data"])
     elif data is not None:
+        other = data_table_of(data, registry, stored["data"])
         stored["data"] = still_valid(stored["data"], data)
-        other = data_table_of(data, registry)
         if other.get("path") not in (None, stored["data"].get("path")):
             stored["data"] = {key: value for key, value in stored["data"].items() if (key, value) not in ABOUT_OWN_DATA}
         stored = merge(stored, {"data": other})
@@ -79,11 +81,21 @@ def still_valid(table: TomlTable, data: ConfigLike) -> TomlTable:
     return {key: value for key, value in table.items() if key in (*INPUT_KEYS, "kind", "channels", "max_gap")}
 
 
-def data_table_of(source: ConfigLike, registry: Registry) -> dict[str, object]:
-    """The `[data]` table of a config, or one that names a folder, list or table."""
+def data_table_of(source: ConfigLike, registry: Registry, earlier: Mapping[str, Any] = {}) -> dict[str, object]:
+    """The `[data]` table of a config, or one that names a folder, list or table.
+
+    Files that have their labels where the `earlier` table says are read in the same way.
+    """
     if names_files(source):
         table = recognise(Path(source).expanduser().resolve(), registry)
-        suggested = bare_dataset(registry, DataChoice(**table)).suggested_keys()
+        known = registry.find("datasets", table["kind"]).Options.model_fields
+        hints = {key: earlier[key] for key in (*LABEL_KEYS, "target") if key in known and earlier.get(key)}
+        suggested = None
+        if hints.keys() - {"target"} or hints.get("target", "classes") != "classes":
+            with suppress(AugencError):
+                suggested, table = bare_dataset(registry, DataChoice(**table | hints)).suggested_keys(), table | hints
+        if suggested is None:
+            suggested = bare_dataset(registry, DataChoice(**table)).suggested_keys()
         return table | {key: value for key, (value, _) in suggested.items() if key not in (*INPUT_KEYS, "channels")}
     if not isinstance(source, Config | Mapping | str | os.PathLike):
         raise AugencError(

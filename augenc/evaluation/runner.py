@@ -10,7 +10,7 @@ from augenc import ranks
 from augenc.config.models import Config
 from augenc.config.resolve import choose_protocol, require_modality
 from augenc.data.dataset import Corpus
-from augenc.data.opening import require_classes
+from augenc.data.opening import require_known_target
 from augenc.data.relabelling import NO_LABELS, Labels
 from augenc.devices import choose_device
 from augenc.errors import AugencError
@@ -99,7 +99,9 @@ def _score_protocols(
     by_split, needs_labels = {}, any(protocol.needs_labels for protocol in chosen.values())
     for key, corpus in corpora:
         if needs_labels and not tasks:
-            require_classes(corpus, config.data.options)
+            require_known_target(corpus, config.data.options)
+        if unsuited := [name for name, protocol in chosen.items() if not protocol.suits(corpus.target.kind)]:
+            raise AugencError(f"The protocol {unsuited[0]} cannot score {corpus.target}. Use linear, knn or finetune.")
         finder = CopyFinder(corpus, config, run.registry)
         divisions, facts = divide(run, corpus, split, needs_labels, finder)
         if tasks:
@@ -172,7 +174,7 @@ def _run(protocol: Protocol, tasks: Sequence[Task], is_cross_validated: bool) ->
 
 def _with_comparisons(results: Results, chosen: Mapping[str, Protocol], run: Run) -> Results:
     """Add intervals, the gain over the weights that the run began with, and the lead over the best rival."""
-    measure, results = main_measure(run.record.spec.modality), with_intervals(results)
+    measure = main_measure(run.record.spec.modality, results := with_intervals(results))
     began_with = "random_init" if run.record.start == "random" else "start"
     classifying = {name: result for name, result in results.items() if predictions_in(result)}
     for result in classifying.values():

@@ -30,7 +30,7 @@ class Split:
 
     Attributes:
         inputs: What the encoder is fed before it normalises, float32 [N, ...]: the middle window of each sample.
-        labels: Indices into `classes`, or -1 for none, [N].
+        labels: Indices into `classes`, or -1 for none, [N]. For numbers and tags, [N, K] with NaN for none.
         subjects: Their names, or "", [N].
         paths: The file that each comes from, [N].
         classes: The names of the labels.
@@ -81,4 +81,4 @@ def load_split(
             f"Lower {corpus.spec.handler.size_keys} in `overrides`."
         )
     inputs, texts = center_views(samples, corpus.spec), (samples.subjects.astype(str), samples.paths.astype(str))
-    return Split(inputs.numpy(), samples.labels.numpy(), *texts, corpus.classes)
+    return Split(inputs.numpy(), samples.labels.numpy(), *texts, list(corpus.target.names))

@@ -6,12 +6,11 @@ A `result` is one protocol's entry in what `evaluate` returns, and a `measure` i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from augenc.data.uncertainty import ABOVE_CHANCE_KEYS, CHANCE_KEYS, INTERVAL_KEYS
+from augenc.data.uncertainty import ABOVE_CHANCE_KEYS, CHANCE_KEYS, INTERVAL_KEYS, MEANINGS, lead_over
 from augenc.evaluation.results import Result, Results, comparison, main_measure
 from augenc.runs.run import Run
 
 BASELINES = {"start": "starting weights", "random_init": "random weights"}  # by their key in a result
-MEANINGS = {"top1": "the share of right answers", "macro_f1": "the F1 score, averaged over the classes"}
 
 
 # One score
@@ -37,7 +36,7 @@ def notes_on(result: Result) -> Iterator[str]:
         everyone = f"all {result['subjects']} subjects" if "subjects" in result else "all the data"
         yield (
             f"The automatic split leaves too few to test, so the score is cross-validated over {everyone}: each fold "
-            "is scored by a classifier that was fitted and tuned on the others."
+            "is scored by a model that was fitted and tuned on the others."
         )
     if count := result.get("pretrained_on"):
         yield f"Pre-training saw {count:,} of the scored samples, without their labels."
@@ -71,7 +70,7 @@ def _near_chance(result: Result, measure: str) -> str:
     """The words that follow a score which does not beat guessing, or "" if it does."""
     if result[ABOVE_CHANCE_KEYS[measure]]:
         return ""
-    is_below = result[measure] <= result[CHANCE_KEYS[measure]] + 1e-9
+    is_below = lead_over(result[measure], result[CHANCE_KEYS[measure]], measure) <= 1e-9
     return "is at or below chance" if is_below else "cannot be told from chance"
 
 
@@ -79,7 +78,7 @@ def _chance_remarks(result: Result, measure: str) -> Iterator[str]:
     chance = result[CHANCE_KEYS[measure]]
     if standing := _near_chance(result, measure):
         yield f"Guessing gets {chance:.3f}, so {result[measure]:.3f} {standing}."
-    elif result[INTERVAL_KEYS[measure]][0] <= chance:
+    elif result[INTERVAL_KEYS[measure]][0] <= chance <= result[INTERVAL_KEYS[measure]][1]:
         yield (
             f"On the scored samples, it beats guessing, which gets {chance:.3f}. The interval is for new subjects, and "
             "too few were scored to say the same of those."
@@ -136,9 +135,9 @@ class Verdict:
     caption: str = ""
 
 
-def measure_of(run: Run) -> str:
+def measure_of(run: Run, results: Results) -> str:
     """The measure by which a run is judged."""
-    return main_measure(run.record.spec.modality)
+    return main_measure(run.record.spec.modality, results)
 
 
 def is_of_rivals(result: Result) -> bool:
@@ -158,13 +157,13 @@ def headline(results: Results, measure: str) -> str | None:
 
 def verdict_on(results: Results, run: Run) -> Verdict:
     """Judge a run against the weights that it began with, against guessing and against the best rival."""
-    measure, rivals = measure_of(run), rivals_in(results)
+    measure, rivals = measure_of(run, results), rivals_in(results)
     protocol, remarks = headline(results, measure), list(_rivals_left_out(results))
     ranked = sorted(rivals.get("scores", {}).items(), key=lambda rival: -rival[1][measure])
     shown = [(f"rival {name}", "rival", scores) for name, scores in ranked]
     if protocol:
         result = results[protocol]
-        lines = [_lead_sentence(protocol, result, measure, run), *_remarks(result, measure, run)]
+        lines = [_lead_sentence(protocol, result, measure, run), *_mean_error(result), *_remarks(result, measure, run)]
         shown = [
             ("augenc", "ours", result),
             ("other run", "against", result.get("against", {})),
@@ -235,6 +234,11 @@ def _lead_sentence(protocol: str, result: Result, measure: str, run: Run) -> str
     return f"{claim}: {protocol} {score}{_beside_rival(result, measure)}."
 
 
+def _mean_error(result: Result) -> Iterator[str]:
+    if "mae_chance" in result:
+        yield f"The mean error is {result['mae']:.3g}, where guessing the mean gives {result['mae_chance']:.3g}."
+
+
 def _beside_rival(result: Result, measure: str) -> str:
     if not (lead := result.get("lead")):
         return ""
@@ -266,7 +270,7 @@ def _with_chart(lines: list[str], shown: Sequence[tuple[str, str, Result]], resu
     """A verdict on `result`, with a bar for each label, kind and result in `shown` that has an interval."""
     key = INTERVAL_KEYS[measure]
     bars = [Bar(label, kind, scores[measure], *scores[key]) for label, kind, scores in shown if key in scores]
-    caption = f"{measure} is {MEANINGS[measure]}, from 0 to 1; a point is 0.01. Each score has its 95% interval"
+    caption = f"{measure} is {MEANINGS[measure]}; a point is 0.01. Each score has its 95% interval"
     if result.get("subjects") == 1:
         caption += ", which holds only for the one subject that was scored"
     elif result["groups"] < result["samples"]:

@@ -13,13 +13,14 @@ from augenc.config.resolve import ConfigLike, choose_protocol, require_modality,
 from augenc.config.states import State, augmentation_states
 from augenc.config.tables import Overrides
 from augenc.data.arrays import Arrays
-from augenc.data.opening import open_dataset, require_classes
+from augenc.data.opening import open_dataset, require_known_target
 from augenc.data.splits import EACH_SUBJECT
-from augenc.data.uncertainty import INTERVAL_KEYS, t_quantile
+from augenc.data.target import kind_of
+from augenc.data.uncertainty import INTERVAL_KEYS, possible_gaps, t_quantile
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import TEST_ALONE
 from augenc.evaluation.protocol import Protocol
-from augenc.evaluation.results import Result, difference, facts_in, main_measure, mean_of, measures
+from augenc.evaluation.results import Result, difference, facts_in, mean_of, measures
 from augenc.evaluation.runner import require_split
 from augenc.evaluation.verdict import BASELINES
 from augenc.experiments.runs import needs_labels, resolve_with
@@ -34,6 +35,7 @@ from augenc.experiments.trials import (
 )
 from augenc.experiments.variants import Variant, applied_and_encodable, crossed, encoding_variants, left_out_variants
 from augenc.files import PathLike, write_csv
+from augenc.plugin.component import find_modality
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.setup.names import natural_key
@@ -96,12 +98,16 @@ def ablate(
 
     with experiment(folder, "ablate", ["results.csv"], force, config, base) as outputs:
         if any(protocol.needs_labels for protocol in chosen.values()):
-            require_classes(dataset, base.data.options)
+            require_known_target(dataset, base.data.options)
         trials, baseline_numbers = _with_scorings(trials, chosen, split)
         outcomes = run_trials(trials, jobs)
         scores = [outcome.scores[split] for outcome in outcomes]
 
-        measure, per_row, table = main_measure(dataset.modality), seeds * len(fold_keys), []
+        measure, per_row, table = (
+            kind_of(dataset.options).measure(find_modality(dataset.modality).measure),
+            seeds * len(fold_keys),
+            [],
+        )
         states = [augmentation_states(trial.config, trial.run.registry) for trial in trials[::per_row]]
         all_left_out = {key: State.LEFT_OUT for each in states for key in each}
         first_row = Repeats(scores[:per_row], len(fold_keys))
@@ -256,7 +262,7 @@ class Repeats:
         # All seeds meet the same samples, so a lead can be steady over seeds and still be luck.
         by_samples = fmean(_reach(a, b, measure) for a, b in zip(self._by_seed(), other._by_seed(), strict=True))
         reach = max(by_samples, t_quantile(len(independent)) * stdev(independent) / len(independent) ** 0.5)
-        return gap | {"interval": [max(-1.0, gap["mean"] - reach), min(1.0, gap["mean"] + reach)]}
+        return gap | {"interval": possible_gaps(gap["mean"] - reach, gap["mean"] + reach, measure)}
 
     def _by_seed(self) -> list[Result]:
         keys = (*INTERVAL_KEYS, *INTERVAL_KEYS.values())

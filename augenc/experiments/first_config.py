@@ -17,9 +17,9 @@ from augenc.config.resolve import resolve
 from augenc.config.tables import Overrides, TomlTable, apply_overrides
 from augenc.data.arrays import Arrays, Memory
 from augenc.data.dataset import Dataset
-from augenc.data.opening import bare_dataset, open_dataset, require_classes, with_guesses
+from augenc.data.opening import bare_dataset, open_dataset, require_known_target, with_guesses
 from augenc.data.recognition import recognise
-from augenc.data.target import Classes
+from augenc.data.target import Classes, kind_of
 from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
@@ -64,7 +64,7 @@ def init(
     if other := sorted(changes.keys() - {"data"}):
         raise AugencError(f"{other[0]}: here, --set takes keys under data. Change the others in the file afterwards.")
     given, path = changes.get("data", {}), Path(data).expanduser().resolve()
-    table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | given
+    table = ({"path": str(path)} if "kind" in given else recognise(path, registry, given)) | given
     dataset, recipe = _first_recipe(table, registry)
     path, folder = Path(table["path"]), Path(out).resolve().parent
     if path.is_relative_to(folder):  # the two can then move together
@@ -78,8 +78,8 @@ def init(
         return resolve(tomllib.loads(text(steps=1)), {"data.path": path}, registry)[0]
 
     dataset = open_dataset(registry, config().data, dataset.guessed)
-    if recipe.classes > 1:
-        require_classes(dataset, table)
+    if fields["labels"]:
+        require_known_target(dataset, fields["data"])
     spec = dataset.spec()
     if beside := recipe.beside_pretrained:
         side = given.get("size", SIDE)
@@ -103,7 +103,7 @@ def first_table(data: PathLike | Arrays, given: Mapping[str, Any], registry: Reg
         table = {"kind": Memory.name, "modality": data.modality.name, **given}
     else:
         path = Path(data).expanduser().resolve()
-        table = ({"path": str(path)} if "kind" in given else recognise(path, registry)) | dict(given)
+        table = ({"path": str(path)} if "kind" in given else recognise(path, registry, given)) | dict(given)
     dataset, recipe = _first_recipe(table, registry)
     if (beside := recipe.beside_pretrained) and beside.is_likely and not offline:
         recipe = replace(recipe, tables=beside.tables, **beside.training)
@@ -120,8 +120,9 @@ def _config_text(steps: int, recipe: Recipe, **fields: Any) -> str:
 def _template_fields(
     dataset: Dataset, recipe: Recipe, table: TomlTable, offline: bool, minutes: float
 ) -> dict[str, Any]:
-    modality = find_modality(dataset.modality)
+    modality, kind = find_modality(dataset.modality), kind_of(dataset.options)
     return {
+        "labels": kind.counted(recipe.classes),
         "recipe": recipe,
         "data": {key: table[key] for key in ("kind", "path") if key in table} | {**recipe.data, **table},
         "has_pixels": modality.has_pixels,
@@ -136,7 +137,7 @@ def _template_fields(
 def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, Recipe]:
     """The data set of a `[data]` table, and its modality's recipe with the guessed keys that are worth writing."""
     dataset = bare_dataset(registry, validate(DataChoice, table, "data"))
-    suggested = dataset.suggested_keys() if os.path.exists(table.get("path", "")) else {}
+    suggested = dataset.suggested_keys() if os.path.exists(table.get("path", ".")) else {}
     suggested = {key: guess for key, guess in suggested.items() if key not in table}
     values = {key: value for key, (value, _) in suggested.items()}
     comments = {key: comment for key, (_, comment) in suggested.items() if comment}

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,12 +20,12 @@ from augenc.config.resolve import ConfigLike, check_modality, resolve, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge, pairs_of
 from augenc.data.arrays import Arrays
 from augenc.data.dataset import Corpus
-from augenc.data.opening import open_dataset, require_classes
+from augenc.data.opening import open_dataset, require_known_target
 from augenc.data.readers import SOURCE_MARGIN
 from augenc.data.relabelling import Labels, open_labelled, read_labels
 from augenc.data.samples import Samples
 from augenc.devices import choose_device
-from augenc.errors import AugencError, HubError, PluginError, without_warnings
+from augenc.errors import AugencError, HubError, PluginError, some_of, without_warnings
 from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
 from augenc.evaluation.predictions import Predictions
@@ -34,7 +35,7 @@ from augenc.experiments.first_config import first_table, require_minutes, timed
 from augenc.experiments.runs import advance, needs_labels, resolve_with
 from augenc.experiments.single_model import single_model
 from augenc.files import PathLike, new_folder, require_empty_folder
-from augenc.fitting.calibration import Sureness, best_temperature, calibration_error, most_sharpening
+from augenc.fitting.calibration import Sureness, best_temperature, most_sharpening, require_confidences
 from augenc.fitting.candidates import FAVOURITE, OUTSIDER, SUMMARISED, Candidate, Problem
 from augenc.fitting.ensemble import choose_blend, cross_validated, members_of, novelty_of
 from augenc.fitting.familiarity import summarize
@@ -50,18 +51,19 @@ from augenc.fitting.frozen import (
     pretrained_candidate,
     rough_seconds,
 )
+from augenc.fitting.harm import harmful_augmentations
 from augenc.fitting.model import Member, MemberPlan, Model
-from augenc.fitting.networks import Networks, with_guesses_learned
+from augenc.fitting.networks import Networks, with_guesses_learned, without_augmentations
 from augenc.inference.card import data_facts
-from augenc.inference.checking import config_for, in_classes_of
+from augenc.inference.checking import config_for
 from augenc.inference.model_folder import DESCRIPTION, is_model, load_model, write_model
 from augenc.models.encoder import Encoder
 from augenc.models.random_kernels import RandomKernels
+from augenc.models.spectrum import Spectrum
 from augenc.models.statistics import Statistics
 from augenc.plugin.registry import Registry
 from augenc.runs.record import components_of
 from augenc.runs.run import Run
-from augenc.runs.sources import some_of
 from augenc.seeds import generator
 from augenc.training.assembly import require_same_input
 
@@ -169,8 +171,8 @@ def config_of(
     elif is_file or isinstance(source, Config | Mapping):
         table = table_of(source)
         if data is not None and not isinstance(data, Arrays):
-            table["data"] = still_valid(table.get("data", {}), data)
-            table, data = merge(table, {"data": data_table_of(data, Registry(plugins))}), None
+            table["data"] = still_valid(own := table.get("data", {}), data)
+            table, data = merge(table, {"data": data_table_of(data, Registry(plugins), own)}), None
     else:
         raise AugencError(f"Cannot fit on a {type(source).__name__}. Wrap it with augenc.from_arrays, or name files.")
     table["plugins"] = [*table.get("plugins", ()), *(str(Path(file).resolve()) for file in plugins)]
@@ -205,7 +207,8 @@ class _Search:
         self.is_like_photos = not config.backbone.options.get("differences")
         corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline, labels)
         require_labels(corpus)
-        require_classes(corpus, config.data.options)
+        require_known_target(corpus, config.data.options)
+        require_confidences(corpus.target, precision)
 
         # Only a test split that the user gave stays unseen. An automatic one would waste labels.
         unseen = corpus.splits["test"] if not corpus.automatic_split else corpus.splits["test"].subset(torch.arange(0))
@@ -213,12 +216,12 @@ class _Search:
         self.test, self.finder = unseen.labelled(), CopyFinder(corpus, self.config, registry)
         self.problem = problem = Problem(corpus, used, len(self.test), self.config, registry, clock)
         if len(problem.lessons) < 3:
-            raise AugencError("There are too few labels to hold any out. Label at least two samples of each class.")
+            raise AugencError("There are too few labels to hold any out. Label at least two samples of each kind.")
         self.labelled = problem.samples.subset(torch.arange(len(problem.labels)))
         self.is_fresh = torch.ones(len(self.labelled), dtype=torch.bool)  # False if no encoder may be judged by it
         self.held_out_facts = self._leave_out_copies()
         unlabelled = f" and {count:,} without a label" if (count := len(problem.samples) - len(self.labelled)) else ""
-        problem.report(f"Fitting on {len(self.labelled):,} samples of {len(corpus.classes)} classes{unlabelled}.")
+        problem.report(f"Fitting on {len(self.labelled):,} samples for {corpus.target}{unlabelled}.")
 
     def _open(self, seconds: float, offline: bool, labels: Labels) -> tuple[Corpus, int | None, Offer | None]:
         """Decode once, as large as any member may need. Also give the config's own size, and the model to try."""
@@ -276,6 +279,15 @@ class _Search:
         candidates = [untrained, *(map(self._reported, self._frozen_candidates(untrained)) if frozen else ())]
 
         is_solved = frozen and self._is_solved(candidates)
+        harmful = {} if is_solved else harmful_augmentations(problem, candidates)
+        for key, harm in harmful.items():
+            log.warning(
+                f"The augmentation {key} destroys the target, so it is left out: a probe scores {harm['with']:.3f} on "
+                f"its views, and {harm['without']:.3f} on plain ones."
+            )
+        # An encoder may keep what is encoded, but a head would still learn wrong labels from it.
+        ignored = [choice.key for choice in config.augmentations if choice.key in harmful and not choice.encode]
+        self.config, config = without_augmentations(config, ignored), without_augmentations(config, harmful)
         has_unlabelled = len(problem.samples) > 1.2 * len(problem.labels) and not is_solved
         share = 0 if is_solved else PRETRAINING_SHARE * (1 + has_unlabelled)
         pretrained = self._pretrained(run_folder, share * problem.left(candidates))
@@ -297,6 +309,7 @@ class _Search:
                 self.held_out_facts = self._leave_out_copies()
 
         facts: dict[str, Any] = {"trials": networks.trials if networks else [], "pretraining": None}
+        facts |= {"harmful": harmful} if harmful else {}
         if self.run and pretrained:
             others = [each for each in candidates if each not in of_pretraining]
             scores = {"with": self._cross_validated(candidates), "without": self._cross_validated(others)}
@@ -314,15 +327,16 @@ class _Search:
         """The encoders of an earlier model, with heads for the labels of this data."""
         problem, candidates = self.problem, list[Candidate]()
         require_same_input(problem.spec, earlier.spec)
-        found = in_classes_of(earlier, self.labelled).labels.unique().tolist()
-        if lacking := [str(name) for number, name in enumerate(earlier.classes) if number not in found]:
+        target, labels = earlier.target.adopted(problem.target, problem.labels)
+        found = target.counts(labels) > 0
+        if lacking := [name for name, is_found in zip(earlier.target.names, found, strict=False) if not is_found]:
             raise AugencError(
                 f"The data has no labelled sample of {some_of(lacking)}, which the new model would forget. A model "
-                "holds no samples, so give some of every class."
+                "holds no samples, so give some of each."
             )
         if remembers := bool(earlier.facts.get("learned_by_encoders")):  # they would answer these from memory
             is_fresh = ~earlier.has_learned(self.labelled)
-            self.is_fresh = is_fresh & (len(problem.labels[is_fresh].unique()) == len(found))
+            self.is_fresh = is_fresh & (target.counts(labels[is_fresh]) > 0).equal(found)
         for number, member in enumerate(earlier.members, start=1):
             name = f"{member.plan.backbone.name}, member {number} of the earlier model"
             frozen = member.changed(stages="all", pooling="mean", weight=1.0, tree_depth=None)
@@ -335,7 +349,7 @@ class _Search:
     def _is_solved(self, candidates: Sequence[Candidate]) -> bool:
         """Whether so many held-out samples are all answered right that more time could show no gain."""
         outputs, labels, _ = self._cross_validated(candidates)
-        return len(labels) >= SOLVED and bool(self.problem.target.merit(outputs, labels).all())
+        return len(labels) >= SOLVED and self.problem.measure(outputs, labels) == 1
 
     def _reported(self, candidate: Candidate) -> Candidate:
         self.problem.report(f"{candidate.name}: {self.problem.score(candidate):.3f} on held-out samples.")
@@ -349,7 +363,7 @@ class _Search:
                     plan = frozen_plan(problem, choice, self.size)
                     fixed = plain_candidate(problem, f"{choice.name}, frozen", Member(problem.encoder(plan)[0], plan))
                     yield replace(fixed, prior=FAVOURITE) if choice.name == RandomKernels.name else fixed
-                    if choice.name == Statistics.name:
+                    if choice.name in (Statistics.name, Spectrum.name):
                         yield forest_candidate(problem, fixed)
         if offer and offer.name != self.config.backbone.name:
             with _skipping("The model does without a pretrained one."):
@@ -383,17 +397,16 @@ class _Search:
         problem, target = self.problem, self.problem.target
         blend, (outputs, labels, rows) = choose_blend(problem, candidates), self._cross_validated(candidates)
         is_fair = problem.weights(*candidates)[rows] > 0
-        temperature = best_temperature(outputs[is_fair], labels[is_fair]) if is_fair.any() else 1.0
+        temperature = best_temperature(outputs[is_fair], labels[is_fair], target) if is_fair.any() else 1.0
         total = sum(weight for _, weight in blend.parts.values())
         temperature = max(temperature, total / most_sharpening(int(is_fair.sum())))
         members = members_of(problem, blend, temperature)
         spec, sizes = problem.spec, {member.plan.size for member in members}
         if len(sizes) == 1 and (size := sizes.pop()) and spec.size:  # pictures then need no second scaling
             spec = spec.model_copy(update={"size": min(size, spec.size)})
-        model = replace(Model.of(problem.config, members, target, problem.window), spec=spec)
-
         fair = outputs[is_fair] / temperature, labels[is_fair]
-        sure = Sureness.of(*fair, self.precision) if self.precision else None
+        model = replace(Model.of(problem.config, members, target.calibrated(*fair), problem.window), spec=spec)
+        sure = Sureness.of(*fair, model.target, self.precision) if self.precision else None
         model = replace(
             model,
             sure=sure,
@@ -415,8 +428,10 @@ class _Search:
                 _scores(Predictions.of(target, outputs / temperature, labels, self.labelled.subset(rows)))
                 | self.held_out_facts
             )
-        answered = set(target.decide(outputs).tolist())
-        if never := [problem.corpus.classes[k] for k in labels[is_fair].unique().tolist() if k not in answered]:
+        is_missed = (target.counts(labels[is_fair]) > 0) & (
+            target.counts(model.target.decide(outputs / temperature)) == 0
+        )
+        if never := list(compress(target.names, is_missed.tolist())):
             log.warning(f"On held-out samples, the model never answers {some_of(never)}. Add labels of these.")
         shares = {each.name: share for each, share in blend.shares().items()}
         listed = {each.name: each for each in (*tried, *candidates)}
@@ -450,7 +465,7 @@ class _Search:
 
 def _scores(predictions: Predictions) -> Result:
     estimates = predictions.target.estimates(predictions.outputs)
-    return predictions.score() | {"calibration_error": calibration_error(estimates, predictions.labels)}
+    return predictions.score() | predictions.target.reliability(estimates, predictions.labels)
 
 
 @contextmanager

@@ -13,11 +13,11 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, changed_keys, resolve, table_of
 from augenc.config.tables import Overrides, apply_overrides
 from augenc.data.arrays import Arrays
-from augenc.data.opening import require_classes
+from augenc.data.opening import require_known_target
 from augenc.data.samples import Samples
 from augenc.data.speed import typical_window
 from augenc.devices import choose_device
-from augenc.errors import AugencError
+from augenc.errors import AugencError, some_of
 from augenc.files import PathLike, locked
 from augenc.fitting.features import give_starting_weights
 from augenc.fitting.monitor import knn_monitor
@@ -30,7 +30,7 @@ from augenc.plugin.registry import Registry
 from augenc.plugin.source_hash import changed_code
 from augenc.runs.record import Record
 from augenc.runs.run import Run
-from augenc.runs.sources import SampleList, some_of
+from augenc.runs.sources import SampleList
 from augenc.training.assembly import Assembly, assemble, require_same_input
 from augenc.training.loop import Trainer, require_a_batch
 from augenc.training.metrics_log import require_loggers
@@ -163,7 +163,7 @@ def advance(
         if run.has_weights:
             samples = _without_unreadable_additions(run, samples)
         if parts.objective.needs_labels:
-            require_classes(corpus, config.data.options)
+            require_known_target(corpus, config.data.options)
         listed = SampleList.of(samples, config.data.options.get("path"), parts.objective.needs_labels)
         window = typical_window(corpus.splits["train"], corpus.spec, config.evaluate.windows)
         record = replace(
@@ -266,7 +266,7 @@ def _resumed(
     """The record to go on with, the samples in the run's order, and their list if it is to be stored."""
     earlier = run.record
     if (listed.labels >= 0).any():
-        _require_same_labels(run, today.classes, listed)
+        _require_same_labels(run, today, listed)
     if names := changed_code(earlier.plugin_code, today.plugin_code):
         log.warning(f"The code of {', '.join(names)} has changed since {run.path} began.")
     plugin_code = today.plugin_code | earlier.plugin_code
@@ -286,17 +286,20 @@ def _resumed(
         return record, samples, None
     log.warning(f"{run.path} goes on with other files than it began with ({changes}).")
     accepted = [*earlier.accepted_changes, {"step": run.saved_step(), **vars(changes)}]
-    return replace(record, samples=len(samples), accepted_changes=accepted), samples, listed
+    return replace(record, samples=len(samples), accepted_changes=accepted, head=today.head), samples, listed
 
 
-def _require_same_labels(run: Run, classes: list[str], listed: SampleList) -> None:
-    before = run.record.classes
+def _require_same_labels(run: Run, today: Record, listed: SampleList) -> None:
+    before, classes = run.record.target.names, today.target.names
     if classes != before:
         sorts = {"gone": [c for c in before if c not in classes], "new": [c for c in classes if c not in before]}
         found = "; ".join(f"{sort}: {some_of(names)}" for sort, names in sorts.items() if names)
         problem = f"the classes have changed ({found or f'their order was {some_of(before)}'})"
     elif relabelled := run.relabelled_in(listed):
-        names = [f"{name} from '{classes[old]}' to '{classes[new]}'" for name, old, new in relabelled]
+        names = [
+            f"{name} from '{classes[old]}' to '{classes[new]}'" if today.classes else name
+            for name, old, new in relabelled
+        ]
         problem = f"labels have changed ({some_of(names)})"
     else:
         return

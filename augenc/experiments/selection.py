@@ -19,7 +19,7 @@ from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.states import State, States, augmentation_states, overrides_for
 from augenc.config.tables import Overrides
-from augenc.data.opening import open_dataset, require_classes
+from augenc.data.opening import open_dataset, require_known_target
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
 from augenc.evaluation.results import comparison, facts_in
@@ -130,14 +130,14 @@ class _Contest:
         self.registry, self.folder, self.grid, self.jobs = registry, folder, grid, jobs
         self.config, _ = resolve(base, keys_to_hold_out([(base, registry)]), registry)
         self.corpus = corpus = open_dataset(registry, self.config.data).open_to_train()
-        require_classes(corpus, base.data.options)
+        require_known_target(corpus, base.data.options)
         with_labels, self.has_labels = needs_labels(base, registry), corpus.has_labels
         samples = corpus.splits["train"].labelled() if with_labels else corpus.pretraining
         self.steps = self.total_steps = base.train.total_steps(len(samples))
         if not self.steps:
             raise AugencError("train.steps: runs of 0 steps are all the same. Give the steps that you mean to train.")
         self.protocol = "linear" if self.has_labels else "effective_rank"
-        self.measure = corpus.spec.handler.measure if self.has_labels else "rank"
+        self.measure = corpus.target.measure(corpus.spec.handler.measure) if self.has_labels else "rank"
         self.split = VAL_AND_SUBJECT_FOLDS if self.has_labels and not with_labels else "val"
 
     def plan(self, minutes: float | None, began: float) -> None:

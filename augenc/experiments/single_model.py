@@ -9,7 +9,7 @@ from torch import nn
 
 from augenc.config.models import Config
 from augenc.config.resolve import choose_protocol
-from augenc.data.opening import require_classes
+from augenc.data.opening import require_known_target
 from augenc.data.relabelling import Labels
 from augenc.data.samples import Samples
 from augenc.data.splits import make_folds
@@ -22,7 +22,7 @@ from augenc.evaluation.protocols.classifiers import Linear
 from augenc.evaluation.results import Result, as_json, result_of, with_intervals
 from augenc.evaluation.run_data import open_corpora
 from augenc.evaluation.runner import score_divisions
-from augenc.fitting.calibration import Sureness, best_temperature, calibration_error, held_out_logits, tempered
+from augenc.fitting.calibration import Sureness, best_temperature, held_out_logits, require_confidences, tempered
 from augenc.fitting.estimators import MANY, Labelled, LinearEstimator, LinearProbe, linear_estimator, linear_head
 from augenc.fitting.familiarity import summarize
 from augenc.fitting.features import ReadOut
@@ -53,7 +53,7 @@ def single_model(run: Run, config: Config, finetune: bool, labels: Labels, preci
 def task_of(run: Run, config: Config, labels: Labels) -> Task:
     _, corpus = next(open_corpora(run, config, True, labels))
     require_labels(corpus)
-    require_classes(corpus, config.data.options)
+    require_known_target(corpus, config.data.options)
     encoder = run.encoder(config.evaluate.stages).to(choose_device(config.train.device))
     train, val, test = (corpus.splits[name].labelled() for name in SPLITS)
     val = CopyFinder(corpus, config, run.registry).without_copies(val, train)
@@ -61,6 +61,7 @@ def task_of(run: Run, config: Config, labels: Labels) -> Task:
 
 
 def fitted(task: Task, finetune: bool, precision: float | None) -> Model:
+    require_confidences(task.target, precision)
     model, held_out = _tuned_network(task) if finetune else _probe(task)
     finder = CopyFinder(task.corpus, task.config, task.run.registry)
     # The temperature changes no answer, so the test split may give it where the run has learned all other labels.
@@ -71,14 +72,15 @@ def fitted(task: Task, finetune: bool, precision: float | None) -> Model:
     if count := len(labels):
         (member,) = model.members
         assert isinstance(member.head, nn.Linear)
-        temperature = best_temperature(logits, labels)
+        temperature = best_temperature(logits, labels, task.target)
         member.head, logits = tempered(member.head, temperature), logits / temperature
+        model = replace(model, target=task.target.calibrated(logits, labels))
     else:
         log.warning(
             "The confidences are not calibrated: no labelled sample is left that training has not seen. Add data, or "
             "train with --set data.val_share=0.2."
         )
-    how = "then tuned with the labels" if finetune else "frozen under a linear classifier"
+    how = "then tuned with the labels" if finetune else "frozen under a linear head"
     backbone = task.config.backbone.name + " and its twin" * task.config.has_twin
     frozen = [choice.name for choice in task.config.encoder.frozen]
     name = f"{backbone}, trained for {task.run.saved_step():,} steps from {STARTS[task.run.record.start]}, and {how}"
@@ -97,7 +99,7 @@ def fitted(task: Task, finetune: bool, precision: float | None) -> Model:
         facts=facts,
         training_inputs=summarize(model.extractor, task.train, model.windows, model.batch_size),
         novelty_measure=_novelty(model, task, finetune),
-        sure=Sureness.of(logits, labels, precision) if precision else None,
+        sure=Sureness.of(logits, labels, model.target, precision) if precision else None,
         learned=torch.cat([task.train.digests, every.digests[:0] if by_run is None else every.digests[by_run]]),
     )
 
@@ -106,7 +108,9 @@ def _novelty(model: Model, task: Task, finetuned: bool) -> Novelty | None:
     """An encoder that has learned labels draws those samples close, so only others can set the limit."""
 
     def labelled(samples: Samples) -> Labelled:
-        return model.readouts(samples)[0] if finetuned else task.features(samples), samples.labels
+        return model.readouts(samples)[0] if finetuned else task.features(samples), torch.from_numpy(
+            task.target.strata(samples.labels)
+        )
 
     train = task.train.subset(torch.arange(0, len(task.train), math.ceil(len(task.train) / MANY)))
     known, val = labelled(train), task.run.unseen(task.val)
@@ -169,7 +173,7 @@ def _unseen_outputs(task: Task, model: Model, samples: Samples) -> list[Labelled
 
 def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool, held_out: Labelled) -> Result | None:
     """Score on the test split, or else on the validation split. None if neither has a sample that may be scored."""
-    is_alone = task.corpus.automatic_split and not len(task.val) + len(task.test) and not finetuned
+    is_alone = task.corpus.is_all_train and not finetuned
     # Folds would take as many further trainings of the whole network.
     for split, part in ((TEST_ALONE if finetuned else "test", task.test), ("val", task.val)):
         if not len(part := task.train if is_alone and split == "test" else part):
@@ -188,8 +192,8 @@ def _scores(model: Model, task: Task, finder: CopyFinder, finetuned: bool, held_
             probe = Linear(choose_protocol(task.run.registry, task.config.evaluate, "linear")[1])
             scores = score_divisions(probe, task, divisions)
         else:
-            scores = result_of(Predictions.of(task.target, outputs, samples.labels, samples))
+            scores = result_of(Predictions.of(model.target, outputs, samples.labels, samples))
         outputs, labels = held_out if is_alone else (outputs, samples.labels)  # alone, the model has learned them all
-        error_of_confidence = calibration_error(task.target.estimates(outputs), labels)
-        return as_json(with_intervals(scores)) | facts | {"calibration_error": error_of_confidence}
+        target = task.target if is_alone else model.target  # its intervals were made from the held-out samples
+        return as_json(with_intervals(scores)) | facts | target.reliability(target.estimates(outputs), labels)
     return None

@@ -11,6 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
 from augenc.data.splits import FOLDS, fold_numbers
+from augenc.data.target import Target
+from augenc.errors import AugencError
 from augenc.fitting.estimators import Labelled, LinearEstimator, linear_estimator, linear_head, scaling
 from augenc.fitting.tuning import tune
 from augenc.plugin.component import Options
@@ -19,7 +21,6 @@ log = logging.getLogger("augenc")
 
 TEMPERATURES = torch.logspace(-1.5, 1.5, 121)
 LABELS_PER_SHARPENING = 50  # so many held-out labels allow logits to be doubled, twice as many to be tripled
-BINS = 10
 NEIGHBOUR, NEAR = 10, 1 / 3  # near copies are closer than this share of the distance to that neighbour
 
 
@@ -28,14 +29,15 @@ def most_sharpening(count: int) -> float:
     return 1 + count / LABELS_PER_SHARPENING
 
 
-def best_temperature(logits: Tensor, labels: Tensor) -> float:
-    """What to divide logits [N, K] by, from held-out samples. It changes no answer."""
+def best_temperature(logits: Tensor, labels: Tensor, target: Target) -> float:
+    """What to divide logits [N, K] by, from held-out samples. It changes no ranking, and no number."""
+    if not target.has_confidence:
+        return 1.0
     # As if one answer more had been wrong: a few right ones are no ground for certainty.
-    doubt = 1 / (len(labels) + 2)
-    targets = F.one_hot(labels, logits.shape[1]) * (1 - doubt) + doubt / logits.shape[1]
+    chances = target.chances(labels, doubt=1 / (len(labels) + 2))
     allowed = TEMPERATURES[TEMPERATURES * most_sharpening(len(labels)) >= 1]
     # The squared error, since under cross-entropy one odd subject's confident mistakes would lower every confidence.
-    losses = [F.mse_loss((logits / temperature).softmax(dim=1), targets) for temperature in allowed]
+    losses = [(target.estimates(logits / temperature) - chances).square().nanmean() for temperature in allowed]
     return float(allowed[torch.stack(losses).argmin()])
 
 
@@ -47,12 +49,12 @@ class Sureness(Options):
     answered: float
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor, precision: float) -> Self:
+    def of(cls, logits: Tensor, labels: Tensor, target: Target, precision: float) -> Self:
         """The lowest threshold above which held-out answers [N, K] are right so often, counting one mistake more."""
-        confidence, answers = logits.softmax(dim=1).max(dim=1)
+        confidence = target.confidence(estimates := target.estimates(logits))
         order = confidence.argsort(descending=True)
         ranked = F.pad(confidence[order].double(), (0, 1))
-        right = (answers == labels)[order].cumsum(dim=0) / torch.arange(2, len(labels) + 2)
+        right = target.is_right(estimates, labels)[order].cumsum(dim=0) / torch.arange(2, len(labels) + 2)
         if not len(allowed := ((right >= precision) & (ranked[:-1] > ranked[1:])).nonzero()):
             log.warning(
                 f"The {len(labels):,} held-out samples do not show that any answer is right {precision:.1%} of the "
@@ -65,15 +67,13 @@ class Sureness(Options):
         return cls(precision=precision, above=float(above), answered=count / len(labels))
 
 
+def require_confidences(target: Target, precision: float | None) -> None:
+    if precision and not target.has_confidence:
+        raise AugencError("--precision is for classes and tags. A number comes with its interval, so leave it out.")
+
+
 def tempered(head: nn.Linear, temperature: float) -> nn.Linear:
     return linear_head(head.weight.detach() / temperature, head.bias.detach() / temperature)
-
-
-def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
-    """The expected gap between confidence and accuracy, over ten equal bins of confidence. [N, K], [N]"""
-    confidence, answers = probabilities.double().max(dim=1)
-    bins = (confidence * BINS).long().clamp(max=BINS - 1)
-    return float(bins.bincount(confidence - (answers == labels).double()).abs().sum() / len(labels))
 
 
 def held_out_logits(
@@ -94,8 +94,9 @@ def held_out_logits(
         estimator: Of the probe, with the decays that could have been chosen.
         chosen: The place of the model's read-out, and its decay. The logits are on the scale of such a probe's.
     """
-    numbers = _fold_numbers(readouts[chosen[0]], labels, groups)
-    folds, ridge = np.unique(numbers), linear_estimator(estimator.target, "squares", estimator.decays)
+    target = estimator.target
+    numbers = _fold_numbers(readouts[chosen[0]], torch.from_numpy(target.strata(labels)), groups)
+    folds, ridge = np.unique(numbers), linear_estimator(target, "squares", estimator.decays)
 
     def probe_logits(readout: int, decay: float, held: Tensor) -> Tensor:
         return estimator.fit(readouts[readout][~held], labels[~held], decay)(readouts[readout][held])
@@ -110,27 +111,23 @@ def held_out_logits(
     for fold in folds if len(folds) > 1 else ():
         like = probe_logits(*chosen, held := torch.from_numpy(numbers == fold))
         logits = like if (own := best_without(fold)) == chosen else probe_logits(*own, held)
-        found.append((logits := logits * (_spread(like) / _spread(logits)), labels[held]))
-        if (is_known := torch.isin(labels[held], labels[~held])).any():
+        logits = logits * (target.spread(like) / target.spread(logits)) if target.has_confidence else logits
+        found.append((logits, labels[held]))
+        if (is_known := target.are_learnable(labels[~held], labels[held])).any():
             fair.append((logits[is_known], labels[held][is_known]))
     # If the model has seen every class, one that a fold's probe has not would make it seem worse than it is.
-    return fair if fair and len(labels.unique()) == estimator.target.width else found
+    return fair if fair and target.counts(labels).all() else found
 
 
-def _spread(logits: Tensor) -> Tensor:
-    """How far each sample's likeliest class is above its mean class, on average."""
-    return (logits.amax(dim=1) - logits.mean(dim=1)).mean().clamp(min=1e-12)
-
-
-def _fold_numbers(features: Tensor, labels: Tensor, groups: np.ndarray) -> np.ndarray:
+def _fold_numbers(features: Tensor, strata: Tensor, groups: np.ndarray) -> np.ndarray:
     """By group. Without groups, near copies stay together, or the probe would be asked what it has just been told."""
     if all(groups) and len(set(groups)) > 1:
-        return fold_numbers(groups, labels.numpy(), FOLDS)
+        return fold_numbers(groups, strata.numpy(), FOLDS)
     mean, std = scaling(features)
     distances = torch.cdist(standard := (features - mean) / std, standard).cpu()
     # Beyond the end of a small class, any member of it would seem near.
-    further = distances.sort(dim=1).values.gather(1, labels.bincount()[labels, None].clamp(max=NEIGHBOUR + 1) - 1)
+    further = distances.sort(dim=1).values.gather(1, strata.bincount()[strata, None].clamp(max=NEIGHBOUR + 1) - 1)
     is_near = (distances < NEAR * further.minimum(further.T)).numpy()
     is_joined = (groups[:, None] == groups) & (groups != "") & (not all(groups))
     _, firsts, scenes = np.unique(connected_components(is_near | is_joined)[1], return_index=True, return_inverse=True)
-    return fold_numbers(np.full(len(firsts), ""), labels.numpy()[firsts], FOLDS)[scenes]
+    return fold_numbers(np.full(len(firsts), ""), strata.numpy()[firsts], FOLDS)[scenes]

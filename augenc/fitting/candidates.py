@@ -41,12 +41,10 @@ from augenc.setup.names import natural_key
 log = logging.getLogger("augenc")
 
 PROBE_DECAYS = (10.0, 1.0, 1e-1, 1e-2, 1e-3)
-SCALES = 2 ** torch.arange(-3, 3.5, 0.5)  # that a probe's outputs are tried at
 HELD_OUT_PER_SECOND, HELD_OUT = 20, (1000, 8000)  # samples that are cross-validated, by the whole time; and the limits
 MOST_UNLABELLED = 5000
 MOST_FEATURE_BYTES = 1 << 30  # of one encoder
-BALANCE = 0.5  # in a probe and in a choice, a sample counts by its class's size to minus this power
-UNEVEN, WORTH_BALANCING = 1.5, 0.01
+UNEVEN = 1.5  # times as many samples in one class as in another
 FEW_LABELS = 160
 FEWEST_ROWS, BLOCK = 96, 32
 SCORING_SHARE = 1 / 3  # of the time, at most, for a test split
@@ -124,7 +122,7 @@ class Problem:
         folds: The fold of each of those, [N].
         is_scored: False for a sample that has a copy in another fold, or whose fold is no longer held out, [N].
         lessons: The true labels outside each fold that is held out, and last all of them.
-        log_shares: The logarithm of each class's size, as a share of the largest's, [width].
+        log_shares: As `Target.log_shares` gives them, [width].
         calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
         reserved: Seconds that the final heads will take.
         spec: The largest input that a member may ask for.
@@ -161,11 +159,10 @@ class Problem:
         self.lessons = [Lesson(mask.nonzero()[:, 0], self.labels[mask]) for mask in (*outside, self.folds >= 0)]
         self.is_scored = torch.ones(len(order), dtype=torch.bool)
         self.most_held_out = min(len(order), int(np.clip(HELD_OUT_PER_SECOND * self.seconds, *HELD_OUT)))
-        sizes = self.strata.bincount(minlength=self.target.width).clamp(min=1)
-        self.log_shares = (sizes / sizes.max()).log()
+        self.log_shares, balance, scales = self.target.log_shares(self.labels), self.target.balance, self.target.scales
         # On many features a ridge fits every sample, and then favours common classes however they are weighted.
-        strengths = (-BALANCE, 0, BALANCE) if sizes.max() > UNEVEN * sizes.min() else (0,)
-        self.calibrations = list(product(SCALES[most_sharpening(len(order)) >= SCALES].tolist(), strengths))
+        strengths = (-balance, 0, balance) if (-self.log_shares.min()).exp() > UNEVEN else (0,)
+        self.calibrations = list(product(scales[most_sharpening(len(order)) >= scales].tolist(), strengths))
 
     # Time
 
@@ -281,7 +278,7 @@ class Problem:
         return scale * outputs + strength * self.log_shares
 
     def ridge(self) -> LinearEstimator:
-        return Ridge(self.target, PROBE_DECAYS, balance=BALANCE)
+        return Ridge(self.target, PROBE_DECAYS, balance=self.target.balance)
 
     def head(self, candidate: Candidate, place: int, setting: int) -> nn.Linear | Forest:
         """The head for a candidate's member at `place`, fitted on all of its lesson that has features."""
@@ -302,7 +299,7 @@ class Problem:
         strata, cells = self.strata[:count], self.strata[:count] * FOLDS + self.folds[:count]
         counts = self.is_scored[:count] & (strata.bincount()[strata] > cells.bincount()[cells])
         counts = (counts if among is None else counts & among[:count]).float()
-        weights = counts / strata.bincount(counts)[strata].clamp(min=1) ** BALANCE
+        weights = counts / strata.bincount(counts)[strata].clamp(min=1) ** self.target.balance
         return (weights / weights.sum().clamp(min=1e-12)).float()
 
     def compare(self, ours: Candidate, theirs: Candidate, among: Tensor | None = None) -> float:
@@ -315,7 +312,7 @@ class Problem:
         return float(candidate.errors[candidate.best(weights)][: len(weights)] @ weights)
 
     def score(self, candidate: Candidate, among: Tensor | None = None) -> float:
-        """The modality's measure on the held-out samples, with the best setting."""
+        """The leading measure on the held-out samples, with the best setting."""
         weights = self.weights(candidate, among=among)
         rows = self.is_scored[: len(weights)] & (True if among is None else among[: len(weights)])
         setting, calibration = candidate.best(weights)
@@ -323,24 +320,13 @@ class Problem:
             self.calibrated(candidate.held_out[setting, rows], calibration),
             self.labels[: len(rows)][rows],
         )
-        return self.measure(outputs + self.offset(outputs, labels), labels) if len(labels) else 0.0
-
-    def offset(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """What to add to outputs [n, width] that were calibrated with `weights`, [width].
-
-        The classes get their true shares back, unless the balanced score would lose more than the plain one gains.
-        """
-        target, true_shares = self.target, BALANCE * self.log_shares
-
-        def merit(offset: Tensor) -> float:
-            metrics = target.metrics(outputs + offset, labels)
-            return metrics[target.main_metric] + metrics[target.balanced_metric]
-
-        other = max((0 * true_shares, -true_shares), key=merit)
-        return other if merit(other) > merit(true_shares) + WORTH_BALANCING else true_shares
+        return (
+            self.measure(outputs + self.target.offset(outputs, labels, self.log_shares), labels) if len(labels) else 0.0
+        )
 
     def measure(self, outputs: Tensor, labels: Tensor) -> float:
-        return self.target.metrics(outputs, labels)[self.spec.handler.measure] if len(labels) else 0.0
+        name = self.target.measure(self.spec.handler.measure)
+        return self.target.metrics(outputs, labels)[name] if len(labels) else 0.0
 
 
 def _with_own_head(probes: Iterable[LinearProbe], member: Member, readout: ReadOut) -> Iterator[LinearProbe]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from augenc.data.splits import FOLDS
+from augenc.data.target import Target
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import Candidate, Problem
 from augenc.fitting.estimators import Labelled
@@ -27,11 +28,12 @@ class Blend:
     parts: Mapping[Candidate, tuple[int, float]]
     offset: Tensor  # [width]
     rows: Tensor  # the samples that chose it
+    target: Target
 
     def shares(self) -> dict[Candidate, float]:
         """How much of the answer each candidate makes: its weight, times how far its outputs spread."""
         sizes = {
-            each: weight * float(each.held_out[setting, self.rows].std(dim=1).mean()) + 1e-12
+            each: weight * float(self.target.spread(each.held_out[setting, self.rows])) + 1e-12
             for each, (setting, weight) in self.parts.items()
         }
         return {each: size / sum(sizes.values()) for each, size in sizes.items()}
@@ -49,7 +51,7 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
     if not len(rows):
         total = sum(each.prior for each in candidates)
         parts = {each: (min(1, len(each.settings) - 1), each.prior / total) for each in candidates}
-        return Blend(parts, no_offset, torch.arange(len(weights)))
+        return Blend(parts, no_offset, torch.arange(len(weights)), problem.target)
     best = {each: each.best(weights) for each in candidates}
     scales, labels = {each: problem.calibrations[place][0] for each, (_, place) in best.items()}, problem.labels[rows]
 
@@ -60,7 +62,7 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
         factors = shares * torch.tensor([scales[each] for each in kept])
         factors = factors * min(1, most_sharpening(len(rows)) / float(factors.sum()))
         parts = {each: (best[each][0], float(factor)) for each, factor in zip(kept, factors, strict=True)}
-        return Blend(parts, offset, rows), error
+        return Blend(parts, offset, rows, problem.target), error
 
     blend, error = fitted(candidates)
     while len(shares := blend.shares()) > 1:
@@ -72,7 +74,8 @@ def choose_blend(problem: Problem, candidates: Sequence[Candidate], among: Tenso
         if not is_weak and (without[1] > (1 + HARMLESS) * error or len(rows) < FEWEST_TO_DROP_BY):
             break
         blend, error = without
-    return replace(blend, offset=blend.offset + problem.offset(blend.held_out(len(weights))[rows], labels))
+    offset = problem.target.offset(blend.held_out(len(weights))[rows], labels, problem.log_shares)
+    return replace(blend, offset=blend.offset + offset)
 
 
 def _best_shares(
@@ -141,7 +144,7 @@ def novelty_of(problem: Problem, blend: Blend, is_scored: Tensor) -> Novelty | N
 
     def labelled(place: int, mask: Tensor) -> Labelled:
         rows = mask[: len(leader.features[place])].nonzero()[:, 0]
-        return readout(leader.features[place][rows]), problem.labels[rows]
+        return readout(leader.features[place][rows]), problem.strata[rows]
 
     held = (problem.folds == fold for fold in range(len(problem.lessons) - 1))
     folds = ((labelled(n, ~mask), labelled(n, mask & is_scored)) for n, mask in enumerate(held))

@@ -36,7 +36,7 @@ WIDEST_TO_WHITEN, ROWS_TO_WHITEN_BY = 4096, 8192
 MLP_WIDTHS, MLP_DROPOUT = (256, 128), 0.2
 RATE_DECAY, RATE_DECAY_EVERY = 0.8, 25
 
-Labelled = tuple[Tensor, Tensor]  # features [N, D], labels [N]
+Labelled = tuple[Tensor, Tensor]  # features [N, D], labels
 Affine = tuple[Tensor, Tensor]  # weight [K, D], bias [K]
 
 
@@ -109,10 +109,29 @@ class Ridge(LinearEstimator):
     def path(self, features: Tensor, labels: Tensor) -> Iterator[LinearProbe]:
         """Leaves out a decay that is so weak that it drowns in rounding errors."""
         _require_finite(features)
+        ideal = self.target.ideal_outputs(labels)
+        if not labels.is_floating_point() or not ideal.isnan().any():
+            return self._path(features, labels, ideal.to(features))
+        return self._by_column(features, labels, ideal)
+
+    def _by_column(self, features: Tensor, labels: Tensor, ideal: Tensor) -> Iterator[LinearProbe]:
+        """Each output learns from the samples that have a value for it. One without any is 0."""
+        mean, std = scaling(features)
+        maps = {decay: features.new_zeros(ideal.shape[1], 1 + len(mean)) for decay in self.decays}
+        patterns, owners = (~ideal.isnan()).T.byte().unique(dim=0, return_inverse=True)
+        for number, rows in ((number, rows) for number, rows in enumerate(patterns.bool()) if rows.any()):
+            wanted = ideal[rows][:, owners == number].to(features)
+            found = {probe.decay: probe.affine() for probe in self._path(features[rows], labels[rows], wanted)}
+            maps = {decay: maps[decay] for decay in maps if decay in found}
+            for decay, whole in maps.items():
+                weight, bias = found[decay]
+                whole[owners == number] = torch.cat([weight * std, (bias + weight @ mean)[:, None]], dim=1)
+        return (LinearProbe(mean, std, whole[:, :-1], whole[:, -1], decay) for decay, whole in maps.items())
+
+    def _path(self, features: Tensor, labels: Tensor, ideal: Tensor) -> Iterator[LinearProbe]:
         std, mean = torch.std_mean(features, dim=0, correction=0)
         typical = std.square().mean().sqrt().clamp(min=1e-12)
         scale = std.clamp(min=0.01 * typical) if self.standardize else typical.expand_as(std)
-        ideal = self.target.ideal_outputs(labels).to(features)
         bias, (count, width) = ideal.mean(dim=0), features.shape
         roots = features.new_ones(count, 1)
         if self.balance:
@@ -311,7 +330,12 @@ def vote(
     """The outputs of k nearest neighbours, [N, K]: the mean of their ideal outputs, weighted by similarity."""
     similarity, rows = neighbours(queries, gallery, k)
     ranks = zip((similarity / temperature).softmax(dim=1).T, rows.T, strict=True)
-    return reduce(Tensor.add_, (weights[:, None] * target.ideal_outputs(labels[some]) for weights, some in ranks))
+    votes, known = torch.zeros(2, len(queries), target.width)
+    for weights, some in ranks:
+        ideal = target.ideal_outputs(labels[some])
+        votes += weights[:, None] * ideal.nan_to_num()
+        known += weights[:, None] * ~ideal.isnan()
+    return votes / known.clamp(min=1e-12)
 
 
 def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from augenc.data.target import Target
+from augenc.fitting.estimators import Ridge
 
 TREES, DEPTH, SMALLEST_LEAF = 100, 24, 2
 MOST_VALUES = 2_500_000  # in all nodes together, which limits the size of the file
 MOST_SAMPLES = 20_000
+FILLING_DECAY = 0.01
 
 
 class Forest(nn.Module):
@@ -56,7 +58,12 @@ class Forest(nn.Module):
             n_jobs=torch.get_num_threads(),
             random_state=0,
         )
-        forest.fit(features[:MOST_SAMPLES].cpu().numpy(), target.ideal_outputs(labels[:MOST_SAMPLES]).cpu().numpy())
+        features, labels = features[:MOST_SAMPLES], labels[:MOST_SAMPLES]
+        if (ideal := target.ideal_outputs(labels).cpu()).isnan().any():  # the trees need every value
+            ideal = ideal.where(
+                ~ideal.isnan(), Ridge(target, [FILLING_DECAY]).fit(features, labels, FILLING_DECAY)(features)
+            )
+        forest.fit(features.cpu().numpy(), ideal.squeeze(1).numpy())
         trees = [each.tree_ for each in forest.estimators_]
         sizes = torch.tensor([tree.node_count for tree in trees])
         roots = sizes.cumsum(dim=0) - sizes

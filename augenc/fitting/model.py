@@ -19,11 +19,12 @@ from augenc.data.segments import WHOLE
 from augenc.data.source import Source
 from augenc.data.speed import Window, at_trained_speed
 from augenc.data.sweep import Sweep
-from augenc.data.target import Classes, Target
+from augenc.data.target import Target
+from augenc.errors import AugencError
 from augenc.fitting.calibration import Sureness
 from augenc.fitting.familiarity import Familiarity, TrainingSummary, encode_with_levels, warn_of_unfamiliar
 from augenc.fitting.features import Extractor, encode_windows
-from augenc.fitting.novelty import NOVEL, Novelty
+from augenc.fitting.novelty import Novelty
 from augenc.fitting.sweep import Moments, encode_moments, plan_sweep
 from augenc.models.encoder import Encoder
 from augenc.models.int8 import allow_int8, in_int8
@@ -31,6 +32,7 @@ from augenc.plugin.augmentation import per_frame
 from augenc.plugin.component import InputSpec, Options
 
 PLAIN = EvaluateOptions(pooling="mean", stages="last")  # what a head reads that was trained with its encoder
+LABEL_KEYS = ("label_column", "label_from_path", "unlabelled")  # kept, to find the labels of further data
 PIXELS_AT_ONCE = 1 << 18  # a large model is fastest on a CPU while its activations stay in the cache
 
 
@@ -98,7 +100,7 @@ class Answer:
     row: int  # in its source
     path: str
     segment: dict[str, float]  # `start` and `end`, for a part of a file
-    estimate: Tensor  # for classes, their probabilities, [width]
+    estimate: Tensor  # probabilities, or values, [width]
     agreement: float  # the share of a recording's windows that give the answer of the whole
     unfamiliar: str | None
     used: float  # the share of the input that could be read
@@ -148,10 +150,11 @@ class Model:
         """A model that reads input as `config` says."""
         spec, settings = members[0].encoder.spec, config.evaluate
         reading = {key: value for key, value in config.data.options.items() if key in spec.handler.reading_keys}
+        reading |= {key: value for key in LABEL_KEYS if (value := config.data.options.get(key)) is not None}
         return cls(spec, reading, window, settings.windows, settings.batch_size, tuple(members), target)
 
     def __repr__(self) -> str:
-        return f"<augenc model of {self.target.width} {self.target.kind}, for {self.spec.modality} data>"
+        return f"<augenc model of {self.target}, for {self.spec.modality} data>"
 
     def to(self, device: torch.device) -> Self:
         """Move the members to a device."""
@@ -161,16 +164,26 @@ class Model:
 
     @property
     def classes(self) -> list[Any]:
-        """In the order of the columns of `predict_proba`: text, or whole numbers if it was fitted on such labels."""
-        return self.target.as_given() if isinstance(self.target, Classes) else []
+        """The names of its classes, tags or numbers, in the order of the columns. Whole-number classes stay such."""
+        return self.target.as_given()
 
     def predict(self, inputs: InputsLike) -> np.ndarray:
-        """The likeliest class of each input, [N]. A file that cannot be read is an error."""
-        return self.target.values(torch.from_numpy(self.predict_proba(inputs)))
+        """Each input's class or number, [N]; or its numbers, or 1 and 0 for its tags, [N, K]."""
+        return self.target.values(self._estimates_of(inputs))
 
     def predict_proba(self, inputs: InputsLike) -> np.ndarray:
-        """The probability of each class, [N, K]. A file that cannot be read is an error."""
-        return np.stack([answer.estimate for answer in self.answers(self.source(inputs), strict=True)])
+        """The probability of each class or tag, [N, K]. A file that cannot be read is an error."""
+        if not self.target.has_confidence:
+            raise AugencError(f"The model predicts {self.target}, without probabilities. Call predict_interval.")
+        return self._estimates_of(inputs).numpy()
+
+    def predict_interval(self, inputs: InputsLike) -> tuple[np.ndarray, np.ndarray]:
+        """The low and the high ends of the 90% intervals of numbers, each shaped as by `predict`."""
+        low, high = map(self.target.values, self.target.intervals(self._estimates_of(inputs)))
+        return low, high
+
+    def _estimates_of(self, inputs: InputsLike) -> Tensor:
+        return torch.stack([answer.estimate for answer in self.answers(self.source(inputs), strict=True)])
 
     def novelty(self, inputs: InputsLike) -> np.ndarray:
         """How unlike all classes each input is, [N]. Above 1, `predict` calls it `unfamiliar`."""
@@ -180,10 +193,11 @@ class Model:
         """Which of them, [N], it learned the labels of. A window counts if any of its recording does."""
         return torch.isin(samples.digests, self.learned)
 
-    def columns(self, confidence: float, unfamiliar: str | None) -> dict[str, Any]:
-        """What a row of `predict` says beside the answer."""
-        is_unsure = self.sure and confidence <= self.sure.above
-        return ({"unsure": True} if is_unsure else {}) | ({"unfamiliar": unfamiliar} if unfamiliar else {})
+    def columns(self, estimate: Tensor, unfamiliar: str | None) -> dict[str, Any]:
+        """What a row of `predict` says of an estimate, [width]."""
+        is_unsure = self.sure and self.target.confidence(estimate) <= self.sure.above
+        marks = ({"unsure": True} if is_unsure else {}) | ({"unfamiliar": unfamiliar} if unfamiliar else {})
+        return self.target.answer(estimate) | marks
 
     def familiarity(self) -> Familiarity:
         """A new judge of whether one input is like the training data."""
@@ -210,11 +224,11 @@ class Model:
         for first, (windows, novelties, *seen) in zip(samples.firsts, own, strict=True):
             familiarity, mean = self.familiarity(), windows.mean(dim=0)
             familiarity.add_levels(*(part.flatten(0, 1) for part in seen))
-            agreement = float(self.target.merit(windows, self.target.decide(mean).expand(len(windows))).mean())
+            agreement = float(self.target.is_right(windows, self.target.likeliest(mean)).float().mean())
             is_short = samples.lengths[first] < (self.spec.resample or 0)
             reason = familiarity.reason() or ("it is far shorter than the training clips" if is_short else None)
             novelty = float(novelties.mean())
-            reason = reason or (NOVEL if novelty > 1 else None)
+            reason = reason or (self.target.unlike if novelty > 1 else None)
             start, end = WHOLE if samples.segments is None else samples.segments[first].tolist()
             segment = {} if (start, end) == WHOLE else {"start": start, "end": end}
             row, path, used = int(samples.owners[first]), str(samples.paths[first]), float(samples.used[first])

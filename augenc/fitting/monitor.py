@@ -21,10 +21,10 @@ MOST_SAMPLES = 2000  # on each side
 
 
 def knn_monitor(corpus: Corpus, config: Config, trains_on_labels: bool) -> Monitor | None:
-    """Top-1 on the validation split, or on a held-out part of the train split. The test split is not read."""
+    """The main metric on the validation split, or on a held-out part of the train split. The test split is not read."""
     train, val = (corpus.splits[name].labelled() for name in ("train", "val"))
     if not corpus.has_labels:
-        raise AugencError("train.knn_every needs labels of at least two classes. Add labels, or remove the key.")
+        raise AugencError("train.knn_every needs at least two different labels. Add labels, or remove the key.")
     if trains_on_labels and not len(val):
         log.warning(
             f"train.knn_every{', and so keep_best,' * config.train.keep_best} is ignored: there is no validation "

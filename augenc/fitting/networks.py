@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -40,14 +40,17 @@ LAST_SHARE, LAST_SHARE_IF_ONE, LAST_SHARE_IF_FEW = 3, 2, 8
 FEWEST_IN_ONE_FOLD = 80  # samples
 LARGEST_IN_FOLDS = 5_000_000  # weights of a network whose copies from the folds go into the model too
 EXTRACTING = 0.15  # of a network's time, for samples beyond those that it must answer
-GUESS_ROUNDS, SUREST = 3, 0.7
-BALANCING_STEPS = 30
+GUESS_ROUNDS = 3
 OBJECTION = 1.5  # standard errors by which guesses must do harm to be dropped
 
 
 def most_steps(samples: int, batch_size: int) -> int:
     """Beyond this many steps, a network gains nothing more from so many samples."""
     return max(MOST_STEPS_AT_LEAST, MOST_EPOCHS * samples // batch_size)
+
+
+def without_augmentations(config: Config, keys: Collection[str]) -> Config:
+    return config.model_copy(update={"augmentations": tuple(c for c in config.augmentations if c.key not in keys)})
 
 
 def _batch_size(samples: int) -> int:
@@ -163,7 +166,9 @@ class Networks:
         for name in trace_backbone(start.backbone)[1]:
             start.backbone.get_parameter(name).requires_grad_(False)
         rows = lesson.rows.repeat(math.ceil(2 / len(lesson.rows)))
-        samples = replace(problem.samples.subset(rows), labels=lesson.labels.repeat(len(rows) // len(lesson.rows)))
+        samples = replace(
+            problem.samples.subset(rows), labels=torch.cat([lesson.labels] * (len(rows) // len(lesson.rows)))
+        )
         batch = _batch_size(len(samples))
         options = FinetuningOptions(steps=most_steps(len(samples), batch), batch_size=batch)
         finetuning = Finetuning(config, problem.registry, problem.target, problem.window, options)
@@ -213,8 +218,7 @@ class Networks:
             return replace(training, config=resolve(training.config, keys, registry)[0])
 
         def without(key: str, training: Training) -> Training:
-            kept = tuple(choice for choice in training.config.augmentations if choice.key != key)
-            return replace(training, config=training.config.model_copy(update={"augmentations": kept}))
+            return replace(training, config=without_augmentations(training.config, [key]))
 
         def from_pretrained(training: Training) -> Training | None:
             return replace(training, start=self.pretrained) if training.config.backbone == config.backbone else None
@@ -296,22 +300,6 @@ def _guessed_lessons(problem: Problem, candidates: Sequence[Candidate]) -> list[
         for each, (setting, weight) in blend.parts.items() if len(rows) else ():
             features = each.settings[setting][0](each.features[place][rows]).to(problem.device)
             outputs += weight * problem.head(each, place, setting)(features).cpu()
-        chosen, labels = surest_guesses(outputs, problem.labels.bincount(minlength=problem.target.width))
+        chosen, labels = problem.target.surest_guesses(outputs, problem.labels)
         lessons.append(Lesson(torch.cat([lesson.rows, rows[chosen]]), torch.cat([lesson.labels, labels])))
     return lessons
-
-
-def surest_guesses(logits: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows of the surest guesses of each class, and their labels.
-
-    A model from few labels favours some classes, and would teach itself more of that. So the guesses [N, K] are first
-    balanced to the shares that the classes have among the labels, `sizes` [K].
-    """
-    logs = logits.log_softmax(dim=1)
-    for _ in range(BALANCING_STEPS if len(logs) else 0):
-        logs = (logs - logs.logsumexp(dim=0) + sizes.clamp(min=1e-9).log()).log_softmax(dim=1)
-    confidence, labels = logs.max(dim=1)
-    order = confidence.argsort(descending=True)
-    own = (order[labels[order] == label] for label in labels.unique())
-    rows = torch.cat([order[:0], *(each[: math.ceil(SUREST * len(each))] for each in own)])
-    return rows, labels[rows]

@@ -2,6 +2,7 @@
 
 Directions in which samples of one class vary, such as the person or the light, are shrunk first. The distance is that
 of the cosine, times the root of the plain one in units of the class's radius. Either alone told unseen classes worse.
+For numbers and tags, the strata stand for the classes.
 """
 
 import math
@@ -21,7 +22,6 @@ ORDINARY = 0.97  # the share of held-out samples that lie within the limit
 MARGIN = 1.25  # beyond the farthest of them, if they are too few to tell that share
 SMALLEST_LIMIT, SMALLEST_RADIUS = 0.05, 0.1
 PULL = 5  # samples' worth, of a class's radius towards the common one
-NOVEL = "it is like none of the classes"
 
 
 @dataclass(frozen=True)

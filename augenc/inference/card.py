@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from augenc.data.samples import Samples
+from augenc.data.target import Target
+from augenc.data.uncertainty import intervals_in
 from augenc.evaluation.verdict import score_sentence
 from augenc.fitting.calibration import Sureness
 from augenc.fitting.model import Model
@@ -22,7 +24,8 @@ def data_facts(model: Model, train: Samples, registry: Registry) -> dict[str, An
     needed = [("modalities", model.spec.modality), *(("backbones", choice.name) for choice in choices)]
     return {
         "plugins": sorted({Path(registry.entry(*each).package).name for each in needed} - {"augenc"}),
-        "samples_per_class": train.labels.bincount(minlength=model.target.width).tolist(),
+        "samples": len(train),
+        "samples_per_class": model.target.counts(train.labels).tolist(),
         "subjects": len(set(train.subjects) - {""}),
     }
 
@@ -33,7 +36,7 @@ def model_card(model: Model) -> str:
     channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
     subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
     lines = [
-        f"# A classifier of {spec.modality} data, with {len(counts)} classes",
+        f"# A model of {spec.modality} data, for {model.target}",
         "",
         "```sh",
         "augenc predict THIS_FOLDER FILES",
@@ -44,11 +47,11 @@ def model_card(model: Model) -> str:
         "",
         "## Members",
         "",
-        *_members(facts, spec.handler.measure),
+        *_members(facts, model.target.measure(spec.handler.measure)),
         "",
         "## Data",
         "",
-        f"The classifier learned from {sum(facts['samples_per_class']):,} samples{subjects}.",
+        f"It learned from {facts.get('samples') or sum(facts['samples_per_class']):,} samples{subjects}.",
         "",
         *(f"- {_as_text(name)}: {count:,}" for name, count in counts[:LISTED_CLASSES]),
         *["- and more, listed in `model.json`"] * (len(counts) > LISTED_CLASSES),
@@ -60,7 +63,7 @@ def model_card(model: Model) -> str:
         "",
         "## Limits",
         "",
-        *(f"- {limit}" for limit in _limits(facts, counts)),
+        *(f"- {limit}" for limit in _limits(facts, counts, model.target)),
     ]
     return "\n".join(lines) + "\n"
 
@@ -86,6 +89,11 @@ def _members(facts: Mapping[str, Any], measure: str) -> Iterator[str]:
         yield "These are the encoders of an earlier model, with new heads."
     else:
         yield "Nothing was pre-trained, since the time was better spent on the other members."
+    for key, harm in facts.get("harmful", {}).items():
+        yield (
+            f"\nThe augmentation {_as_text(key)} destroys the target, and was left out. A probe's {measure} is "
+            f"{harm['with']:.3f} on its views, and {harm['without']:.3f} on plain ones."
+        )
     if facts["trials"]:
         yield "\nShort trainings on one fold chose how the network learns:\n"
     for trial in facts["trials"]:
@@ -98,10 +106,13 @@ def scores_in_words(facts: Mapping[str, Any]) -> str:
         return "It is not scored: the data has no labelled samples that training has not seen."
     where = " in its own test split" * ("cross_validated" in scores and scores["split"] == "test")
     some = f" For time, these are a random part of all {scores['of']:,}." if "of" in scores else ""
-    return (
-        f"{score_sentence(scores, 'top1')} macro_f1 is {scores['macro_f1']:.3f}. Confidence and accuracy differ by "
-        f"{scores['calibration_error']:.3f} on average{where}.{some}"
-    )
+    first, second = intervals_in(scores)
+    sentences = [score_sentence(scores, first), f"{second} is {scores[second]:.3f}."]
+    if "calibration_error" in scores:
+        sentences.append(f"Confidence and accuracy differ by {scores['calibration_error']:.3f} on average{where}.")
+    if "coverage" in scores:
+        sentences.append(f"The 90% intervals hold {scores['coverage']:.0%} of the true values{where}.")
+    return " ".join(sentences) + some
 
 
 def sureness_in_words(sure: Sureness) -> str:
@@ -113,30 +124,31 @@ def sureness_in_words(sure: Sureness) -> str:
     )
 
 
-def _limits(facts: Mapping[str, Any], counts: list[tuple[str, int]]) -> Iterator[str]:
-    yield "It answers with one of its classes whatever it is given. It marks only some other input as `unfamiliar`."
+def _limits(facts: Mapping[str, Any], counts: list[tuple[str, int]], target: Target) -> Iterator[str]:
+    sureness = "confidences" if target.has_confidence else "intervals"
+    yield "It gives an answer whatever it is given. It marks only some other input as `unfamiliar`."
     yield "Its scores hold for data like that above. Check it again on other people, devices, cameras or places."
     if (count := facts["calibrated_on"]) >= ENOUGH_TO_CALIBRATE:
-        yield f"Its confidences were calibrated on {count:,} held-out samples."
+        yield f"Its {sureness} were calibrated on {count:,} held-out samples."
     elif count:
-        yield f"Its confidences were adjusted on only {count:,} held-out samples, so they are rough."
+        yield f"Its {sureness} were adjusted on only {count:,} held-out samples, so they are rough."
     else:
-        yield "Its confidences are not calibrated, for lack of held-out samples. They are probably too high."
+        yield f"Its {sureness} are not calibrated, for lack of held-out samples. It is probably too sure."
     if facts.get("calibrated_on_test"):
         yield (
-            "The run had learned from all other labels, so these were the test samples. Its top-1 does not depend on "
-            "that, but the gap between confidence and accuracy may be larger than stated."
+            "The run had learned from all other labels, so these were the test samples. Its first score does not rest "
+            f"on that, but its {sureness} may be less reliable than stated."
         )
     if facts["scores"] and facts["scores"]["split"] == "val":
         yield "There was no test split. The validation samples also chose its settings, so the scores may flatter it."
     if facts["scores"] and "cross_validated" in facts["scores"]:
-        yield "Its scores are those of classifiers made in the same way, since it has learned from the scored samples."
+        yield "Its scores are those of models made in the same way, since it has learned from the scored samples."
     if never := facts.get("never_predicted"):
         yield f"On held-out samples, it never answered {', '.join(map(_as_text, never[:LISTED_CLASSES]))}."
     if not facts["subjects"]:
         yield "The data named no subjects, so the scored samples may share people or scenes with those it learned from."
     if rare := [name for name, count in counts if count < FEW_SAMPLES]:
-        yield f"{len(rare)} of its classes had fewer than {FEW_SAMPLES} samples to learn from."
+        yield f"{len(rare)} of its labels had fewer than {FEW_SAMPLES} samples to learn from."
     for need in facts["plugins"]:
         yield f"It needs the plugin {_as_text(need)} installed, or named with `--plugin`."
 

@@ -35,7 +35,7 @@ def export(
     classifier: bool = False,
     backbone: nn.Module | None = None,
 ) -> Path:
-    """Write a run's encoder, whose output is `features`, or a model, whose output is `probabilities`.
+    """Write a run's encoder, whose output is `features`, or a model, whose output is `probabilities` or `values`.
 
     Args:
         run: A run folder, or a model from `augenc.fit`.
@@ -89,12 +89,10 @@ def _model_as_onnx(model: Model) -> bytes:
     # The modality has the last word on pooling.
     in_order = sum(part.shape[1] for part in model.pooled(torch.zeros(1, clips, width))) > width
     described = _described(spec) | {"clips": clips, "pooling": "concat" if in_order else "mean"}
-    shape, metadata = (
-        (clips,) * in_order + spec.sample_shape,
-        {"input": described, "classes": model.target.table()["classes"]},
-    )
+    shape = (clips,) * in_order + spec.sample_shape
+    metadata: dict[str, Any] = {"input": described, "classes": list(model.target.names), "target": model.target.table()}
     metadata |= {"sure_above": model.sure.above} if model.sure else {}
-    return _traced(_Graph(model, in_order).eval(), shape, "probabilities", metadata)
+    return _traced(_Graph(model, in_order).eval(), shape, model.target.estimates_name, metadata)
 
 
 def _as_onnx(encoder: Encoder) -> bytes:

@@ -13,7 +13,7 @@ from augenc.config.models import validate
 from augenc.config.tables import is_path
 from augenc.data.inputs import InputsLike, named_paths
 from augenc.data.speed import Window
-from augenc.data.target import Target
+from augenc.data.target import target_from_table
 from augenc.devices import choose_device
 from augenc.errors import AugencError
 from augenc.files import PathLike, replacing, write_json
@@ -114,7 +114,11 @@ def write_model(folder: Path, model: Model) -> None:
 
 def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) -> Model:
     table, file = read_model_table(folder / DESCRIPTION), folder / WEIGHTS
-    stored, target = validate(_ModelFile, table, DESCRIPTION), Target.from_table(table)
+    stored = validate(_ModelFile, table, DESCRIPTION)
+    try:
+        target = target_from_table(table)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise AugencError(f"{folder / DESCRIPTION} is damaged or not augenc's ({error!r}). Restore it.") from None
     if not file.is_file():
         raise AugencError(f"{folder} lacks its {WEIGHTS}. Copy the whole folder.")
     try:
@@ -136,8 +140,7 @@ def _read_model(folder: Path, registry: Registry, backbone: nn.Module | None) ->
         members.append(Member(encoder, plan, head))
         if head.out_features != target.width:
             raise AugencError(
-                f"{folder / DESCRIPTION} names {target.width} {target.kind}, but the classifier has "
-                f"{head.out_features}. Restore the file."
+                f"{folder / DESCRIPTION} names {target}, but the classifier has {head.out_features}. Restore the file."
             )
     preparation = stored.input, stored.reading, stored.window, stored.windows, stored.batch_size
     model = Model(*preparation, tuple(members), target, stored.training_inputs, stored.facts, sure=stored.sure)

@@ -1,7 +1,7 @@
-"""`augenc predict`: a label for each of the user's files or arrays."""
+"""`augenc predict`: an answer for each of the user's files or arrays."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,22 +22,8 @@ from augenc.runs.run import Run
 
 log = logging.getLogger("augenc")
 
-COLUMNS = (
-    "per",
-    "path",
-    "day",
-    "start",
-    "end",
-    "start_time",
-    "end_time",
-    "label",
-    "confidence",
-    "seconds",
-    "share",
-    "used",
-    "unsure",
-    "unfamiliar",
-)
+# The columns before and after those of the answer.
+PLACE, MARKS = ("per", "path", "day", "start", "end", "start_time", "end_time"), ("used", "unsure", "unfamiliar")
 AGREEMENT = 2 / 3  # of a recording's windows
 NEARLY_ALL = 0.9  # of an input; if less could be used, its row says so
 
@@ -59,6 +45,7 @@ def predict(
 ) -> list[Row]:
     """Return the `path`, `label` and `confidence` of each input that can be read.
 
+    A number gives `value`, with its 90% interval from `low` to `high`. Tags give the lists `labels` and `confidences`.
     A segment's row also has `start` and `end`. That of an input unlike the training data has the reason, `unfamiliar`.
     A model that was fitted with a `precision` marks the answers that it is not sure of as `unsure`.
     If gaps or damage left less than 90% of an input, `used` is the share that its label rests on.
@@ -68,9 +55,10 @@ def predict(
         inputs: As for `embed`.
         out: A `.csv` file to write them to or, for a timeline, a picture such as a `.png`.
         force: Replace `out` even if augenc did not write it, or it has changed since.
-        timeline: For long files: a row for each span with one label, with its `start` and `end` in seconds. If the
+        timeline: For long files: a row for each span with one answer, with its `start` and `end` in seconds. If the
             file's clock has dates, `start_time` and `end_time` give these too.
-        summary: In place of a timeline's spans, the `seconds` of each label: in all, per file and per day.
+        summary: In place of a timeline's spans, the `seconds` of each label, or a number's `mean`, `least` and `most`:
+            in all, per file and per day.
         hop: Seconds between the windows of a timeline. Default: about a quarter of a window.
         source_rate: As for `embed`.
         time_unit: As for `embed`.
@@ -96,21 +84,29 @@ def predict(
         rows = timeline_rows(loaded, loaded.source(inputs, source_rate, time_unit), sweep)
     else:
         rows = _label_rows(loaded, loaded.source(inputs, source_rate, time_unit))
-    spans, rows = rows, summed_up(rows) if summary else rows
+    spans, rows = rows, summed_up(rows, type(loaded.target)) if summary else rows
     if output:
         with output.writing() as scratch:
             if is_picture:
-                draw_timelines(spans, list(map(str, loaded.classes)), scratch)
+                draw_timelines(spans, loaded.target.names, scratch)
             else:
                 write_csv(scratch, as_table(rows))
     return rows
 
 
-def as_table(rows: list[Row]) -> list[list[Any]]:
-    """The header, and each row with None for the keys that only others have."""
-    keys = {key for row in rows for key in row}
-    columns = [column for column in COLUMNS if column in keys]
-    return [columns, *([row.get(column) for column in columns] for row in rows)]
+def as_table(rows: Sequence[Row]) -> list[list[Any]]:
+    """The header, and each row with None for the keys that only others have. A list becomes one cell."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = [key for key in (*PLACE, *(key for key in keys if key not in PLACE + MARKS), *MARKS) if key in keys]
+    return [columns, *([_as_cell(row.get(column)) for column in columns] for row in rows)]
+
+
+def _as_cell(value: Any) -> Any:
+    return (
+        ";".join(each if isinstance(each, str) else f"{each:.3f}" for each in value)
+        if isinstance(value, list)
+        else value
+    )
 
 
 def _label_rows(model: Model, source: Source) -> list[Row]:
@@ -118,12 +114,11 @@ def _label_rows(model: Model, source: Source) -> list[Row]:
     if mixed := [answer for answer in answers if answer.agreement < AGREEMENT and not answer.unfamiliar]:
         others = f" and {len(mixed) - 1:,} more" if len(mixed) > 1 else ""
         log.warning(
-            f"The windows of {mixed[0].path}{others} disagree, and a file gets one label. --timeline shows what "
+            f"The windows of {mixed[0].path}{others} disagree, and a file gets one answer. --timeline shows what "
             "happened when."
         )
     return [
-        {"path": answer.path, **answer.segment, **model.target.answer(answer.estimate)}
+        {"path": answer.path, **answer.segment, **model.columns(answer.estimate, answer.unfamiliar)}
         | ({"used": round(answer.used, 3)} if answer.used < NEARLY_ALL else {})
-        | model.columns(float(answer.estimate.max()), answer.unfamiliar)
         for answer in answers
     ]

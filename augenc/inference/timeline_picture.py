@@ -1,4 +1,4 @@
-"""Timelines as a picture: a panel for each file, with a lane for each class that occurs in it."""
+"""Timelines as a picture: a panel for each file, with a lane for each class or tag in it, or a number's curve."""
 
 import logging
 import math
@@ -20,6 +20,7 @@ log = logging.getLogger("augenc")
 Rows = Sequence[Mapping[str, Any]]
 
 MOST_FILES, MOST_LANES, LONGEST_NAME = 8, 30, 32
+MOST_NUMBERS, CURVE_LANES = 4, 8  # curves for each file, and the height of one
 LANE, MARGIN = 0.22, 0.8  # inches
 CLOCK_FROM = 180  # seconds; longer files are marked in minutes
 GAP_SHARE, MOST_NAMED_GAPS = 0.04, 12  # of the recorded time: no gap is drawn wider
@@ -34,11 +35,22 @@ def draw_timelines(rows: Rows, classes: Sequence[str], out: Path) -> None:
     if len(by_file) > MOST_FILES:
         log.warning(f"The picture shows the first {MOST_FILES} of {len(by_file):,} files. A .csv file holds them all.")
     files = list(by_file.values())[:MOST_FILES]
-    heights = [LANE * np.clip(len({row["label"] for row in own}), 4, MOST_LANES + 1) for own in files]
-    figure = new_figure(11, sum(heights) + MARGIN * len(files) + 0.3)
-    for axes, own in zip(figure.subplots(len(files), squeeze=False, height_ratios=heights).flat, files, strict=True):
-        _draw_file(axes, own, classes)
-    figure.supxlabel("Paler spans are less certain.", fontsize=8, color="0.35")
+    numbers = [key.removesuffix("value") for key in rows[0] if key.endswith("value")][:MOST_NUMBERS]
+    panels = [(own, number) for own in files for number in numbers or [""]]
+    lanes = (CURVE_LANES if numbers else len({row["label"] for row in _by_label(own)}) for own, _ in panels)
+    heights = [LANE * np.clip(count, 4, MOST_LANES + 1) for count in lanes]
+    figure = new_figure(11, sum(heights) + MARGIN * len(panels) + 0.3)
+    for axes, (own, number) in zip(
+        figure.subplots(len(panels), squeeze=False, height_ratios=heights).flat, panels, strict=True
+    ):
+        scale = _Scale(own)
+        if numbers:
+            _draw_curve(axes, own, number, scale)
+        else:
+            _draw_lanes(axes, _by_label(own), classes, scale)
+        _draw_frame(axes, own, scale)
+    note = "The band is the 90% interval." if numbers else "Paler spans are less certain."
+    figure.supxlabel(note, fontsize=8, color="0.35")
     save_figure(figure, out)
 
 
@@ -80,10 +92,31 @@ class _Scale:
             yield 0, ""
 
 
-def _draw_file(axes: "Axes", rows: Rows, classes: Sequence[str]) -> None:
+def _by_label(rows: Rows) -> Rows:
+    """A span with tags becomes a row for each."""
+    if "labels" not in rows[0]:
+        return rows
+    pairs = ((row, pair) for row in rows for pair in zip(row["labels"], row["confidences"], strict=True))
+    return [{**row, "label": label, "confidence": confidence} for row, (label, confidence) in pairs]
+
+
+def _draw_curve(axes: "Axes", rows: Rows, number: str, scale: _Scale) -> None:
+    """`number` is what the keys of its columns begin with."""
+    points, last = [], rows[0]["start"]
+    for row in rows:
+        points += [[math.nan] * 4] * (row["start"] > last)  # the line breaks at a gap
+        middle, last = scale.place((row["start"] + row["end"]) / 2), row["end"]
+        points.append([middle, *(row[number + key] for key in ("value", "low", "high"))])
+    places, values, low, high = np.array(points, float).T
+    axes.fill_between(places, low, high, alpha=0.2, linewidth=0)
+    axes.plot(places, values, linewidth=1.2, marker="." if len(rows) < TICKS else None)
+    axes.set_ylabel(as_text(number.removesuffix("_")[:LONGEST_NAME]), fontsize=8)
+
+
+def _draw_lanes(axes: "Axes", rows: Rows, classes: Sequence[str], scale: _Scale) -> None:
     from matplotlib.colors import to_rgba
 
-    scale, seconds = _Scale(rows), defaultdict[str, float](float)
+    seconds = defaultdict[str, float](float)
     for row in rows:
         seconds[row["label"]] += row["end"] - row["start"]
     shown = sorted(sorted(seconds, key=seconds.__getitem__, reverse=True)[:MOST_LANES], key=classes.index)
@@ -96,15 +129,22 @@ def _draw_file(axes: "Axes", rows: Rows, classes: Sequence[str]) -> None:
         axes.broken_barh(bars, (lane - 0.4, 0.8), facecolors=shades, edgecolors=shades, linewidth=0.3)
     names = [name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…" for name in shown]
     names += [f"({len(seconds) - len(shown)} more)"] * (len(seconds) > len(shown))
+    axes.set_yticks(range(len(names)), map(as_text, names))
+    axes.set_ylim(max(1, len(names)) - 0.5, -0.5)
+
+
+def _draw_frame(axes: "Axes", rows: Rows, scale: _Scale) -> None:
+    """The gaps, the time axis and the title."""
     for start, end in scale.gaps:
         left, right = scale.place(start), scale.place(end)
         axes.axvspan(left, right, facecolor="none", edgecolor="0.8", hatch="///", linewidth=0)
         if end - start > scale.longest_gap and len(scale.gaps) <= MOST_NAMED_GAPS:
             words = f"{timedelta(seconds=round(end - start))} later"
-            axes.text((left + right) / 2, (len(names) - 1) / 2, words, rotation=90, ha="center", va="center", size=7)
-    axes.set_yticks(range(len(names)), map(as_text, names))
+            axes.text(
+                (left + right) / 2, sum(axes.get_ylim()) / 2, words, rotation=90, ha="center", va="center", size=7
+            )
     axes.set_xticks(*zip(*scale.ticks(), strict=True))
-    axes.set(xlim=(0, scale.place(scale.end)), ylim=(len(names) - 0.5, -0.5), axisbelow=True)
+    axes.set(xlim=(0, scale.place(scale.end)), axisbelow=True)
     name = rows[0]["path"].encode(errors="replace").decode()
     flag = "  (unlike the training data)" * all("unfamiliar" in row for row in rows)
     axes.set_title(as_text(name if len(name) < 80 else "…" + name[-78:]) + flag, loc="left", fontsize=10)

@@ -1,6 +1,7 @@
 """`augenc audit`: the labels most likely wrong, with copies and outliers."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from augenc.evaluation.copies import CopyFinder
 from augenc.experiments.first_config import require_minutes
 from augenc.files import PathLike, as_paths
 from augenc.fitting.calibration import best_temperature
-from augenc.fitting.candidates import BALANCE, PROBE_DECAYS
+from augenc.fitting.candidates import PROBE_DECAYS
 from augenc.fitting.estimators import Ridge
 from augenc.fitting.novelty import Novelty
 from augenc.inference.checking import Check
@@ -47,8 +48,9 @@ def audit(
 ) -> list[Row]:
     """Rank the labelled samples by how likely their label is wrong, worst first.
 
-    Each row has the `path`, a `start` and an `end` for a part of a file, the `label`, and the `guess` of a classifier
-    that has not seen it. The `score` is above 0.5 where the guess is the likelier. A `note` marks copies and outliers.
+    Each row has the `path`, a `start` and an `end` for a part of a file, the `label`, and the `guess` of a model
+    that has not seen it. The `score` is above 0.5 where the guess is the likelier, or a number lies outside its 90%
+    interval. A `note` marks copies and outliers.
 
     Args:
         source: A run, or a model with `data`. Files, arrays or a config are first pre-trained on for `minutes`.
@@ -69,32 +71,40 @@ def audit(
     with origin.opened(read_labels(lists), sheets.claim) as pool:
         samples = Samples.concat(list(pool.corpus.splits.values())).labelled()
         folds = audit_folds(samples)
-        if len(samples.labels.unique()) < 2 or not folds:
-            raise AugencError("An audit needs several labels of at least two classes. Give a list of them as --labels.")
+        if not samples.target.can_be_learned(samples.labels) or not folds:
+            raise AugencError(
+                "An audit needs several labels, of at least two classes or values. Give a list of them as --labels."
+            )
         if count := int(pool.remembered(samples).sum()):
             raise AugencError(
                 f"The encoder has learned {count:,} of these labels, and would repeat their mistakes. Name the data "
                 "alone, or a run of `augenc pretrain`."
             )
-        features = pool.features(samples)
+        features = pool.features(readouts := pool.readouts(samples))
         notes = _notes(pool, samples, features, folds)
         if pool.model and len(pool.model.learned) and not pool.model.has_learned(samples).any():
-            check = Check.on(pool.model, samples, {})
-            samples, estimates = check.samples, check.samples.target.estimates(check.outputs)
+            target, labels = pool.model.target.adopted(samples.target, samples.labels)
+            notes = list(compress(notes, target.is_labelled(labels).tolist()))
+            check = Check.on(pool.model, samples, {}, readouts)
+            samples, estimates = check.samples, check.estimates
         else:
-            estimates = held_out_estimates(features, samples.labels, samples.target, folds)
-        classes, places, found = Check.names_of(samples), list(pool.rows(samples)), []
+            estimates, target = held_out_estimates(features, samples.labels, samples.target, folds)
+        places, found = list(pool.rows(samples)), []
         for rows in _stretches(samples, pool):
-            estimate, label, middle = estimates[rows].mean(dim=0), samples.labels[rows[0]], rows[len(rows) // 2]
+            estimate, label, middle = (
+                estimates[rows].mean(dim=0, keepdim=True),
+                samples.labels[rows[:1]],
+                rows[len(rows) // 2],
+            )
             row = places[rows[0]] | {key: places[rows[-1]][key] for key in places[rows[-1]].keys() & {"end"}}
-            row |= {"label": classes[label], "guess": classes[estimate.argmax()]}
-            row |= {"score": round(float(suspicion(estimate[None], label[None])), 4), "note": notes[middle]}
+            row |= {"label": target.texts(label)[0], "guess": target.guesses(estimate)[0]}
+            row |= {"score": round(float(target.suspicion(estimate, label)), 4), "note": notes[middle]}
             found.append((row, middle))
         found.sort(key=lambda each: -each[0]["score"])
         others = [each for each in found[SHOWN_SUSPECTS:] if each[0]["note"]][:SHOWN_OTHERS]
         shown, middles = zip(*found[:SHOWN_SUSPECTS], *others, strict=True)
         ranked = [row for row, _ in found]
-        sheets.write(ranked, samples.subset(np.array(middles)), pool.corpus.spec, classes, "Check the labels", shown)
+        sheets.write(ranked, samples.subset(np.array(middles)), pool.corpus.spec, target, "Check the labels", shown)
     return ranked
 
 
@@ -107,37 +117,33 @@ def audit_folds(samples: Samples) -> list[Fold]:
     return make_folds(groups, samples.target.strata(samples.labels), FOLDS)
 
 
-def suspicion(estimates: Tensor, labels: Tensor) -> Tensor:
-    """From 0 to 1: how far the likeliest other class is ahead of the label. Probabilities [N, K], [N] -> [N]."""
-    own = estimates.gather(1, labels[:, None])[:, 0]
-    return (1 + estimates.scatter(1, labels[:, None], 0).amax(dim=1) - own) / 2
-
-
-def held_out_estimates(features: Tensor, labels: Tensor, target: Target, folds: list[Fold]) -> Tensor:
-    """Each sample's probabilities [N, K] by a ridge on the other folds, which leaves out their own suspects."""
-    ridge, is_trusted = Ridge(target, PROBE_DECAYS, balance=BALANCE), np.ones(len(labels), bool)
+def held_out_estimates(features: Tensor, labels: Tensor, target: Target, folds: list[Fold]) -> tuple[Tensor, Target]:
+    """Estimates [N, K] by a ridge on the other folds, without their own suspects; and the calibrated target."""
+    ridge, is_trusted = Ridge(target, PROBE_DECAYS, balance=target.balance), np.ones(len(labels), bool)
     for _ in range(2):
         outputs = torch.zeros(len(PROBE_DECAYS), len(labels), target.width)
         for fit, held in folds:
             fit = fit[is_trusted[fit]] if is_trusted[fit].any() else fit
             for probe in ridge.path(features[fit], labels[fit]):
                 outputs[PROBE_DECAYS.index(probe.decay), held] = probe(features[held])
-        tempered = torch.stack([each / best_temperature(each, labels) for each in outputs])
-        estimates = target.estimates(tempered[target.errors(tempered, labels).mean(dim=1).argmin()])
-        is_trusted = (suspicion(estimates, labels) < SUSPECT).numpy()
-    return estimates
+        tempered = torch.stack([each / best_temperature(each, labels, target) for each in outputs])
+        best = tempered[target.errors(tempered, labels).mean(dim=1).argmin()]
+        estimates, target = target.estimates(best), target.calibrated(best, labels)
+        is_trusted = (target.suspicion(estimates, labels) < SUSPECT).numpy()
+    return estimates, target
 
 
 def _notes(pool: Pool, samples: Samples, features: Tensor, folds: list[Fold]) -> list[str]:
     notes, distances = np.full(len(samples), "", object), torch.full((len(samples),), torch.nan)
+    strata = torch.from_numpy(samples.target.strata(samples.labels))
     for fit, held in folds:
-        distances[held] = Novelty.held_out(*((features[rows], samples.labels[rows]) for rows in (fit, held)))
+        distances[held] = Novelty.held_out(*((features[rows], strata[rows]) for rows in (fit, held)))
     low, high = distances.nanquantile(torch.tensor([0.25, 0.75]))
     notes[(distances > (high + FAR_OUT * (high - low)).clamp(max=distances.nanquantile(0.99))).numpy()] = "outlier"
     if samples.starts is not None:  # neighbouring windows overlap
         return notes.tolist()
     finder, names, first = CopyFinder(pool.corpus, pool.config, pool.registry), samples.paths, dict[object, int]()
-    for fit, held in make_folds(np.arange(len(samples)).astype(str), samples.target.strata(samples.labels), FOLDS):
+    for fit, held in make_folds(np.arange(len(samples)).astype(str), strata.numpy(), FOLDS):
         originals = finder.originals(samples.subset(held), samples.subset(fit)).numpy()
         notes[held[originals >= 0]] = [f"copy of {names[fit[row]]}" for row in originals[originals >= 0]]
     for row, name in enumerate(() if samples.copies is None or samples.segments is not None else samples.copies):
@@ -151,6 +157,10 @@ def _stretches(samples: Samples, pool: Pool) -> Iterator[np.ndarray]:
     if samples.starts is None:
         return iter(np.arange(len(samples))[:, None])
     order = samples.keys.argsort().numpy()
-    spans, labels, digests = spans_of(samples, pool.corpus.spec)[order], samples.labels[order], samples.digests[order]
+    spans, labels, digests = (
+        spans_of(samples, pool.corpus.spec)[order],
+        samples.target.codes(samples.labels)[order],
+        samples.digests[order],
+    )
     breaks = (spans[1:, 0] > spans[:-1, 1] + 1e-6) | (np.diff(labels) != 0) | (digests[1:] != digests[:-1]).numpy()
     return iter(np.split(order, np.flatnonzero(breaks) + 1))

@@ -16,15 +16,15 @@ DECAY, ROUNDS = 0.1, 30
 
 
 def outputs_from(features: Tensor, labels: Tensor, target: Target) -> Tensor | None:
-    """What a ridge on the labelled samples gives for all, [N, width]; None until two classes have a label."""
+    """What a ridge on the labelled samples gives for all, [N, width]; None until two labels differ."""
     is_labelled = target.is_labelled(labels)
-    if len(labels[is_labelled].unique()) < 2:
+    if not target.can_be_learned(labels):
         return None
     return Ridge(target, [DECAY]).fit(features[is_labelled], labels[is_labelled], DECAY)(features)
 
 
 def choose(
-    features: Tensor, is_known: Tensor, is_free: Tensor, outputs: Tensor | None, count: int, seed: int = 0
+    features: Tensor, is_known: Tensor, is_free: Tensor, doubt: Tensor | None, count: int, seed: int = 0
 ) -> Tensor:
     """The rows of `count` free samples, those that stand for the most others first.
 
@@ -35,7 +35,7 @@ def choose(
         features: [N, D]
         is_known: Which have a label, [N].
         is_free: Which may be chosen, [N].
-        outputs: A classifier's, [N, K], if there is one yet.
+        doubt: As `Target.doubt` gives it, [N], if there is a model yet.
         count: How many to choose. There may be fewer.
         seed: Decides the clusters.
     """
@@ -48,9 +48,8 @@ def choose(
     if is_known.any():
         known = points[is_known].T
         weights *= 1 - torch.cat([(part @ known).amax(dim=1) for part in points[free].split(ROWS_AT_ONCE)])
-    if outputs is not None:
-        best, second = outputs[free].topk(2).values.T
-        ranks = torch.searchsorted((second - best).sort().values, second - best) + 1
+    if doubt is not None and doubt.any():
+        ranks = torch.searchsorted(doubt[free].sort().values, doubt[free]) + 1
         weights *= (ranks / len(free)).square()
     some = torch.randperm(len(free), generator=generator(seed, "clustered"))[: max(CLUSTERED, 2 * count)]
     free, weights = free[some], weights[some].clamp(min=1e-9)

@@ -11,22 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from augenc import progress
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike
 from augenc.config.tables import Overrides
 from augenc.data.arrays import Arrays
 from augenc.data.dataset import Corpus
-from augenc.data.opening import open_dataset
 from augenc.data.relabelling import Labels, spans_of
 from augenc.data.samples import Samples
 from augenc.data.segments import WHOLE
 from augenc.devices import choose_device
-from augenc.errors import AugencError, without_warnings
-from augenc.evaluation.run_data import evaluation_config, names_files, open_corpora
-from augenc.experiments.first_config import init, timed
-from augenc.experiments.fit import config_of, given_data_keys
-from augenc.experiments.runs import advance
+from augenc.evaluation.run_data import evaluation_config, open_corpora
+from augenc.experiments.short_run import short_run
 from augenc.files import PathLike
 from augenc.fitting.cache import EncoderFeatures
 from augenc.fitting.features import ReadOut
@@ -45,7 +40,7 @@ class Pool:
     """The samples of some data, and a way to their features.
 
     Attributes:
-        features: Samples -> [N, D].
+        readouts: Samples -> features [N, D]; of a model, those of each member.
         remembered: Samples -> whether the encoder has learned their labels, [N].
         model: If the features are a model's.
     """
@@ -53,9 +48,13 @@ class Pool:
     corpus: Corpus
     config: Config
     registry: Registry
-    features: Callable[[Samples], Tensor]
+    readouts: Callable[[Samples], list[Tensor]]
     remembered: Callable[[Samples], Tensor]
     model: Model | None = None
+
+    def features(self, readouts: Sequence[Tensor]) -> Tensor:
+        """The one of the `readouts` by which samples are compared."""
+        return readouts[int(self.model.novelty_measure.member) if self.model and self.model.novelty_measure else 0]
 
     def rows(self, samples: Samples) -> Iterator[Row]:
         """Where each sample lies. Paths are absolute, so that a list works wherever it is saved."""
@@ -89,35 +88,17 @@ class Origin:
             yield pool_of_run(run, config, labels)
         else:
             with tempfile.TemporaryDirectory() as scratch:
-                run = self._pretrained(Path(scratch), claim)
+                how = self.minutes, self.offline, self.device, self.plugins
+                run = short_run(source, Path(scratch), self.overrides, self.data, *how, claim)
                 yield pool_of_run(run, run.config, labels)
 
     def _of_model(self, model: Model, labels: Labels, claim: Callable[[Config], None]) -> Pool:
         config, registry = config_for(model, self.data, self.overrides, self.plugins, self.device)
         claim(config)
         corpus, remembers = corpus_for(model, config, registry, labels, True), model.facts.get("learned_by_encoders")
-
-        def features(samples: Samples) -> Tensor:
-            return model.readouts(samples)[int(model.novelty_measure.member) if model.novelty_measure else 0]
-
-        return Pool(corpus, config, registry, features, lambda some: model.has_learned(some) & bool(remembers), model)
-
-    def _pretrained(self, scratch: Path, claim: Callable[[Config], None]) -> Run:
-        source, plugins = self.source, list(self.plugins)
-        config, registry = config_of(source, self.overrides, self.data, self.device, plugins, None, self.offline)
-        claim(config)
-        if names_files(source) and not plugins:  # `init` also decides on a frozen model
-            keys = {f"data.{key}": value for key, value in given_data_keys(self.overrides).items()}
-            with progress.hidden():
-                first = init(source, scratch / "config.toml", keys, self.minutes, offline=self.offline)
-            config, registry = config_of(first, self.overrides, None, self.device, plugins, None, self.offline)
-        if registry.find("objectives", config.objective.name).needs_labels:
-            raise AugencError(f"objective.name: '{config.objective.name}' trains on labels. Name one that needs none.")
-        corpus = open_dataset(registry, config.data).open_to_train()
-        config = timed(config, registry, corpus.spec, len(corpus.pretraining), 60 * self.minutes)
-        with without_warnings():  # they advise on a run that the user never sees
-            advance(run := Run(scratch / "run", registry), config, "Pre-training", resume=False)
-        return run
+        return Pool(
+            corpus, config, registry, model.readouts, lambda some: model.has_learned(some) & bool(remembers), model
+        )
 
 
 def pool_of_run(run: Run, config: Config, labels: Labels) -> Pool:
@@ -135,4 +116,4 @@ def pool_of_run(run: Run, config: Config, labels: Labels) -> Pool:
     def remembered(samples: Samples) -> Tensor:
         return torch.zeros(len(samples), dtype=torch.bool) if (seen := run.saw_labels_of(samples)) is None else seen
 
-    return Pool(corpus, config, run.registry, lambda samples: readout[-1](stored(samples)).cpu(), remembered)
+    return Pool(corpus, config, run.registry, lambda samples: [readout[-1](stored(samples)).cpu()], remembered)

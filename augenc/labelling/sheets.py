@@ -8,8 +8,10 @@ from pathlib import Path
 
 from augenc.config.models import Config
 from augenc.data.samples import Samples
+from augenc.data.target import Target
 from augenc.errors import AugencError
 from augenc.files import PathLike, write_csv
+from augenc.inference.prediction import as_table
 from augenc.labelling.pool import Origin, Row
 from augenc.outputs import claim_output
 from augenc.plugin.component import InputSpec
@@ -17,7 +19,6 @@ from augenc.report.page import require_page_name, write_page
 from augenc.report.pictures import sample_pictures
 from augenc.runs.run import Run
 
-COLUMNS = ("path", "start", "end", "label", "guess", "score", "note")
 MOST_ON_A_PAGE = 1000
 
 
@@ -44,20 +45,19 @@ class Sheets:
         rows: Sequence[Row],
         samples: Samples,
         spec: InputSpec,
-        classes: Sequence[str],
+        target: Target,
         title: str,
         shown: Sequence[Row] = (),
     ) -> None:
         """List the `rows`. The page has the `samples`, whose rows are those `shown`, or else all."""
-        columns = [column for column in COLUMNS if any(column in row for row in rows)]
         if self.out is not None:
             with self.outputs[self.out].writing() as scratch:
-                write_csv(scratch, [columns, *([row.get(column) for column in columns] for row in rows)])
+                write_csv(scratch, as_table(rows))
         if self.page is not None:
             shown = shown or rows
             # The browser keeps the work under this key, so another page never takes it for its own.
             key = hashlib.blake2b(json.dumps([title, shown]).encode(), digest_size=8).hexdigest()
             items = [row | {"picture": url} for row, url in zip(shown, sample_pictures(samples, spec), strict=True)]
             name = f"{Path(self.page).stem}-labels.csv"
-            task = {"key": key, "items": items, "classes": list(classes), "file": name}
+            task = {"key": key, "items": items, "classes": list(target.names), "entry": target.entry, "file": name}
             write_page(self.outputs[self.page], __package__, title=title, task=task)

@@ -1,8 +1,8 @@
 """`augenc suggest`: the samples most worth labelling next."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 import torch
@@ -73,29 +73,29 @@ def suggest(
                 f"All {len(samples):,} samples have a label, so there is none to suggest. Add files without one. If "
                 "their folders are not classes, set data.label_level = 0."
             )
-        features, classes = pool.features(samples), pool.corpus.classes
-        outputs = outputs_from(features, samples.labels, samples.target)
-        if pool.model and set(classes) <= set(own := list(map(str, pool.model.classes))):
-            outputs, classes = pool.model.outputs(samples), own
-        chosen = choose(features, is_known, is_free, outputs, count, pool.config.train.seed)
+        features, target = pool.features(readouts := pool.readouts(samples)), samples.target
+        if pool.model and set(target.names) <= set(pool.model.target.names):
+            outputs, target = cast(Tensor | None, pool.model.outputs_of(readouts).cpu()), pool.model.target
+        else:
+            outputs = outputs_from(features, samples.labels, target)
+        doubt = None if outputs is None else target.doubt(outputs)
+        chosen = choose(features, is_known, is_free, doubt, count, pool.config.train.seed)
         if len(chosen) < count:
             log.warning(f"There are only {len(chosen):,} different samples without a label.")
-        guesses = [""] * len(chosen) if outputs is None else [classes[k] for k in outputs[chosen].argmax(dim=1)]
+        guesses = [""] * len(chosen) if outputs is None else target.guesses(target.estimates(outputs[chosen]))
         samples = samples.subset(chosen)
         rows = [row | {"label": "", "guess": guess} for row, guess in zip(pool.rows(samples), guesses, strict=True)]
-        sheets.write(rows, samples, pool.corpus.spec, classes, "Label")
+        sheets.write(rows, samples, pool.corpus.spec, target, "Label")
     return rows
 
 
 def _apart_from(samples: Samples, is_known: Tensor, pool: Pool) -> Tensor:
     """Which samples neither overlap a known one in its file nor are a copy of one, [N]."""
-    known, spans, rows_of = is_known.numpy(), spans_of(samples, pool.corpus.spec), defaultdict(list)
+    known, spans = is_known.numpy(), spans_of(samples, pool.corpus.spec)
     is_free = ~known
     if samples.starts is None:  # windows share the digest of their recording
         is_free &= ~np.isin(samples.digests.numpy(), samples.digests.numpy()[known])
-    for row, path in enumerate(samples.paths):
-        rows_of[path].append(row)
-    for rows in (np.array(rows) for rows in rows_of.values() if len(rows) > 1 and not known[rows].all()):
+    for rows in (rows for rows in samples.rows_by_path().values() if len(rows) > 1 and not known[rows].all()):
         for start, end in spans[rows[known[rows]]]:
             is_free[rows] &= np.minimum(spans[rows, 1], end) - np.maximum(spans[rows, 0], start) < TOLERANCE
     return torch.from_numpy(is_free)

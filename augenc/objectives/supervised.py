@@ -21,7 +21,7 @@ class SupervisedOptions(Options):
 
 
 class Supervised(FeatureObjective):
-    """A linear classifier on the features, trained with the encoder by the target's loss: cross-entropy for classes."""
+    """A linear head on the features, trained with the encoder by the target's loss: cross-entropy for classes."""
 
     name = "supervised"
     modalities = ANY
@@ -45,7 +45,7 @@ class Supervised(FeatureObjective):
     def loss(self, features: Sequence[Tensor], draws: Sequence[Draw], labels: Tensor) -> dict[str, Tensor]:
         outputs = self.classifier(F.dropout(features[0], self.options.dropout, self.training)).float()
         loss = self.target.loss(outputs, labels, self.options.label_smoothing)
-        return {"loss": loss, "accuracy": self.target.merit(outputs, labels).mean()}
+        return {"loss": loss, self.target.merit_name: self.target.merit(outputs, labels).mean()}
 
 
 @hookimpl

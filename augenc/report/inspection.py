@@ -9,7 +9,7 @@ from typing import Any
 from augenc.config.resolve import ConfigLike, check_modality, resolve
 from augenc.config.tables import Overrides
 from augenc.data.dataset import Corpus
-from augenc.data.opening import open_dataset, require_classes
+from augenc.data.opening import open_dataset, require_known_target
 from augenc.data.splits import TEST_SHARE, VAL_SHARE
 from augenc.errors import AugencError
 from augenc.evaluation.divisions import FEWEST_TEST_GROUPS
@@ -36,11 +36,13 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
         check_modality(registry, resolved, dataset.modality)
         counts = Counter(listing[1])
         splits = {name: counts[name] for name in SPLITS if counts[name]}
-        return {"modality": dataset.modality, "classes": listing[0], "splits": splits}
+        return {"modality": dataset.modality, "classes": listing[0], "splits": splits} | (
+            {"target": kind} if (kind := resolved.data.options.get("target")) else {}
+        )
     parts = assemble(resolved, registry)
     corpus = parts.corpus
     try:
-        require_classes(corpus, resolved.data.options)
+        require_known_target(corpus, resolved.data.options)
     except AugencError as question:  # the data is still worth a look
         log.warning(str(question))
     for warning in _split_warnings(corpus, parts.dataset.has_automatic_split()):
@@ -49,7 +51,8 @@ def inspect(config: ConfigLike, overrides: Overrides = (), items: bool = False, 
     summary = {
         "modality": corpus.spec.modality,
         "input": list(corpus.spec.sample_shape),
-        "classes": corpus.classes,
+        "target": corpus.target.kind,
+        "classes": list(corpus.target.names),
         "splits": {name: len(samples) for name, samples in corpus.splits.items() if len(samples)},
         "tokens": ["cls", "features", *parts.views.encoded],
         "augmentations": [step.id for step in parts.views.steps],
@@ -77,12 +80,14 @@ def _split_warnings(corpus: Corpus, automatic: bool) -> Iterator[str]:
             f"The automatic split into train, val and test is {found}, far from {meant}: there are few subjects or "
             "files, or they differ in size. Try another data.split_seed, or give the split yourself."
         )
-    present = {name: set(found.unique().tolist()) for name, found in labels.items() if len(found)}
+    present = {
+        name: set(corpus.target.counts(found).nonzero()[:, 0].tolist()) for name, found in labels.items() if len(found)
+    }
     is_folded = automatic and 0 < len(set(corpus.splits["test"].subjects) - {""}) < FEWEST_TEST_GROUPS
     for name, own in present.items():
         if name == "test" and is_folded:  # every subject is then scored
             continue
-        if lacking := [corpus.classes[number] for number in sorted(set().union(*present.values()) - own)]:
+        if lacking := [corpus.target.names[number] for number in sorted(set().union(*present.values()) - own)]:
             named = ", ".join(lacking[:SHOWN_CLASSES]) + ", ..." * (len(lacking) > SHOWN_CLASSES)
             effect = "they cannot be learned" if name == "train" else "its scores say nothing about them"
-            yield f"The {name} split lacks {len(lacking)} of the {len(corpus.classes)} classes ({named}), so {effect}."
+            yield f"The {name} split lacks {len(lacking)} of the {corpus.target} ({named}), so {effect}."

@@ -18,6 +18,7 @@ from augenc.config.states import State, augmentation_states
 from augenc.config.tables import Overrides
 from augenc.data.arrays import Arrays
 from augenc.data.relabelling import Labels, read_labels
+from augenc.data.target import kind_of
 from augenc.devices import choose_device
 from augenc.errors import AugencError, noting_warnings
 from augenc.evaluation.results import Results
@@ -89,10 +90,10 @@ def write_report(
         raise AugencError("There is nothing to report on. Name a run, a model or the folder of an experiment.")
     names = [path.resolve().name for path in paths]
     titles = dict(zip(paths, names if len(set(names)) == len(names) else map(str, paths), strict=True))
-    registry, models, runs = Registry(plugins), list(filter(is_model, paths)), {}
+    registry, models, runs, listed = Registry(plugins), list(filter(is_model, paths)), {}, read_labels(lists)
     for path in (path for path in paths if Run(path, registry).config_file.exists()):
         config = evaluation_config(run := Run.open(path, registry), data, overrides, device)
-        runs[path] = _RunChapter(run, titles[path], config, read_labels(lists), split, baseline)
+        runs[path] = _RunChapter(run, titles[path], config, listed, split, baseline)
     others = [path for path in paths if path not in runs and path not in models]
     made = {path: _experiment_chapter(path, titles[path], registry) for path in others}
     inputs = [*lists, *models, *(path / "results.json" for path in others)]
@@ -136,18 +137,20 @@ class _RunChapter:
     def chapter(self) -> Chapter:
         fillers = {
             "Scores": self._scores,
-            "Gain per class": self._per_class,
+            **({"Gain per class": self._per_class} if self._suits("average_precision") else {}),
             "Training": self._training,
             "Sample views": self._views,
             "Diagnostics": self._diagnostics,
-            **({"t-SNE": self._tsne} if self.baseline else {}),
+            **({"t-SNE": self._tsne} if self.baseline and self._suits("tsne") else {}),
         }
         sections = [Section(title) for title in fillers]
         with noting_warnings() as warnings:
             # One pass shares the features. If it fails, each section tries by itself.
             with suppress(AugencError):
                 own, pictured = default_protocols(self.run, self.config, self.baseline), ["tsne"] * self.baseline
-                self._evaluate([*own, "average_precision", *self._diagnostic_names(), *pictured])
+                self._evaluate(
+                    [*own, *filter(self._suits, ["average_precision", *self._diagnostic_names(), *pictured])]
+                )
             for section in sections:
                 try:
                     fillers[section.title](section)
@@ -157,6 +160,12 @@ class _RunChapter:
         unsaid = [warning for warning in dict.fromkeys(warnings) if warning not in verdict.lines]
         signs = [*alarms(self.metrics).values(), *idle_encodings(self.metrics, self.config)]
         return Chapter(self.title, verdict, [*sections, _config_section(self.run)], [*unsaid, *signs])
+
+    def _suits(self, protocol: str) -> bool:
+        kind = kind_of(
+            self.run.record.guessed_for(self.scored.data) | {k: v for k, v in self.scored.data.options.items() if v}
+        )
+        return bool(self.run.registry.find("protocols", protocol).suits(kind.kind))
 
     def _verdict(self) -> Verdict:
         verdict = Verdict(["There is no score; the section Scores says why."])
@@ -230,7 +239,7 @@ def _comparison_chapter(chapters: Sequence[_RunChapter]) -> Chapter:
     records, results, questions = [], {}, set()
     rivals: list[Bar] = []
     for each in chapters:
-        protocol = headline(each.scores, measure := measure_of(each.run)) or ""
+        protocol = headline(each.scores, measure := measure_of(each.run, each.scores)) or ""
         result = each.scores.get(protocol, {})
         data = with_current_defaults(each.scored, each.run.registry, ["data"]).data
         samples = json.dumps(data.model_dump(mode="json", exclude=NOT_ABOUT_SAMPLES), sort_keys=True)

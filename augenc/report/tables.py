@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from augenc.data.uncertainty import INTERVAL_KEYS
+from augenc.data.uncertainty import INTERVAL_KEYS, intervals_in, lead_over
 from augenc.evaluation.results import Result, Results, measures
 from augenc.evaluation.verdict import (
     BASELINES,
@@ -19,6 +19,7 @@ from augenc.runs.run import Run
 from augenc.setup.names import natural_key
 
 MOST_SUBJECTS = 30
+WEAKEST_BY = {"class": "recall", "tag": "average_precision", "number": "r2"}
 OPPONENTS = BASELINES | {"against": "other run"}
 
 
@@ -45,12 +46,12 @@ def samples_text(result: Result) -> str:
 
 def score_tables(results: Results, run: Run) -> list[ResultTable]:
     """The run's scores, the rivals', and those per subject, as far as there are any."""
-    measure, rivals = measure_of(run), rivals_in(results)
+    measure, rivals = measure_of(run, results), rivals_in(results)
     own = {name: result for name, result in results.items() if not is_of_rivals(result)}
     by_samples: dict[str, Results] = {}  # pictures and diagnostics are not cross-validated
     for name, result in own.items():
         by_samples.setdefault(samples_text(result), {})[name] = result
-    few_classes = len(run.record.classes) <= 5
+    few_classes = run.record.target.width <= 5
     tables = [beside_baselines(t[0].upper() + t[1:], "measure", part, few_classes) for t, part in by_samples.items()]
     if rivals:
         tables.append(_rivals(rivals))
@@ -127,9 +128,13 @@ def _per_subject(protocol: str, result: Result, measure: str) -> ResultTable:
 
 
 def model_tables(result: Result) -> list[ResultTable]:
-    """A model's scores for each class and, if there are several, for each subject. The weakest come first."""
-    classes = sorted(result["per_class"].items(), key=lambda each: (each[1]["recall"] is None, each[1]["recall"]))
-    subjects = sorted(result["per_subject"].items(), key=lambda each: each[1]["top1"])[:MOST_SUBJECTS]
-    rows = [(name, each["samples"], each["top1"]) for name, each in subjects]
-    per_subject = [ResultTable("", ["subject", "samples", "right"], rows)] if len(rows) > 1 else []
-    return [ResultTable.of("", ({"class": name} | scores for name, scores in classes)), *per_subject]
+    """A model's scores for each class, tag or number and, if there are several, for each subject. The weakest first."""
+    what = next(each for each in WEAKEST_BY if f"per_{each}" in result)
+    named = sorted(
+        result[f"per_{what}"].items(), key=lambda each: ((score := each[1][WEAKEST_BY[what]]) is None, score)
+    )
+    measure = next(iter(intervals_in(result)))
+    subjects = sorted(result["per_subject"].items(), key=lambda each: lead_over(each[1][measure], 0, measure))
+    rows = [(name, each["samples"], each[measure]) for name, each in subjects[:MOST_SUBJECTS]]
+    per_subject = [ResultTable("", ["subject", "samples", measure.replace("top1", "right")], rows)] * (len(rows) > 1)
+    return [ResultTable.of("", ({what: name} | scores for name, scores in named)), *per_subject]

@@ -10,7 +10,7 @@ from augenc.data.arrays import Memory
 from augenc.data.dataset import Corpus
 from augenc.data.opening import is_same_data
 from augenc.data.speed import Window
-from augenc.data.target import Classes, Target
+from augenc.data.target import Classes, Target, target_from_table
 from augenc.errors import AugencError
 from augenc.files import write_json
 from augenc.migrations import RUN_FORMAT, read_run_table
@@ -21,7 +21,7 @@ from augenc.plugin.source_hash import code_hashes
 Start = Literal["random", "pretrained", "measured", "run"]
 # Stored under their own names.
 REQUIRED = ("samples", "classes")
-OPTIONAL = ("started_from", "start", "plugin_code", "accepted_changes", "temperature", "guessed", "side_share")
+OPTIONAL = ("started_from", "start", "plugin_code", "accepted_changes", "temperature", "guessed", "side_share", "head")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Record:
     temperature: float | None = None  # what a trained classifier's logits are divided by
     guessed: dict[str, Any] = field(default_factory=dict)  # the keys of [data] that were found from the files
     side_share: float = 0  # for `migrations.without_side_head`
+    head: dict[str, Any] | None = None  # the `table` of a target that is not `classes`
 
     @classmethod
     def of(cls, config: Config, registry: Registry, corpus: Corpus, samples: int, window: Window | None) -> Self:
@@ -48,7 +49,8 @@ class Record:
         entries = {name: registry.entry(kind, name) for kind, name in components_of(config)}
         plugins = {name: {"package": entry.package, "version": entry.version} for name, entry in entries.items()}
         code = code_hashes(registry, components_of(config))
-        return cls(config, corpus.spec, plugins, samples, corpus.classes, plugin_code=code, window=window)
+        head = None if corpus.classes or not corpus.target.width else corpus.target.table()
+        return cls(config, corpus.spec, plugins, samples, corpus.classes, plugin_code=code, window=window, head=head)
 
     def guessed_for(self, data: DataChoice) -> dict[str, Any]:
         """The keys that were guessed, if `data` is the run's own. Other data is guessed afresh."""
@@ -56,6 +58,8 @@ class Record:
 
     @property
     def target(self) -> Target:
+        if self.head:
+            return target_from_table(self.head)
         # A run keeps its labels only as text.
         are_numbers = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in self.classes)
         return Classes(tuple(self.classes), are_numbers and self.config.data.kind == Memory.name)

@@ -163,7 +163,7 @@ class Run:
         return self.registry.find("objectives", self.config.objective.name).needs_labels
 
     def calibrate(self, val: Samples, device: torch.device) -> None:
-        """Store the temperature of the run's classifier, if `val` has labels that the run has not learned."""
+        """Store its head's temperature, thresholds or intervals, if `val` has labels that it has not learned."""
         val = self.unseen(val.labelled())
         val = val.subset(torch.randperm(len(val), generator=generator("calibration")) < MOST_TO_CALIBRATE_ON)
         with ranks.alone():
@@ -171,8 +171,10 @@ class Run:
                 return
             if isinstance(head := self.classifier(encoder := self.encoder("last")), nn.Linear):
                 model = Model.of(self.config, [Member.of(self.config, encoder, head)], window=self.record.window)
-                temperature = best_temperature(model.to(device).outputs(val), val.labels)
-                self._write_record(replace(self.record, temperature=temperature))
+                outputs, record = model.to(device).outputs(val), self.record
+                temperature = best_temperature(outputs, val.labels, record.target)
+                table = record.head and record.target.calibrated(outputs / temperature, val.labels).table()
+                self._write_record(replace(record, temperature=temperature, head=table))
 
     def window(self) -> Window | None:
         """How long its samples lasted: as recorded, or else as its data shows, or else a guess. None without time."""

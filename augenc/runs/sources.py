@@ -13,14 +13,9 @@ from torch import Tensor
 
 from augenc.data.samples import Samples
 from augenc.data.target import UNLABELLED
+from augenc.errors import some_of
 from augenc.migrations import digests_as_stored
 from augenc.tensor_files import Tensors
-
-NAMED = 5  # files of each sort in a message
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if len(names) > NAMED else "")
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class SampleList:
         )
         numbers: dict[str, int] = {}
         files = torch.tensor([numbers.setdefault(str(path), len(numbers)) for path in samples.paths], dtype=torch.long)
-        labels = samples.labels if with_labels else torch.full_like(samples.labels, UNLABELLED)
+        labels = samples.target.codes(samples.labels) if with_labels else torch.full((len(samples),), UNLABELLED)
         return cls(samples.digests, labels, files, [path.removeprefix(root) for path in numbers], list(samples.paths))
 
     @classmethod

@@ -49,6 +49,12 @@ def class_level_keys(root: Path, folders: Sequence[Folders]) -> Guesses:
     return {"label_level": (level.number, comment if level.doubt or level.number > 1 or is_nested else "")}
 
 
+def has_class_folders(root: Path, files: Sequence[Path]) -> bool:
+    """Whether the files lie in several folders that are no splits."""
+    chains = without_splits(root, {file.parts[len(root.parts) : -1] for file in files}, at_any_level=True)
+    return len({chain for _, chain in chains.values() if chain}) > 1
+
+
 def find_class_level(root: Path, folders: Collection[Folders]) -> ClassLevel:
     """Guess the level of the class folders. Warns of a doubt, and asks where two levels are as likely."""
     chains = without_splits(root, folders, at_any_level=False).values()

@@ -10,11 +10,14 @@ from itertools import islice
 from pathlib import Path
 
 from augenc.errors import AugencError
-from augenc.setup.headers import SEPARATORS, named_table
+from augenc.setup.file_search import FileFinder, listed_path
+from augenc.setup.headers import FRACTION, NUMBER, SEPARATORS, named_table
 from augenc.setup.names import SPLIT_NAMES, SPLITS, Guesses, near_misses, split_of
+from augenc.setup.targets import are_marks
 from augenc.table_files import TEXT_SUFFIXES, TYPED_SUFFIXES, as_text, column_name, reading
 
 LOOKED_AT = 60  # lines
+TOOLS_LABELS = ("choice", "choices", "tags", "annotation", "diagnosis", "species")  # further names of the label
 ROLES = ("path", "label", "split", "subject", "start", "end")
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)))
 _TIME_WORDS = {"start": "start|begin|onset|from", "end": "end|stop|offset|to", "duration": "duration"}
@@ -28,6 +31,7 @@ class ListFormat:
 
     path_column: str | None = None
     separator: str = " "
+    is_loose: bool = False  # its cells are only the ends of paths, or ids
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class FileList:
         cells: By column.
         split: The split that the list's name stands for, or "".
         is_sibling: Whether it is read only because it lies beside the list that the user named.
+        finder: Of its files, if its cells are not their paths.
     """
 
     path: Path
@@ -50,6 +55,17 @@ class FileList:
     cells: Mapping[str, Sequence[str]]
     split: str = ""
     is_sibling: bool = False
+    finder: FileFinder | None = None
+
+    def file_of(self, cell: str) -> Path:
+        return (
+            self.finder.only(cell, self.split or _split_in(self.path)) if self.finder else listed_path(self.root, cell)
+        )
+
+
+def _split_in(file: Path) -> str | None:
+    words = _SPLIT_WORD.findall(file.name.lower())
+    return SPLIT_NAMES[words[-1]] if words else None
 
 
 def read_cells(file: Path, form: ListFormat, root: Path, encoding: str) -> tuple[list[int], dict[str, list[str]]]:
@@ -62,24 +78,51 @@ def read_cells(file: Path, form: ListFormat, root: Path, encoding: str) -> tuple
     return [line for line, _ in rows], {name: [row[place] for _, row in rows] for place, name in enumerate(columns)}
 
 
-def column_keys(listed: FileList, unused: Mapping[str, Sequence[str]], for_init: bool) -> Guesses:
-    """Guess which columns hold the paths and the splits, and whether other lists belong to this one.
+def column_keys(
+    listed: FileList, unused: Mapping[str, Sequence[str]], find_groups: bool, for_init: bool, lacks_label: bool
+) -> Guesses:
+    """Guess which columns hold the paths, labels and splits, and whether other lists belong to this one.
 
     Args:
         listed: The list that the user named.
-        unused: The cells of the columns that may hold the splits.
+        unused: The cells of the columns that have no role yet.
+        find_groups: Whether to look for the splits among them.
         for_init: Also take a column such as `class` for the label, and the siblings of a list with a header.
+        lacks_label: Whether the options leave the label open.
     """
     keys = Guesses()
+    if listed.finder:
+        keys["find_files"] = True, "the cells are not paths here, so the files are found by their ends"
     if column := listed.path_column:
         keys["path_column"] = column, "" if column == "path" else "its cells name the files"
         for column, role in reversed(list(near_misses(listed.cells, "label", "subject"))) if for_init else ():
             keys[f"{role}_column"] = column, "by its name; check that it is right"
-        if "split" not in listed.cells and (column := next((c for c in unused if _are_splits(unused[c])), None)):
-            keys["split_column"] = column, "its cells name the splits"
+        splits = (name for name in unused if _are_splits(unused[name]))
+        if find_groups and "split" not in listed.cells and (name := next(splits, None)):
+            keys["split_column"] = name, "its cells name the splits"
+        if for_init and lacks_label and "label" not in listed.cells and "label_column" not in keys:
+            taken = {value for value, _ in keys.values()}
+            keys |= _label_keys({name: unused[name] for name in unused if name not in taken}, column != "path")
     if (for_init or not listed.path_column) and (siblings := sibling_lists(listed.path)):
-        keys["sibling_lists"] = True, f"the splits are {', '.join(each.name for each in siblings)}"
+        names = (
+            each.name if each.parent == listed.path.parent else f"{each.parent.name}/{each.name}" for each in siblings
+        )
+        keys["sibling_lists"] = True, f"the splits are {', '.join(names)}"
     return keys
+
+
+def _label_keys(unused: Mapping[str, Sequence[str]], is_foreign: bool) -> Guesses:
+    """The label among columns that are not called so. `is_foreign`: the list was not written for augenc."""
+    if name := next((name for name in TOOLS_LABELS if name in unused), None):
+        return {"label_column": (name, "by its name; check that it is right")}
+    if len(marked := [name for name in unused if are_marks(unused[name])]) > 1:
+        return {"label_column": (marked, "each holds 1 or 0; check that they are right")}
+    others = [
+        name for name, cells in unused.items() if len(set(cells)) > 1 and not re.fullmatch(r"id|unnamed:_0", name)
+    ]
+    if is_foreign and len(others) == 1:
+        return {"label_column": (others[0], 'the only other column; "" means no labels')}
+    return {}
 
 
 def _are_splits(cells: Sequence[str]) -> bool:
@@ -97,10 +140,6 @@ def is_manifest(file: Path, encoding: str = "utf-8") -> bool:
 def is_list(path: Path) -> bool:
     """Whether an input whose suffix is not its modality's is to be read as a list of files."""
     return path.is_file() and (path.suffix.lower() in TEXT_SUFFIXES or is_manifest(path))
-
-
-def listed_path(root: Path, cell: str) -> Path:
-    return root / cell.replace("\\", "/")
 
 
 def list_format(file: Path, root: Path, encoding: str = "utf-8") -> ListFormat | None:
@@ -128,6 +167,33 @@ def list_format(file: Path, root: Path, encoding: str = "utf-8") -> ListFormat |
                 return ListFormat(column_name(headers[-1]))
             if place == 0:
                 return ListFormat(None, separator)
+    return _loose_format(max((tables[separator] for separator in SEPARATORS), key=_cells_in_full_rows), root)
+
+
+def _cells_in_full_rows(rows: Sequence[Sequence[str]]) -> int:
+    return sum(len(row) for row in rows if len(row) == len(rows[-1]))
+
+
+def _loose_format(rows: Sequence[Sequence[str]], root: Path) -> ListFormat | None:
+    """Find a column of ids, or of another machine's paths, whose files lie somewhere below `root`."""
+    rows = [row for row in rows if len(row) == len(rows[-1]) and any(row)]
+    while rows and not all(rows[0][1:]):  # a title, padded by a spreadsheet
+        rows.pop(0)
+    if len(rows) < 2 or {"time", "timestamp"} & set(map(column_name, rows[0])):
+        return None
+    columns = list(zip(*rows[1:], strict=True))
+    named = [(name, cells) for name, cells in zip(rows[0], columns, strict=True) if len(set(cells)) > len(cells) / 2]
+    # A table of readings must not cost a walk through the folder.
+    texts = [each for each in named if not NUMBER.fullmatch(each[1][0])]
+    named, finder = named if len(named) - len(texts) <= 2 else texts, FileFinder(root)
+    # A tool's own row numbers may name files by chance, so the longest cells go first.
+    for name, cells in sorted(named, key=lambda each: -len(each[1][0])):
+        if (
+            not any(FRACTION.fullmatch(cell) or re.search(r"\d:\d\d", cell) for cell in cells)
+            and finder.is_needed(cells)
+            and not finder.matches(name)
+        ):
+            return ListFormat(column_name(name), is_loose=True)
     return None
 
 
@@ -185,9 +251,16 @@ def _rows_without_header(file: Path, root: Path, separator: str, encoding: str) 
 
 
 def sibling_lists(file: Path) -> dict[Path, str]:
-    """The lists named like `train.txt` but for the split, with their splits. Empty unless train has a sibling."""
+    """The lists named like `train.txt` or `train/list.csv` but for the split, with their splits.
+
+    Empty unless train has a sibling.
+    """
     if not (words := list(_SPLIT_WORD.finditer(name := file.name.lower()))):
-        return {}
+        folders = sorted(file.parent.parent.iterdir()) if split_of(file.parent.name) else []
+        lists = {
+            other: split for each in folders if (split := split_of(each.name)) and (other := each / file.name).is_file()
+        }
+        return lists if {"train"} < set(lists.values()) else {}
     pattern = f"{re.escape(name[: words[-1].start()])}({_SPLIT_WORD.pattern}){re.escape(name[words[-1].end() :])}"
     matches = {other: re.fullmatch(pattern, other.name.lower()) for other in file.parent.iterdir()}
     lists = {other: SPLIT_NAMES[match[1]] for other in sorted(matches, key=str) if (match := matches[other])}

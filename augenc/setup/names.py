@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from augenc.errors import AugencError
+from augenc.table_files import column_name
 
 log = logging.getLogger("augenc")
 
@@ -32,6 +33,12 @@ SYNONYMS = {
     "subject": ("person", "user", "participant"),
     "time": ("timestamp", "seconds", "seconds_elapsed"),
 }
+WORD_AND_NUMBER = r"(?:^|/)([^\W\d_][^/\d]*?)[-_. (]*\d+\)?\.[^./]+$"
+# What cameras and programs call their files.
+NO_CLASS_NAME = (
+    r"(im(g|age)?|dsc[a-z]?|pic(ture)?|photo|vid(eo)?|mvi|mov|clip|frame|file|sample|scan|rec(ording)?|gopr|dji|pxl"
+    r"|screenshot|subject|.)$"
+)
 
 
 def split_of(name: str) -> str | None:
@@ -96,8 +103,31 @@ def _with_one_group(pattern: str | None) -> str | None:
 
 
 PathPattern = Annotated[str | None, AfterValidator(_with_one_group)]  # finds a subject or label in a file's path
+LabelColumn = str | tuple[str, ...] | None
+TargetKind = Annotated[
+    Literal["classes", "number", "tags"] | None,
+    Field(description="What is predicted. Default: classes, with a question if the labels look like numbers or tags."),
+]
+
+
+def label_columns(key: LabelColumn) -> tuple[str, ...]:
+    """The names that a `label_column` gives."""
+    return tuple(map(column_name, [key] if isinstance(key, str) and key else key or ()))
 
 
 def natural_key(name: str) -> list[int | str]:
     """A sort key that puts frame2 before frame10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def label_pattern_keys(paths: Sequence[str]) -> Guesses:
+    """`label_from_path`, if all these files are named by one of a few words and a number, as `cat.12.jpg` is."""
+    words = Counter(match and match[1] for match in (re.search(WORD_AND_NUMBER, path) for path in paths))
+    if None in words or len(words) < 2 or min(words.values()) < 2 or 3 * len(words) > len(paths):
+        return {}
+    if any(re.match(NO_CLASS_NAME, str(word), re.IGNORECASE) or split_of(str(word)) for word in words):
+        return {}
+    examples = " and ".join(map(repr, list(words)[:2]))
+    return {
+        "label_from_path": (WORD_AND_NUMBER, f'the names begin with classes such as {examples}; "" means no labels')
+    }

@@ -3,9 +3,11 @@
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from augenc.setup.clocks import is_counter
 from augenc.setup.names import near_misses
 from augenc.setup.sensor_keys import TableKeys, WrongOption, sensor_name
 from augenc.setup.sensor_samples import Sample, Sampler
+from augenc.setup.targets import columns_target_keys, doubt_of_classes, refuse_other_targets, target_keys
 from augenc.table_columns import as_numbers, is_filled, is_numeric, is_sparse
 
 log = logging.getLogger("augenc")
@@ -24,6 +27,7 @@ FEWEST_ROWS = 8  # of a sensor, as against a few rows of metadata
 MOST_SENSORS = 32
 MOST_CANDIDATES, MOST_COMPARED = 8, 16  # columns that may name sensors, and columns of readings that they are tried on
 SENSOR_NAME = re.compile("(sensor|device)(_?(id|type|name))?$")
+FLEETING = 0.02  # of the rows; a label that changes more often is shorter than a window
 NEARLY_ALL = 0.98  # of a column's cells; one that is mistyped does not change what the column is
 
 
@@ -33,7 +37,7 @@ def guess_roles(sample: Sample, keys: TableKeys, for_init: bool) -> dict[str, st
     Only `init` takes a label so, since it shows the user its choice.
     """
     cells, found = sample.cells, {}
-    has_label = "label" in sample.layout.roles or keys.label_from_path
+    has_label = sample.layout.has_labels or keys.label_from_path
     is_open = {
         "label": keys.label_column is None and not keys.label_from_path,
         "subject": keys.subject_column is None and not keys.subject_from_path,
@@ -51,6 +55,26 @@ def guess_roles(sample: Sample, keys: TableKeys, for_init: bool) -> dict[str, st
                 f'data.{key} = "{column}". Otherwise list the channels in data.channels.'
             )
     return found
+
+
+def guess_target(sampler: Sampler, files: Sequence[Path]) -> dict[str, str]:
+    """Find `target`. Whole numbers that keep changing would leave no window of one class, so it asks."""
+    keys, samples = sampler.keys, [sample for sample in sampler.spread(files) if sample.layout.has_labels]
+    if keys.target or not (samples or keys.label_from_path):
+        return {}
+    if not samples:
+        sizes = Counter(filter(None, (keys.in_path(file, keys.label_from_path) for file in files)))
+        guessed = target_keys(sizes, are_folders=True) if sampler.for_init else {}
+    elif names := samples[0].layout.label_columns:
+        guessed = columns_target_keys({name: [cell for s in samples for cell in s.cells[name]] for name in names})
+    else:
+        cells = pd.concat([sample.cells[sample.layout.roles["label"]] for sample in samples]).str.strip()
+        cells = cells[is_filled(cells) & (cells != (keys.unlabelled or ""))]
+        sizes, is_fleeting = Counter(cells), (cells != cells.shift()).sum() > FLEETING * len(cells)
+        guessed = target_keys(sizes) if sampler.for_init or (is_fleeting and doubt_of_classes(sizes)) else {}
+        if not guessed and is_fleeting and is_numeric(cells) and doubt_of_classes(sizes):
+            refuse_other_targets(sizes)
+    return {key: value for key, (value, _) in guessed.items()}
 
 
 def guess_channels(

@@ -14,7 +14,7 @@ import pandas as pd
 from augenc.errors import AugencError
 from augenc.setup.clocks import usual_step
 from augenc.setup.grouping import DATE, ENOUGH_GROUPS, Grouping, find_grouping
-from augenc.setup.names import SYNONYMS, near_misses, split_of
+from augenc.setup.names import SYNONYMS, label_pattern_keys, near_misses, split_of
 from augenc.setup.sensor_columns import NEARLY_ALL, is_whole
 from augenc.setup.sensor_keys import TableKeys
 from augenc.setup.sensor_samples import Sample, Sampler
@@ -37,19 +37,25 @@ def _named_like_labels(sample: Sample) -> list[str]:
     return [name for name, _ in near_misses(list(sample.cells), "label")]
 
 
-def guess_class_folders(samples: Sequence[Sample], files: Sequence[Path], keys: TableKeys) -> dict[str, str]:
-    """Find `label_from_path` for tables without labels. `files` has one file of each recording."""
+def guess_class_folders(
+    samples: Sequence[Sample], files: Sequence[Path], keys: TableKeys, for_init: bool
+) -> dict[str, str]:
+    """Find `label_from_path` for tables without labels: in folders or, `for_init`, in the files' names.
+
+    `files` has one file of each recording.
+    """
     if keys.label_column is not None or keys.label_from_path is not None:
         return {}
-    if any("label" in s.layout.roles or (s.cells[_named_like_labels(s)].nunique() > 1).any() for s in samples):
+    if any(s.layout.has_labels or (s.cells[_named_like_labels(s)].nunique() > 1).any() for s in samples):
         return {}
     subjects = {file: [keys.in_path(file, keys.subject_from_path)] for file in files if keys.subject_from_path}
     for sample in samples:
         if column := sample.layout.roles.get("subject"):
             subjects[sample.layout.path] = list(sample.cells[column].unique())
     known = {keys.relative(file): names for file, names in subjects.items()}
-    pattern = _class_pattern([keys.relative(file) for file in files], known)
-    return {"label_from_path": pattern} if pattern else {}
+    if pattern := _class_pattern(paths := [keys.relative(file) for file in files], known):
+        return {"label_from_path": pattern}
+    return {key: value for key, (value, _) in label_pattern_keys(paths).items() if for_init and not known}
 
 
 def _class_pattern(paths: Sequence[str], known: Mapping[str, Sequence[str]]) -> str | None:
@@ -121,7 +127,7 @@ def guess_subject(
     """
     keys, first = sampler.keys, samples[0]
     lacks_subject = sampler.lacks_subject(first)
-    is_open = lacks_subject and ("label" in first.layout.roles or keys.label_from_path)
+    is_open = lacks_subject and (first.layout.has_labels or keys.label_from_path)
     if keys.channels and not is_open:
         return None, set()
     chosen = [name.rpartition(":")[2] for name in keys.channel_names]
@@ -248,7 +254,7 @@ def _first_rows(layout: Layout, files: Sequence[Path], names: Sequence[str]) -> 
     if not names:
         return {file: {} for file in files}
     found = {}
-    layout = replace(layout, roles={}, time_column="", time_format="", sensor_columns=())
+    layout = replace(layout, roles={}, label_columns=(), time_column="", time_format="", sensor_columns=())
     for file in sorted(random.Random(0).sample(files, min(len(files), MOST_FILES))):
         with suppress(AugencError):
             texts = read_columns(replace(layout, path=file), [], names, most_rows=1).texts

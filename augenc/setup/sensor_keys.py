@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from augenc.errors import AugencError
 from augenc.plugin.component import Options
-from augenc.setup.names import PathPattern, split_of
+from augenc.setup.names import LabelColumn, PathPattern, TargetKind, split_of
 from augenc.table_files import TEXT_SUFFIXES, TYPED_SUFFIXES, column_name
 
 TABLE_SUFFIXES = TEXT_SUFFIXES | TYPED_SUFFIXES
@@ -48,7 +48,11 @@ class TableKeys(Options):
     )
     time_column: str | None = Field(None, description="The clock.")
     time_format: str | None = Field(None, description="Of a clock of dates: `ISO8601`, or as `%d/%m/%Y %H:%M:%S.%f`.")
-    label_column: str | None = Field(None, description="The class of each row.")
+    label_column: LabelColumn = Field(
+        None,
+        description="The label of each row. Or a list of columns: one for each number, or of 1 and 0 for each name.",
+    )
+    target: TargetKind = None
     unlabelled: str | None = Field(
         None, coerce_numbers_to_str=True, description="A label that means none, such as `-1`."
     )

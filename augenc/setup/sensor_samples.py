@@ -16,6 +16,7 @@ from augenc.errors import AugencError, suggest
 from augenc.setup import clocks
 from augenc.setup.clocks import Unit
 from augenc.setup.headers import sample_table
+from augenc.setup.names import label_columns
 from augenc.setup.sensor_keys import FORMAT_KEYS, MAX_UPSAMPLING, MOTION_RATE, RATE_TOLERANCE, TableKeys, WrongOption
 from augenc.table_columns import SECONDS_PER, Layout, as_numbers, as_seconds, is_filled, is_numeric
 from augenc.table_files import UNREAD_SUFFIXES, TableFormat, column_name
@@ -38,7 +39,7 @@ class Sample:
     @cached_property
     def others(self) -> list[str]:
         """The columns without a role."""
-        taken = {self.layout.time_column, *self.layout.text_columns}
+        taken = {self.layout.time_column, *self.layout.text_columns, *self.layout.label_columns}
         return [name for name in self.cells if name not in taken and not NEVER_CHANNELS.fullmatch(name)]
 
     @property
@@ -151,8 +152,10 @@ class Sampler:
     def _lay_out(self, form: TableFormat, cells: pd.DataFrame) -> Sample:
         """Add the roles of the columns, and the clock, to a table's format."""
         keys, sensors = self.keys, self.keys.sensor_columns
-        named = {"time": keys.time_column, "label": keys.label_column, "subject": keys.subject_column}
-        for role, name in [*named.items(), *(("sensor", name) for name in sensors)]:
+        labels = label_columns(keys.label_column)
+        label = None if keys.label_column is None else "".join(labels[:1])
+        named = {"time": keys.time_column, "label": label, "subject": keys.subject_column}
+        for role, name in [*named.items(), *(("sensor", name) for name in sensors), *(("label", n) for n in labels)]:
             if name and column_name(name) not in cells:
                 raise AugencError(f"{form.path} has no column '{name}' (data.{role}_column). {suggest(name, cells)}")
         if trained := self.trained:
@@ -166,9 +169,14 @@ class Sampler:
         clock, in_paths = roles.pop("time", None), {"label": keys.label_from_path, "subject": keys.subject_from_path}
         roles = {role: name for role, name in roles.items() if name and not in_paths.get(role)}
         source_rate = keys.source_rate or self._hints.source_rate
-        sample = Sample(Layout(**vars(form), roles=roles, sensor_columns=sensors, source_rate=source_rate), cells)
+        is_numeric_label = "label" in roles and (len(labels) > 1 or keys.target == "number")
+        labels = (roles.pop("label"), *labels[1:]) if is_numeric_label else ()
+        layout = Layout(
+            **vars(form), roles=roles, sensor_columns=sensors, label_columns=labels, source_rate=source_rate
+        )
+        sample = Sample(layout, cells)
         if clock is None:
-            clock = clocks.find_clock(cells, [*keys.channel_names, *sample.layout.text_columns])
+            clock = clocks.find_clock(cells, [*keys.channel_names, *layout.text_columns, *labels])
             if clock and source_rate and (clock not in clocks.CLOCK_NAMES or self._hints.time_column == ""):
                 return self._with_clock_or_rate(sample, clock)
         return self._with_clock(sample, clock) if clock else sample

@@ -8,10 +8,18 @@ from typing import Any
 
 from augenc.errors import AugencError
 from augenc.setup.names import Guesses
-from augenc.setup.sensor_columns import FEWEST_ROWS, columns_of_readings, guess_channels, guess_roles, guess_sensors
+from augenc.setup.sensor_columns import (
+    FEWEST_ROWS,
+    columns_of_readings,
+    guess_channels,
+    guess_roles,
+    guess_sensors,
+    guess_target,
+)
 from augenc.setup.sensor_groups import guess_class_folders, guess_subject
 from augenc.setup.sensor_keys import NO_CLOCK, TableKeys, WrongOption
 from augenc.setup.sensor_samples import Sample, Sampler
+from augenc.setup.targets import AS_NUMBER, AS_TAGS
 from augenc.table_files import COLUMNAR_SUFFIXES, UNREAD_SUFFIXES
 
 PLAIN_SUFFIXES = (".csv", ".tsv")
@@ -42,7 +50,7 @@ def guess_keys(files: Sequence[Path], sampler: Sampler, find_groups: bool, repla
     found = survey(files, sampler, find_groups, replaces_split)
     keys, first = found.sampler.keys, found.samples[0].layout
     has_subject = "subject" in first.roles or keys.subject_from_path or keys.subject_column == ""
-    if found.file_count == 1 and "label" in first.roles and not (has_subject or "split" in first.roles):
+    if found.file_count == 1 and first.has_labels and not (has_subject or "split" in first.roles):
         raise WrongOption(
             f"{first.path} has labels but no 'subject' column, so train and test cannot be kept apart. Set "
             'data.subject_column. With data.subject_column = "", whole recordings are held out.'
@@ -65,11 +73,15 @@ def survey(files: Sequence[Path], sampler: Sampler, find_groups: bool = True, re
     if not (files := [file for file in files if file not in beside]):
         raise AugencError(f"data.sensor_from_path finds no sensor of data.channels in {given.path}. Mend it.")
     sampler = sampler.with_keys(**guess_roles(sampler.spread(files)[0], sampler.keys, sampler.for_init))
+    sampler = sampler.with_keys(**guess_target(sampler, files))
     sampler = sampler.with_keys(**guess_sensors(sampler.spread(files)[0], sampler, find_groups))
     subject, grouping, left_out = None, set[str](), ""
     if find_groups and not sampler.trained:
         firsts = [file for file, *_ in sampler.keys.recorded_together(files)]
-        sampler = sampler.with_keys(**guess_class_folders(sampler.spread(files), firsts, sampler.keys))
+        sampler = sampler.with_keys(
+            **guess_class_folders(sampler.spread(files), firsts, sampler.keys, sampler.for_init)
+        )
+        sampler = sampler.with_keys(**guess_target(sampler, files))
         subject, grouping = guess_subject(sampler.spread(files), firsts, sampler, replaces_split)
         sampler = sampler.with_keys(**{subject.key: subject.value} if subject else {})
     is_label_guessed = sampler.keys.label_column != given.label_column
@@ -94,7 +106,7 @@ def files_beside(files: Sequence[Path], sampler: Sampler) -> dict[Path, str]:
             reasons[file] = f"{suffix} files are not read"
         elif suffix not in PLAIN_SUFFIXES and plain & {file.with_suffix(""), file.with_suffix("").with_suffix("")}:
             reasons[file] = "a CSV of the same name is read instead"
-        elif suffix in (".txt", ".npy", ".xlsx") and not sampler.recording(file):
+        elif suffix in (".txt", ".npy", ".xlsx", ".mat") and not sampler.recording(file):
             reasons[file] = "it is no table of readings with a clock"
     wanted = {re.split("[:/]", name)[0] for name in keys.channel_names}
     for file in files if keys.sensor_from_path else ():
@@ -178,10 +190,11 @@ def _content_keys(found: Findings) -> Guesses:
     sensors = list(keys.sensor_column) if isinstance(keys.sensor_column, tuple) else keys.sensor_column
     channels = f"left out: {found.left_out}" if found.left_out else "the columns with readings, in order"
     guesses: Guesses = {
-        **_agreed("label_column", (keys.label_column or each.get("label") for each in roles), "the classes"),
+        **_agreed("label_column", (keys.label_column or each.get("label") for each in roles), "the labels"),
+        **(AS_NUMBER if keys.target == "number" else AS_TAGS if keys.target == "tags" else {}),
         **_agreed("subject_column", (keys.subject_column or each.get("subject") for each in roles), subjects),
         # That the paths say nothing is a finding too. It has no comment, so it is stored but not written by `init`.
-        "label_from_path": (keys.label_from_path, "the folders are the classes") if keys.label_from_path else ("", ""),
+        "label_from_path": (keys.label_from_path, "the paths hold the labels") if keys.label_from_path else ("", ""),
         "subject_from_path": (keys.subject_from_path, subjects) if keys.subject_from_path else ("", ""),
     }
     if sensors:

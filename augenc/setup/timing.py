@@ -20,6 +20,7 @@ SHORT_WINDOW, LONG_WINDOW, LONGEST_WINDOW = 100, 400, 3200  # samples
 FEWEST_CYCLES, WANTED_CYCLES = 2, 16  # of a rhythm
 NOISE_CYCLES = 64  # of the median frequency: a level is then known to a tenth
 PROMPT_SECONDS = 2  # a longer window blurs a timeline, so only a rhythm's fewest cycles may ask for one
+BLUR = 0.3  # of a number's deviation, by which it may change within a window
 MOST_LOST = 0.1  # of any channel's power
 PASSBAND = 0.4  # of the rate; the resampler's filter weakens what lies above
 GAP_STEPS, GAP_SHARE = 5, 0.25  # a gap that is bridged: at least in recorded samples, at most of a window
@@ -57,11 +58,13 @@ class Pieces:
         classes: For each class, unbroken pieces [T, C]. In data without classes, each piece stands for one.
         rate: Their samples per second: that of a typical recording.
         longest: The longest window, in those samples, that fits into most stretches of every class.
+        steady: The seconds that a window may last without blurring what is predicted.
     """
 
     classes: list[list[np.ndarray]]
     rate: float
     longest: int
+    steady: float = PROMPT_SECONDS
 
     @classmethod
     def of(cls, classes: Sequence[Sequence[Piece]], rates: Sequence[float]) -> "Pieces":
@@ -194,7 +197,7 @@ def timing_of(pieces: Pieces, rate: float | None = None) -> Timing:
     rhythms = [min(found) for found in peaks if found]
     rhythm, middle = median_high(rhythms or [math.inf]), median(each.median_frequency() for each in spectra)
     wanted = max(NOISE_CYCLES / middle, WANTED_CYCLES / min(rhythms or [math.inf]))
-    span = max(min(wanted, PROMPT_SECONDS * recorded), FEWEST_CYCLES / rhythm)
+    span = max(min(wanted, max(PROMPT_SECONDS, pieces.steady) * recorded), FEWEST_CYCLES / rhythm)
     span = SHORT_WINDOW * 2 ** max(0, round(math.log2(span / SHORT_WINDOW)))
     while span > SHORT_WINDOW and span > longest / 2:  # so that a stretch gives several windows
         span //= 2
@@ -207,6 +210,18 @@ def timing_of(pieces: Pieces, rate: float | None = None) -> Timing:
     window = min(max(2, round(span / step)), LONGEST_WINDOW)
     lost = _above(np.stack([each.shares for each in spectra]), 0.5 / step).mean()
     return Timing(recorded / step, window, float(lost), rhythm * recorded if rhythms else None)
+
+
+def steady_steps(numbers: np.ndarray) -> int:
+    """The most rows, as a power of two, over which numbers [T, K] hardly change. NaN is missing."""
+    steps = len(numbers) // 4
+    for column in (column for column in numbers.T if np.isfinite(column).any()):
+        known = np.flatnonzero(np.isfinite(column))
+        filled, lag = np.interp(np.arange(len(column)), known, column[known]), 1
+        while 2 * lag <= steps and np.abs(filled[2 * lag :] - filled[: -2 * lag]).mean() <= BLUR * filled.std():
+            lag *= 2
+        steps = lag
+    return steps
 
 
 def keeps_signal(pieces: Pieces, rate: float) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from augenc.data.target import KINDS
 from augenc.errors import AugencError
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.rivals.scoring import RivalsOptions
@@ -21,10 +22,10 @@ class LinearOptions(Options):
 
 
 class Linear(Protocol):
-    """A linear classifier on frozen features: logistic regression, unless `evaluate.probe_loss` says otherwise."""
+    """A linear model on frozen features: by the target's own loss, unless `evaluate.probe_loss` says otherwise."""
 
     name = "linear"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = LinearOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -37,7 +38,7 @@ class Classifier(Protocol):
     """The classifier that `augenc train` learned. Random weights get a linear probe instead."""
 
     name = "classifier"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
 
     def run(self, task: Task) -> dict[str, Any]:
         classifier = task.linear_probe() if task.is_baseline else task.own_classifier()
@@ -50,7 +51,7 @@ class Mlp(Protocol):
     """The MLP of CPC for activity recognition, 256 and 128 units, on frozen features. Validation picks the epoch."""
 
     name = "mlp"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = MlpOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -68,7 +69,7 @@ class Knn(Protocol):
     """A weighted vote of the nearest training samples."""
 
     name = "knn"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = KnnOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -110,7 +111,7 @@ class Finetune(Protocol):
     """Trains the whole encoder with labels. Its `random_init` is training from scratch, on the same budget."""
 
     name = "finetune"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = FinetuneOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -124,7 +125,7 @@ class RivalScores(Protocol):
     """What you would get without pre-training, on the same samples and split."""
 
     name = "rivals"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = RivalsOptions
     uses_encoder = False
 

@@ -9,6 +9,8 @@ import torch
 from pydantic import Field, PositiveInt
 
 from augenc.data.samples import Samples
+from augenc.data.target import KINDS
+from augenc.data.uncertainty import intervals_in
 from augenc.evaluation.protocol import Protocol, Task
 from augenc.evaluation.results import Result, mean_of
 from augenc.fitting.estimators import MlpOptions, fit_mlp, linear_estimator
@@ -36,7 +38,7 @@ class FewShot(Protocol):
     """A linear probe from a few labelled samples per class. The top-level scores are those of the first `shots`."""
 
     name = "few_shot"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = FewShotOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -67,7 +69,7 @@ class LabelFractions(Protocol):
     """The MLP on frozen features, training from scratch for as many steps, and the rivals, on the same few labels."""
 
     name = "label_fractions"
-    modalities = ANY
+    modalities, targets = ANY, KINDS
     Options = LabelFractionsOptions
 
     def run(self, task: Task) -> dict[str, Any]:
@@ -99,13 +101,14 @@ class LabelFractions(Protocol):
             "from scratch": result["from_scratch"],
         }
         curves |= {f"rival: {name}": curve for name, curve in result.get("rivals", {}).items()}
+        measure = list(intervals_in(result))[-1]
         shares = [100 * float(fraction) for fraction in result["fractions"]]
         for label, curve in curves.items():
             if curve:
-                points = [(100 * float(fraction), scores["macro_f1"]) for fraction, scores in curve.items()]
+                points = [(100 * float(fraction), scores[measure]) for fraction, scores in curve.items()]
                 axes.semilogx(*zip(*points, strict=True), "s--" if label.startswith("rival") else "o-", label=label)
         axes.set_xticks(shares, [f"{share:g}%" for share in shares])
-        axes.set(xlabel="share of the training labels", ylabel="macro F1")
+        axes.set(xlabel="share of the training labels", ylabel=measure.replace("macro_f1", "macro F1"))
         axes.legend()
 
 

@@ -20,9 +20,8 @@ class Confusion(Protocol):
     modalities = ANY
 
     def run(self, task: Task) -> dict[str, Any]:
-        logits, count = task.linear_probe()(task.features(task.test)), len(task.corpus.classes)
-        pairs = task.test.labels * count + task.target.decide(logits)
-        matrix = pairs.bincount(minlength=count**2).reshape(count, count).tolist()
+        logits = task.linear_probe()(task.features(task.test))
+        matrix = task.target.details(logits, task.test.labels)["matrix"]
         return {**task.result(logits), "classes": task.corpus.classes, "matrix": matrix}
 
     def draw(self, result: dict[str, Any], figure: Any) -> None:

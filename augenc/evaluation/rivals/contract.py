@@ -1,6 +1,6 @@
 """The contract of a rival, and the ridge regression that the built-in ones share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import product
 from typing import Any, ClassVar
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augenc.data.target import Classes
+from augenc.data.target import KINDS, Classes, Target
 from augenc.fitting.estimators import Ridge
 from augenc.fitting.tuning import tune
 from augenc.plugin.component import Component, InputSpec
@@ -21,12 +21,14 @@ Pooling = Callable[[Tensor], Tensor]  # features [N, ...] -> [N, D]
 
 
 class Rival(Component):
-    """A classifier that needs no pre-training, scored on the same samples as the encoder.
+    """A model that needs no pre-training, scored on the same samples as the encoder.
 
     Inputs are float32 arrays: series [B, T, C] in their own units; images [B, C, S, S] and videos [B, T, C, S, S] in
     [0, 1]. A series that is longer than the window is cut into windows, whose features are averaged.
 
     Attributes:
+        targets: The values of `data.target` that it can learn.
+        target: From `fit` on, what is predicted.
         size: The side S at which it wants pixels. Default: the run's.
         frames: How many frames T it wants, spread over the whole video. Default: as many as the run's clips have.
         spec: The run's input, with its `channels`, `channel_names` and `rate`.
@@ -35,6 +37,8 @@ class Rival(Component):
     """
 
     kind = "rivals"
+    targets: ClassVar[Container[str]] = frozenset({"classes"})
+    target: Target = Classes(())
     size: int | None = None
     frames: int | None = None
     is_costly: ClassVar[bool] = False
@@ -52,19 +56,22 @@ class Rival(Component):
     def fit(self, features: np.ndarray, labels: np.ndarray, folds: Folds) -> dict[str, Any] | None:
         """Learn afresh from features [N, ...] and labels [N], among which each of 0 to K - 1 occurs.
 
+        For numbers and tags, labels are [N, K] with NaN for what is missing.
+
         `folds` are pairs of rows, to fit on and held out, as scikit-learn's `cv` takes them. They keep subjects apart,
         and there may be none if labels are very few. Return what was chosen with them, for the result.
         """
         raise NotImplementedError
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """Features [B, ...] -> class scores [B, K]; the highest wins."""
+        """Features [B, ...] -> class scores [B, K]; the highest wins. Otherwise, as `target.ideal_outputs`."""
         raise NotImplementedError
 
 
 class RidgeRival(Rival):
-    """Ridge regression on one-hot labels, with the decay, pooling and scaling that get most right in the folds."""
+    """Ridge regression, with the decay, pooling and scaling that do best in the folds."""
 
+    targets = KINDS
     standardize: ClassVar[tuple[bool, ...]] = (True,)  # the candidates
 
     def poolings(self) -> Mapping[str, Pooling]:
@@ -73,7 +80,7 @@ class RidgeRival(Rival):
 
     def fit(self, features: np.ndarray, labels: np.ndarray, folds: Folds) -> dict[str, Any]:
         x, y, poolings = torch.from_numpy(features), torch.from_numpy(labels), self.poolings()
-        target = Classes.numbered(int(y.max()) + 1)
+        target = self.target if self.target.width else Classes.numbered(int(y.max()) + 1)
         ridges = [Ridge(target, DECAYS, standardize, relative=True) for standardize in self.standardize]
         pooled = (pool(x) for pool in poolings.values())
         choice = tune(((each, ridge) for each in pooled for ridge in ridges), y, folds, LARGEST_GRAM)

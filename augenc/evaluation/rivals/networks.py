@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from augenc.config.models import BackboneChoice, Config
+from augenc.data.target import KINDS
 from augenc.evaluation.rivals.contract import Rival
 from augenc.fitting.frozen import RESNET
 from augenc.fitting.model import MemberPlan
@@ -24,6 +25,7 @@ class NetworkRival(Rival):
         is_timed: True if its steps cost more than the run's, so that it has to stop by the clock.
     """
 
+    targets = KINDS
     is_timed: ClassVar[bool] = False
     lr: ClassVar[float] = RATE
 

@@ -142,7 +142,10 @@ class Rivals:
                 raise AugencError(f"{TABLE}.names: {error}") from None
             if settings.names:
                 require_modality(registry, "rivals", name, modality, f"{TABLE}.names")
-            if modality in component.modalities:
+            if self.corpus.target.kind not in component.targets:
+                if settings.names:
+                    raise AugencError(f"{TABLE}.names: the rival {name} cannot learn {self.corpus.target}. Remove it.")
+            elif modality in component.modalities:
                 chosen[name] = validate(component.Options, tables.get(name, {}), f"{TABLE}.{name}")
         return chosen
 
@@ -213,7 +216,7 @@ class _StartedRival:
             log.warning(f"The rival {self.name} learns from {self.limit:,} of {len(train):,} samples, to save {saved}.")
             train, notes = _some(train, self.limit), {"fitted_on": self.limit}
         # The contract promises that each class from 0 to K - 1 occurs.
-        present, labels = train.labels.unique(return_inverse=True)
+        self.rival.target, labels, present = self.target.compacted(train.labels)
         features, folds = self.features(train).numpy(), make_folds(train.groups, self.target.strata(train.labels))
         with self._calling("fit"), progress.task(f"Fitting {self.name}", 1):
             chosen = self.rival.fit(features, labels.numpy(), folds)

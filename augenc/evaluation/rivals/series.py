@@ -1,4 +1,4 @@
-"""The rivals on series: a random forest on statistics of each window, and MiniRocket."""
+"""The rivals on series: forests on the statistics and on the spectra of each window, and MiniRocket."""
 
 import numpy as np
 import torch
@@ -6,8 +6,11 @@ from pydantic import Field
 
 from augenc.data.readers import channel_statistics
 from augenc.evaluation.rivals.contract import Folds, RidgeRival, Rival
+from augenc.fitting.forest import Forest as Trees
+from augenc.models.backbone import Backbone
 from augenc.models.encoder import Encoder
 from augenc.models.random_kernels import RandomKernels, RandomKernelsOptions
+from augenc.models.spectrum import Spectrum, SpectrumOptions
 from augenc.models.statistics import StatisticsOptions, window_statistics
 from augenc.plugin.component import ModalitiesWithAxes, Options
 from augenc.plugin.hooks import hookimpl
@@ -43,6 +46,25 @@ class Forest(Rival):
         return self.forest.predict_proba(features)
 
 
+class SpectralForest(Rival):
+    """Extremely randomised trees on the finely resolved spectrum of each channel."""
+
+    name = "spectral_forest"
+    modalities, targets = ModalitiesWithAxes("TC"), frozenset({"number", "tags"})
+
+    def prepare(self, inputs: np.ndarray) -> None:
+        self.encoder = _measured(Spectrum(SpectrumOptions(), self.spec), inputs)
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        return self.encoder(torch.from_numpy(inputs)).numpy()
+
+    def fit(self, features: np.ndarray, labels: np.ndarray, folds: Folds) -> None:
+        self.trees = Trees.grown(torch.from_numpy(features), torch.from_numpy(labels), self.target)
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.trees(torch.from_numpy(features)).numpy()
+
+
 class MiniRocket(RidgeRival):
     """MiniRocket (Dempster et al., 2021): how often fixed, dilated kernels exceed thresholds; then ridge regression."""
 
@@ -52,14 +74,19 @@ class MiniRocket(RidgeRival):
 
     def prepare(self, inputs: np.ndarray) -> None:
         # Kernels add channels up, so the one with the largest unit would drown the others.
-        x = torch.from_numpy(inputs)
-        self.encoder = Encoder(RandomKernels(self.options, self.spec), channel_statistics(x.flatten(0, 1)))
-        self.encoder.backbone.measure_data(self.encoder.normalize(x), self.encoder.mean, self.encoder.std)
+        self.encoder = _measured(RandomKernels(self.options, self.spec), inputs)
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         return self.encoder(torch.from_numpy(inputs)).numpy()
 
 
+def _measured(backbone: Backbone, inputs: np.ndarray) -> Encoder:
+    """The backbone behind a normalisation, both fitted to a batch [B, T, C]."""
+    encoder = Encoder(backbone, channel_statistics((x := torch.from_numpy(inputs)).flatten(0, 1)))
+    backbone.measure_data(encoder.normalize(x), encoder.mean, encoder.std)
+    return encoder
+
+
 @hookimpl
 def augenc_rivals() -> list[type[Rival]]:
-    return [Forest, MiniRocket]
+    return [Forest, SpectralForest, MiniRocket]

@@ -21,7 +21,7 @@ from augenc.data.listing import Item, example, item_rows, warn_of
 from augenc.data.samples import Skipped
 from augenc.data.segments import WHOLE, Segment, between, covered
 from augenc.data.splits import SplitRows, split_options
-from augenc.data.target import Classes
+from augenc.data.target import Classes, Target, kind_of
 from augenc.errors import AugencError
 from augenc.modalities.media.copies import find_copies
 from augenc.modalities.media.files import MediaFile, file_duration, open_decoder, version_of
@@ -100,6 +100,12 @@ class MediaDataset(Dataset):
         """The classes in order. Default: the items' labels, sorted."""
         return list(Classes.of(item.label for item in self.listed).names)
 
+    @property
+    def target(self) -> Target:
+        """What the items' labels are."""
+        kind = kind_of(self.options)
+        return Classes(tuple(self.classes())) if kind is Classes else kind.of(item.label for item in self.listed)
+
     @cached_property
     def listed(self) -> Sequence[Item]:
         if not self.path.exists():
@@ -164,7 +170,7 @@ class MediaDataset(Dataset):
         spec = with_source_size(spec, [item.path for item in known or items])
         warn_of(unread := self.unread())
         files, reader = self.readers(items, spec, options.cache_gb, self._is_lazy)
-        samples = reader.samples(items, Classes(tuple(self.classes())))
+        samples = reader.samples(items, self.target)
         usable, skipped, accounts = samples.keys.numpy(), files.skipped + unread, {}
         if spec.modality == "video" and not self._is_lazy:
             accounts["seconds"] = Account(_listed_seconds(files.files, items))
@@ -231,7 +237,7 @@ class MediaDataset(Dataset):
         return self.assigned_splits()
 
     def listing(self) -> tuple[list[str], list[str]]:
-        return self.classes(), self._splits
+        return list(self.target.names), self._splits
 
 
 def modality_of(paths: Sequence[Path]) -> Literal["video", "image"]:

@@ -16,6 +16,7 @@ from augenc.data.listing import (
     item_rows,
     list_items,
     list_keys,
+    list_root,
     listed_paths,
     passed_over,
     walk,
@@ -77,11 +78,14 @@ class Folder(MediaDataset):
     def _contents(self) -> FolderContents:
         return FolderContents(self.path, self.options.modality)
 
-    def guessed_keys(self) -> Guesses:
+    def guessed_keys(self, for_init: bool = False) -> Guesses:
         if not (self.path.exists() and self._contents.samples):
             return {}
         guessed = {} if self.options.modality else self._contents.guesses
-        return guessed | folder_keys(self.path, self._contents.samples, self.options)
+        return guessed | folder_keys(self.path, self._contents.samples, self.options, for_init)
+
+    def suggested_keys(self) -> Guesses:
+        return self.guessed_keys(for_init=True)
 
     def with_keys(self, keys: Mapping[str, Any]) -> Self:
         other = super().with_keys(keys)
@@ -92,7 +96,7 @@ class Folder(MediaDataset):
         return other
 
     def items(self) -> list[Item]:
-        return folder_items(self.path, self._contents.samples, self.options.label_level, self.options.subject_from_path)
+        return folder_items(self.path, self._contents.samples, self.options)
 
     def unread(self) -> list[Skipped]:
         return self._contents.unread()
@@ -114,7 +118,7 @@ class Manifest(MediaDataset):
         return list_items(self.path, self.options)
 
     def _listed_rows(self) -> SplitRows:
-        return item_rows(self.listed, self.path, self.options.root)
+        return item_rows(self.listed, self.path, list_root(self.path, self.options))
 
     def guessed_keys(self) -> Guesses:
         return self._keys(for_init=False)

@@ -16,7 +16,7 @@ from augenc.data.dataset import Dataset
 from augenc.data.listing import Item
 from augenc.data.samples import Samples, Skipped
 from augenc.data.source import Opener, within_file
-from augenc.data.target import Classes
+from augenc.data.target import Classes, kind_of
 from augenc.errors import AugencError
 from augenc.modalities.media.dataset import MediaDataset
 from augenc.modalities.media.files import file_duration, open_decoder, open_file, without_resampling
@@ -159,7 +159,7 @@ def _survey(dataset: MediaDataset) -> MediaFacts:
     spec = without_resampling(dataset.spec()).model_copy(update={"source_size": THUMBNAIL})
     files, reader = dataset.readers(picked, spec, cache_gb=0)
     sizes = [region_size(*file.size, spec.region) for file in files.files if file.size]
-    counts = len(train), len(dataset.classes())
+    counts = len(train), dataset.target.width
     return _facts(reader.samples(picked), spec, *counts, sizes, dataset.options.center_crop, has_segments(train))
 
 
@@ -168,7 +168,7 @@ def _survey_of_arrays(dataset: Dataset) -> MediaFacts:
     corpus = dataset.open(test=False)
     train, (_, height, width) = corpus.splits["train"], corpus.pretraining.reader.frame_shape
     picked = train.subset(torch.tensor(spread(range(len(train)), LOOKED_AT)))
-    return _facts(picked, corpus.spec, len(train), len(corpus.classes), [(width, height)], None, True)
+    return _facts(picked, corpus.spec, len(train), corpus.target.width, [(width, height)], None, True)
 
 
 def _facts(
@@ -204,13 +204,16 @@ def _trial_samples(dataset: Dataset, spec: InputSpec) -> Samples | None:
     """Some samples of each of a few classes, so that a trial takes no longer on a large data set."""
     if not isinstance(dataset, MediaDataset):
         return None
-    by_class = defaultdict(list)
-    for item in dataset.train_items:
-        by_class[item.label].append(item)
-    classes = [name for name in dataset.classes() if len(by_class[name]) >= FEWEST_PER_CLASS]
-    if len(classes) < 2:
+    items, by_stratum, kind = dataset.train_items, defaultdict(list), kind_of(dataset.options)
+    for item, stratum in zip(items, kind.stratum_names([item.label for item in items]), strict=True):
+        by_stratum[stratum].append(item)
+    strata = [name for name in Classes.of(by_stratum).names if len(by_stratum[name]) >= FEWEST_PER_CLASS]
+    if len(strata) < 2:
         return None
-    classes = spread(classes, TRIAL_CLASSES)
-    picked = [item for name in classes for item in spread(by_class[name], TRIAL_SAMPLES // len(classes))]
+    strata = spread(strata, TRIAL_CLASSES)
+    picked = [item for name in strata for item in spread(by_stratum[name], TRIAL_SAMPLES // len(strata))]
     spec = spec.model_copy(update={"source_size": round(spec.sample_shape[-1] / spec.center_crop)})
-    return dataset.readers(picked, spec, dataset.options.cache_gb)[1].samples(picked, Classes(tuple(classes)))
+    samples = dataset.readers(picked, spec, dataset.options.cache_gb)[1].samples(
+        picked, kind.of(i.label for i in picked)
+    )
+    return replace(samples, target=samples.target.scaled_to(samples.labels))

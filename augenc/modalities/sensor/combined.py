@@ -13,6 +13,7 @@ from augenc.data.accounts import added
 from augenc.data.dataset import Dataset
 from augenc.data.opening import with_guesses
 from augenc.data.splits import EACH_SUBJECT, SPLIT_KEYS
+from augenc.data.target import kind_of
 from augenc.errors import AugencError
 from augenc.modalities.sensor.dataset import SensorDataset, SensorOptions, rows_of, with_splits
 from augenc.modalities.sensor.resampling import Resampled
@@ -94,11 +95,14 @@ class Combined(SensorDataset):
 
     @cached_property
     def resampled(self) -> Resampled:
-        """The members' segments, with each member's id before its labels and subjects."""
+        """The members' segments, with each member's id before its classes and subjects."""
         parts, segments = {key: member.resampled for key, member in self.members.items()}, []
         for key, part in parts.items():
+            if kind_of(self.members[key].options) is not kind_of(self.options):
+                raise AugencError(f"data.sets: '{key}' has another kind of target. Set one data.target for all sets.")
+            prefix = "" if self.options.target in ("number", "tags") else f"{key}/"
             for segment in part.segments:
-                stretches = [(start, stop, label and f"{key}/{label}") for start, stop, label in segment.stretches]
+                stretches = [(start, stop, label and prefix + label) for start, stop, label in segment.stretches]
                 subject = segment.subject and f"{key}/{segment.subject}"
                 segments.append(replace(segment, subject=subject, stretches=stretches))
         if self._splits_as_one:

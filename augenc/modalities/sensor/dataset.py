@@ -27,7 +27,7 @@ from augenc.data.splits import (
     copy_names,
     split_options,
 )
-from augenc.data.target import Classes, Target
+from augenc.data.target import Target, kind_of
 from augenc.errors import noting_warnings
 from augenc.modalities.sensor.recording import Recording, Stretch
 from augenc.modalities.sensor.resampling import Resampled, resample_all
@@ -39,7 +39,7 @@ log = logging.getLogger("augenc")
 
 INERTIAL = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
 # These keys play no part until the recordings are resampled.
-AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", "target", *SPLIT_KEYS}
+AFTER_READING = {"hop", "context", "max_skipped", "cache_dir", "cache_gb", *SPLIT_KEYS}
 FEWEST_BRIDGED = 20  # samples
 CACHE_LAYOUT = 4
 
@@ -99,7 +99,7 @@ class SensorDataset(Dataset):
 
     def open(self, test: bool = True) -> Corpus:
         segments, spec = self.resampled.segments, self.spec()
-        target = Classes.of(label for segment in segments for *_, label in segment.stretches)
+        target = kind_of(self.options).of(label for segment in segments for *_, label in segment.stretches)
         windows = Windows(segments, spec, target)
         context = self.options.window if self.options.context is None else self.options.context
         splits = {name: windows.labelled(name, context) for name in SPLITS}
@@ -117,7 +117,10 @@ class SensorDataset(Dataset):
         return replace(corpus, accounts={"files": files, **self.resampled.accounts})
 
     def split_rows(self) -> SplitRows:
-        return rows_of(self.resampled.segments, split_options(self.options), by_file=True)
+        return rows_of(self.resampled.segments, self.options, by_file=True)
+
+    def assigned_splits(self) -> list[str]:
+        return assign_splits(self.split_rows(), split_options(self.options))
 
     def has_automatic_split(self) -> bool:
         return self.resampled.automatic_split
@@ -126,7 +129,7 @@ class SensorDataset(Dataset):
     def resampled(self) -> Resampled:
         """The segments that hold at least one window, each with its split."""
         resampled, options = self._read(), split_options(self.options)
-        rows = rows_of(resampled.segments, options, by_file=options.replaces_split)
+        rows = rows_of(resampled.segments, self.options, by_file=options.replaces_split)
         automatic = not (any(rows.given) or options.replaces_split)
         if len(set(rows.subjects) - {""}) == 1 and any(rows.labels) and automatic:
             log.warning(
@@ -189,9 +192,10 @@ def _from_cache(cache: Cache, key: str, index: dict[str, Any]) -> Resampled | No
     return Resampled(segments, [Skipped(**skipped) for skipped in index["skipped"]], accounts)
 
 
-def rows_of(segments: Sequence[Stretch], options: SplitOptions, by_file: bool) -> SplitRows:
+def rows_of(segments: Sequence[Stretch], keys: Any, by_file: bool) -> SplitRows:
     """What a split is made from, with a row per segment. With `by_file`, a lone subject's files stay whole."""
-    labels = [next((label for *_, label in s.stretches if label), None) for s in segments]
+    firsts = [next((label for *_, label in s.stretches if label), None) for s in segments]
+    labels, options = kind_of(keys).stratum_names(firsts), split_options(keys)
     given, files = [s.split for s in segments], {s.path: str(number) for number, s in enumerate(segments)}
     wants_subjects = options.folds == EACH_SUBJECT or options.test_subjects
     if options.find_groups and len(files) > 1 and not (wants_subjects or any(s.subject for s in segments)):
@@ -228,15 +232,32 @@ class Windows:
         self.reader = SeriesReader(torch.from_numpy(_end_to_end([s.signal for s in segments])))
 
     def labelled(self, split: str, context: int) -> Samples:
-        """The windows of a split that lie within one label. Data without any label gives all its windows."""
+        """The windows of a split that lie within one label, or hold a number. Data without labels gives all."""
         parts = [(n, *stretch) for n, s in enumerate(self.segments) for stretch in s.stretches if stretch[2]]
         own = [part for part in parts if self.segments[part[0]].split == split]
-        roomy = self._tile(own, context) if parts else self.unlabelled(split, context)
+        if parts and self.target.varies:
+            roomy = self._with_means(self.unlabelled(split, context), own).labelled()
+        else:
+            roomy = self._tile(own, context) if parts else self.unlabelled(split, context)
         return replace(roomy, lengths=roomy.lengths.clamp(max=self.spec.span), reach=roomy.lengths)
 
     def unlabelled(self, split: str | None, context: int) -> Samples:
         """The windows of a split, placed without a look at the labels."""
         return self._tile([(n, 0, len(s.signal), "") for n, s in enumerate(self.segments) if s.split == split], context)
+
+    def _with_means(self, windows: Samples, parts: list[tuple[int, int, int, str]]) -> Samples:
+        """Label each window with the mean of the parts, by how much of each lies within it."""
+        if not parts:
+            return windows
+        ends = np.array([self.offsets[number] + np.array([start, stop]) for number, start, stop, _ in parts])
+        values, keys = self.target.encode([part[3] for part in parts]).double().numpy(), windows.keys.numpy()
+
+        def within(heights: np.ndarray) -> np.ndarray:
+            areas = np.r_[0, np.cumsum(heights * np.diff(ends)[:, 0])].repeat(2)[1:-1]
+            return np.interp(keys + self.spec.span, ends.ravel(), areas) - np.interp(keys, ends.ravel(), areas)
+
+        sums, lengths = (np.stack(list(map(within, each.T)), 1) for each in (np.nan_to_num(values), ~np.isnan(values)))
+        return replace(windows, labels=torch.from_numpy(sums / np.where(lengths > 0.5, lengths, np.nan)).float())
 
     def seconds(self, samples: Samples) -> np.ndarray:
         """When each window starts on its recording's clock, [N]."""

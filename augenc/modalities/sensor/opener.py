@@ -21,7 +21,9 @@ from augenc.modalities.sensor.dataset import INERTIAL, SensorOptions, Windows
 from augenc.modalities.sensor.public import PUBLIC_SETS, PublicSet, RealWorld, RealWorldOptions
 from augenc.modalities.sensor.recording import Recording
 from augenc.modalities.sensor.resampling import FileClock, NoWindow, resample_all, segments_of
+from augenc.modalities.sensor.series import SeriesItem, as_arrays, row_items, ts_items
 from augenc.setup.sensor_keys import CLOCK_KEYS, FORMAT_KEYS, TABLE_SUFFIXES, TableKeys
+from augenc.setup.series_files import SeriesRows, has_series_in_rows, is_ts, new_label_column, tables_in
 
 # The modules that read and sample tables import pandas, which is slow and which video never needs.
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ log = logging.getLogger("augenc")
 
 HINT_KEYS = (*CLOCK_KEYS, *FORMAT_KEYS, "sensor_column", "sensor_from_path", "subject_column")
 READING_KEYS = (*HINT_KEYS, "max_gap", "position")
-PUBLIC_SUFFIXES = frozenset({".mat", ".zip"})
+PUBLIC_SUFFIXES = frozenset({".zip"})
 POSITION = RealWorldOptions.model_fields["position"]
 
 
@@ -55,10 +57,12 @@ class SensorOpener(Opener):
     """Opens each recording, which may lie in several files, as the windows that cover it."""
 
     def items(self, paths: Sequence[Path]) -> list[Item | Skipped]:
+        if series := self._series_items(paths):
+            return [*series]
         if not self.spec.rate:
             raise AugencError(
-                "The encoder was trained on arrays without a rate, so it cannot be told how to resample a table. Pass "
-                "arrays, or train again with from_arrays(..., rate=...)."
+                "The encoder was trained on series without a rate, so it cannot be told how to resample a recording. "
+                "Give arrays or a table with a series in each row, or train again with from_arrays(..., rate=...)."
             )
         named = [path for path in paths if path.is_file()]
         together = self._public_items(named)
@@ -79,6 +83,8 @@ class SensorOpener(Opener):
 
     def read(self, items: Sequence[Item]) -> tuple[Samples, list[Skipped]]:
         (item,), spec, gap = items, self.spec, self._longest_gap()
+        if isinstance(item, SeriesItem):
+            return as_arrays([item]).read(spec), []
         try:
             resampled = resample_all(self._recordings(item), spec, gap)
         except NoWindow:
@@ -92,6 +98,9 @@ class SensorOpener(Opener):
         return replace(samples, owners=owners, used=used, starts=windows.seconds(samples)), []
 
     def windows(self, item: Item, sweep: Sweep) -> Iterator[WindowBatch]:
+        if isinstance(item, SeriesItem):
+            yield from as_arrays([item]).sweep(self.spec, sweep)
+            return
         rate, gap = self.spec.rate, self._longest_gap()
         assert rate
         recordings = [each for each in self._recordings(item) if isinstance(each, Recording)]
@@ -114,6 +123,20 @@ class SensorOpener(Opener):
                 for batch in sweep_steps(str(item.path), signal.__getitem__, len(signal), rate, sweep, segment.start):
                     yield replace(batch, share=(done + batch.share * len(signal)) / total, zero=zero)
             done += len(signal)
+
+    def _series_items(self, paths: Sequence[Path]) -> list[SeriesItem]:
+        """The rows of tables that hold a series in each, for an encoder that has learned from whole series."""
+        files = [] if self.spec.channel_names else [file for path in paths for file in tables_in(path)]
+        trained, encoding, items = self.reading.get("label_column"), self.reading.get("encoding", "utf-8"), []
+        if not all(is_ts(file) or trained is not None or has_series_in_rows(file) for file in files):
+            return []
+        for file in files:
+            if is_ts(file):
+                items += ts_items(file, encoding)
+            else:
+                table = SeriesRows.read(file, encoding)
+                items += row_items(table, new_label_column(table, trained, self.spec.span))
+        return items
 
     def _longest_gap(self) -> float:
         keys = {"rate": self.spec.rate, "window": self.spec.span, "max_gap": self.reading.get("max_gap")}

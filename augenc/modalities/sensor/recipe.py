@@ -5,21 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from statistics import median
+from typing import Any, cast
 
 import numpy as np
+import torch
 
 from augenc.data.dataset import Corpus, Dataset
 from augenc.data.splits import assign_splits, split_options
+from augenc.data.target import Numbers, kind_of
 from augenc.errors import AugencError
 from augenc.modalities.recipes import render_toml
 from augenc.modalities.sensor.dataset import SensorDataset, rows_of
-from augenc.modalities.sensor.recording import Recording, Stretch
+from augenc.modalities.sensor.recording import Recording, Stretch, are_numbers
 from augenc.modalities.sensor.resampling import segments_of
 from augenc.modalities.sensor.track import measured_rate
 from augenc.plugin.component import Recipe
 from augenc.seeds import derive_seed
-from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Piece, Pieces, timing_of
+from augenc.setup.timing import LONG_WINDOW, SHORT_WINDOW, Piece, Pieces, steady_steps, timing_of
 
 PER_CLASS, MOST_CHANNELS = 32, 64  # of the pieces
 SHORTEST, LONGEST = 8, 1 << 18  # samples of a piece
@@ -40,13 +43,14 @@ def sensor_recipe(dataset: Dataset, given: Mapping[str, Any], device: str) -> Re
     assert corpus.normalization
     spec, samples, quietest = corpus.spec, len(corpus.pretraining), float(corpus.normalization[1].min())
     has_vectors, bands = _has_vectors(spec.channel_names), _bands(window, spec.channels)
-    tables = render_toml(__package__, "recipe", has_vectors=has_vectors, quietest=quietest, bands=bands, stages=None)
+    fields = {"has_vectors": has_vectors, "bands": bands, "stages": None, "varies": corpus.target.varies}
+    tables = render_toml(__package__, "recipe", quietest=quietest, **fields)
     found = f"{samples} windows to train on, with {spec.channels} channels recorded at {pieces.rate:.5g} Hz"
     found = "\n".join([found, *timing.reasons(window, pieces.rate)])
     comments = {key: comment for key, (_, comment) in keys.items() if comment}
     batch, lr = (64, 3e-3) if device == "cpu" else (256, 2e-3)
     batch = min(batch, max(SMALLEST_BATCH, batch * LONG_WINDOW // window))  # or a step would take too long
-    return Recipe(found, samples, len(corpus.classes), data, tables, comments, batch, lr, evaluate_batch_size=512)
+    return Recipe(found, samples, corpus.target.width, data, tables, comments, batch, lr, evaluate_batch_size=512)
 
 
 def _recipe_for_whole_series(corpus: Corpus) -> Recipe:
@@ -54,9 +58,11 @@ def _recipe_for_whole_series(corpus: Corpus) -> Recipe:
     assert corpus.normalization
     window, samples, quietest = corpus.spec.span, len(corpus.pretraining), float(corpus.normalization[1].min())
     keys = {"bands": _bands(window, corpus.spec.channels), "stages": int(np.clip(round(math.log2(window / 10)), 3, 5))}
-    tables = render_toml(__package__, "recipe", has_vectors=False, quietest=quietest, **keys)
+    tables = render_toml(
+        __package__, "recipe", has_vectors=False, quietest=quietest, varies=corpus.target.varies, **keys
+    )
     return Recipe(
-        f"{samples} series to train on", samples, len(corpus.classes), {}, tables, lr=3e-3, evaluate_batch_size=512
+        f"{samples} series to train on", samples, corpus.target.width, {}, tables, lr=3e-3, evaluate_batch_size=512
     )
 
 
@@ -65,9 +71,10 @@ def training_pieces(dataset: SensorDataset) -> Pieces:
     segments: list[Stretch] = []
     rates: list[float] = []
     drawn: dict[str, list[tuple[int, int, Piece]]] = defaultdict(list)  # by label: a random key, the segment, a piece
-    for number, (segment, rate) in enumerate(_segments_at_own_rate(dataset)):
+    varies, steady = kind_of(dataset.options).varies, list[float]()
+    for number, (segment, rate) in enumerate(_segments_at_own_rate(dataset, steady)):
         signal = segment.signal[:, :: math.ceil(segment.signal.shape[1] / MOST_CHANNELS)]
-        for start, stop, label in segment.stretches:
+        for start, stop, label in [(0, len(signal), "")] if varies else segment.stretches:
             for first in range(start, stop - SHORTEST + 1, LONGEST):
                 piece = Piece(signal[first : min(first + LONGEST, stop)].copy(), rate, (stop - start) / rate)
                 drawn[label].append((derive_seed("piece", number, first), number, piece))
@@ -80,17 +87,25 @@ def training_pieces(dataset: SensorDataset) -> Pieces:
             "clock and the labels with `augenc inspect`, and that the rows run from old to new."
         )
     options = split_options(dataset.options)
-    splits = assign_splits(rows_of(segments, options, by_file=options.replaces_split), options)
+    splits = assign_splits(rows_of(segments, dataset.options, by_file=options.replaces_split), options)
     in_train = {label: [piece for _, n, piece in found if splits[n] == "train"] for label, found in drawn.items()}
     classes = [in_train[label][:PER_CLASS] for label in sorted(in_train) if label and in_train[label]]
-    return Pieces.of(classes if len(classes) > 1 else [list(chain(*in_train.values())) or every], rates)
+    pieces = Pieces.of(classes if len(classes) > 1 else [list(chain(*in_train.values())) or every], rates)
+    return replace(pieces, steady=median(steady)) if steady else pieces
 
 
-def _segments_at_own_rate(dataset: SensorDataset) -> Iterator[tuple[Stretch, float]]:
+def _segments_at_own_rate(dataset: SensorDataset, steady: list[float]) -> Iterator[tuple[Stretch, float]]:
+    """Each segment with its rate. For each recording with numbers, `steady` gets the seconds for which they are so."""
     for recording in dataset.recordings():
         if not isinstance(recording, Recording):
             continue
         if rate := max(measured_rate(stream.times) for stream in recording.streams):
+            if are_numbers(numbers := cast(Any, recording.labels)):
+                steady.append(steady_steps(numbers.to_numpy()) / (measured_rate(recording.streams[0].times) or rate))
+                recording = replace(
+                    recording,
+                    labels="".join(Numbers.named(list(numbers)).texts(torch.tensor([numbers.mean().tolist()]))),
+                )
             segments, _ = segments_of(recording, rate, dataset.options.longest_gap, SHORTEST)
             yield from ((segment, rate) for segment in segments)
 

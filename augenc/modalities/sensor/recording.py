@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Recording:
         streams: One per clock or slow channel. Their channels are joined in this order.
         labels: One class for all of it, or one per row of the first stream, with "" for none. A
             `pandas.Categorical` takes far less memory than an array of text; its missing value also means none.
+            For numbers, a `pandas.DataFrame` with such rows and a column for each; NaN is missing.
         split: `train`, `val` or `test`, if given.
         dropped: How many rows the reader left out of the streams, by reason.
         zero: The moment at which its clock reads 0, if that is known.
@@ -49,15 +50,27 @@ class Recording:
     path: Path
     subject: str
     streams: Sequence[Stream]
-    labels: "str | np.ndarray | pd.Categorical" = ""
+    labels: "str | np.ndarray | pd.Categorical | pd.DataFrame" = ""
     split: str | None = None
     dropped: Mapping[str, int] = field(default_factory=dict)
     zero: datetime | None = None
 
 
-def label_codes(labels: "str | np.ndarray | pd.Categorical") -> np.ndarray:
-    """A value for each row, [T], that is equal where the labels are. Empty if there is one label for all."""
-    return np.empty(0) if isinstance(labels, str) else labels if isinstance(labels, np.ndarray) else labels.codes
+def are_numbers(labels: Any) -> bool:
+    """Whether a recording's labels are a table of numbers."""
+    return hasattr(labels, "columns")
+
+
+def labels_at(labels: Any, rows: slice | np.ndarray) -> Any:
+    """Some rows of a recording's labels."""
+    return (labels.iloc if are_numbers(labels) else labels)[rows]
+
+
+def label_codes(labels: Any) -> np.ndarray:
+    """A value for each row, [T], that is equal where the labels are. Empty for one label for all, and for numbers."""
+    if isinstance(labels, str) or are_numbers(labels):
+        return np.empty(0)
+    return np.asarray(getattr(labels, "codes", labels))
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ class Stretch:
     """An unbroken stretch at the common rate."""
 
     signal: np.ndarray  # float32 [T, C]
-    stretches: list[tuple[int, int, str]]  # start, stop and label of each part with one label
+    stretches: list[tuple[int, int, str]]  # start, stop and label of each part with one label; numbers have short ones
     path: Path
     subject: str
     split: str | None

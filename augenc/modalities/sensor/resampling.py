@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from augenc.data.accounts import Account, added
 from augenc.data.samples import Skipped
+from augenc.data.target import Numbers
 from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Stretch, label_codes
+from augenc.modalities.sensor.recording import Recording, Stretch, are_numbers, label_codes, labels_at
 from augenc.modalities.sensor.track import CHUNK, Track
 from augenc.plugin.component import InputSpec
 from augenc.setup.names import natural_key
@@ -28,6 +31,7 @@ log = logging.getLogger("augenc")
 NOTABLE_LOSS = 0.1  # of the rows
 FILTER_REACH = 10  # samples of the lower rate, to each side, in `resample_poly`
 THREADS = 4
+BLOCKS_PER_WINDOW = 8  # in each of which a number is kept as its mean
 TOO_SHORT, UNSHARED = "too short for a window", "not recorded by every sensor"
 
 Match = dict[Track, np.ndarray]  # the run of each stream that covers one stretch of time
@@ -103,7 +107,9 @@ def resample_all(recordings: Iterable[Recording | Skipped], spec: InputSpec, max
 
 
 def _classes_in(recording: Recording) -> set[str]:
-    labels = recording.labels
+    labels: Any = recording.labels
+    if are_numbers(labels):
+        return set()
     if isinstance(labels, str):
         return {labels} - {""}
     codes = label_codes(labels)
@@ -156,7 +162,9 @@ def segments_of(
         signal = _interpolate(match, start, points, length, rate, ratio)
         # Streams from the same rows share their labels, which the fast one places more finely.
         labelled = lead if _same_rows(tracks[0], lead) else tracks[0]
-        stretches = _stretches(recording, labelled, match[labelled], start, rate, length)
+        stretches = _stretches(
+            recording, labelled, match[labelled], start, rate, length, max(1, span // BLOCKS_PER_WINDOW)
+        )
         origin = recording.path, recording.subject, recording.split, float(start), lead.digest(match[lead])
         segments.append(Stretch(signal, stretches, *origin))
     rows = _row_account(recording, tracks, used, shortest)
@@ -221,12 +229,17 @@ def _interpolate(match: Match, start: float, points: int, length: int, rate: flo
 
 
 def _stretches(
-    recording: Recording, track: Track, run: np.ndarray, start: float, rate: float, length: int
+    recording: Recording, track: Track, run: np.ndarray, start: float, rate: float, length: int, block: int
 ) -> list[tuple[int, int, str]]:
-    """The first sample, the end and the label of each part of a segment that has one label."""
+    """The first sample, the end and the label of each part of a segment that has one label, or of each `block`."""
     if isinstance(recording.labels, str):
         return [(0, length, recording.labels)]
-    labels = recording.labels[track.rows(*run)]
+    labels = labels_at(recording.labels, track.rows(*run))
+    if are_numbers(labels):
+        means = labels.groupby((((track.times[run[0] : run[1]] - start) * rate + 1e-3) // block).astype(int)).mean()
+        texts = Numbers.named(list(labels)).texts(torch.tensor(means.to_numpy()))
+        blocks = zip((means.index * block).tolist(), texts, strict=True)
+        return [(first, min(first + block, length), text) for first, text in blocks if text and 0 <= first < length]
     codes = label_codes(labels)
     firsts = np.r_[0, np.flatnonzero(codes[1:] != codes[:-1]) + 1]
     lasts = np.r_[firsts[1:] - 1, len(codes) - 1]

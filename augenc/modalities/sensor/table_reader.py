@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import pandas as pd
 
 from augenc.data.samples import Skipped
 from augenc.data.source import failure
+from augenc.data.target import kind_of
 from augenc.errors import AugencError
-from augenc.modalities.sensor.recording import Recording, Stream
+from augenc.modalities.sensor.recording import Recording, Stream, labels_at
 from augenc.modalities.sensor.track import measured_rate
 from augenc.setup.names import Spellings, parse_split
 from augenc.setup.sensor_keys import NO_CLOCK, RATE_TOLERANCE, TableKeys, WrongOption, sensor_name
@@ -52,7 +54,7 @@ class _Part:
     layout: Layout
     channels: list[str]
     columns: Columns
-    labels: pd.Categorical | None
+    labels: pd.Categorical | pd.DataFrame | None
     rows: slice | np.ndarray
 
 
@@ -88,17 +90,38 @@ class _TableReader:
             raise AugencError(f"{file} has no column '{missing[0]}'. Give it these channels: {', '.join(channels)}.")
         if not layout.time_column and not layout.source_rate:
             raise AugencError(f"{file} {NO_CLOCK}")
-        columns = read_columns(layout, channels)
+        if both := [name for name in layout.label_columns if name in channels]:
+            raise WrongOption(
+                f"'{both[0]}' is a label, so it cannot be read as a channel too. Take it out of data.channels."
+            )
+        columns = read_columns(layout, [*channels, *layout.label_columns])
         keys = {r: self._unified(r, columns.texts[name], file) for r, name in layout.roles.items() if columns.texts}
-        labels = keys.pop("label", None)
+        labels = (
+            self._numeric_labels(layout, columns.values[:, len(channels) :])
+            if layout.label_columns
+            else keys.pop("label", None)
+        )
         if columns.texts and layout.sensor_columns:
             keys["sensor"] = _sensors([columns.texts[name] for name in layout.sensor_columns])
-        columns = replace(columns, texts={})  # frees them
+        columns = replace(columns, values=columns.values[:, : len(channels)], texts={})  # frees the texts
         for number, rows in enumerate(_groups(list(keys.values()), len(columns.values), bool(layout.time_column))):
             first = {role: cells[rows.start if isinstance(rows, slice) else rows[0]] for role, cells in keys.items()}
             run = "" if layout.time_column or "sensor" in keys else str(number)
             key = (*(first.get(role, "") for role in GROUP_ROLES), run)
             yield key, sensor_name([own, first.get("sensor", "")]), _Part(layout, channels, columns, labels, rows)
+
+    def _numeric_labels(self, layout: Layout, values: np.ndarray) -> pd.Categorical | pd.DataFrame:
+        """The label columns [T, K] as they are if the target varies along a recording, and else as a text per row."""
+        kind, mark = kind_of(self.keys), pd.to_numeric(self.keys.unlabelled or "", errors="coerce")
+        frame = pd.DataFrame(
+            np.where(np.isfinite(values) & (values != mark), values, np.nan), None, layout.label_columns
+        )
+        if kind.varies:
+            return frame
+        codes = frame.groupby(list(frame), dropna=False, sort=False).ngroup().to_numpy()
+        firsts = np.unique(codes, return_index=True)[1]
+        cells = {name: [f"{value:g}" for value in frame[name].iloc[firsts]] for name in layout.label_columns}
+        return categorical(codes, kind.joined(cells, lambda code: f"{layout.path}, row {firsts[code] + 1}"))
 
     def _unified(self, role: str, cells: pd.Categorical, file: Path) -> pd.Categorical:
         """The column of a role, with each word in its usual spelling."""
@@ -114,7 +137,11 @@ class _TableReader:
     def _labels(self, words: Sequence[str], file: Path) -> list[str]:
         """Each label in its usual spelling, and "" for those that mean no label."""
         none = {*NO_LABEL, self.keys.unlabelled}
-        usual = self.spellings["label"].unify(["" if word in none else word for word in words], file)
+        cells, unify = (
+            ["" if word in none else word for word in words],
+            partial(self.spellings["label"].unify, source=file),
+        )
+        usual = kind_of(self.keys).tidied(cells, lambda _: str(file), unify)
         return ["" if word in none else word for word in usual]
 
     def _recording(self, parts: dict[str, _Part], subject: str, split: str) -> Recording:
@@ -147,8 +174,11 @@ class _TableReader:
             file,
             self.spellings["subject"].unify([subject], file)[0],
             streams,
-            label if labels is None else labels[first.rows],
-            split or self.keys.folder_split(file, () if labels is None else set(labels.categories) - {""}),
+            label if labels is None else labels_at(labels, first.rows),
+            split
+            or self.keys.folder_split(
+                file, set(labels.categories) - {""} if isinstance(labels, pd.Categorical) else ()
+            ),
             {"of a sensor that is not in data.channels": rows} if rows else {},
             zero,
         )
