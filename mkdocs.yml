@@ -21,11 +21,13 @@ nav:
   - A first run: index.md
   - Guides:
       - fit.md
+      - targets.md
       - labelling.md
       - models.md
       - data.md
       - sensors.md
       - arrays.md
+      - scikit-learn.md
       - splits.md
       - encodings.md
       - backbones.md

@@ -106,7 +106,7 @@ def linear_scores(run: Path, split: str) -> dict[str, float]:
 def compare(name: str, args: argparse.Namespace, scratch: Path) -> None:
     row, data = ROWS[name], None
     scores: Callable[[Path], dict[str, float]] = partial(linear_scores, split=args.split)
-    if row.data in SETS:
+    if row.data != "troika":
         table = first_table(args.data / SETS[row.data][0], SETS[row.data][1], Registry(), offline=True)
     else:
         heart = HeartRate(args.data / row.data, args.split)

@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 
 import augenc
+from augenc.data.uncertainty import intervals_in
+from augenc.evaluation.verdict import interval_text
 from augenc.experiments.first_config import first_table
 from augenc.plugin.registry import Registry
 
@@ -31,7 +33,10 @@ SETS = {
     "uci6": ("uci_hapt", FOLD | {"classes": 6}),
     "usc_had": ("usc_had", FOLD),
     "myo_emg": ("myo_emg", FOLD),
+    "troika": ("troika", {"label_column": "bpm", "test_subjects": ["s02", "s05", "s08", "s11"]}),
     # Never used for tuning.
+    "elpv_number": ("elpv/index.csv", {"label_column": "probability"}),
+    "miml": ("miml_scenes", {}),
     "words": ("grid_lips/words.csv", {}),
     "kuhar": ("kuhar", FOLD),
     "ucf101": ("ucf101_3class", {}),
@@ -55,11 +60,10 @@ def series(folder: Path) -> augenc.Source:
 
 
 def show(name: str, scores: dict, began: float) -> None:
-    low, high = scores["interval"]
+    figures = [f"{key} {scores[key]:.3f} ({interval_text(scores[of])})" for key, of in intervals_in(scores).items()]
+    figures += [f"coverage {scores['coverage']:.3f}"] if "coverage" in scores else []
     print(
-        f"{name}: top-1 {scores['top1']:.3f} ({low:.3f} to {high:.3f}), macro F1 {scores['macro_f1']:.3f}, on "
-        f"{scores['samples']} samples, in {time.monotonic() - began:.0f} s",
-        flush=True,
+        f"{name}: {', '.join(figures)}, on {scores['samples']} samples, in {time.monotonic() - began:.0f} s", flush=True
     )
 
 
@@ -105,6 +109,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="for fit, or for each rival")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--labels", type=int, help="keep only so many labels of each class in a list")
+    parser.add_argument("--arrays", action="store_true", help="give a set of UCR as arrays")
     parser.add_argument("--set", action="append", default=[], help="for fit on files")
     parser.add_argument("--rival", nargs="*", help="score the untrained backbone and these in place of fit")
     parser.add_argument("--probe", action="store_true", help="score a pre-trained run's probe in place of fit")
@@ -113,7 +118,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             work, (path, keys) = Path(scratch), SETS.get(name, (name, {}))
             os.environ["AUGENC_CACHE"] = str(work / "cache")
-            source = args.data / path if name in SETS else series(args.data / path)
+            source = series(args.data / path) if args.arrays else args.data / path
             source = with_few_labels(source, work, args.seed, args.labels) if args.labels else source
             (probe if args.probe else fit if args.rival is None else rivals)(name, source, keys, work, args)
 

@@ -72,6 +72,8 @@ def predict(model, path):
     session = onnxruntime.InferenceSession(model)
     metadata = session.get_modelmeta().custom_metadata_map
     spec, classes = json.loads(metadata["augenc.input"]), json.loads(metadata["augenc.classes"])
+    if json.loads(metadata.get("augenc.target", "{}")).get("target", "classes") != "classes":
+        sys.exit("This script is for a model of classes. For numbers and tags, see docs/features.md.")
     if spec.keys() & {"bands", "detail_gain", *["value_range"] * (spec["modality"] == "video")}:
         sys.exit("This script does not apply the model's bands, detail_gain or value_range. See docs/features.md.")
     read = {"video": read_video, "image": read_image, "sensor": read_window}[spec["modality"]]

@@ -141,7 +141,7 @@ def test_a_split_of_files_is_what_evaluation_sees(sensor_run):
     ("make", "message"),
     [
         (lambda: series(labels=LABELS[:5]), "40 samples, but the labels are 5"),
-        (lambda: series(labels=np.eye(2)[LABELS]), "not one-hot"),
+        (lambda: series(labels=np.ones((40, 2)), target="classes"), "all marked"),
         (lambda: series(np.where(SERIES > 4, np.nan, SERIES)), "holds NaN"),
         (lambda: series([*SERIES[:39], SERIES[39, :, :2]]), "sample 39 has 2 channels"),
         (lambda: series(SERIES[..., None]), "[N, T, C]"),

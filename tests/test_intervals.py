@@ -45,7 +45,7 @@ def simulated(sizes, classes, spread, trials):
         ours, theirs = (drawn(rng, labels, groups, recalls, spread) for _ in range(2))
         scores, others, reach = scores_of(ours), scores_of(theirs), ours.paired_margins(theirs)
         found = ours.of_scores(scores)
-        ends = {measure: found[key] for measure, key in INTERVAL_KEYS.items()}
+        ends = {measure: found[key] for measure, key in INTERVAL_KEYS.items() if key in found}
         rows.append(
             [(a <= truth[m] <= b, abs(scores[m] - others[m]) > reach[m], b - a) for m, (a, b) in ends.items()],
         )
@@ -99,5 +99,5 @@ def test_guesses_are_rarely_called_above_chance(groups, labels, alike):
         shared, own = rng.integers(classes, size=(2, len(labels)))
         found = answers(labels, np.where(rng.random(len(labels)) < 0.8, shared[alike], own), groups, alike)
         result = found.of_scores(scores_of(found))
-        called.append([result[key] for key in ABOVE_CHANCE_KEYS.values()])
+        called.append([result[key] for key in ABOVE_CHANCE_KEYS.values() if key in result])
     assert np.mean(called, axis=0).max() <= 0.06

@@ -65,3 +65,23 @@ def test_labelling_with_the_keyboard_through_a_reload_and_correcting(browser, tm
     corrected = saved(browser, tmp_path / "downloads" / "b-labels.csv")
     assert corrected == {rows[0]["path"]: rows[0]["guess"], rows[1]["path"]: rows[1]["label"]}
     assert browser.title.startswith("Check the labels") and not browser.get_log("browser")
+
+
+@pytest.mark.parametrize(
+    ("target", "known", "keys", "wanted"),
+    [
+        ("number", ["1.5", "9"], [Keys.ENTER, "many", Keys.ENTER, *[Keys.BACKSPACE] * 4, "-2,5", Keys.ENTER], "-2,5"),
+        ("tags", ["sea;sky", "sea;sky;sun"], [Keys.ENTER, "1", "+", "fog", Keys.ENTER, Keys.ENTER], None),
+    ],
+)
+def test_a_number_is_typed_and_tags_are_switched(browser, target, known, keys, wanted, tmp_path):
+    for number in range(6):
+        write_video(tmp_path / "clips" / f"{number}.avi", numbered_frames(30)[number:], codec="mpeg4")
+    (tmp_path / "known.csv").write_text(f"path,label\nclips/0.avi,{known[0]}\nclips/5.avi,{known[1]}\n")
+    run = augenc.pretrain(small_config(tmp_path / "clips"), tmp_path / "run", {"data.target": target})
+    first, second = augenc.suggest(run, 2, labels=tmp_path / "known.csv", page=tmp_path / "a.html")
+    browser.get((tmp_path / "a.html").as_uri())
+    press(browser, *keys)
+    wanted = wanted or second["guess"].removeprefix("sea;") + ";fog"
+    labels = saved(browser, tmp_path / "downloads" / "a-labels.csv")
+    assert labels == {first["path"]: first["guess"], second["path"]: wanted} and not browser.get_log("browser")

@@ -259,3 +259,12 @@ def test_a_run_is_trained_scored_and_reported_on_labels_with_gaps(kind, tmp_path
         if kind == "number"
         else [sorted(span["labels"]) for span in spans] == [["0", "1"], ["0"]]
     )
+
+
+def test_a_peak_is_picked_only_where_the_number_is_a_rate(pulse, tmp_path):
+    def tried(model):
+        return [member["name"] for member in augenc.load_model(model).facts["members"]]
+
+    height = augenc.fit(pulse / "known", tmp_path / "model", PULSE | {"data.label_column": "height"}, **QUICK)
+    assert set(tried(pulse / "model")) - set(tried(height)) == {"spectrum, at the peak of a rate"}
+    assert "harmful" not in augenc.load_model(pulse / "model").facts

@@ -178,11 +178,11 @@ def test_bad_files_in_a_folder_are_skipped_by_name(tmp_path):
         text = save(tone(), tmp_path / f"{name}.csv").read_text()
     (tmp_path / "cell.csv").write_text(text.replace("\n0.1,", "\n0.1,x"))
     (tmp_path / "cut.csv.gz").write_bytes(save(tone(), tmp_path / "cut.csv.gz").read_bytes()[:500])
-    (tmp_path / "other.mat").write_bytes(b"\xff")
+    (tmp_path / "other.edf").write_bytes(b"\xff")
     cell, cut, other = sorted(dataset(tmp_path).open().skipped, key=lambda skipped: skipped.path)
-    assert "line 7" in cell.reason and "ended before" in cut.reason and ".mat files are not read" in other.reason
-    with pytest.raises(augenc.AugencError, match=r"\.mat files are not read"):
-        dataset(tmp_path / "other.mat").open()
+    assert "line 7" in cell.reason and "ended before" in cut.reason and ".edf files are not read" in other.reason
+    with pytest.raises(augenc.AugencError, match=r"\.edf files are not read"):
+        dataset(tmp_path / "other.edf").open()
 
 
 def test_another_encoding_is_an_option(tmp_path):

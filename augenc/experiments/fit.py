@@ -54,6 +54,7 @@ from augenc.fitting.frozen import (
 from augenc.fitting.harm import harmful_augmentations
 from augenc.fitting.model import Member, MemberPlan, Model
 from augenc.fitting.networks import Networks, with_guesses_learned, without_augmentations
+from augenc.fitting.rates import rate_candidate
 from augenc.inference.card import data_facts
 from augenc.inference.checking import config_for
 from augenc.inference.model_folder import DESCRIPTION, is_model, load_model, write_model
@@ -365,6 +366,8 @@ class _Search:
                     yield replace(fixed, prior=FAVOURITE) if choice.name == RandomKernels.name else fixed
                     if choice.name in (Statistics.name, Spectrum.name):
                         yield forest_candidate(problem, fixed)
+                    if choice.name == Spectrum.name and (rate := rate_candidate(problem, fixed)):
+                        yield rate
         if offer and offer.name != self.config.backbone.name:
             with _skipping("The model does without a pretrained one."):
                 if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):

@@ -36,7 +36,7 @@ from augenc.inference.model_folder import open_model
 from augenc.plugin.component import find_modality, modality_names
 from augenc.setup.names import printable
 
-MODALITY_BY_AXES = {1: "sensor", 2: "sensor", 3: "image", 4: "video"}  # of one sample
+AXES = {1: "TC", 2: "TC", 3: "CHW", 4: "TCHW"}  # by the dimensions of one sample
 
 
 class _Training(NamedTuple):
@@ -104,8 +104,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             X = X.iloc[:, 0] if is_path else [np.stack(row, axis=1) for row in X.to_numpy()]  # or a series in each cell
         X = X.tolist() if isinstance(X, pd.Series) else X
         if isinstance(X, list | tuple | np.ndarray) and len(X) and (paths := named_paths(X)):
-            if folder := next(filter(Path.is_dir, paths), None) if self.modality != "video" else None:
-                raise AugencError(f"{folder} is a folder. Give a path for each sample.")
             return paths
         if isinstance(X, torch.Tensor):
             return X
@@ -138,7 +136,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 training = self._listed([path.resolve() for path in samples], *rows, Path(scratch))
             else:
                 modality, splits = (
-                    self.modality or MODALITY_BY_AXES.get(np.ndim(samples[0]), ""),
+                    self.modality or _built_in(AXES.get(np.ndim(samples[0]))),
                     ["train"] * len(samples),
                 )
                 arrays = from_arrays(
@@ -310,6 +308,14 @@ class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _built_in(axes: str | None) -> str:
+    """The name of augenc's own modality with these axes."""
+    own = (each for each in map(find_modality, modality_names()) if type(each).__module__.startswith("augenc."))
+    if not (name := next((each.name for each in own if each.axes == axes), None)):
+        raise AugencError("The shape of X does not tell its kind of data. Name that as `modality`.")
+    return name
 
 
 def _weights(given: Any, rows: np.ndarray) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from augenc.data.splits import FOLDS
 from augenc.data.target import Target
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.candidates import Candidate, Problem
-from augenc.fitting.estimators import Labelled
+from augenc.fitting.estimators import NARROW, Labelled
 from augenc.fitting.forest import Forest
 from augenc.fitting.model import Member
 from augenc.fitting.novelty import Novelty
@@ -139,7 +139,9 @@ def novelty_of(problem: Problem, blend: Blend, is_scored: Tensor) -> Novelty | N
     The held-out samples of `is_scored` [N] set its limit.
     """
     shares = blend.shares()
-    leader = max(shares, key=shares.__getitem__)
+    if not (wide := [each for each in shares if each.features[-1].shape[1] >= NARROW]):
+        return None
+    leader = max(wide, key=shares.__getitem__)
     readout = leader.settings[blend.parts[leader][0]][0]
 
     def labelled(place: int, mask: Tensor) -> Labelled:

@@ -24,6 +24,7 @@ from augenc.seeds import seeded_globals
 DECAYS = (1e-1, 1e-2, 1e-3, 1e-4)
 # Beyond this many samples, a decay is chosen on some of them, and features are standardised a chunk at a time.
 MANY = 40_000
+NARROW = 4  # in fewer features than this, the angles between samples tell little
 ROWS_AT_ONCE, QUERIES_AT_ONCE, GALLERY_AT_ONCE = 4096, 2048, 16384
 
 SQUARES_CURVATURE = 10  # the squared error is about this many times as curved as the logistic loss

@@ -17,6 +17,7 @@ from augenc.fitting.candidates import Candidate, Problem
 from augenc.fitting.model import Member, MemberPlan
 from augenc.models.published import WEIGHTS, cached_file
 from augenc.models.random_kernels import RandomKernels
+from augenc.models.spectrum import Spectrum
 from augenc.plugin.component import InputSpec
 
 log = logging.getLogger("augenc")
@@ -88,11 +89,13 @@ def forest_candidate(problem: Problem, linear: Candidate) -> Candidate:
 
 
 def fixed_choices(problem: Problem) -> list[Choice]:
-    """The config's frozen backbones and, for series, random kernels."""
+    """The config's frozen backbones and, for series, random kernels; with a number, spectra too."""
     choices = {choice.name: choice for choice in problem.config.encoder.frozen}
     if problem.spec.modality in RandomKernels.modalities:
         keys = {"differences": True} | ({"features": FEWER_KERNELS} if len(problem.labels) > FEW_SERIES else {})
         choices.setdefault(RandomKernels.name, Choice(name=RandomKernels.name, **keys))
+    if problem.spec.modality in Spectrum.modalities and problem.target.varies:
+        choices.setdefault(Spectrum.name, Choice(name=Spectrum.name))
     return list(choices.values())
 
 

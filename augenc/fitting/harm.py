@@ -19,6 +19,7 @@ from augenc.views.views import Views
 
 SHARE = 0.06  # of the whole time
 CLEAR = 2  # standard errors
+NOTABLE = 0.05  # of the error of guessing; less is no harm, however good the probe was
 MOST_SAMPLES = 1000
 
 
@@ -36,14 +37,15 @@ def harmful_augmentations(problem: Problem, candidates: Sequence[Candidate]) -> 
         return int(SHARE * problem.seconds / (1 + len(tried)) / max(candidate.seconds, 1e-6))
 
     weights = problem.weights(*candidates)
-    quick = [each for each in candidates if affordable(each) >= problem.fewest] or candidates[:1]
+    quick = [each for each in candidates if each.is_frozen and affordable(each) >= problem.fewest] or candidates[:1]
     best = min(quick, key=lambda each: problem.error(each, weights))
     count = min(max(problem.fewest, affordable(best)), problem.most_held_out, MOST_SAMPLES)
     plain, found = _on_views(problem, best.members[0], [], count), {}
+    guessing = float(problem.target.errors(torch.zeros(count, problem.target.width), problem.labels[:count]).mean())
     for choice in tried:
         changed = _on_views(problem, best.members[0], [choice], count)
         before, after = (problem.error(each, problem.weights(plain)) for each in (plain, changed))
-        if after > (1 + tolerated) * before and problem.compare(plain, changed) > CLEAR:
+        if after - before > max(tolerated * before, NOTABLE * guessing) and problem.compare(plain, changed) > CLEAR:
             found[choice.key] = {"with": problem.score(changed), "without": problem.score(plain)}
     return found
 

@@ -263,7 +263,7 @@ def with_guesses_learned(
             break
         lessons, taught = _guessed_lessons(problem, students), []
         for each in sorted(students, key=lambda each: not each.is_frozen):
-            if each.is_frozen or not networks:
+            if each.members[0].head is None or not networks:
                 taught.append(problem.retaught(each, lessons))
             else:
                 trained = networks.taught(each, lessons, (end - time.monotonic()) / rounds_left)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from augenc.data.target import Target
-from augenc.fitting.estimators import ROWS_AT_ONCE, Ridge, scaling
+from augenc.fitting.estimators import NARROW, ROWS_AT_ONCE, Ridge, scaling
 from augenc.seeds import generator, seeded_globals
 
 DIMENSIONS = 16, 64  # half as many as there will be labels, within these
@@ -67,6 +67,8 @@ def _space(features: Tensor, dimensions: int, seed: int) -> Tensor:
     """The main directions of the features, half whitened and of length 1, [N, dimensions]."""
     some = features[torch.randperm(len(features), generator=generator(seed, "measured"))[:MEASURED]]
     mean, std = scaling(some)
+    if features.shape[1] < NARROW:  # beside a constant, the angle shows the value
+        return F.normalize(F.pad((features - mean) / std, (0, 1), value=2))
     with seeded_globals(seed, "space"):
         _, sizes, directions = torch.svd_lowrank(F.normalize((some - mean) / std), min(dimensions, *some.shape))
     directions = directions / sizes.clamp(min=1e-3 * float(sizes[0]) + 1e-12).sqrt()

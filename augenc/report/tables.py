@@ -51,7 +51,7 @@ def score_tables(results: Results, run: Run) -> list[ResultTable]:
     by_samples: dict[str, Results] = {}  # pictures and diagnostics are not cross-validated
     for name, result in own.items():
         by_samples.setdefault(samples_text(result), {})[name] = result
-    few_classes = run.record.target.width <= 5
+    few_classes = len(run.record.classes) <= 5
     tables = [beside_baselines(t[0].upper() + t[1:], "measure", part, few_classes) for t, part in by_samples.items()]
     if rivals:
         tables.append(_rivals(rivals))
