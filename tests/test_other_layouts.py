@@ -18,6 +18,9 @@ SAVED = {
     "semicolons": lambda text, separator: text.replace(separator, ";"),
     "a title": lambda text, separator: f"Export of 3 May\n\n{text}\n",
     "capitals": lambda text, separator: text.partition("\n")[0].upper() + "\n" + text.partition("\n")[2],
+    "a separator at the end": lambda text, separator: (
+        text.replace("\n", f"{separator}\n").rstrip("\n") + separator * (text[-1] != "\n")
+    ),
     "windows": lambda text, separator: "\ufeff" + text.replace("\n", "\r\n"),
 }
 
@@ -92,7 +95,10 @@ def test_rows_may_differ_in_length_and_lack_values(tmp_path, caplog):
 def test_numbered_columns_are_the_steps_of_channels(save, tmp_path):
     x, labels = waves(24, 16)
     table = pd.DataFrame(np.c_[x, -x], columns=[f"{name}_{step}" for name in "xy" for step in range(16)])
-    save(tmp_path / "a.csv", table.assign(subject=np.arange(24) // 4, activity=labels, split="train").to_csv())
+    save(
+        tmp_path / "a.csv",
+        table.assign(subject=np.arange(24) // 4, activity=labels, split="train").sort_index(axis=1).to_csv(),
+    )
     keys, corpus = found(tmp_path / "a.csv")
     assert (keys["kind"], keys["label_column"], len(set(corpus.splits["train"].subjects))) == ("series", "activity", 6)
     np.testing.assert_allclose(series_in(corpus.splits["train"]), np.stack([x, -x], axis=2), atol=1e-6)

@@ -60,6 +60,7 @@ def test_numbers_and_tags_come_back_from_their_text_and_their_table(rows):
     ("kind", "cells", "texts"),
     [
         (Numbers, ["1,5", "−2", "", "n/a", "3E+2", "'-4"], ["1.5", "-2", "", "", "300", "-4"]),
+        (Numbers, ["1.234,5", "2 000", "7,25"], ["1234.5", "2000", "7.25"]),
         (Numbers, ["a=1; b=2,5", "b=3", ""], ["a=1;b=2.5", "a=;b=3", ""]),
         (Tags, ["sea; sky", "sky", "", "None"], ["sea;sky", "sky", "", "none"]),
         (Tags, ["['sky', 'red sea']", "[]"], ["red sea;sky", "none"]),

@@ -24,12 +24,13 @@ from augenc.data.opening import open_dataset, require_known_target
 from augenc.data.readers import SOURCE_MARGIN
 from augenc.data.relabelling import Labels, open_labelled, read_labels
 from augenc.data.samples import Samples
+from augenc.data.target import Target
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError, PluginError, some_of, without_warnings
 from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
 from augenc.evaluation.predictions import Predictions
-from augenc.evaluation.results import Result
+from augenc.evaluation.results import Result, mean_of
 from augenc.evaluation.run_data import data_table_of, evaluation_config, names_files, still_valid
 from augenc.experiments.first_config import first_table, require_minutes, timed
 from augenc.experiments.runs import advance, needs_labels, resolve_with
@@ -431,6 +432,7 @@ class _Search:
                 _scores(Predictions.of(target, outputs / temperature, labels, self.labelled.subset(rows)))
                 | self.held_out_facts
             )
+            scores = _reliability_in_folds(target, *fair, problem.folds[rows][is_fair]) | scores
         is_missed = (target.counts(labels[is_fair]) > 0) & (
             target.counts(model.target.decide(outputs / temperature)) == 0
         )
@@ -469,6 +471,14 @@ class _Search:
 def _scores(predictions: Predictions) -> Result:
     estimates = predictions.target.estimates(predictions.outputs)
     return predictions.score() | predictions.target.reliability(estimates, predictions.labels)
+
+
+def _reliability_in_folds(target: Target, outputs: Tensor, labels: Tensor, folds: Tensor) -> dict[str, float]:
+    """`Target.reliability` of held-out outputs, where each fold has the intervals that the others give."""
+    masks = [folds == fold for fold in folds.unique()]
+    estimates = target.estimates(outputs)
+    each = [target.calibrated(outputs[~own], labels[~own]).reliability(estimates[own], labels[own]) for own in masks]
+    return dict(mean_of(each, sizes=[int(own.sum()) for own in masks]))
 
 
 @contextmanager

@@ -35,6 +35,7 @@ def model_card(model: Model) -> str:
     counts = list(zip(map(str, model.classes), facts["samples_per_class"], strict=True))
     channels = f" Its channels are {', '.join(map(_as_text, spec.channel_names))}." if spec.channel_names else ""
     subjects = f" of {facts['subjects']} subjects" if facts["subjects"] else ""
+    remarks = {name: f"; {remark}" for name, remark in model.target.remarks().items()}
     lines = [
         f"# A model of {spec.modality} data, for {model.target}",
         "",
@@ -53,7 +54,7 @@ def model_card(model: Model) -> str:
         "",
         f"It learned from {facts.get('samples') or sum(facts['samples_per_class']):,} samples{subjects}.",
         "",
-        *(f"- {_as_text(name)}: {count:,}" for name, count in counts[:LISTED_CLASSES]),
+        *(f"- {_as_text(name)}: {count:,}{remarks.get(name, '')}" for name, count in counts[:LISTED_CLASSES]),
         *["- and more, listed in `model.json`"] * (len(counts) > LISTED_CLASSES),
         "",
         "## Scores",

@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
+from statistics import multimode
 
 from augenc.errors import AugencError
 from augenc.setup.file_search import FileFinder, listed_path
@@ -167,33 +168,33 @@ def list_format(file: Path, root: Path, encoding: str = "utf-8") -> ListFormat |
                 return ListFormat(column_name(headers[-1]))
             if place == 0:
                 return ListFormat(None, separator)
-    return _loose_format(max((tables[separator] for separator in SEPARATORS), key=_cells_in_full_rows), root)
+    return _loose_format(
+        max((_full_rows(tables[separator]) for separator in SEPARATORS), key=lambda rows: sum(map(len, rows))), root
+    )
 
 
-def _cells_in_full_rows(rows: Sequence[Sequence[str]]) -> int:
-    return sum(len(row) for row in rows if len(row) == len(rows[-1]))
+def _full_rows(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """The rows of the usual width."""
+    width = multimode(map(len, rows))[0] if rows else 0
+    return [row for row in rows if len(row) == width and any(row)]
 
 
 def _loose_format(rows: Sequence[Sequence[str]], root: Path) -> ListFormat | None:
     """Find a column of ids, or of another machine's paths, whose files lie somewhere below `root`."""
-    rows = [row for row in rows if len(row) == len(rows[-1]) and any(row)]
-    while rows and not all(rows[0][1:]):  # a title, padded by a spreadsheet
-        rows.pop(0)
-    if len(rows) < 2 or {"time", "timestamp"} & set(map(column_name, rows[0])):
+    if len(rows) < 2 or any({"time", "timestamp"} & set(map(column_name, row)) for row in rows):
         return None
-    columns = list(zip(*rows[1:], strict=True))
-    named = [(name, cells) for name, cells in zip(rows[0], columns, strict=True) if len(set(cells)) > len(cells) / 2]
+    columns = [cells for cells in zip(*rows, strict=True) if len(set(cells)) > len(cells) / 2]
     # A table of readings must not cost a walk through the folder.
-    texts = [each for each in named if not NUMBER.fullmatch(each[1][0])]
-    named, finder = named if len(named) - len(texts) <= 2 else texts, FileFinder(root)
+    texts, finder = [cells for cells in columns if not NUMBER.fullmatch(cells[-1])], FileFinder(root)
+    columns = columns if len(columns) - len(texts) <= 2 else texts
     # A tool's own row numbers may name files by chance, so the longest cells go first.
-    for name, cells in sorted(named, key=lambda each: -len(each[1][0])):
-        if (
-            not any(FRACTION.fullmatch(cell) or re.search(r"\d:\d\d", cell) for cell in cells)
-            and finder.is_needed(cells)
-            and not finder.matches(name)
+    for cells in sorted(columns, key=lambda cells: -len(cells[-1])):
+        if not any(FRACTION.fullmatch(cell) or re.search(r"\d:\d\d", cell) for cell in cells) and finder.is_needed(
+            cells
         ):
-            return ListFormat(column_name(name), is_loose=True)
+            above = list(filter(None, takewhile(lambda cell: not finder.matches(cell), cells)))
+            if headers := [cell for cell in above if not re.search(r"\d", cell)] or above[:1]:
+                return ListFormat(column_name(headers[-1]), is_loose=True)
     return None
 
 

@@ -60,9 +60,9 @@ class SeriesRows:
         numbered = defaultdict(list)
         for place, name in enumerate(self.header):
             if (match := STEP.fullmatch(name)) and place not in labels and not name.startswith("unnamed:"):
-                numbered[match[1]].append(place)
+                numbered[match[1]].append((int(match[2]), place))
         longest = max(map(len, numbered.values()), default=0)
-        return [places for places in numbered.values() if len(places) == longest]
+        return [[place for _, place in sorted(steps)] for _, steps in sorted(numbered.items()) if len(steps) == longest]
 
     def cells(self, column: str) -> list[str]:
         """A column by its name, or the `first` or the `last` cell of each row."""
@@ -125,15 +125,15 @@ def has_series_in_rows(file: Path) -> bool:
         if not channels or len(channels[0]) < SHORTEST or {"time", "timestamp"} & set(table.header):
             return False
         values = np.array([[_value(row, place) for place in channels[0]] for row in table.rows])
-        along, down = (np.abs(np.diff(values, axis=axis)) for axis in (1, 0))
+        along, down = (np.ma.abs(np.ma.diff(np.ma.masked_invalid(values), axis=axis)) for axis in (1, 0))
         is_published = PUBLISHED.fullmatch(file.name.upper()) and not table.header and len(_label_ends(table)) > 0
-        return bool(is_published or np.nansum(along) / max(1, along.size) < np.nansum(down) / max(1, down.size))
+        return bool(is_published or (down.count() and along.count() and along.mean() < down.mean()))
     return False
 
 
 def _value(row: Sequence[str], place: int) -> float:
     with suppress(ValueError, IndexError):
-        return float(row[place].replace(",", "."))
+        return float(row[place].replace(",", ".").replace("−", "-"))
     return np.nan
 
 

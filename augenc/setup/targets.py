@@ -68,6 +68,7 @@ def refuse_other_targets(sizes: Mapping[str, int]) -> None:
 
 def numbers_in(cells: Sequence[str], where: Where) -> np.ndarray:
     """A column as numbers [N], with NaN for what is missing. Commas are decimal only if no cell has a point."""
+    cells = list(map(_ungrouped, cells))
     values, has_points = np.full(len(cells), math.nan), any("." in cell for cell in cells)
     with_comma = [cell for cell in cells if "," in cell]
     # As in `1,024` beside `998`.
@@ -155,7 +156,14 @@ def doubt_of_classes(sizes: Mapping[str, int]) -> str | None:
     return None
 
 
+def _ungrouped(text: str) -> str:
+    """`1,234.5`, `1.234,5` or `1 234` without the marks between thousands. `1,234` may be a fraction, and stays."""
+    match = re.fullmatch(r"[-+−]?\d{1,3}([,. '\xa0\u202f])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?", text)
+    return text.replace(match[1], "") if match and (match[2] or match[1] not in ",.") else text
+
+
 def _number(label: str) -> float | None:
+    label = _ungrouped(label)
     is_number = re.fullmatch(r"[-+]?(\d{1,15}([.,]\d*)?|\.\d+)([eE][-+]?\d{1,3})?", label)
     return float(label.replace(",", ".")) if is_number else None
 

@@ -227,6 +227,10 @@ class Target(ABC):
         """The same, with the thresholds or intervals that held-out samples give."""
         return self
 
+    def remarks(self) -> dict[str, str]:
+        """For the card, by name: what `calibrated` found."""
+        return {}
+
     def chances(self, labels: Tensor, doubt: float) -> Tensor:
         """With `has_confidence`: the estimates of a model that is right but for a `doubt`, [N, width]."""
         raise NotImplementedError

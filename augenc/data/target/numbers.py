@@ -180,6 +180,10 @@ class Numbers(ColumnsTarget):
         margins = (_margin(each[~each.isnan()].double().numpy()) for each in gaps)
         return replace(self, known=tuple(replace(s, margin=m) for s, m in zip(self.known, margins, strict=True)))
 
+    def remarks(self) -> dict[str, str]:
+        pairs = zip(self.names, self.known, strict=True)
+        return {name: f"its {COVERAGE:.0%} interval is ± {scale.margin:.3g}" for name, scale in pairs if scale.margin}
+
     def is_right(self, estimates: Tensor, labels: Tensor) -> Tensor:
         """Whether each label lies within its interval."""
         return ~((estimates - labels).abs() > self._margins(estimates)).any(dim=-1)

@@ -140,6 +140,9 @@ class Tags(ColumnsTarget):
     def calibrated(self, outputs: Tensor, labels: Tensor) -> Self:
         return replace(self, thresholds=tuple(_threshold(*pair) for _, *pair in self._columns(outputs, labels)))
 
+    def remarks(self) -> dict[str, str]:
+        return {name: f"it is given above {level:.2f}" for name, level in zip(self.names, self.thresholds, strict=True)}
+
     def chances(self, labels: Tensor, doubt: float) -> Tensor:
         return labels * (1 - doubt) + doubt / 2
 

@@ -26,6 +26,8 @@ from augenc.table_files import open_text, reading
 
 log = logging.getLogger("augenc")
 
+SIGNS = str.maketrans(",−", ".-")
+
 
 @dataclass(frozen=True)
 class SeriesItem(Item):
@@ -170,9 +172,7 @@ def _series(channels: Sequence[Sequence[str]], where: str) -> np.ndarray:
     values = np.full((max(map(len, channels), default=0), len(channels)), np.nan, np.float32)
     try:
         for column, cells in zip(values.T, channels, strict=True):
-            column[: len(cells)] = [
-                "nan" if cell.strip().lower() in EMPTY else cell.replace(",", ".") for cell in cells
-            ]
+            column[: len(cells)] = ["nan" if cell.strip().lower() in EMPTY else cell.translate(SIGNS) for cell in cells]
     except ValueError as error:
         raise AugencError(f"{where}: a step is no number ({error}). Correct it, or set data.label_column.") from None
     if not (is_known := np.isfinite(values)).any(axis=0).all() or not values.size:
