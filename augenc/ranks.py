@@ -137,6 +137,14 @@ def differ(number: int) -> bool:
     return len(gather(torch.tensor([number]))[0].unique()) > 1
 
 
+def of_all(value: Returned) -> list[Returned]:
+    """What each rank passes, in their order."""
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
 def on_first(work: Callable[[], Returned]) -> Returned:
     """Call `work` on rank 0 only. All ranks wait for it, and get its result or its error."""
     if count() == 1:

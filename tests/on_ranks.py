@@ -67,6 +67,20 @@ def evaluate(run):
     return augenc.evaluate(run, ["linear", "knn", "confusion"])
 
 
+def answers(model, inputs, out):
+    embedded = augenc.embed(model, inputs)
+    rows, spans = augenc.predict(model, inputs, out), augenc.predict(model, inputs, timeline=True)
+    found = {
+        "paths": [
+            embedded["paths"].tolist(),
+            *([(row["path"], row["label"]) for row in each] for each in (rows, spans)),
+        ]
+    }
+    return json.loads(json.dumps(found)) | {
+        "values": [*embedded["features"].ravel().tolist(), *(row["confidence"] for row in rows)]
+    }
+
+
 def refusal(config, out):
     try:
         augenc.pretrain(config, out)

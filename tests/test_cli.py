@@ -20,6 +20,15 @@ def test_help_imports_no_torch():
     assert "pretrain" in result.stdout and "click" in result.stderr and "torch" not in result.stderr
 
 
+@pytest.mark.parametrize(
+    "arguments", ["predict . gone.mp4", "fit gone --out m", "evaluate . --labels gone.csv", "fit . --out m --minutes 0"]
+)
+def test_a_wrong_path_or_flag_is_refused_before_torch_loads(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "augenc", *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode and "Error" in result.stderr and "torch" not in result.stderr
+
+
 def test_help_lists_every_command_in_a_group_on_one_line_and_begins_with_a_first_run():
     groups = CliRunner().invoke(main, ["--help"], terminal_width=78).stdout.partition("A first run:\n")[2].split("\n\n")
     listed = [[line.split()[0] for line in group.splitlines() if line.startswith(" ")] for group in groups]
@@ -64,7 +73,7 @@ def test_from_config_to_features(config, videos, tmp_path):
         (["inspect", "missing.toml", "--json"], "Cannot read"),
         (["evaluate", "."], "is not a run"),
         (["list-plugins", "corp"], "Did you mean 'crop'"),
-        (["preview", "x.toml", "--out", "x.txt"], ".png"),
+        (["preview", __file__, "--out", "x.txt"], ".png"),
     ],
 )
 def test_a_mistake_gives_one_message(arguments, message):

@@ -408,6 +408,27 @@ def test_a_command_gives_the_cpus_answers(name, function, modality, uses_gpu, pr
             assert flat(found) == about(flat(function(project, tmp_path / "cpu")))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["number", "tags"])
+def test_numbers_and_tags_with_gaps(target, tmp_path):
+    rng = np.random.default_rng(0)
+    paces = rng.uniform(0.3, 1, (60, 2))
+    x, labels = (
+        np.sin(np.arange(64)[:, None] * paces[:, None]),
+        60 * paces if target == "number" else 1.0 * (paces > 0.6),
+    )
+    labels[::5, 0] = np.nan
+    data, keys = augenc.from_arrays(x, labels, modality="sensor", target=target), {"backbone.width": 4}
+    with machine("gpu", tmp_path / "hub") as gpu:
+        model = augenc.fit(data, tmp_path / "model", keys, minutes=0.01, probe=True)
+        on_gpu = augenc.load_model(model, device="auto").predict(x)
+        config = {"augmentations": [{"name": "noise"}], "backbone": {"name": "resnet1d"}}
+        run = augenc.train(config, tmp_path / "run", SHORT | keys, data=data)
+        scores = augenc.evaluate(run, ["classifier", "linear", "knn"], data=data, baseline=False)
+    assert gpu.calls > 20 and all(result["samples"] == 12 for result in scores.values())
+    np.testing.assert_allclose(on_gpu, augenc.load_model(model).predict(x), atol=0.01)
+
+
 def test_from_init_to_predict(tmp_path):
     with machine("gpu", tmp_path / "hub") as gpu:
         project = new_project("image", tmp_path, "--offline")

@@ -248,3 +248,13 @@ def test_an_archive_is_to_be_unpacked(tmp_path):
     for path in tmp_path, tmp_path / "photos.zip":
         with pytest.raises(augenc.AugencError, match=r"photos\.zip is an archive\. Unpack it"):
             found(path)
+
+
+def test_a_model_finds_the_labels_of_further_files_where_its_own_were(tmp_path):
+    for number in range(24):
+        (folder := tmp_path / ["known", "new"][number >= 16]).mkdir(exist_ok=True)
+        Image.new("L", (16, 16), level := number * 37 % 250).save(folder / f"{number}_{level / 10}kg.png")
+    keys = {"data.label_from_path": "_(.*)kg"}
+    model = augenc.fit(tmp_path / "known", tmp_path / "model", keys, minutes=0.01, offline=True, probe=True)
+    scores = augenc.evaluate(model, data=tmp_path / "new")["model"]
+    assert scores["samples"] == 8 and scores["r2"] > 0.9

@@ -86,6 +86,11 @@ def outcomes(videos, sensor_files, tmp_path_factory):
     seven = shutil.copytree(videos, root / "seven")
     shutil.copy(next(videos.glob("test/red/*")), seven / "test" / "blue" / "misfiled.mp4")
     scored = augenc.pretrain(small_config(seven), root / "scored")
+    model = augenc.fit(scored, root / "model", probe=True)
+    # On three ranks, the second has only a bad file.
+    (bad := root / "bad.mp4").write_bytes(b"no video")
+    good = sorted(videos.glob("test/*/*"))
+    inputs = list(map(str, [root / "gone.mp4", good[0], bad, *good[1:3]]))
     found = {}
     for count in (1, 2, 3):
         (folder := root / str(count)).mkdir()
@@ -96,6 +101,7 @@ def outcomes(videos, sensor_files, tmp_path_factory):
         jobs["handed over"] = ["train", cate, str(root / "handed over"), {1: 1, 2: 3, 3: None}[count]]
         jobs["wrong"] = ["train_with_a_wrong_gradient", cate, str(folder / "wrong")]
         jobs["scores"] = ["evaluate", str(scored)]
+        jobs["answers"] = ["answers", str(model), inputs, str(folder / "answers.csv")]
         jobs["too few"] = ["refusal", apply_overrides(cate, {"train.batch_size": 19}), str(folder / "never")]
         jobs["occupied"] = ["refusal", cate, str(scored)]
         jobs |= {"norm": ["shifted_batch_norm"], "one hot": ["one_hot_loss"], "outside": ["rows_outside_a_job"]}
@@ -170,6 +176,15 @@ def test_a_dead_rank_ends_the_job_and_the_run_resumes(config, tmp_path):
     assert subprocess.run(command, timeout=120, env=os.environ | ENVIRONMENT, capture_output=True).returncode
     assert len(losses(run)) == 2
     assert len(losses(augenc.pretrain(file, run, resume=True))) == 4
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_ranks_give_the_features_and_predictions_of_one(outcomes, count):
+    (folder, results), (_, (alone,)) = outcomes[count], outcomes[1]
+    for result in results:
+        assert result["answers"]["paths"] == alone["answers"]["paths"] and len(alone["answers"]["paths"][0]) == 3
+        assert result["answers"]["values"] == pytest.approx(alone["answers"]["values"], abs=1e-4)
+    assert len((folder / "answers.csv").read_text().splitlines()) == 4
 
 
 def test_commands_for_one_process_refuse_ranks(monkeypatch):

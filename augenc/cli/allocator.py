@@ -1,5 +1,6 @@
 """The command line owns its process, so it may tune the allocator. The library leaves its caller's alone."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -13,6 +14,7 @@ YOUNG_OBJECTS = 20_000
 def collect_less_often() -> None:
     """By default, Python searches all objects for cycles again and again while torch loads and files are listed."""
     gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # nor when the process ends
 
 
 def keep_freed_memory() -> None:

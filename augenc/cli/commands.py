@@ -26,10 +26,12 @@ def demo(**arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("data", type=options.PATH)
+@click.argument("data", type=options.EXISTING)
 @options.out("The config to create.")
 @options.force
-@click.option("--minutes", default=2.0, show_default=True, help="How long pre-training should take.")
+@click.option(
+    "--minutes", default=2.0, type=options.POSITIVE, show_default=True, help="How long pre-training should take."
+)
 @options.offline
 @options.overrides
 def init(**arguments: Any) -> None:
@@ -78,12 +80,16 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("run", metavar="FROM", type=options.PATH)
+@click.argument("run", metavar="FROM", type=options.EXISTING)
 @options.out("The model folder to create.")
-@click.option("--minutes", type=float, help="About how long it may take. Default: 5.")
+@click.option("--minutes", type=options.POSITIVE, help="About how long it may take. Default: 5.")
 @options.offline
 @options.labels
-@click.option("--precision", type=float, help="The share of answers that must be right. The others are marked unsure.")
+@click.option(
+    "--precision",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="The share of answers that must be right. The others are marked unsure.",
+)
 @click.option("--probe", is_flag=True, help="Only frozen encoders. For a run: just its linear probe.")
 @click.option("--finetune", is_flag=True, help="Only networks trained with the labels. For a run: just its own.")
 @click.option("--keep-run", type=options.PATH, help="A new folder in which to keep the pre-training.")
@@ -101,13 +107,15 @@ def fit(**arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("model", type=options.PATH)
+@click.argument("model", type=options.EXISTING)
 @options.inputs
 @click.option("--out", type=options.PATH, help="A .csv file to write or, with --timeline, a .png.")
 @options.force
 @click.option("--timeline", is_flag=True, help="Say what happens when in long videos or recordings.")
 @click.option("--summary", is_flag=True, help="With --timeline: the time of each class, in all, per file and per day.")
-@click.option("--hop", type=float, metavar="SECONDS", help="Between a timeline's windows. Default: a quarter of one.")
+@click.option(
+    "--hop", type=options.POSITIVE, metavar="SECONDS", help="Between a timeline's windows. Default: a quarter of one."
+)
 @options.source_rate
 @options.time_unit
 @options.device
@@ -122,8 +130,8 @@ def predict(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("source", metavar="FROM", type=options.PATH)
-@click.option("--count", required=True, type=int, help="How many samples.")
+@click.argument("source", metavar="FROM", type=options.EXISTING)
+@click.option("--count", required=True, type=click.IntRange(1), help="How many samples.")
 @options.out("The .csv file to write, with a column `label` to fill in.")
 @options.of_labelling
 def suggest(as_json: bool, **arguments: Any) -> None:
@@ -136,7 +144,7 @@ def suggest(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("source", metavar="FROM", type=options.PATH)
+@click.argument("source", metavar="FROM", type=options.EXISTING)
 @options.out("The .csv file to write.")
 @options.of_labelling
 def audit(as_json: bool, **arguments: Any) -> None:
@@ -184,7 +192,7 @@ def bench(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("folders", nargs=-1, required=True, type=options.PATH)
+@click.argument("folders", nargs=-1, required=True, type=options.EXISTING)
 @options.out("The .html file to write.")
 @options.force
 @click.option("--baseline/--no-baseline", default=True, help="Score starting weights, random weights and rivals too.")
@@ -205,7 +213,7 @@ def report(**arguments: Any) -> None:
 @click.command()
 @options.config
 @options.out("The run folder to create.")
-@click.option("--from", "start_from", type=options.PATH, help="A run whose encoder is fine-tuned.")
+@click.option("--from", "start_from", type=options.EXISTING, help="A run whose encoder is fine-tuned.")
 @options.resume
 @options.accept_changes
 @options.overrides
@@ -223,7 +231,9 @@ def train(**arguments: Any) -> None:
 @options.out("The .npz file to write.")
 @options.force
 @click.option("--per-window", is_flag=True, help="A row per clip or sensor window, not per file.")
-@click.option("--hop", type=float, metavar="SECONDS", help="For long files: a row this often, with its start and end.")
+@click.option(
+    "--hop", type=options.POSITIVE, metavar="SECONDS", help="For long files: a row this often, with its start and end."
+)
 @options.source_rate
 @options.time_unit
 @options.device
@@ -236,12 +246,12 @@ def embed(out: Path, **arguments: Any) -> None:
 
 @click.command()
 @options.run
-@click.argument("query", type=options.PATH)
+@click.argument("query", type=options.EXISTING)
 @click.option("--in", "data", required=True, multiple=True, type=options.PATH, help="Where to look. Repeatable.")
 @click.option("--top", default=10, show_default=True, help="The most hits to show.")
 @click.option("--start", type=float, help="Use the query from this second on.")
 @click.option("--end", type=float, help="Use the query up to this second.")
-@click.option("--hop", type=float, metavar="SECONDS", help="Between the moments of a long file.")
+@click.option("--hop", type=options.POSITIVE, metavar="SECONDS", help="Between the moments of a long file.")
 @click.option("--sheet", type=options.PATH, help="A picture to write, with the query and the hits.")
 @options.force
 @options.source_rate
@@ -307,7 +317,7 @@ def ablate(out: Path, grid: tuple[str, ...], variants: tuple[str, ...], as_json:
 @options.config
 @options.experiment_folder
 @click.option("--encode", multiple=True, metavar="ID", help="Decide on these augmentations only. Repeatable.")
-@click.option("--minutes", type=float, help="The time budget. Default: each run takes the config's steps.")
+@click.option("--minutes", type=options.POSITIVE, help="The time budget. Default: each run takes the config's steps.")
 @options.jobs
 @options.overrides
 @options.force

@@ -1,12 +1,33 @@
 """Arguments and options that several commands share."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+from augenc.errors import AugencError
+
+
+class _Existing(click.Path):
+    """Refuses a wrong path at once, where the command itself would first wait for torch."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        if not os.path.lexists(os.path.expanduser(value)):
+            raise AugencError(f"Cannot read {value}: it does not exist. Check the path.")
+        return Path(value)
+
+
+def _some_exist(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """One missing input among others is skipped with a warning."""
+    if not any(map(os.path.lexists, paths)):
+        EXISTING.convert(paths[0], param, ctx)
+    return paths
+
+
+PATH, EXISTING = click.Path(path_type=Path), _Existing(path_type=Path)
+POSITIVE = click.FloatRange(0, min_open=True)
 
 Decorator = Callable[[Any], Any]
 
@@ -15,13 +36,15 @@ def out(help: str) -> Decorator:
     return click.option("--out", required=True, type=PATH, help=help)
 
 
-config = click.argument("config", type=PATH)
-run = click.argument("run", type=PATH)
+config = click.argument("config", type=EXISTING)
+run = click.argument("run", type=EXISTING)
 overrides = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a config key. Repeatable."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
-plugins = click.option("--plugin", "plugins", multiple=True, type=PATH, help="A plugin file to execute. Repeatable.")
+plugins = click.option(
+    "--plugin", "plugins", multiple=True, type=EXISTING, help="A plugin file to execute. Repeatable."
+)
 device = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda, cuda:N or mps.")
 force = click.option(
     "--force", is_flag=True, help="Replace a file that augenc did not write, or that has changed since. Never an input."
@@ -36,15 +59,15 @@ protocols = click.option(
 split = click.option(
     "--split", type=click.Choice(["test", "val"]), default="test", show_default=True, help="Use val while you tune."
 )
-inputs = click.argument("inputs", nargs=-1, required=True, type=PATH)
-source_rate = click.option(
-    "--source-rate", type=click.FloatRange(0, min_open=True), help="Rows per second of tables without times."
-)
+inputs = click.argument("inputs", nargs=-1, required=True, type=PATH, callback=_some_exist)
+source_rate = click.option("--source-rate", type=POSITIVE, help="Rows per second of tables without times.")
 time_unit = click.option(
     "--time-unit", type=click.Choice(["s", "ms", "us", "ns", "min", "h", "days"]), help="Of the tables' time column."
 )
-labels = click.option("--labels", multiple=True, type=PATH, help="A CSV with a path and a label. Repeatable.")
-data = click.option("--data", type=PATH, help="Other data: a folder, a list, a table or a config. A model needs it.")
+labels = click.option("--labels", multiple=True, type=EXISTING, help="A CSV with a path and a label. Repeatable.")
+data = click.option(
+    "--data", type=EXISTING, help="Other data: a folder, a list, a table or a config. A model needs it."
+)
 offline = click.option("--offline", is_flag=True, help="Use no pretrained model, so that nothing is downloaded.")
 jobs = click.option("--jobs", default=1, show_default=True, help="Runs at a time; they share the cores.")
 experiment_folder = out("Its folder. Run again to continue in it.")
@@ -53,7 +76,9 @@ experiment_folder = out("Its folder. Run again to continue in it.")
 def of_labelling(command: Any) -> Any:
     """The options that `suggest` and `audit` share."""
     page = click.option("--page", type=PATH, help="An .html file to write, on which to label with the keyboard.")
-    minutes = click.option("--minutes", default=1.0, show_default=True, help="Of pre-training, for data or a config.")
+    minutes = click.option(
+        "--minutes", default=1.0, type=POSITIVE, show_default=True, help="Of pre-training, for data or a config."
+    )
     for option in reversed((labels, page, data, minutes, offline, overrides, force, device, plugins, as_json)):
         command = option(command)
     return command

@@ -5,22 +5,23 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
-from augenc import progress
+from augenc import progress, ranks
 from augenc.data.listing import Item, expand, loose_items
 from augenc.data.readers import join
 from augenc.data.samples import Samples, Skipped
 from augenc.data.segments import WHOLE, why_outside
 from augenc.data.sweep import Sweep, WindowBatch
-from augenc.errors import AugencError
+from augenc.errors import AugencError, noting_warnings
 from augenc.plugin.component import InputSpec, Modality
 from augenc.setup.lists import is_list
 from augenc.threads import in_threads, prefetch
@@ -29,6 +30,12 @@ log = logging.getLogger("augenc")
 
 FILES_AT_ONCE, STEPS_AT_ONCE = 64, 1 << 21
 NAMED = 100  # skipped inputs
+
+Found = TypeVar("Found")
+
+
+class NothingRead(AugencError):
+    """None of the inputs can be read."""
 
 
 class Source(ABC):
@@ -55,6 +62,28 @@ class Source(ABC):
 
         An input that cannot be read is an error if `strict`. Otherwise it is named in a warning at the end.
         """
+
+    def in_shares(self, work: Callable[[Self], list[Found]]) -> list[Found]:
+        """Let each rank `work` on its own inputs. All get the joined results, and the first all the warnings."""
+        if ranks.count() == 1:
+            return work(self)
+        own, outcome = self._share(), cast(list[Found] | AugencError, [])
+        with ranks.alone(), noting_warnings() as warnings:
+            try:
+                outcome = work(own) if own is not None else []
+            except AugencError as error:
+                outcome = error
+        outcomes, noted = zip(*ranks.of_all((outcome, warnings)), strict=True)
+        found = [each for part in outcomes if isinstance(part, list) for each in part]
+        errors = [each for each in outcomes if isinstance(each, AugencError)]
+        if fatal := [each for each in errors if not (found and isinstance(each, NothingRead))]:
+            raise fatal[0]
+        for warning in (*chain(*noted[1:]), *map(str, errors)) if ranks.rank() == 0 else ():
+            log.warning(warning)
+        return found
+
+    def _share(self) -> Self | None:
+        return self.subset(rows) if (rows := range(len(self))[ranks.own(len(self))]) else None
 
     def read(self, spec: InputSpec) -> Samples:
         """Decode all the inputs that can be read, in their order."""
@@ -140,6 +169,10 @@ class FileSource(Source):
 
     def subset(self, rows: Sequence[int]) -> Self:
         return replace(self, items=[self.items[row] for row in rows], unlisted=())
+
+    def _share(self) -> Self | None:
+        own = super()._share()
+        return replace(own or self.subset([]), unlisted=self.unlisted) if ranks.rank() == 0 and self.unlisted else own
 
     def batches(self, spec: InputSpec, strict: bool = False) -> Generator[Samples, None, None]:
         opener, skipped, total = self.opener(spec, self.reading), list(self.unlisted), len(self) + len(self.unlisted)
@@ -228,9 +261,9 @@ def failure(path: Path, error: Exception) -> Skipped:
 def _report_skipped(skipped: Sequence[Skipped], total: int, what: str = "files") -> None:
     """Warn which of `total` inputs were skipped; fail if none is left."""
     if len(skipped) == total == 1:
-        raise AugencError(f"Cannot use {skipped[0].path}: {skipped[0].reason}.")
+        raise NothingRead(f"Cannot use {skipped[0].path}: {skipped[0].reason}.")
     if skipped and len(skipped) == total:
-        raise AugencError(
+        raise NothingRead(
             f"None of the {total:,} {what} can be read. The first is {skipped[0].path}: {skipped[0].reason}."
         )
     for each in skipped[:NAMED]:

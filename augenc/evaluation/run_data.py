@@ -14,6 +14,7 @@ from augenc.data.dataset import Corpus
 from augenc.data.opening import bare_dataset, open_dataset
 from augenc.data.recognition import recognise
 from augenc.data.relabelling import NO_LABELS, Labels, open_labelled
+from augenc.data.target import Classes
 from augenc.errors import AugencError
 from augenc.files import PathLike
 from augenc.fitting.model import LABEL_KEYS
@@ -90,12 +91,20 @@ def data_table_of(source: ConfigLike, registry: Registry, earlier: Mapping[str, 
         table = recognise(Path(source).expanduser().resolve(), registry)
         known = registry.find("datasets", table["kind"]).Options.model_fields
         hints = {key: earlier[key] for key in (*LABEL_KEYS, "target") if key in known and earlier.get(key)}
-        suggested = None
-        if hints.keys() - {"target"} or hints.get("target", "classes") != "classes":
+        # A column that is missing shows at once, but a pattern would pass over the labels that the data has itself.
+        pattern, suggested = hints.pop("label_from_path", None), None
+        if hints and hints != {"target": Classes.kind}:
             with suppress(AugencError):
                 suggested, table = bare_dataset(registry, DataChoice(**table | hints)).suggested_keys(), table | hints
         if suggested is None:
             suggested = bare_dataset(registry, DataChoice(**table)).suggested_keys()
+        if (
+            pattern
+            and "label_level" in known
+            and os.path.isdir(table["path"])
+            and not suggested.keys() & {"label_level", "label_from_path"}
+        ):
+            table["label_from_path"] = pattern
         return table | {key: value for key, (value, _) in suggested.items() if key not in (*INPUT_KEYS, "channels")}
     if not isinstance(source, Config | Mapping | str | os.PathLike):
         raise AugencError(

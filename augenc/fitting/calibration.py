@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
 from augenc.data.splits import FOLDS, fold_numbers
@@ -123,6 +122,8 @@ def _fold_numbers(features: Tensor, strata: Tensor, groups: np.ndarray) -> np.nd
     """By group. Without groups, near copies stay together, or the probe would be asked what it has just been told."""
     if all(groups) and len(set(groups)) > 1:
         return fold_numbers(groups, strata.numpy(), FOLDS)
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     mean, std = scaling(features)
     distances = torch.cdist(standard := (features - mean) / std, standard).cpu()
     # Beyond the end of a small class, any member of it would seem near.

@@ -1,13 +1,17 @@
 """Features of the user's files or arrays."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from augenc import ranks
 from augenc.data.inputs import InputsLike
 from augenc.data.samples import Samples
 from augenc.data.segments import WHOLE
@@ -64,17 +68,30 @@ def embed(
     if out is not None and Path(out).suffix.lower() != ".npz":
         raise AugencError(f"{out} is not an .npz file. Give --out a name such as features.npz.")
     model = open_model(run, device, plugins, backbone, with_window=hop is not None)
-    output = None if out is None else claim_beside(run, out, force, inputs)
-    sweep = None if hop is None else model.plan_sweep(hop, source_rate)
-    source = model.source(inputs, source_rate, time_unit)
-    if sweep:
-        arrays = _per_hop(model, source, sweep)
-    else:
-        arrays = (_per_window if per_window else _per_input)(model, source.read(model.spec))
-    if output:
-        with output.writing() as scratch, scratch.open("wb") as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
+    with ranks.joined(model.extractor.device):
+        output = None if out is None else ranks.on_first(partial(claim_beside, run, out, force, inputs))
+        sweep = None if hop is None else model.plan_sweep(hop, source_rate)
+        encode = (
+            partial(_per_hop, model, sweep)
+            if sweep
+            else partial(_in_batches, model, _per_window if per_window else _per_input)
+        )
+        parts = model.source(inputs, source_rate, time_unit).in_shares(encode)
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if "start" in arrays and (np.stack([arrays["start"], arrays["end"]], axis=1) == WHOLE).all():
+            del arrays["start"], arrays["end"]
+        if output and ranks.rank() == 0:
+            with output.writing() as scratch, scratch.open("wb") as file:
+                np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
+
+
+def _in_batches(model: Model, encode: Callable[[Model, Samples], NamedArrays], source: Source) -> list[NamedArrays]:
+    """Only one batch is decoded at a time. `encode` also gives each row's input as `owners`."""
+    with closing(source.batches(model.spec)) as batches:
+        parts = [encode(model, samples) for samples in batches]
+    order = np.concatenate([part.pop("owners") for part in parts]).argsort(kind="stable")
+    return [{name: np.concatenate([part.pop(name) for part in parts])[order] for name in list(parts[0])}]
 
 
 def _per_input(model: Model, samples: Samples) -> NamedArrays:
@@ -82,9 +99,9 @@ def _per_input(model: Model, samples: Samples) -> NamedArrays:
         "features": torch.cat(model.readouts(samples), dim=1).numpy(),
         "paths": samples.paths[samples.firsts].astype(str),
     }
-    if samples.segments is not None and (samples.segments != WHOLE).any():  # a whole file ends at infinity
+    if samples.segments is not None:  # a whole file ends at infinity
         arrays |= zip(("start", "end"), samples.segments[samples.firsts].T, strict=True)
-    return arrays
+    return arrays | {"owners": cast(np.ndarray, samples.owners)[samples.firsts]}
 
 
 def _per_window(model: Model, samples: Samples) -> NamedArrays:
@@ -97,14 +114,16 @@ def _per_window(model: Model, samples: Samples) -> NamedArrays:
             f"--per-window gives at most {model.windows} rows for a file however long it is, which misses most of "
             f"{samples.paths[is_long][0]}. For a row every second, give --hop 1."
         )
-    names = samples.paths.astype(str).repeat(is_new.sum(axis=1))
-    return {"features": features.numpy()[is_new], "paths": names, "starts": starts[is_new]}
+    names, owners = (
+        np.repeat(each, is_new.sum(axis=1)) for each in (samples.paths.astype(str), cast(np.ndarray, samples.owners))
+    )
+    return {"features": features.numpy()[is_new], "paths": names, "starts": starts[is_new], "owners": owners}
 
 
-def _per_hop(model: Model, source: Source, sweep: Sweep) -> NamedArrays:
+def _per_hop(model: Model, sweep: Sweep, source: Source) -> list[NamedArrays]:
     parts = [
         (torch.cat(model.pooled(features), dim=1).numpy(), [batch.path] * len(features), batch.starts, batch.ends)
         for batch, features, *_ in model.moments(source, sweep)
     ]
     columns = map(np.concatenate, zip(*parts, strict=True))
-    return dict(zip(("features", "paths", "starts", "ends"), columns, strict=True))
+    return [dict(zip(("features", "paths", "starts", "ends"), columns, strict=True))]

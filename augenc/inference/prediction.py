@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from augenc import ranks
 from augenc.data.inputs import InputsLike
 from augenc.data.source import Source
 from augenc.errors import AugencError
@@ -76,21 +78,19 @@ def predict(
             f"{out} is not a .csv file. Give --out a name such as predictions.csv or, with --timeline, timeline.png."
         )
     loaded = load_model(model, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
-    output = None if out is None else claim_beside(model, out, force, inputs)
-    if timeline:
-        if loaded.window is None and not is_model(model):
-            loaded = replace(loaded, window=Run.open(model, Registry(plugins), backbone).window())
-        sweep = loaded.plan_sweep(hop, source_rate)
-        rows = timeline_rows(loaded, loaded.source(inputs, source_rate, time_unit), sweep)
-    else:
-        rows = _label_rows(loaded, loaded.source(inputs, source_rate, time_unit))
-    spans, rows = rows, summed_up(rows, type(loaded.target)) if summary else rows
-    if output:
-        with output.writing() as scratch:
-            if is_picture:
-                draw_timelines(spans, loaded.target.names, scratch)
-            else:
-                write_csv(scratch, as_table(rows))
+    if timeline and loaded.window is None and not is_model(model):
+        loaded = replace(loaded, window=Run.open(model, Registry(plugins), backbone).window())
+    with ranks.joined(loaded.extractor.device):
+        output = None if out is None else ranks.on_first(partial(claim_beside, model, out, force, inputs))
+        answer: Any = partial(timeline_rows, sweep=loaded.plan_sweep(hop, source_rate)) if timeline else _label_rows
+        spans = loaded.source(inputs, source_rate, time_unit).in_shares(partial(answer, loaded))
+        rows = summed_up(spans, type(loaded.target)) if summary else spans
+        if output and ranks.rank() == 0:
+            with output.writing() as scratch:
+                if is_picture:
+                    draw_timelines(spans, loaded.target.names, scratch)
+                else:
+                    write_csv(scratch, as_table(rows))
     return rows
 
 

@@ -192,7 +192,7 @@ def _loose_format(rows: Sequence[Sequence[str]], root: Path) -> ListFormat | Non
         if not any(FRACTION.fullmatch(cell) or re.search(r"\d:\d\d", cell) for cell in cells) and finder.is_needed(
             cells
         ):
-            above = list(filter(None, takewhile(lambda cell: not finder.matches(cell), cells)))
+            above = [cell for cell in takewhile(lambda cell: not finder.matches(cell), cells) if cell]
             if headers := [cell for cell in above if not re.search(r"\d", cell)] or above[:1]:
                 return ListFormat(column_name(headers[-1]), is_loose=True)
     return None

@@ -75,10 +75,10 @@ def global_statistics(model: nn.Module) -> AbstractContextManager[None]:
 
     The layers stay in place, so that hooks, checkpoints and subclasses such as timm's keep working.
     """
-    return patched((norm, "forward", partial(_global_forward, norm.forward)) for norm in batch_norms(model))
+    uncompiled = torch.compiler.disable(_global_forward)  # not a decorator: it takes a second to load the compiler
+    return patched((norm, "forward", partial(uncompiled, norm.forward)) for norm in batch_norms(model))
 
 
-@torch.compiler.disable
 def _global_forward(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     with _Redirect():
         return forward(x)

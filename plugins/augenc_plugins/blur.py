@@ -1,5 +1,4 @@
 import torch
-from kornia.filters import gaussian_blur2d
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -25,6 +24,8 @@ class Blur(augenc.Augmentation):
         return {"sigma": augenc.uniform(shape.batch, low, high, rng)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
+        from kornia.filters import gaussian_blur2d  # slow to import
+
         taps = 2 * self._radius(min(x.shape[-2:])) + 1
         sigma = params["sigma"].clamp(min=SHARP)[:, None].expand(-1, 2)
         return augenc.per_frame(lambda frames, sigmas: gaussian_blur2d(frames, taps, sigmas), x, sigma)

@@ -1,8 +1,6 @@
 import math
 
 import torch
-from kornia import enhance
-from kornia.color import rgb_to_grayscale
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -35,6 +33,9 @@ class ColorJitter(augenc.Augmentation):
         return {key: offset + (key in FACTORS) for key, offset in offsets.items()}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
+        from kornia import enhance  # slow to import
+        from kornia.color import rgb_to_grayscale
+
         is_color = x.shape[-3] == 3
         x = augenc.per_frame(enhance.adjust_brightness_accumulative, x, params["brightness"])
         # About the mean of the whole clip: kornia's mean per frame would make it flicker.

@@ -1,5 +1,4 @@
 import torch
-from kornia.geometry.transform import hflip
 from torch import Tensor, nn
 
 import augenc
@@ -18,6 +17,8 @@ class Flip(augenc.Augmentation):
         return {"flipped": torch.ones(shape.batch, dtype=torch.bool)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
+        from kornia.geometry.transform import hflip  # slow to import
+
         return torch.where(augenc.per_sample(params["flipped"], x), hflip(x), x)
 
     def describe(self, params: Params, shape: Shape) -> list[augenc.fusion.Operation]:

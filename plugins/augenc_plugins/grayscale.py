@@ -1,5 +1,4 @@
 import torch
-from kornia.color import rgb_to_grayscale
 from torch import Tensor, nn
 
 import augenc
@@ -19,6 +18,8 @@ class Grayscale(augenc.Augmentation):
         return {"gray": torch.ones(shape.batch, dtype=torch.long)}
 
     def apply(self, x: Tensor, params: Params) -> Tensor:
+        from kornia.color import rgb_to_grayscale  # slow to import
+
         gray = rgb_to_grayscale(x) if x.shape[-3] == 3 else x.mean(dim=-3, keepdim=True)
         return torch.where(augenc.per_sample(params["gray"] > 0, x), gray, x)
 

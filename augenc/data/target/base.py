@@ -87,6 +87,16 @@ class Target(ABC):
     def of(cls, texts: Iterable[str | None]) -> Self:
         """The target with the names that occur in tidied `texts`."""
 
+    @classmethod
+    def of_listed(cls, texts: Iterable[str | None], classes: Callable[[], Sequence[str]]) -> Self:
+        """As `of`, for a data set that can list its `classes` in an order of its own."""
+        return cls.of(texts)
+
+    @classmethod
+    def within(cls, text: str, data_set: str) -> str:
+        """A label of one of several data sets that are joined."""
+        return text
+
     def scaled_to(self, labels: Tensor) -> Self:
         """The same, with whatever it has to measure taken from these training labels."""
         return self

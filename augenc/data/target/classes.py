@@ -61,6 +61,14 @@ class Classes(Target):
         return cls(tuple(sorted({text for text in texts if text}, key=natural_key)))
 
     @classmethod
+    def of_listed(cls, texts: Iterable[str | None], classes: Callable[[], Sequence[str]]) -> Self:
+        return cls(tuple(classes()))
+
+    @classmethod
+    def within(cls, text: str, data_set: str) -> str:
+        return text and f"{data_set}/{text}"
+
+    @classmethod
     def numbered(cls, count: int) -> Self:
         """Classes without names of their own."""
         return cls(tuple(map(str, range(count))))

@@ -105,7 +105,7 @@ class Numbers(ColumnsTarget):
 
     @classmethod
     def counted(cls, width: int) -> str:
-        return "a number" if width == 1 else f"{width} numbers"
+        return "a number" if width < 2 else f"{width} numbers"
 
     def encode(self, texts: Sequence[str | None]) -> Tensor:
         rows = (_parsed(text) if text else {} for text in texts)

@@ -103,8 +103,7 @@ class MediaDataset(Dataset):
     @property
     def target(self) -> Target:
         """What the items' labels are."""
-        kind = kind_of(self.options)
-        return Classes(tuple(self.classes())) if kind is Classes else kind.of(item.label for item in self.listed)
+        return kind_of(self.options).of_listed((item.label for item in self.listed), self.classes)
 
     @cached_property
     def listed(self) -> Sequence[Item]:

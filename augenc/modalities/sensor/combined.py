@@ -98,11 +98,10 @@ class Combined(SensorDataset):
         """The members' segments, with each member's id before its classes and subjects."""
         parts, segments = {key: member.resampled for key, member in self.members.items()}, []
         for key, part in parts.items():
-            if kind_of(self.members[key].options) is not kind_of(self.options):
+            if kind_of(self.members[key].options) is not (kind := kind_of(self.options)):
                 raise AugencError(f"data.sets: '{key}' has another kind of target. Set one data.target for all sets.")
-            prefix = "" if self.options.target in ("number", "tags") else f"{key}/"
             for segment in part.segments:
-                stretches = [(start, stop, label and prefix + label) for start, stop, label in segment.stretches]
+                stretches = [(start, stop, kind.within(label, key)) for start, stop, label in segment.stretches]
                 subject = segment.subject and f"{key}/{segment.subject}"
                 segments.append(replace(segment, subject=subject, stretches=stretches))
         if self._splits_as_one:

@@ -54,7 +54,7 @@ class Audio(augenc.Modality):
         return augenc.Recipe(
             found=f"{len(sounds)} sounds to train on, most of them under {seconds:.1f} seconds",
             samples=len(corpus.pretraining),
-            classes=len(corpus.classes),
+            classes=corpus.target.width,
             data={"rate": rate, "window": round(rate * np.clip(round(seconds, 1), 0.2, 2))},
             comments={"rate": "samples per second; other rates are resampled", "window": "samples in a view"},
             tables=TABLES,
