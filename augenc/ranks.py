@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from datetime import timedelta
@@ -22,6 +22,7 @@ LAST_WAIT = 2  # seconds that a failed rank gives its group to close
 PATIENCE = timedelta(hours=1)  # one node may fill its cache more slowly than another; a dead rank is noticed at once
 
 Returned = TypeVar("Returned")
+Outcome = tuple[Any, Exception | None]  # a result, or an error that the user should see
 
 _device: ContextVar[torch.device | None] = ContextVar("device")  # unset outside `joined` and `alone`
 _started: list[Any] = []  # the process group, if augenc started it
@@ -29,16 +30,20 @@ _failed = threading.Event()  # whether the last `joined` block ended in an excep
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[None]:
-    """Work together with the other ranks, if there are any. All of them must enter this block."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+def joined(device: torch.device, idle: float = 0) -> Iterator[None]:
+    """Work together with the other ranks, if there are any, unless within `alone`. All of them must enter this block.
+
+    `idle` is how many seconds some may have nothing to do.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _device.get(device) is None:
         with alone():
             yield
         return
     if not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=PATIENCE + timedelta(seconds=idle))
         _started.append(dist.group.WORLD)
         atexit.register(_leave)
     _failed.clear()
@@ -149,13 +154,58 @@ def on_first(work: Callable[[], Returned]) -> Returned:
     """Call `work` on rank 0 only. All ranks wait for it, and get its result or its error."""
     if count() == 1:
         return work()
-    outcome: list[Any] = [None, None]
-    if rank() == 0:
-        try:
-            outcome[0] = work()
-        except (AugencError, OSError) as error:
-            outcome[1] = error
-    dist.broadcast_object_list(outcome)
+    return _result(_from_first(None if rank() else _outcome(work)))
+
+
+class Crew:
+    """The `size` ranks as one that decides, and others that wait for its jobs. For a task that follows the clock."""
+
+    def __init__(self) -> None:
+        self.size, self._rank, self._device = count(), rank(), _device.get(None)
+
+    def lead(self, task: Callable[[], None], work: Callable[..., Any] | None) -> None:
+        """Run `task` alone on rank 0. The others do `work` for its `map` until it ends, and get its error, if any."""
+
+        def run() -> None:
+            try:
+                with alone():
+                    task()
+            finally:
+                _from_first(None)
+
+        while self._rank and (jobs := _from_first(None)):
+            assert work
+            self._outcomes(work, jobs)
+        on_first(run)
+
+    def map(self, work: Callable[..., Returned], jobs: Sequence[tuple[Any, ...]]) -> list[Returned]:
+        """Within the task: call `work` with up to `size` tuples of arguments, each on a rank of its own."""
+        if len(jobs) < 2:
+            return [work(*job) for job in jobs]
+        with _working_on(self._device):
+            return list(map(_result, self._outcomes(work, _from_first(jobs))))
+
+    def _outcomes(self, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Outcome]:
+        with alone():
+            outcome = _outcome(lambda: work(*jobs[self._rank]) if self._rank < len(jobs) else None)
+        return of_all(outcome)[: len(jobs)]
+
+
+def _from_first(value: Any) -> Any:
+    values = [value]
+    if count() > 1:
+        dist.broadcast_object_list(values)
+    return values[0]
+
+
+def _outcome(work: Callable[[], Any]) -> Outcome:
+    try:
+        return work(), None
+    except (AugencError, OSError) as error:
+        return None, error
+
+
+def _result(outcome: Outcome) -> Any:
     if outcome[1]:
         raise outcome[1]
     return outcome[0]

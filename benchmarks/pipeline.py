@@ -1,6 +1,6 @@
-"""From files to the optimiser's step, Slow R18 on 8 × 112², against a hand-made stack. On a CPU.
+"""From files to the optimiser's step, on clips of 8 × 112², against a hand-made stack. On a CPU.
 
-python benchmarks/pipeline.py [--batch 8] [--rounds 5]
+python benchmarks/pipeline.py [--backbone tiny3d] [--precisions fp32] [--batch 8] [--rounds 5]
 
 Neither side reads ahead: the model keeps every core busy, so reading costs the same wherever it runs.
 """
@@ -19,8 +19,10 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 import augenc
-from augenc.models.slow import SlowOptions, SlowR18
+from augenc.models.slow import SlowR18
+from augenc.models.tiny3d import Tiny3d
 
+BACKBONES = {each.name: each for each in (SlowR18, Tiny3d)}
 TRANSFORM = v2.Compose(
     [
         v2.RandomResizedCrop(SIZE, (0.16, 0.81), antialias=True),
@@ -50,10 +52,11 @@ def read_clip(path: Path) -> Tensor:
     return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
 
 
-def hand_made(paths: list[Path], batch: int, layout: torch.memory_format, bf16: bool) -> Step:
-    slow = SlowR18(SlowOptions(), augenc.InputSpec(modality="video"))  # only its plain Conv3d layers are used
-    head = [nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 128)]
-    model = nn.Sequential(slow.stem, slow.stages, *head).to(memory_format=layout)
+def hand_made(backbone: str, paths: list[Path], batch: int, layout: torch.memory_format, bf16: bool) -> Step:
+    # Only its plain layers are used.
+    network = BACKBONES[backbone](BACKBONES[backbone].Options(), augenc.InputSpec(modality="video"))
+    head = [nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(network.features, 512), nn.ReLU(), nn.Linear(512, 128)]
+    model = nn.Sequential(*network.children(), *head).to(memory_format=layout)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
     def step() -> None:
@@ -70,26 +73,30 @@ def hand_made(paths: list[Path], batch: int, layout: torch.memory_format, bf16: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backbone", choices=BACKBONES, default="slow_r18")
+    parser.add_argument("--precisions", nargs="+", default=["fp32", "bf16"])
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     layouts = {"channels first": torch.contiguous_format, "channels last": torch.channels_last_3d}
     with tempfile.TemporaryDirectory() as folder:
         paths = write_videos(Path(folder, "videos"), 2 * args.batch)
-        config, steps = config_for(paths[0].parent, "slow_r18", args.batch), {}
-        for precision in ("fp32", "bf16"):
+        config, steps = config_for(paths[0].parent, args.backbone, args.batch), {}
+        for precision in args.precisions:
             for name, layout in layouts.items():
-                steps[f"hand-made, {precision}, {name}"] = hand_made(paths, args.batch, layout, precision == "bf16")
+                steps[f"hand-made, {precision}, {name}"] = hand_made(
+                    args.backbone, paths, args.batch, layout, precision == "bf16"
+                )
             encoded = {"augmentations.time_shift.encode": True, "objective.twin": 0, "train.precision": precision}
             steps[f"augenc, {precision}"] = augenc_step(config, encoded)
         streaming = {"data.cache_gb": 0, "data.cache_dir": Path(folder, "empty")}
-        steps["augenc, bf16, no cache"] = augenc_step(config, encoded | streaming)
+        steps[f"augenc, {precision}, no cache"] = augenc_step(config, encoded | streaming)
         seconds = in_turns(steps, args.rounds)
-    best = {p: min(s for name, s in seconds.items() if name.startswith(f"hand-made, {p}")) for p in ("fp32", "bf16")}
+    best = {p: min(s for name, s in seconds.items() if name.startswith(f"hand-made, {p}")) for p in args.precisions}
     print(f"{torch.get_num_threads()} threads, torch {torch.__version__}")
     for name, each in seconds.items():
         equal = best[name.split(", ")[1]] / each
-        print(f"{name:34}{each:7.2f} s {best['fp32'] / each:6.2f}× hand-made fp32 {equal:6.2f}× at equal precision")
+        print(f"{name:34}{each:7.3f} s {best['fp32'] / each:6.2f}× hand-made fp32 {equal:6.2f}× at equal precision")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
+from unittest.mock import patch
 
 import kornia
 import kornia.augmentation as K
@@ -18,6 +19,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 import augenc
+from augenc.threads import in_threads
 
 CASES = (((8, 16, 3, 256, 340), 224), ((32, 8, 3, 128, 170), 112))
 AREA, ASPECT, JITTER, SIGMA = (0.16, 0.81), (3 / 4, 4 / 3), (0.8, 0.8, 0.8, 0.2), (0.1, 2.0)
@@ -29,6 +31,16 @@ def ours(clips: Tensor, size: int, fused: bool) -> Job:
     views = augenc.Views([{"name": name} for name in ("crop", "flip", "color_jitter", "blur")], size=size, fused=fused)
     lengths, steps = torch.full((len(clips),), clips.shape[1]), iter(range(10**9))
     return lambda: views.render(clips, views.draw(lengths, clips.shape[2:], next(steps), count=1)[0])
+
+
+def on_a_pool(job: Job) -> Job:
+    """With plain threads in place of torch's own."""
+
+    def run() -> object:
+        with patch("augenc.views.kernels.on_torch_threads", lambda *call: list(in_threads(*call))):
+            return job()
+
+    return run
 
 
 def with_torchvision(clips: Tensor, size: int, convert_at: int, contiguous: bool) -> Job:
@@ -60,6 +72,8 @@ def with_kornia(clips: Tensor, size: int, per_clip: bool) -> Job:
 def contenders(clips: Tensor, size: int) -> dict[str, Job]:
     interleaved = clips.movedim(2, -1).contiguous().movedim(-1, 2)  # as decoders deliver it
     jobs = {"augenc, fused": ours(clips, size, True), "augenc, reference": ours(clips, size, False)}
+    if torch.get_num_threads() > 1:
+        jobs["augenc, fused, on a pool of threads"] = on_a_pool(ours(clips, size, True))
     for layout, batch, contiguous in (
         ("planar", clips, False),
         ("interleaved", interleaved, False),

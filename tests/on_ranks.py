@@ -13,7 +13,11 @@ import torch
 
 import augenc
 from augenc import ranks
+from augenc.config.models import Choice
+from augenc.config.tables import apply_overrides
 from augenc.experiments.runs import advance
+from augenc.fitting.candidates import Problem
+from augenc.fitting.frozen import Offer
 from augenc.plugin.registry import Registry
 from augenc.runs.run import Run
 from augenc.training.gradients import Gradients
@@ -78,6 +82,30 @@ def answers(model, inputs, out):
     }
     return json.loads(json.dumps(found)) | {
         "values": [*embedded["features"].ravel().tolist(), *(row["confidence"] for row in rows)]
+    }
+
+
+class SmallOffer(Offer):
+    def choice(self, spec):
+        return Choice(name="tiny3d", width=8)
+
+    def announce(self, command):
+        pass
+
+
+def fit(config, inputs, out):
+    """A model's confidences, and how many samples this rank encoded for it with the "pretrained" model."""
+    config = apply_overrides(config, {"train.steps": 0, "data.cache_dir": f"{out} cache"})
+    with (
+        patch("augenc.experiments.fit.best_offer", lambda: SmallOffer("small", 0, 1)),
+        patch("augenc.fitting.candidates.BLOCK", 3),
+        patch.object(Problem, "published_features", autospec=True, side_effect=Problem.published_features) as jobs,
+    ):
+        model = augenc.load_model(augenc.fit(config, out, probe=True, minutes=30))
+    alone = [member["alone"] for member in model.facts["members"]]
+    return {
+        "values": [*alone, *model.predict_proba(inputs).ravel().tolist()],
+        "encoded": sum(len(call.args[2]) for call in jobs.call_args_list),
     }
 
 

@@ -102,6 +102,7 @@ def outcomes(videos, sensor_files, tmp_path_factory):
         jobs["wrong"] = ["train_with_a_wrong_gradient", cate, str(folder / "wrong")]
         jobs["scores"] = ["evaluate", str(scored)]
         jobs["answers"] = ["answers", str(model), inputs, str(folder / "answers.csv")]
+        jobs["fit"] = ["fit", small_config(videos), inputs[3:], str(folder / "fitted")]
         jobs["too few"] = ["refusal", apply_overrides(cate, {"train.batch_size": 19}), str(folder / "never")]
         jobs["occupied"] = ["refusal", cate, str(scored)]
         jobs |= {"norm": ["shifted_batch_norm"], "one hot": ["one_hot_loss"], "outside": ["rows_outside_a_job"]}
@@ -185,6 +186,13 @@ def test_ranks_give_the_features_and_predictions_of_one(outcomes, count):
         assert result["answers"]["paths"] == alone["answers"]["paths"] and len(alone["answers"]["paths"][0]) == 3
         assert result["answers"]["values"] == pytest.approx(alone["answers"]["values"], abs=1e-4)
     assert len((folder / "answers.csv").read_text().splitlines()) == 4
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_ranks_share_the_features_of_fit_and_give_the_model_of_one(outcomes, count):
+    results, (alone,) = ([each["fit"] for each in outcomes[n][1]] for n in (count, 1))
+    assert all(each["values"] == pytest.approx(alone["values"], abs=1e-4) and each["encoded"] for each in results)
+    assert sum(each["encoded"] for each in results) == alone["encoded"]
 
 
 def test_commands_for_one_process_refuse_ranks(monkeypatch):

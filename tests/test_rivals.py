@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import jsonschema
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 import augenc
 from augenc.evaluation.protocols import few_labels
 from augenc.evaluation.rivals import contract, pictures, scoring, series
+from augenc.fitting.supervised import Finetuning
 from augenc.models import random_kernels
 from helpers import (
     QUICK_PROTOCOLS,
@@ -201,6 +203,16 @@ def test_minirocket_counts_what_a_plain_convolution_gives(compiled_above, monkey
         mode = "valid" if bank.margins[kernel] else "same"
         output = sum(np.correlate(channel, tap, mode) for channel, tap in zip(scaled, taps, strict=True))
         assert features[kernel] == pytest.approx((output[:, None] > bank.biases[kernel].numpy()).mean(axis=0))
+
+
+def test_a_network_is_trained_again_only_if_its_labels_or_its_time_change(sensor_run, monkeypatch):
+    monkeypatch.setattr("augenc.evaluation.rivals.scoring.most_steps", lambda *_: 3)
+    with patch.object(Finetuning, "train", autospec=True, side_effect=Finetuning.train) as train:
+        first, second = (rivals(sensor_run, "from_scratch", data=ONE_FOLD, minutes=7) for _ in range(2))
+        assert first == second and first["scores"]["from_scratch"]["steps"] == 3 and train.call_count == 1
+        rivals(sensor_run, "from_scratch", data=ONE_FOLD, minutes=8)
+        rivals(sensor_run, "from_scratch", data={"data.folds": 4}, minutes=8)
+        assert train.call_count == 3
 
 
 def test_the_network_from_scratch_learns_and_its_cost_is_said_first(sensor_run, caplog, monkeypatch):

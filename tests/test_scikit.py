@@ -86,15 +86,7 @@ def test_paths_of_recordings(tmp_path):
     assert model.predict(paths[12:]).tolist() == paces[12:].tolist() and model.model_.facts["subjects"] == 6
 
 
-def not_for_series(estimator):
-    """`docs/scikit-learn.md` lists these."""
-    return {}
-
-
 @pytest.mark.slow
-@parametrize_with_checks(
-    [kind(**QUICK) for kind in (augenc.Classifier, augenc.Regressor, augenc.Features)],
-    expected_failed_checks=not_for_series,
-)
+@parametrize_with_checks([kind(**QUICK) for kind in (augenc.Classifier, augenc.Regressor, augenc.Features)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

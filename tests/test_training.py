@@ -4,12 +4,15 @@ import signal
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import augenc
 from augenc import tensor_files
 from augenc.config.models import TrainOptions
 from augenc.files import locked
 from augenc.runs.run import Run
+from augenc.training.cpu_convolution import ByProducts
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate, make_optimizer
 from augenc.training.patches import cpu_convolutions
@@ -152,8 +155,28 @@ def test_bf16_gradients_are_right_on_maps_smaller_than_the_kernel(shape, stride)
 def test_a_strided_pointwise_convolution_of_few_channels_has_the_right_gradients(layer, shape, layout):
     """On channels-last input, torch's own backward pass would crash the process."""
     x, found = torch.randn(shape, requires_grad=True), []
-    for models, given in (((), x), ((layer,), x.contiguous(memory_format=layout))):
+    for models, maps in (((), x), ((layer,), x.contiguous(memory_format=layout))):
         with cpu_convolutions(*models):
-            output = layer(given)
+            output = layer(maps)
         found.append([output, *torch.autograd.grad(output.square().mean(), [x, layer.weight, layer.bias])])
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+AXIS = st.tuples(st.integers(3, 7), st.integers(1, 3), st.integers(1, 3), st.integers(0, 2))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(AXIS, min_size=2, max_size=3), st.sampled_from([1, 5, 300]))
+def test_the_backward_pass_by_products_gives_torchs_gradients(axes, batch):
+    (sides, kernel, stride, padding), rng = zip(*axes, strict=True), torch.Generator().manual_seed(0)
+    x, weight = (
+        torch.randn(shape, generator=rng, requires_grad=True) for shape in ((batch, 17, *sides), (6, 17, *kernel))
+    )
+    convolve = torch.nn.functional.conv2d if len(axes) == 2 else torch.nn.functional.conv3d
+    outputs = (
+        ByProducts.apply(x, weight, stride, padding),
+        convolve(x.double(), weight.double(), None, stride, padding).float(),
+    )
+    slope = torch.randn(outputs[0].shape, generator=rng)
+    found, expected = ([each, *torch.autograd.grad(each, [x, weight], slope)] for each in outputs)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-4)

@@ -24,7 +24,7 @@ GROUPS: dict[str, tuple[click.Command, ...]] = {
     "Compare": (commands.ablate, commands.select, commands.study),
     "Plugins": (plugins.list_plugins, plugins.new_plugin, plugins.check_plugin, plugins.schema),
 }
-ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate", "embed", "predict")
+ON_SEVERAL_RANKS = ("pretrain", "train", "evaluate", "fit", "embed", "predict")
 
 
 class Commands(click.Group):

@@ -7,6 +7,7 @@ not at all, so threads, ranks and other runs may share the folder.
 
 import hashlib
 import json
+import math
 import mmap
 import os
 import time
@@ -25,6 +26,7 @@ from augenc.files import file_version, replacing, user_cache
 
 DEFAULT_GB = 20
 DATA, INDEX = ".u8", ".index"
+SMALL_ENTRY = 1 << 17  # bytes, which one call reads faster than several read a part
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 
 
@@ -98,12 +100,16 @@ class Cache:
         """Some rows of data that is a uint8 array of `shape` -> [len(rows), *shape[1:]]."""
         # Not mapped: to unmap a file interrupts every core on which the process runs.
         with suppress(FileNotFoundError), open(f"{self.folder}/{key}{DATA}", "rb", buffering=0) as file:
+            size, rows = math.prod(shape[1:]), [range(shape[0])[row] for row in rows]  # the range checks each
+            if os.fstat(file.fileno()).st_size != shape[0] * size:
+                return None
+            if shape[0] * size <= SMALL_ENTRY:
+                return np.frombuffer(file.read(shape[0] * size), np.uint8).reshape(shape)[rows]
             found = np.empty((len(rows), *shape[1:]), np.uint8)
-            if os.fstat(file.fileno()).st_size == shape[0] * found[0].nbytes:
-                for values, row in zip(found, rows, strict=True):
-                    file.seek(range(shape[0])[row] * values.nbytes)  # the range checks the row
-                    file.readinto(values.data)
-                return found
+            for values, row in zip(found, rows, strict=True):
+                file.seek(row * size)
+                file.readinto(values.data)
+            return found
         return None
 
     def write(self, key: str, *parts: bytes | np.ndarray) -> bool:

@@ -50,10 +50,9 @@ def divide(
     nothing = train.subset(torch.arange(0))
     if needs_labels:
         require_labels(corpus)
-    if needs_labels and corpus.is_all_train:
-        return _all_in_folds(run, corpus, train, finder)
+    is_all = needs_labels and corpus.is_all_train
     scored = "test" if reads_test(split) and len(test) else "val"
-    if reads_test(split) and scored != "test":
+    if reads_test(split) and scored != "test" and not is_all:
         log.warning("The data has no labelled test split, so these scores are on validation data.")
     facts: dict[str, Any] = {"split": scored}
     if scored == "test":
@@ -63,21 +62,16 @@ def divide(
     else:
         divisions = [Division(train, nothing, val)] if len(val) else []
         # Without groups, a scored sample's neighbours may be among those fitted on, so `val` alone is the truer score.
-        in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups)
+        in_turns = is_all or (split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups))
         if in_turns or not divisions:
             divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, corpus.target, in_turns)]
         if not divisions:
             raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
-    divisions, found = fit_to_score(run, corpus, divisions, scored, finder if needs_labels else None)
+    divisions, found = fit_to_score(
+        run, corpus, divisions, "held-out" if is_all else scored, finder if needs_labels else None
+    )
+    facts |= {"split": "all", "cross_validated": len(divisions)} if is_all else {}
     return divisions, facts | found
-
-
-def _all_in_folds(run: Run, corpus: Corpus, samples: Samples, finder: CopyFinder) -> tuple[list[Division], dict]:
-    nothing = samples.subset(torch.arange(0))
-    if not (folds := [Division(fit, nothing, held) for fit, held in held_out_folds(samples, corpus.target, True)]):
-        raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
-    divisions, facts = fit_to_score(run, corpus, folds, "held-out", finder)
-    return divisions, {"split": "all", "cross_validated": len(divisions)} | facts
 
 
 def fit_to_score(

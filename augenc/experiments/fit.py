@@ -6,8 +6,9 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, cast
@@ -15,6 +16,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from augenc import ranks
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike, check_modality, resolve, table_of
 from augenc.config.tables import Overrides, apply_overrides, merge, pairs_of
@@ -122,35 +124,45 @@ def fit(
     if probe and finetune:
         raise AugencError("--probe and --finetune each allow only their own kind of model. Give one, or neither.")
     listed, clock = read_labels(labels), (began, began + 60 * minutes)
-    with new_folder(Path(out), last=DESCRIPTION) as staging, tempfile.TemporaryDirectory() as scratch:
-        opened = earlier = None
-        if isinstance(run, str | os.PathLike) and is_model(run):
-            if finetune or keep_run is not None:
-                raise AugencError(
-                    f"{run} is a model, and its encoders stay as they are. To train, name the data alone."
-                )
-            earlier = load_model(run, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
-            config, registry = config_for(earlier, data, overrides, plugins, device)
-        elif isinstance(run, str | os.PathLike) and Run(run).has_begun:
-            if keep_run is not None:
-                raise AugencError(f"--keep-run: {run} is a run already, so there is no other to keep. Leave it out.")
-            opened = Run.open(run, Registry(plugins), backbone)
-            opened.warn_if_unfinished()
-            config, registry = evaluation_config(opened, data, overrides, device), opened.registry
-        else:
-            if keep_run is not None:
-                require_empty_folder(Path(keep_run))
-            config, registry = config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
-        # A run that has learned labels would answer the held-out samples from memory.
-        if opened and (probe or finetune or opened.has_learned_labels):
-            model = single_model(opened, config, finetune, listed, precision)
-        elif earlier:
-            precision = precision or (earlier.sure.precision if earlier.sure else None)
-            model = _Search(config, registry, None, clock, listed, True, precision).updated(earlier)
-        else:
-            search = _Search(config, registry, opened, clock, listed, offline or finetune, precision)
-            model = search.best_model(Path(keep_run or scratch), frozen=not finetune, trained=not probe)
-        write_model(staging, model)
+    with ranks.joined(choose_device(device), idle=60 * minutes), ExitStack() as stack:
+        crew, scratch = ranks.Crew(), stack.enter_context(tempfile.TemporaryDirectory())
+        staging = ranks.on_first(lambda: stack.enter_context(new_folder(Path(out), last=DESCRIPTION)))
+        with ranks.alone():
+            opened = earlier = search = None
+            if isinstance(run, str | os.PathLike) and is_model(run):
+                if finetune or keep_run is not None:
+                    raise AugencError(
+                        f"{run} is a model, and its encoders stay as they are. To train, name the data alone."
+                    )
+                earlier = load_model(run, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
+                config, registry = config_for(earlier, data, overrides, plugins, device)
+            elif isinstance(run, str | os.PathLike) and Run(run).has_begun:
+                if keep_run is not None:
+                    raise AugencError(
+                        f"--keep-run: {run} is a run already, so there is no other to keep. Leave it out."
+                    )
+                opened = Run.open(run, Registry(plugins), backbone)
+                opened.warn_if_unfinished()
+                config, registry = evaluation_config(opened, data, overrides, device), opened.registry
+            else:
+                if keep_run is not None:
+                    require_empty_folder(Path(keep_run))
+                config, registry = config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
+            # A run that has learned labels would answer the held-out samples from memory.
+            if opened and (probe or finetune or opened.has_learned_labels):
+                make = partial(single_model, opened, config, finetune, listed, precision)
+            elif earlier:
+                precision = precision or (earlier.sure.precision if earlier.sure else None)
+                make = partial(_Search(config, registry, None, clock, listed, True, precision, crew).updated, earlier)
+            else:
+                search = _Search(config, registry, opened, clock, listed, offline or finetune, precision, crew)
+                make = partial(search.best_model, Path(keep_run or scratch), frozen=not finetune, trained=not probe)
+
+        def finish() -> None:
+            write_model(staging, make())
+            stack.close()  # the folder is whole before another rank returns it
+
+        crew.lead(finish, search.problem.published_features if search else None)
     return Path(out)
 
 
@@ -199,7 +211,8 @@ class _Search:
         clock: tuple[float, float],
         labels: Labels,
         offline: bool,
-        precision: float | None = None,
+        precision: float | None,
+        crew: ranks.Crew,
     ) -> None:
         self.config, self.registry, self.run, self.precision = config, registry, run, precision
         for kind, name in components_of(config) if run else ():
@@ -207,7 +220,7 @@ class _Search:
                 cast(Run, run).require_trusted(kind, name)
         # With a fixed camera, motion usually matters more than looks.
         self.is_like_photos = not config.backbone.options.get("differences")
-        corpus, self.size, self.offer = self._open(clock[1] - clock[0], offline, labels)
+        corpus, self.size, self.offer = self._open((clock[1] - clock[0]) * crew.size, offline, labels)
         require_labels(corpus)
         require_known_target(corpus, config.data.options)
         require_confidences(corpus.target, precision)
@@ -216,7 +229,7 @@ class _Search:
         unseen = corpus.splits["test"] if not corpus.automatic_split else corpus.splits["test"].subset(torch.arange(0))
         used = Samples.concat([part for part in corpus.splits.values() if part is not unseen])
         self.test, self.finder = unseen.labelled(), CopyFinder(corpus, self.config, registry)
-        self.problem = problem = Problem(corpus, used, len(self.test), self.config, registry, clock)
+        self.problem = problem = Problem(corpus, used, len(self.test), self.config, registry, clock, crew)
         if len(problem.lessons) < 3:
             raise AugencError("There are too few labels to hold any out. Label at least two samples of each kind.")
         self.labelled = problem.samples.subset(torch.arange(len(problem.labels)))

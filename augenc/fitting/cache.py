@@ -199,6 +199,11 @@ def device_key(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
+def labelled_key(samples: Samples) -> str:
+    """The part of a key that stands for the samples that something has learned from, with their labels."""
+    return cache_key(_inputs_key(samples), _hash([samples.labels]))
+
+
 def _hash(tensors: Iterable[Tensor]) -> str:
     total = hashlib.blake2b(digest_size=16)
     for tensor in tensors:

@@ -7,7 +7,7 @@ encoder can stop wherever the time ends, and is still compared with the others o
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
@@ -27,7 +27,8 @@ from augenc.data.speed import typical_window
 from augenc.data.splits import FOLDS, fold_numbers
 from augenc.data.target import Target
 from augenc.devices import choose_device
-from augenc.fitting.cache import member_features
+from augenc.errors import AugencError
+from augenc.fitting.cache import Features, member_features
 from augenc.fitting.calibration import most_sharpening
 from augenc.fitting.estimators import LinearEstimator, LinearProbe, Ridge, linear_head
 from augenc.fitting.features import Extractor, ReadOut, encode_inputs, give_starting_weights, to_extract
@@ -35,6 +36,7 @@ from augenc.fitting.forest import MOST_SAMPLES, Forest
 from augenc.fitting.model import Member, MemberPlan
 from augenc.models.encoder import Encoder, make_encoder
 from augenc.plugin.registry import Registry
+from augenc.ranks import Crew
 from augenc.seeds import generator
 from augenc.setup.names import natural_key
 
@@ -126,6 +128,7 @@ class Problem:
         calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
         reserved: Seconds that the final heads will take.
         spec: The largest input that a member may ask for.
+        crew: The ranks that share the features of pretrained models.
     """
 
     def __init__(
@@ -136,11 +139,15 @@ class Problem:
         config: Config,
         registry: Registry,
         clock: tuple[float, float],
+        crew: Crew | None = None,
     ) -> None:
         """`tested` is the size of the test split, and `clock` the times at which fitting began and must end."""
         self.corpus, self.registry, self.target, self.tested = corpus, registry, corpus.target, tested
         self.began, self.deadline, self.seconds = *clock, clock[1] - clock[0]
         self.device, self.spec, self.reserved = choose_device(config.train.device), corpus.spec, 0.0
+        self._published: dict[str, Encoder] = {}
+        self._features: dict[str, Features] = {}
+        self.crew = crew or Crew()
         batch_size = max(8, min(config.evaluate.batch_size, (1 << 22) // (self.spec.size or 1) ** 2))
         settings = config.evaluate.model_copy(update={"pooling": "auto", "stages": "auto", "batch_size": batch_size})
         self.config = config.model_copy(update={"evaluate": settings})
@@ -191,25 +198,49 @@ class Problem:
         with progress.hidden():
             return encode_inputs(Extractor(member, spec, self.device), samples, settings, self.window, workers)
 
-    def extract(
-        self, member: Member, count: int, seconds: float = math.inf, known: Tensor | None = None, cached: bool = False
-    ) -> tuple[Tensor, float]:
-        """The features of up to the first `count` samples, and the seconds that each took.
+    def published(self, plan: MemberPlan) -> Member:
+        """A member with the published weights of its backbone, which are loaded once."""
+        if (key := plan.backbone.model_dump_json()) not in self._published:
+            self._published[key] = self.encoder(plan)[0]
+        return Member(self._published[key], plan)
 
-        It continues from the `known` ones, and stops after `seconds` once there are enough to fit a probe on.
+    def published_features(self, plan: MemberPlan, rows: Tensor, digests: Tensor) -> Tensor:
+        """The job of a rank: a `published` member's features of some samples, [n, terms * D]."""
+        if rows[-1] >= len(self.samples) or not (samples := self.samples.subset(rows)).digests.equal(digests):
+            raise AugencError("The ranks find different samples. Give every node the same data.")
+        if (key := plan.model_dump_json()) not in self._features:
+            member = self.published(plan)
+            self._features[key] = member_features(
+                member, partial(self.encode, member), self.corpus, self.config, self.registry
+            )
+        return self._features[key](samples)
+
+    def extract(
+        self, member: Member, count: int, seconds: float = math.inf, known: Tensor | None = None
+    ) -> tuple[Tensor, float]:
+        """The features of up to the first `count` samples, and the seconds that each took on one rank.
+
+        It continues from the `known` ones, and stops after `seconds` once there are enough to fit a probe on. Those of
+        a `published` member are cached on disk, and the ranks share them.
         """
-        compute: Callable[[Samples], Tensor] = partial(self.encode, member)
-        compute = member_features(member, compute, self.corpus, self.config, self.registry) if cached else compute
+        is_shared = any(member.encoder.backbone is each.backbone for each in self._published.values())
         parts, began = [] if known is None else [known], time.monotonic()
         done = first = sum(map(len, parts))
         with progress.task("Extracting features", count) as update:
             while done < count and (done < self.fewest or time.monotonic() < began + seconds):
-                each = (time.monotonic() - began) / (done - first) if done > first else math.inf
-                size = BLOCK if cached else int(np.clip(1 / each, BLOCK, 4096))
-                parts.append(compute(self.samples.subset(torch.arange(done, min(count, done + size)))))
-                update(done := done + len(parts[-1]), "")
+                rows = torch.arange(done, count)
+                if is_shared:
+                    blocks = rows[: BLOCK * self.crew.size].split(BLOCK)
+                    jobs = [(member.plan, each.clone(), self.samples.digests[each]) for each in blocks]
+                    parts += self.crew.map(self.published_features, jobs)
+                else:
+                    each = (time.monotonic() - began) / (done - first) if done > first else math.inf
+                    parts.append(self.encode(member, self.samples.subset(rows[: int(np.clip(1 / each, BLOCK, 4096))])))
+                update(done := sum(map(len, parts)), "")
                 count = min(count, max(self.fewest, MOST_FEATURE_BYTES // parts[0][0].nbytes))
-        return torch.cat(parts), (time.monotonic() - began) / max(1, done - first)
+        return torch.cat(parts), (time.monotonic() - began) * (self.crew.size if is_shared else 1) / max(
+            1, done - first
+        )
 
     @property
     def fewest(self) -> int:

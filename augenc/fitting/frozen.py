@@ -113,10 +113,10 @@ class _Rung:
 
     def reach(self, problem: Problem) -> float:
         """How many more samples it can encode if it gets most of the time that is left."""
-        return SHARE_IF_AHEAD * problem.left(also=self.seconds) / self.seconds
+        return SHARE_IF_AHEAD * problem.left(also=self.seconds) * problem.crew.size / self.seconds
 
     def extend(self, problem: Problem, count: int, seconds: float = math.inf) -> Candidate:
-        features = problem.extract(self.member, count, seconds, self.features, cached=True)[0]
+        features = problem.extract(self.member, count, seconds, self.features)[0]
         if self.candidate is None or len(features) > len(self.candidate.features[0]):
             self.candidate = problem.frozen(_name(self.member), self.member, features, self.seconds)
         return self.candidate
@@ -143,7 +143,7 @@ def pretrained_candidate(problem: Problem, offer: Offer, untrained: Candidate, i
     lead = _lead(problem, trial, untrained)
     share = SHARE_IF_AHEAD if lead > CLEAR else SHARE_IF_LIKELY if is_likely and lead > -CLEAR else SHARE_OTHERWISE
     end = time.monotonic() + share * problem.left() - (problem.left() - problem.left(also=rung.seconds))
-    is_too_dear = rung.seconds * (labelled - len(trial.features[0])) > end - time.monotonic()
+    is_too_dear = rung.seconds * (labelled - len(trial.features[0])) / problem.crew.size > end - time.monotonic()
     # Many features gain most from more samples, so on photos a poor trial costs the model time, but not its place.
     if not is_likely and (lead < -CLEAR or (lead < CLEAR and is_too_dear)):
         problem.report(
@@ -171,7 +171,7 @@ def _ladder(problem: Problem, offer: Offer, sizes: Sequence[int]) -> list[_Rung]
     """Those of the sizes that the pictures have the detail for, and that there is the time to try."""
     offer.announce("fit")
     plan = frozen_plan(problem, offer.choice(problem.spec), SIZES[0])
-    member = Member(problem.encoder(plan)[0], plan)
+    member = problem.published(plan)
     some, quick = problem.samples.subset(torch.arange(min(TIMED, len(problem.samples)))), member.changed(int8=True)
     exact, rounded = (problem.encode(each, some) for each in (member, quick))
     member = quick if (rounded - exact).norm() < LARGEST_DRIFT * (exact - exact.mean(dim=0)).norm() else member
@@ -219,7 +219,7 @@ def _with_flips(problem: Problem, candidate: Candidate, end: float) -> Candidate
         scoring = problem.left([candidate]) - problem.left([candidate, candidate])
         if candidate.seconds * len(features) + scoring > end - time.monotonic():
             break
-        others = problem.extract(member.changed(flips=flips), len(features), cached=True)[0]
+        others = problem.extract(member.changed(flips=flips), len(features))[0]
         both = member.changed(flips=(*member.plan.flips, *flips))
         wider = problem.frozen(_name(both), both, (features + others) / 2, 2 * candidate.seconds)
         if problem.compare(wider, candidate) <= 0:

@@ -32,7 +32,7 @@ class Int8Linear(nn.Linear):
         # Each token is scaled by itself. A few are huge, and no sample's answer may depend on the rest of the batch.
         scale = torch.maximum(x.amax(dim=-1, keepdim=True), -x.amin(dim=-1, keepdim=True)).clamp(min=1e-12)
         product = torch.ops.quantized.linear_dynamic(x / scale, self._packed, True)
-        return product.mul_(scale) if self.bias is None else torch.addcmul(self.bias, product, scale)
+        return product.mul_(scale) if self.bias is None else torch.addcmul(self.bias, product, scale, out=product)
 
 
 def allow_int8(model: nn.Module) -> bool:

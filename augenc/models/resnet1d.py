@@ -17,6 +17,7 @@ class ResNet1dOptions(Options):
 
 
 # torch has channels-last kernels only for two dimensions and more, so these view [B, C, T] as [B, C, 1, T].
+# A ReLU in place on such a view would copy it in the backward pass.
 class _Convolution(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(_as_image(x)).squeeze(2)
@@ -45,7 +46,7 @@ class ResNet1d(Backbone):
     def __init__(self, options: Any, spec: InputSpec) -> None:
         super().__init__(options, spec)
         self.features = options.width
-        self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5, stride=2), nn.ReLU(inplace=True))
+        self.stem = nn.Sequential(*_convolution(spec.channels, self.features, 5, stride=2), nn.ReLU())
         self.stages = nn.Sequential()
         for stage, count in enumerate(options.blocks):
             self.stages.append(
@@ -54,13 +55,14 @@ class ResNet1d(Backbone):
 
     def _block(self, width: int, stride: int) -> Residual:
         inputs, self.features = self.features, width
-        branch = *_convolution(inputs, width, 5, stride), nn.ReLU(inplace=True), *_convolution(width, width, 3)
+        branch = *_convolution(inputs, width, 5, stride), nn.ReLU(), *_convolution(width, width, 3)
         return Residual(
             nn.Sequential(*branch), nn.Sequential(*_convolution(inputs, width, 1, stride) if stride > 1 else ())
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.stages(self.stem(x.transpose(1, 2))).mean(dim=2)
+        # Pooled as it is stored, so that the gradient is channels-last too.
+        return self.stages(self.stem(x.transpose(1, 2))).transpose(1, 2).mean(dim=1)
 
     def feature_points(self) -> list[FeaturePoint]:
         return residual_points(self.stages)

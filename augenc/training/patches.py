@@ -3,6 +3,7 @@
 The patches are: safe convolutions on a CPU, batch norm over all ranks, and activation checkpointing.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -20,6 +21,7 @@ from augenc.models.backbone import batch_norms
 from augenc.models.encoder import Encoder
 
 FEW_CHANNELS = 16  # what one AVX-512 register holds
+FEW_PLACES = 16  # of a convolution's output, per sample
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def patched(changes: Iterable[tuple[nn.Module, str, Any]]) -> Iterator[None]:
 
 
 def cpu_convolutions(*models: nn.Module) -> AbstractContextManager[None]:
-    """Patch 2D and 3D convolutions around two faults of the CPU's backward pass; see `_convolve`."""
+    """Patch 2D and 3D convolutions around the faults and a slow case of the CPU's backward pass; see `_convolve`."""
     layers = [layer for model in models for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Conv3d)]
     return patched((layer, "_conv_forward", partial(_convolve, layer)) for layer in layers)
 
@@ -53,6 +55,10 @@ def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
         every = (slice(None), slice(None), *(slice(None, None, stride) for stride in layer.stride))
         convolve = F.conv2d if isinstance(layer, nn.Conv2d) else F.conv3d
         return convolve(x[every], weight, bias, groups=layer.groups)
+    if _is_faster_by_products(layer, x, bias):
+        from augenc.training.cpu_convolution import ByProducts  # Numba takes half a second to import
+
+        return ByProducts.apply(x, weight, layer.stride, layer.padding)
     fits = all(side >= kernel for side, kernel in zip(x.shape[2:], weight.shape[2:], strict=True))
     if fits or not torch.is_autocast_enabled("cpu"):
         return forward(x, weight, bias)
@@ -63,6 +69,19 @@ def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
 def _is_strided_pointwise(layer: Any) -> bool:
     """True for a strided 1×1 kernel without padding, which is the same as slicing the input first."""
     return max(layer.kernel_size) == 1 < max(layer.stride) and (layer.padding == "valid" or not any(layer.padding))
+
+
+def _is_faster_by_products(layer: Any, x: Tensor, bias: Tensor | None) -> bool:
+    """True for a plain convolution of a batch of small maps, in fp32 and with AVX2, where it was measured."""
+    return (
+        not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and (x.requires_grad, x.dtype, x.dim()) == (True, torch.float32, layer.weight.dim())
+        and (bias is None and layer.groups == max(layer.dilation) == 1 and layer.padding_mode == "zeros")
+        and (layer.weight.requires_grad and isinstance(layer.padding, tuple))
+        and (len(x) > 0 and layer.in_channels >= FEW_CHANNELS)
+        and math.prod(-(-side // step) for side, step in zip(x.shape[2:], layer.stride, strict=True)) <= FEW_PLACES
+    )
 
 
 def frozen_statistics(model: nn.Module) -> AbstractContextManager[None]:

@@ -5,7 +5,10 @@ overlaps the one before. LLVM vectorises the colours' loops, which run over one-
 """
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +25,7 @@ from augenc.views.fused import Pass
 from augenc.views.tiles import LANES, ROWS, add_product, gather, load, spread, store, zeros
 
 VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread costs more than it saves
+LARGEST_SPARE = 1 << 27  # bytes
 
 Array = np.ndarray
 MATRIX, GAIN, CONTRAST, HUE = range(4)
@@ -29,6 +33,7 @@ NEGLIGIBLE_WEIGHT = 1e-5
 PIXELS_AT_ONCE = 2048  # their three channels fit in an L1 cache
 
 f32 = np.float32
+_spare: deque[Array] = deque(maxlen=2)  # a step has two views
 
 
 def run_pass(clips: Tensor, job: Pass) -> Tensor:
@@ -37,8 +42,7 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
         return fused.run_pass(clips, job)
     source = clips.contiguous().numpy()
     batch, frames, channels = source.shape[:3]
-    # NumPy asks for huge pages, which spares most of the page faults of a large fresh tensor.
-    out = np.empty((batch, frames, channels, job.height, job.width), np.float32)
+    out = _output((batch, frames, channels, job.height, job.width))
     gain = 1 / 255 if clips.dtype == torch.uint8 else 1.0
     boxes, mirrored = job.boxes.contiguous().numpy(), job.mirrored.contiguous().numpy()
     kinds, values, active = _color_program(job, batch)
@@ -66,6 +70,19 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
         gap = math.ceil(len(starts) / threads)
         on_torch_threads(render_chunk, [start for first in range(gap) for start in starts[first::gap]])
     return torch.from_numpy(out)
+
+
+def _output(shape: tuple[int, ...]) -> Array:
+    """Room for a pass's result. Clearing fresh pages takes a fifth of the time, so that of a dead one is used again."""
+    room = None
+    with suppress(IndexError):
+        room = _spare.pop()
+    if room is None or room.size != math.prod(shape):
+        room = np.empty(math.prod(shape), np.float32)  # NumPy asks for huge pages, which spares most page faults
+    out = room.reshape(shape)
+    if room.nbytes <= LARGEST_SPARE:
+        weakref.finalize(out, _spare.append, room)
+    return out
 
 
 def _color_program(job: Pass, batch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

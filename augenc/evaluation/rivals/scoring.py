@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 from torch import Tensor
 
@@ -27,8 +28,9 @@ from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.results import Result, result_of
 from augenc.evaluation.rivals.contract import Rival
 from augenc.evaluation.rivals.networks import NetworkRival
-from augenc.fitting.cache import Features, device_key
+from augenc.fitting.cache import Features, device_key, labelled_key
 from augenc.fitting.features import measure_data
+from augenc.fitting.model import Model
 from augenc.fitting.networks import most_steps
 from augenc.fitting.supervised import Finetuning, FinetuningOptions
 from augenc.models.encoder import make_encoder
@@ -270,7 +272,7 @@ class _StartedNetwork:
     def __init__(self, name: str, options: Options | None, rivals: Rivals) -> None:
         corpus, config, run = rivals.corpus, rivals.config, rivals.run
         self.rival: NetworkRival = run.registry.find("rivals", name)(options, corpus.spec, rivals.device)
-        plan = self.rival.plan(config)
+        self.name, self.rivals, plan = name, rivals, self.rival.plan(config)
         for choice in config.augmentations:
             run.require_trusted("augmentations", choice.name)
         self.spec, self.needs_decoding = plan.spec_in(corpus.spec), (plan.size or 0) > (corpus.spec.source_size or 0)
@@ -289,14 +291,40 @@ class _StartedNetwork:
         return self.seconds
 
     def score(self, train: Samples, test: Samples) -> Result:
-        larger = self.spec.model_copy(update={"source_size": None})
-        fit, new = (part.reopened(larger) if self.needs_decoding else part for part in (train, test))
-        options = self.finetuning.options
+        """Its answers are cached like features, so that `report` after `evaluate` trains nothing again."""
+        corpus, config, registry = self.rivals.corpus, self.rivals.config, self.rivals.registry
+        larger, options = self.spec.model_copy(update={"source_size": None}), self.finetuning.options
         options = options.model_copy(update={"steps": min(options.steps, most_steps(len(train), NETWORK_BATCH))})
-        with without_warnings():  # training the run gave those about its views
-            seconds = self.seconds if self.is_timed else math.inf
-            model = replace(self.finetuning, options=options).train(self.encoder, fit, self.rival.lr, seconds=seconds)
-        return result_of(Predictions.of(model.target, model.outputs(new), test.labels, test)) | dict(model.facts)
+        seconds = self.seconds if self.is_timed else math.inf
+
+        def read(samples: Samples) -> Samples:
+            return samples.reopened(larger) if self.needs_decoding else samples
+
+        @cache
+        def trained() -> Model:
+            with without_warnings():  # training the run gave those about its views
+                finetuning = replace(self.finetuning, options=options)
+                return finetuning.train(self.encoder, read(train), self.rival.lr, seconds=seconds)
+
+        def answers(samples: Samples) -> Tensor:
+            """The outputs, and last the steps that it was trained for: [N, width + 1]."""
+            return F.pad(trained().outputs(read(samples)), (0, 1), value=trained().facts["steps"])
+
+        settings = config.model_dump_json(exclude={"objective": True, "evaluate": {"protocols", "rivals"}})
+        learned = labelled_key(train), labelled_key(corpus.splits["train"])  # the second sets the normalisation
+        key = (
+            self.name,
+            repr(self.rival.options),
+            settings,
+            repr(options),
+            seconds,
+            learned,
+            device_key(self.rivals.device),
+        )
+        plugins = [("rivals", self.name), ("backbones", config.backbone.name)]
+        plugins += [("augmentations", choice.name) for choice in config.augmentations]
+        found = Features(corpus, config, registry, answers, lambda: key, plugins, most_kept=0)(test)
+        return result_of(Predictions.of(corpus.target, found[:, :-1], test.labels, test)) | {"steps": int(found[0, -1])}
 
 
 def _plain(value: Any) -> Any:
