@@ -67,7 +67,7 @@ def show(name: str, scores: dict, began: float) -> None:
     )
 
 
-def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> None:
+def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> dict:
     began, changes = time.monotonic(), {f"data.{key}": value for key, value in keys.items()} | {"train.seed": args.seed}
     if isinstance(source, Path):
         command = [sys.executable, "-m", "augenc", "fit", source, "--out", work / "model", "--minutes", args.minutes]
@@ -79,19 +79,23 @@ def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: a
     show(name, facts["scores"], began)
     for member in facts["members"]:
         print(f"    {member['alone']:.3f} held out, share {member['share']:.0%}: {member['name']}", flush=True)
+    return {"fit": facts["scores"] | {"seconds": time.monotonic() - began}}
 
 
-def rivals(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> None:
+def rivals(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: argparse.Namespace) -> dict:
     """On a run of no steps, with the backbone and the augmentations that `fit` begins with."""
     data = None if isinstance(source, Path) else source
     config = first_table(source, keys, Registry(), offline=False)
     changes = {"train.steps": 0, "train.seed": args.seed, "encoder.frozen": []}
     run, began = augenc.pretrain(config, work / "run", changes, data=data), time.monotonic()
     show(f"{name}, untrained", augenc.evaluate(run, ["linear"], data=data, baseline=False)["linear"], began)
+    found = {}
     for rival in args.rival:
         began, changes = time.monotonic(), {"evaluate.rivals": {"names": [rival], "minutes": args.minutes}}
         results = augenc.evaluate(run, ["rivals"], changes, data=data, baseline=False)
-        show(f"{name}, {rival}", results["rivals"]["scores"][rival], began)
+        found[rival] = results["rivals"]["scores"][rival] | {"seconds": time.monotonic() - began}
+        show(f"{name}, {rival}", found[rival], began)
+    return found
 
 
 def probe(name: str, source: Path, keys: dict, work: Path, args: argparse.Namespace) -> None:

@@ -1,6 +1,6 @@
 """The peak memory of `fit` on made-up pictures in 1,000 classes, at one number of samples and at ten times as many.
 
-python benchmarks/growth.py [--samples 5000] [--minutes 2]
+python benchmarks/growth.py [--samples 5000] [--minutes 1]
 """
 
 import argparse
@@ -31,7 +31,7 @@ def peak_gb(samples: int, minutes: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=5000)
-    parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--minutes", type=float, default=1)
     args = parser.parse_args()
     peaks = []
     for samples in (args.samples, 10 * args.samples):
