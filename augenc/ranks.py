@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -40,6 +41,8 @@ def joined(device: torch.device, idle: float = 0) -> Iterator[None]:
             yield
         return
     if not dist.is_initialized():
+        # Any optimiser imports it. Done later, that would hold the group in default arguments, beyond `_leave`.
+        import_module("torch._dynamo")
         if device.type == "cuda":
             torch.cuda.set_device(device)
         backend = "nccl" if device.type == "cuda" else "gloo"

@@ -64,6 +64,7 @@ def test_a_given_test_split_stays_unseen(tmp_path):
     assert sum(facts["samples_per_class"]) == 30 and facts["scores"]["samples"] == 60 and facts["scores"]["top1"] < 0.1
 
 
+@pytest.mark.slow
 def test_on_labels_without_signal_the_score_is_at_chance(tmp_path):
     scores = []
     for seed in range(4):
@@ -98,6 +99,7 @@ def arrows(count, noise=0.25):
     return (ramps + rng.normal(0, noise, (count, 3, 16, 16))).clip(0, 1).astype(np.float32), labels
 
 
+@pytest.mark.slow
 def test_a_users_augmentation_applies_and_is_left_out_if_it_destroys_the_class(tmp_path):
     calls = []
 
@@ -123,6 +125,7 @@ def test_a_users_augmentation_applies_and_is_left_out_if_it_destroys_the_class(t
 
 
 @pytest.mark.parametrize("unlabelled", [0, 120])
+@pytest.mark.slow
 def test_a_network_that_is_short_of_time_is_judged_by_one_fold_and_learns_every_label(
     unlabelled, tmp_path, monkeypatch
 ):
@@ -187,7 +190,7 @@ def test_a_class_that_is_never_answered_is_named(tmp_path, caplog):
     [
         (["--minutes", 0], "Give more than 0"),
         (["--probe", "--finetune"], "Give one, or neither"),
-        (["--labels", "nowhere.csv"], "there is no file"),
+        (["--labels", "nowhere.csv"], "nowhere.csv: it does not exist"),
         (["--set", "train.nonsense=1"], "train.nonsense: unknown key"),
     ],
 )

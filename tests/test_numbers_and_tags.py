@@ -115,6 +115,7 @@ def test_a_number_has_no_precision_and_no_probabilities(pulse, tmp_path):
         augenc.load_model(pulse / "model").predict_proba(pulse / "new")
 
 
+@pytest.mark.slow
 def test_fit_leaves_out_an_augmentation_that_destroys_the_target(pulse, tmp_path, caplog):
     data = {"kind": "sensor_table", "path": pulse / "known"} | {key[5:]: value for key, value in PULSE.items()}
     config = {"data": data | {"target": "number"}, "augmentations": [{"name": "speed"}, {"name": "scaling"}]}
@@ -179,6 +180,7 @@ def test_audit_finds_a_wrong_tag_and_a_wrong_number(lamps, tmp_path):
     assert first["path"] == "sample 5" and float(first["guess"]) == pytest.approx(heights[5], abs=0.3)
 
 
+@pytest.mark.slow
 def test_numbers_from_a_suggested_list_are_learned(pulse, tmp_path):
     (data := tmp_path / "data").mkdir()
     for file in (pulse / "new").iterdir():
@@ -261,6 +263,7 @@ def test_a_run_is_trained_scored_and_reported_on_labels_with_gaps(kind, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_a_peak_is_picked_only_where_the_number_is_a_rate(pulse, tmp_path):
     def tried(model):
         return [member["name"] for member in augenc.load_model(model).facts["members"]]

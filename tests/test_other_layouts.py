@@ -250,6 +250,7 @@ def test_an_archive_is_to_be_unpacked(tmp_path):
             found(path)
 
 
+@pytest.mark.slow
 def test_a_model_finds_the_labels_of_further_files_where_its_own_were(tmp_path):
     for number in range(24):
         (folder := tmp_path / ["known", "new"][number >= 16]).mkdir(exist_ok=True)

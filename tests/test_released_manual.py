@@ -96,6 +96,7 @@ def workspace(tmp_path_factory):
 @pytest.mark.parametrize("block", blocks("sh"))
 def test_a_command_takes_its_arguments(block, monkeypatch):
     monkeypatch.chdir(MANUAL)
+    monkeypatch.setattr("os.path.lexists", lambda path: True)  # the reader's own files
     for name, *arguments in commands(block):
         command = main.commands[name]
         if any(each.name == "out" and each.required for each in command.params) and "--out" not in arguments:

@@ -38,6 +38,7 @@ def test_a_classifier_takes_pandas_objects_and_unlabelled_samples_and_survives_a
     assert [row["label"] for row in augenc.predict(model.save(tmp_path / "model"), new)] == names[truth].tolist()
 
 
+@pytest.mark.slow
 def test_a_regressor_gives_several_numbers_with_their_intervals():
     (x, paces, heights), (new, *truth) = waves(80), waves(30, seed=1)
     y = pd.DataFrame({"pace": paces, "height": np.where(np.arange(80) % 5, heights, np.nan)})

@@ -215,7 +215,7 @@ def test_the_memory_of_a_view_is_used_again_only_once_no_part_of_it_is_held():
     views, clips = augenc.Views([{"name": "crop"}], size=16), torch.rand(2, 3, 3, 24, 24)
 
     def view(step):
-        return views.render(clips, views.draw(torch.full((2,), 3), clips.shape[2:], step, count=1)[0])
+        return views.render(clips, views.draw(torch.full((2,), 3), clips.shape[2:], step, count=1)[0]).data
 
     part = view(0)[1, 1:].numpy()
     expected, place = part.copy(), view(1).data_ptr()

@@ -19,6 +19,15 @@ class _Existing(click.Path):
         return Path(value)
 
 
+class _Positive(click.ParamType):
+    name = "float"
+
+    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> float:
+        if not (number := click.FLOAT.convert(value, param, ctx)) > 0:
+            raise AugencError(f"{param.opts[0]} is {number:g}. Give more than 0.")
+        return number
+
+
 def _some_exist(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
     """One missing input among others is skipped with a warning."""
     if not any(map(os.path.lexists, paths)):
@@ -27,7 +36,7 @@ def _some_exist(ctx: click.Context, param: click.Parameter, paths: tuple[Path, .
 
 
 PATH, EXISTING = click.Path(path_type=Path), _Existing(path_type=Path)
-POSITIVE = click.FloatRange(0, min_open=True)
+POSITIVE = _Positive()
 
 Decorator = Callable[[Any], Any]
 
