@@ -33,9 +33,12 @@ SETS = {
     "uci6": ("uci_hapt", FOLD | {"classes": 6}),
     "usc_had": ("usc_had", FOLD),
     "myo_emg": ("myo_emg", FOLD),
-    "troika": ("troika", {"label_column": "bpm", "test_subjects": ["s02", "s05", "s08", "s11"]}),
-    # Never used for tuning.
+    **{  # each tests every third subject
+        name: ("troika", {"label_column": "bpm", "test_subjects": [f"s{n:02}" for n in range(first, 12, 3)]})
+        for first, name in enumerate(("troika_0", "troika_1", "troika"))
+    },
     "elpv_number": ("elpv/index.csv", {"label_column": "probability"}),
+    # Never used for tuning.
     "miml": ("miml_scenes", {}),
     "words": ("grid_lips/words.csv", {}),
     "kuhar": ("kuhar", FOLD),

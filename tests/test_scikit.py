@@ -89,5 +89,6 @@ def test_paths_of_recordings(tmp_path):
 
 @pytest.mark.slow
 @parametrize_with_checks([kind(**QUICK) for kind in (augenc.Classifier, augenc.Regressor, augenc.Features)])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setattr("augenc.fitting.forest.TREES", 5)  # they are half of each of the many fits
     check(estimator)

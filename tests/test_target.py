@@ -152,3 +152,12 @@ def test_intervals_of_the_mean_error_hold_the_true_one(groups):
         low, high = answers.score()["mae_interval"]
         hits.append(low < 2 / np.pi**0.5 < high and high - low < 1.5)
     assert np.mean(hits) >= 0.85
+
+
+def test_a_choice_among_numbers_does_not_buy_a_little_mae_with_much_r2():
+    """Of like samples, 52% are 0 and the others 1. The median has the least `mae`, and an `r2` of -0.92."""
+    labels = (torch.arange(100) >= 52).float()[:, None]
+    target = Numbers.named(["share"]).scaled_to(labels)
+    answers = torch.linspace(0, 1, 101)
+    errors = [target.errors(target.ideal_outputs(each.expand(100, 1)), labels).mean() for each in answers]
+    assert 0.4 < answers[torch.stack(errors).argmin()] <= 0.48

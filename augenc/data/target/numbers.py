@@ -21,6 +21,7 @@ FEWEST_RANKED = 20  # held-out errors; fewer are taken to be normal
 MOST_STRATA, PER_STRATUM = 5, 20
 PILE, FEWEST_IN_PILE = 0.05, 3  # so many labels at the lowest or highest value make that a bound
 ROUNDED, SQUARED_WITHIN = 0.1, 0.25  # deviations, within which the error and the loss are no longer linear
+SQUARED = 0.25  # by `mae` alone, a choice would push answers to the extremes, and give up much `r2` for little
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,9 @@ class Numbers(ColumnsTarget):
         return estimates
 
     def errors(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The absolute error in deviations, with a round tip."""
+        """The absolute error in deviations, with a round tip, and a share of its square."""
         gaps = (self.estimates(outputs) - labels.nan_to_num()) / self._each("unit", outputs)
-        return mean_of_known((gaps.square() + ROUNDED**2).sqrt() - ROUNDED, labels)
+        return mean_of_known((gaps.square() + ROUNDED**2).sqrt() - ROUNDED + SQUARED * gaps.square(), labels)
 
     def surest_guesses(self, outputs: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         return torch.arange(len(outputs)), self.estimates(outputs)
