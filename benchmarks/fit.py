@@ -37,6 +37,7 @@ SETS = {
         name: ("troika", {"label_column": "bpm", "test_subjects": [f"s{n:02}" for n in range(first, 12, 3)]})
         for first, name in enumerate(("troika_0", "troika_1", "troika"))
     },
+    "troika_all": ("troika", {"label_column": "bpm"}),  # cross-validated by subject
     "elpv_number": ("elpv/index.csv", {"label_column": "probability"}),
     # Never used for tuning.
     "miml": ("miml_scenes", {}),
@@ -75,6 +76,7 @@ def fit(name: str, source: Path | augenc.Source, keys: dict, work: Path, args: a
     if isinstance(source, Path):
         command = [sys.executable, "-m", "augenc", "fit", source, "--out", work / "model", "--minutes", args.minutes]
         flags = [f"--set={each}" for each in (*(f"{key}={value}" for key, value in changes.items()), *args.set)]
+        flags += [f"--keep-run={work / 'run'}"] * args.keep_run
         subprocess.run([*map(str, command), *flags], check=True, stdout=subprocess.DEVNULL)
     else:
         augenc.fit(source, work / "model", changes, minutes=args.minutes)
@@ -118,6 +120,9 @@ def main() -> None:
     parser.add_argument("--labels", type=int, help="keep only so many labels of each class in a list")
     parser.add_argument("--arrays", action="store_true", help="give a set of UCR as arrays")
     parser.add_argument("--set", action="append", default=[], help="for fit on files")
+    parser.add_argument(
+        "--keep-run", action="store_true", help="for fit on files: it then makes a short pre-training too"
+    )
     parser.add_argument("--rival", nargs="*", help="score the untrained backbone and these in place of fit")
     parser.add_argument("--probe", action="store_true", help="score a pre-trained run's probe in place of fit")
     args = parser.parse_args()

@@ -30,7 +30,7 @@ def points(name: str, data: Path, budgets: list[float]) -> Iterator[tuple[str, f
     for minutes, rival in jobs:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["AUGENC_CACHE"] = str(Path(scratch, "cache"))
-            args = argparse.Namespace(minutes=minutes, seed=0, set=[], rival=[rival])
+            args = argparse.Namespace(minutes=minutes, seed=0, set=[], keep_run=False, rival=[rival])
             found = (rivals if rival else fit)(name, data / path, keys, Path(scratch), args)
         yield from ((who, scores["seconds"] / 60, scores[measure]) for who, scores in found.items())
 

@@ -48,6 +48,20 @@ def test_from_files_to_a_model_in_one_command(videos, tmp_path):
     assert augenc.evaluate(tmp_path / "run", ["knn"], baseline=False)["knn"]["samples"] == 6
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_fixed", "is_kept"), [(True, False), (True, True), (False, False)])
+def test_on_a_fixed_camera_a_short_pre_training_is_made_only_if_it_is_kept(
+    is_fixed, is_kept, videos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("augenc.experiments.fit.SHORTEST_PRETRAINING", 3)
+    monkeypatch.setattr(
+        "augenc.experiments.fit.timed", lambda config, *_: augenc.load_config(config, {"train.steps": 4})
+    )
+    keys = NARROW | {"backbone.differences": is_fixed, "data.size": 16}
+    model = fitted(videos, tmp_path / "model", keys, keep_run=tmp_path / "run" if is_kept else None)
+    assert bool(model.facts["pretraining"]) == (is_kept or not is_fixed)
+
+
 def test_series_in_arrays_need_no_run_and_every_label_is_learned(tmp_path):
     (x, labels), (new, truth) = waves(40), waves(60, seed=1)
     model = fitted(augenc.from_arrays(x, labels, modality="sensor"), tmp_path)

@@ -76,6 +76,7 @@ log = logging.getLogger("augenc")
 MINUTES = 5.0
 PRETRAINING_SHARE, SHARE_WITH_GUESSES = 0.1, 0.5  # of the time that is left; with unlabelled samples, twice the first
 SHORTEST_PRETRAINING = 150  # steps; a shorter one adds little to random weights
+BESIDE_A_FAVOURITE = 7  # times as many, where the time would otherwise go to a network that is likely to win
 SHARE_OF_UPDATE = 0.7  # of the time, for the features of an earlier model's members
 FEWEST_TESTED, SOLVED = 200, 100  # samples
 
@@ -156,7 +157,7 @@ def fit(
                 make = partial(_Search(config, registry, None, clock, listed, True, precision, crew).updated, earlier)
             else:
                 search = _Search(config, registry, opened, clock, listed, offline or finetune, precision, crew)
-                make = partial(search.best_model, Path(keep_run or scratch), frozen=not finetune, trained=not probe)
+                make = partial(search.best_model, Path(keep_run or scratch), not finetune, not probe, bool(keep_run))
 
         def finish() -> None:
             write_model(staging, make())
@@ -284,7 +285,7 @@ class _Search:
             return facts | {"split": "all", "cross_validated": len(divisions)}
         return {}
 
-    def best_model(self, run_folder: Path, frozen: bool, trained: bool) -> Model:
+    def best_model(self, run_folder: Path, frozen: bool, trained: bool, is_run_kept: bool) -> Model:
         problem, config = self.problem, self.config
         size = config.encoder.backbone_size or self.size
         plan = MemberPlan(backbone=config.backbone, stages="all", size=size)
@@ -305,7 +306,8 @@ class _Search:
         self.config, config = without_augmentations(config, ignored), without_augmentations(config, harmful)
         has_unlabelled = len(problem.samples) > 1.2 * len(problem.labels) and not is_solved
         share = 0 if is_solved else PRETRAINING_SHARE * (1 + has_unlabelled)
-        pretrained = self._pretrained(run_folder, share * problem.left(candidates))
+        fewest = SHORTEST_PRETRAINING * (1 if is_run_kept or self.is_like_photos or not trained else BESIDE_A_FAVOURITE)
+        pretrained = self._pretrained(run_folder, share * problem.left(candidates), fewest)
         without = list(candidates)
         for name, part in zip(("", "'s twin"), pretrained if frozen else (), strict=False):
             name = f"{plan.backbone.name}{name}, pre-trained and frozen"
@@ -387,7 +389,7 @@ class _Search:
                 if candidate := pretrained_candidate(problem, offer, untrained, self.is_like_photos):
                     yield replace(candidate, prior=FAVOURITE if self.is_like_photos else OUTSIDER)
 
-    def _pretrained(self, folder: Path, seconds: float) -> list[Encoder]:
+    def _pretrained(self, folder: Path, seconds: float, fewest_steps: int) -> list[Encoder]:
         """The backbone and any twin of the run that was given, or else of a new one that takes about `seconds`."""
         problem, config, registry = self.problem, self.config, self.registry
         is_wanted = config.train.steps != 0 and config.augmentations and not needs_labels(config, registry)
@@ -395,7 +397,7 @@ class _Search:
             with _skipping("Nothing is pre-trained."):
                 samples, spec = len(problem.corpus.pretraining), problem.spec.model_copy(update={"size": self.size})
                 config = timed(config, registry, spec, samples, seconds)
-                if config.train.total_steps(samples) >= SHORTEST_PRETRAINING:
+                if config.train.total_steps(samples) >= fewest_steps:
                     config = resolve(config, {"encoder.frozen": []}, registry)[0]
                     with without_warnings():  # they advise on a run that the user never sees; held-out samples judge it
                         advance(run := Run(folder, registry), config, "Pre-training", resume=False)
