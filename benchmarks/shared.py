@@ -46,6 +46,7 @@ def config_for(videos: Path, backbone: str, batch_size: int) -> dict[str, Any]:
         "data": data | {"frames": FRAMES, "stride": STRIDE, "size": SIZE},
         "augmentations": [{"name": name} for name in AUGMENTATIONS],
         "backbone": {"name": backbone},
+        "objective": {"name": "cate"},
         "train": {"batch_size": batch_size},
     }
 
