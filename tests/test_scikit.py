@@ -88,7 +88,10 @@ def test_paths_of_recordings(tmp_path):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([kind(**QUICK) for kind in (augenc.Classifier, augenc.Regressor, augenc.Features)])
+@parametrize_with_checks(  # some compare two fits, so nothing may be left to the clock
+    [kind(minutes=1e-9, offline=True) for kind in (augenc.Classifier, augenc.Regressor)]
+    + [augenc.Features(offline=True, overrides={"train.steps": 2})]
+)
 def test_scikit_learns_own_checks(estimator, check, monkeypatch):
     monkeypatch.setattr("augenc.fitting.forest.TREES", 5)  # they are half of each of the many fits
     check(estimator)

@@ -152,12 +152,15 @@ def require_minutes(minutes: float) -> None:
         raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
 
 
-def timed(config: Config, registry: Registry, spec: InputSpec, samples: int, seconds: float) -> Config:
-    """The config with a batch that so many samples fill twice, and the steps that take so long but are not too many."""
+def timed(
+    config: Config, registry: Registry, spec: InputSpec, samples: int, seconds: float, steps: int | None = None
+) -> Config:
+    """The config with a batch that so many samples fill twice. By default, it has the steps that take about so long."""
     batch = max(2, min(config.train.batch_size, samples // 2))
     config = resolve(config, {"train.batch_size": batch}, registry)[0]
-    steps = min(seconds / seconds_per_step(config, registry, spec), MOST_EPOCHS * samples / batch)
-    return resolve(config, {"train.steps": int(steps)}, registry)[0]
+    if steps is None:
+        steps = int(min(seconds / seconds_per_step(config, registry, spec), MOST_EPOCHS * samples / batch))
+    return resolve(config, {"train.steps": steps}, registry)[0]
 
 
 def seconds_per_step(config: Config, registry: Registry, spec: InputSpec) -> float:

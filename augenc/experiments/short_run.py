@@ -6,7 +6,7 @@ from pathlib import Path
 from augenc import progress
 from augenc.config.models import Config
 from augenc.config.resolve import ConfigLike
-from augenc.config.tables import Overrides
+from augenc.config.tables import Overrides, pairs_of
 from augenc.data.arrays import Arrays
 from augenc.data.opening import open_dataset
 from augenc.errors import AugencError, without_warnings
@@ -40,7 +40,8 @@ def short_run(
     if needs_labels(config, registry):
         raise AugencError(f"objective.name: '{config.objective.name}' trains on labels. Name one that needs none.")
     corpus = open_dataset(registry, config.data).open_to_train()
-    config = timed(config, registry, corpus.spec, len(corpus.pretraining), 60 * minutes)
+    steps = dict(pairs_of(overrides)).get("train.steps")
+    config = timed(config, registry, corpus.spec, len(corpus.pretraining), 60 * minutes, steps)
     with without_warnings():  # they advise on a run that the user never sees
         advance(run := Run(scratch / "run", registry), config, "Pre-training", resume=False)
     return run
