@@ -1,6 +1,7 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -85,3 +86,8 @@ def without_warnings() -> Iterator[None]:
 def some_of(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if len(names) > NAMED else "")
+
+
+def require_positive(flag: str, number: float) -> None:
+    if not 0 < number < math.inf:
+        raise AugencError(f"{flag} is {number:g}. Give more than 0.")

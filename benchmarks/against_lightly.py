@@ -1,12 +1,11 @@
 """SimCLR in augenc and in lightly, with the same backbone, batch, augmentations and optimiser, and MLP heads, in fp32.
 
 pip install "lightly>=1.6"
-python benchmarks/against_lightly.py CIFAR_FOLDER                # seconds from files to the optimiser's step
-python benchmarks/against_lightly.py CIFAR_FOLDER --score 400    # linear top-1 after so many steps, over three seeds
+python benchmarks/against_lightly.py FOLDER [--size 32]    # seconds from files to the optimiser's step
+python benchmarks/against_lightly.py FOLDER --score 400    # linear top-1 after so many steps, over three seeds
 """
 
 import argparse
-import copy
 import statistics
 import tempfile
 import time
@@ -30,15 +29,16 @@ from augenc.training.assembly import assemble
 from augenc.training.loop import Trainer
 from augenc.training.optimizers import learning_rate
 
+ROUNDS = 3
 BATCH, WIDTH, TEMPERATURE, SMALLEST_CROP, JITTER = 96, 128, 0.1, 0.3, 0.5
 
 
-def config_for(folder: Path, backbone: str, **train: Any) -> Any:
+def config_for(folder: Path, backbone: str, size: int, **train: Any) -> Any:
     jitter = dict.fromkeys(("brightness", "contrast", "saturation"), 0.8 * JITTER) | {"hue": 0.2 * JITTER}
     crop = {"name": "crop", "area": [SMALLEST_CROP, 1]}
     return augenc.load_config(
         {
-            "data": {"kind": "folder", "path": str(folder), "size": 32, "center_crop": 1.0},
+            "data": {"kind": "folder", "path": str(folder), "size": size, "center_crop": 1.0},
             "augmentations": [crop, {"name": "flip"}, {"name": "color_jitter", **jitter}, {"name": "grayscale"}],
             "backbone": {"name": backbone},
             "objective": {"name": "cate", "temperature": TEMPERATURE, "head": {"kind": "mlp", "width": WIDTH}},
@@ -58,7 +58,8 @@ def augenc_steps(config: Any) -> Iterator[object]:
 def lightly_steps(config: Any, encoder: torch.nn.Module, workers: int) -> Iterator[object]:
     options = config.train
     torch.manual_seed(options.seed)
-    transform = SimCLRTransform(32, cj_strength=JITTER, min_scale=SMALLEST_CROP, gaussian_blur=0, normalize=None)
+    size = encoder.spec.size
+    transform = SimCLRTransform(size, cj_strength=JITTER, min_scale=SMALLEST_CROP, gaussian_blur=0, normalize=None)
     files = LightlyDataset(str(Path(config.data.path, "train")), transform=transform)
     keys = {"num_workers": workers, "persistent_workers": workers > 0}
     loader = torch.utils.data.DataLoader(files, BATCH, shuffle=True, drop_last=True, **keys)
@@ -73,7 +74,7 @@ def lightly_steps(config: Any, encoder: torch.nn.Module, workers: int) -> Iterat
 
 def backbone_steps(encoder: torch.nn.Module) -> Iterator[object]:
     """What both must do, whatever else they save."""
-    views = torch.rand(2 * BATCH, 3, 32, 32)
+    views = torch.rand(2 * BATCH, *encoder.spec.sample_shape)
     return (encoder.train()(views).square().mean().backward() for _ in repeat(None))
 
 
@@ -85,29 +86,33 @@ def seconds_per_step(steps: Iterator[object], count: int) -> float:
     return (time.perf_counter() - began) / count
 
 
-def compare_speed(folder: Path, count: int) -> None:
-    threads = torch.get_num_threads()
-    for backbone in ("tiny2d", "timm/resnet10t"):
-        config, theirs = config_for(folder, backbone), {}
-        encoder = assemble(config, Registry(), to_train=True).encoder
-        for own, workers in ((threads, 0), (threads, threads), (max(1, threads - 1), 1), (1, threads)):
+def compare_speed(folder: Path, backbone: str, size: int, count: int) -> None:
+    """Medians over rounds, in which each side starts anew, so that no loader works during another's turn."""
+    threads, config = torch.get_num_threads(), config_for(folder, backbone, size)
+    encoder = assemble(config, Registry(), to_train=True).encoder
+    sides = {
+        f"lightly, {own} threads and {workers} workers": (own, partial(lightly_steps, config, encoder, workers))
+        for own, workers in ((threads, 0), (threads, threads), (max(1, threads - 1), 1), (1, threads))
+    }
+    sides["augenc"] = threads, partial(augenc_steps, config)
+    sides["the backbone alone"] = threads, partial(backbone_steps, encoder)
+    rounds: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, (own, steps) in sides.items():
             torch.set_num_threads(own)
-            theirs[own, workers] = seconds_per_step(lightly_steps(config, copy.deepcopy(encoder), workers), count)
-        torch.set_num_threads(threads)
-        ours = seconds_per_step(augenc_steps(config), count)
-        print(f"{backbone}: lightly by threads and workers", {key: round(value, 4) for key, value in theirs.items()})
-        for name, seconds in (("augenc", ours), ("alone", seconds_per_step(backbone_steps(encoder), count))):
-            print(
-                f"{backbone}: {name} {seconds:.4f} s, {min(theirs.values()) / seconds:.2f}x lightly's best", flush=True
-            )
+            rounds[name].append(seconds_per_step(steps(), count))
+    seconds = {name: statistics.median(each) for name, each in rounds.items()}
+    peer = min(each for name, each in seconds.items() if name.startswith("lightly"))
+    for name, each in seconds.items():
+        print(f"{name}: {1000 * each:.1f} ms a step, {peer / each:.2f}× lightly's best")
 
 
-def compare_scores(folder: Path, steps: int) -> None:
+def compare_scores(folder: Path, size: int, steps: int) -> None:
     """Both start from the same weights, and augenc's probe scores both."""
     scores: dict[str, list[float]] = {"random weights": [], "augenc": [], "lightly": []}
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(3):
-            config = config_for(folder, "tiny2d", steps=steps, seed=seed)
+            config = config_for(folder, "tiny2d", size, steps=steps, seed=seed)
             score = partial(augenc.evaluate, protocols=["linear"])
             ours = score(augenc.pretrain(config, Path(scratch, f"ours{seed}")))["linear"]
             run = augenc.pretrain(config, Path(scratch, f"theirs{seed}"), {"train.steps": 0})
@@ -125,13 +130,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=30, help="to time")
+    parser.add_argument("--size", type=int, default=32)
+    parser.add_argument("--backbone", default="tiny2d", help="to time")
     parser.add_argument("--score", type=int, metavar="STEPS")
     args = parser.parse_args()
     keep_freed_memory()  # for both
     if args.score:
-        compare_scores(args.folder, args.score)
+        compare_scores(args.folder, args.size, args.score)
     else:
-        compare_speed(args.folder, args.steps)
+        compare_speed(args.folder, args.backbone, args.size, args.steps)
 
 
 if __name__ == "__main__":

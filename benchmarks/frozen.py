@@ -5,13 +5,15 @@ python benchmarks/frozen.py FOLDER_WITH_TRAIN_AND_TEST [--count N]
 
 import argparse
 import random
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 from PIL import Image
+from shared import timed
 from sklearn.linear_model import RidgeClassifierCV
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
@@ -29,10 +31,11 @@ Encode = Callable[[Sequence[Path]], Tensor]  # the class token and the mean of t
 TURN = 32  # files
 
 
-def in_augenc() -> Encode:
-    spec = augenc.InputSpec(modality="image", size=OWN_SIZE, center_crop=1.0, stretch=True)
-    plan = MemberPlan(backbone=BackboneChoice(name=DINO.name), int8=True)
-    encoder = make_encoder(Registry(), plan, spec, 0)
+def in_augenc(side: int) -> Encode:
+    """For files of this side. As in `fit`, it is the member that enlarges small ones."""
+    spec = augenc.InputSpec(modality="image", size=min(side, OWN_SIZE), center_crop=1.0, stretch=True)
+    plan = MemberPlan(backbone=BackboneChoice(name=DINO.name), size=OWN_SIZE, int8=True)
+    encoder = make_encoder(Registry(), plan, plan.spec_in(spec), 0)
     encoder.backbone.load_pretrained()
     model = augenc.Model(spec, {}, None, 1, TURN, (Member(encoder, plan),))
     return lambda files: torch.cat([model.readouts(samples)[0] for samples in model.source(files).batches(spec, True)])
@@ -52,32 +55,27 @@ def in_transformers(batch_size: int) -> Encode:
     return encode
 
 
-def timed(encode: Encode, files: Sequence[Path]) -> tuple[Tensor, float]:
-    began = time.perf_counter()
-    return encode(files), time.perf_counter() - began
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--count", type=int, default=1024, help="files of each split")
+    parser.add_argument("--count", type=int, default=2000, help="files, on which a ridge is cross-validated")
     args = parser.parse_args()
     keep_freed_memory()  # for both
-    train, test = (sorted(args.folder.glob(f"{split}/*/*")) for split in ("train", "test"))
-    train, test = (random.Random(0).sample(files, min(args.count, len(files))) for files in (train, test))
-    files, labels = train + test, [file.parent.name for file in train + test]
-    peer = min(map(in_transformers, (1, 4, 16)), key=lambda each: timed(each, files[:16])[1])
-    sides, turns = (peer, in_augenc()), [files[first : first + TURN] for first in range(0, len(files), TURN)]
+    files = random.Random(0).sample(sorted(args.folder.glob("*/*/*")), args.count)
+    labels = [file.parent.name for file in files]
+    peer = min(map(in_transformers, (1, 4, 16)), key=lambda each: timed(partial(each, files[:16]))[1])
+    sides, turns = (
+        (peer, in_augenc(min(Image.open(files[0]).size))),
+        [files[first : first + TURN] for first in range(0, len(files), TURN)],
+    )
     sides[1](files[:1])
-    found = list(zip(*([timed(side, some) for side in sides] for some in turns), strict=True))
+    found = list(zip(*([timed(partial(side, some)) for side in sides] for some in turns), strict=True))
     for name, each in zip(("transformers", "augenc"), found, strict=True):
         features, seconds = torch.cat([part for part, _ in each]).numpy(), sum(seconds for _, seconds in each)
         probe = make_pipeline(StandardScaler(), RidgeClassifierCV([10, 100, 1000]))
-        score = probe.fit(features[: len(train)], labels[: len(train)]).score(
-            features[len(train) :], labels[len(train) :]
-        )
+        score = cross_val_score(probe, features, labels, cv=10).mean()
         ratio = sum(seconds for _, seconds in found[0]) / seconds
-        print(f"{name}: {1000 * seconds / len(files):.1f} ms a picture, {ratio:.2f}×; top-1 {score:.3f} on {len(test)}")
+        print(f"{name}: {1000 * seconds / len(files):.1f} ms a picture, {ratio:.2f}×; top-1 {score:.3f}")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,11 @@ python benchmarks/growth.py [--samples 5000] [--minutes 1]
 """
 
 import argparse
-import multiprocessing
-import resource
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from long_recording import alone, measured
 
 import augenc
 from augenc.cli.allocator import keep_freed_memory
@@ -24,8 +23,7 @@ def peak_gb(samples: int, minutes: float) -> float:
     pictures = looks[labels] + rng.integers(192, size=(samples, SIDE, SIDE, 3), dtype=np.uint8)
     with tempfile.TemporaryDirectory() as scratch:
         data = augenc.from_arrays(pictures, labels, modality="image")
-        augenc.fit(data, Path(scratch, "model"), minutes=minutes, offline=True)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        return measured(lambda: augenc.fit(data, Path(scratch, "model"), minutes=minutes, offline=True))[1]
 
 
 def main() -> None:
@@ -35,8 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     peaks = []
     for samples in (args.samples, 10 * args.samples):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            peaks.append(pool.apply(peak_gb, (samples, args.minutes)))
+        peaks.append(alone(peak_gb, samples, args.minutes))
         print(f"{samples:,} samples: {peaks[-1]:.2f} GB with the features, {peaks[-1] / peaks[0]:.2f}×", flush=True)
 
 

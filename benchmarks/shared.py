@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import av
 import numpy as np
@@ -22,6 +22,7 @@ FRAMES, STRIDE, SIZE = 8, 2, 112
 AUGMENTATIONS = ("time_shift", "crop", "flip", "color_jitter", "blur")
 
 Step = Callable[[], object]
+Returned = TypeVar("Returned")
 
 
 def write_videos(folder: Path, number: int, frames: int = 100, height: int = 256, width: int = 340) -> list[Path]:
@@ -67,12 +68,15 @@ def augenc_step(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Step
     return step
 
 
+def timed(job: Callable[[], Returned]) -> tuple[Returned, float]:
+    began = time.perf_counter()
+    return job(), time.perf_counter() - began
+
+
 def in_turns(steps: Mapping[str, Step], rounds: int) -> dict[str, float]:
     """The median seconds of each, after one round to warm up. Taking turns spreads the machine's noise over all."""
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(1 + rounds):
         for name, step in steps.items():
-            began = time.perf_counter()
-            step()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(timed(step)[1])
     return {name: statistics.median(each[1:]) for name, each in seconds.items()}

@@ -112,10 +112,8 @@ def test_int8_is_close_to_floats_and_no_sample_affects_another():
         pytest.skip("this torch has no int8 products")
     with in_int8():
         rounded, alone = model(x), model(x[1:2])
-    assert (
-        0 < (rounded - exact)[1:].norm() < 0.05 * exact[1:].norm()
-        and (alone[0] - rounded[1]).norm() < 0.02 * alone.norm()
-    )
+    assert 0 < (rounded - exact)[1:].norm() < 0.025 * exact[1:].norm()
+    assert (alone[0] - rounded[1]).norm() < 0.001 * alone.norm()
     assert model(x).equal(exact) and all(weights[name].equal(weight) for name, weight in model.state_dict().items())
 
 

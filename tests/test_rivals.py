@@ -215,6 +215,18 @@ def test_a_network_is_trained_again_only_if_its_labels_or_its_time_change(sensor
         assert train.call_count == 3
 
 
+@pytest.mark.slow
+def test_the_probe_is_said_first_and_a_report_trains_no_rival_again(sensor_files, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "augenc")
+    monkeypatch.setattr(scoring, "most_steps", lambda *_: 3)
+    keys = {"evaluate.protocols": ["linear", "rivals"], "evaluate.rivals.names": ["from_scratch"], "train.steps": 2}
+    run = augenc.pretrain(small_sensor_config(sensor_files), tmp_path / "run", keys | ONE_FOLD)
+    linear = augenc.evaluate(run)["linear"]
+    assert f"linear: macro_f1 is {linear['macro_f1']:.3f}, and {linear['random_init']['macro_f1']:.3f}" in caplog.text
+    with patch.object(Finetuning, "train", side_effect=AssertionError):
+        assert "from_scratch" in augenc.write_report(run, tmp_path / "report.html").read_text()
+
+
 def test_the_network_from_scratch_learns_and_its_cost_is_said_first(sensor_run, caplog, monkeypatch):
     caplog.set_level("INFO", "augenc")
     monkeypatch.setattr(scoring, "most_steps", lambda *_: 80)

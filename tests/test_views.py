@@ -1,4 +1,5 @@
 import colorsys
+import gc
 import random
 
 import numpy as np
@@ -212,6 +213,7 @@ def test_a_description_that_would_read_outside_the_frames_is_refused():
 
 
 def test_the_memory_of_a_view_is_used_again_only_once_no_part_of_it_is_held():
+    gc.collect()  # views that other tests left behind would join the spare ones midway
     views, clips = augenc.Views([{"name": "crop"}], size=16), torch.rand(2, 3, 3, 24, 24)
 
     def view(step):

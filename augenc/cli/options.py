@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from augenc.errors import AugencError
+from augenc.errors import AugencError, require_positive
 
 
 class _Existing(click.Path):
@@ -23,8 +23,7 @@ class _Positive(click.ParamType):
     name = "float"
 
     def convert(self, value: Any, param: Any, ctx: click.Context | None) -> float:
-        if not (number := click.FLOAT.convert(value, param, ctx)) > 0:
-            raise AugencError(f"{param.opts[0]} is {number:g}. Give more than 0.")
+        require_positive(param.opts[0], number := click.FLOAT.convert(value, param, ctx))
         return number
 
 

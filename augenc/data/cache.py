@@ -26,7 +26,6 @@ from augenc.files import file_version, replacing, user_cache
 
 DEFAULT_GB = 20
 DATA, INDEX = ".u8", ".index"
-SMALL_ENTRY = 1 << 17  # bytes, which one call reads faster than several read a part
 ABANDONED_AFTER = 3600  # seconds; a half-written entry of this age is from a process that was killed
 
 
@@ -103,8 +102,6 @@ class Cache:
             size, rows = math.prod(shape[1:]), [range(shape[0])[row] for row in rows]  # the range checks each
             if os.fstat(file.fileno()).st_size != shape[0] * size:
                 return None
-            if shape[0] * size <= SMALL_ENTRY:
-                return np.frombuffer(file.read(shape[0] * size), np.uint8).reshape(shape)[rows]
             found = np.empty((len(rows), *shape[1:]), np.uint8)
             for values, row in zip(found, rows, strict=True):
                 file.seek(row * size)

@@ -47,31 +47,35 @@ def divide(
     """The divisions whose scores are pooled, and the facts that go with each result: its `split` and so on."""
     parts = [corpus.splits[name] for name in SPLITS]
     train, val, test = (part.labelled() if needs_labels or corpus.has_labels else part for part in parts)
-    nothing = train.subset(torch.arange(0))
     if needs_labels:
         require_labels(corpus)
-    is_all = needs_labels and corpus.is_all_train
-    scored = "test" if reads_test(split) and len(test) else "val"
-    if reads_test(split) and scored != "test" and not is_all:
-        log.warning("The data has no labelled test split, so these scores are on validation data.")
-    facts: dict[str, Any] = {"split": scored}
+    if needs_labels and corpus.is_all_train:
+        divisions, found = fit_to_score(run, corpus, _validation(corpus, train, val, True), "held-out", finder)
+        return divisions, {"split": "all", "cross_validated": len(divisions)} | found
+    facts: dict[str, Any] = {"split": (scored := "test" if reads_test(split) and len(test) else "val")}
     if scored == "test":
         divisions = [Division(train, val, test)]
         if split == "test" and needs_labels and (folds := _cross_validation(run, corpus, divisions[0])):
             divisions, facts["cross_validated"] = folds, len(folds)
     else:
-        divisions = [Division(train, nothing, val)] if len(val) else []
+        if reads_test(split):
+            log.warning("The data has no labelled test split, so these scores are on validation data.")
         # Without groups, a scored sample's neighbours may be among those fitted on, so `val` alone is the truer score.
-        in_turns = is_all or (split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups))
-        if in_turns or not divisions:
-            divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, corpus.target, in_turns)]
-        if not divisions:
-            raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
-    divisions, found = fit_to_score(
-        run, corpus, divisions, "held-out" if is_all else scored, finder if needs_labels else None
-    )
-    facts |= {"split": "all", "cross_validated": len(divisions)} if is_all else {}
+        in_turns = split == VAL_AND_SUBJECT_FOLDS and len(set(train.groups)) > 1 and all(train.groups)
+        divisions = _validation(corpus, train, val, in_turns)
+    divisions, found = fit_to_score(run, corpus, divisions, scored, finder if needs_labels else None)
     return divisions, facts | found
+
+
+def _validation(corpus: Corpus, train: Samples, val: Samples, in_turns: bool) -> list[Division]:
+    """Score `val` if it has samples, or else a part of `train`; `in_turns` scores every part of it besides."""
+    nothing = train.subset(torch.arange(0))
+    divisions = [Division(train, nothing, val)] if len(val) else []
+    if in_turns or not divisions:
+        divisions += [Division(fit, nothing, held) for fit, held in held_out_folds(train, corpus.target, in_turns)]
+    if not divisions:
+        raise NothingToScore("The data has too few samples to hold any out for scoring. Add some.")
+    return divisions
 
 
 def fit_to_score(

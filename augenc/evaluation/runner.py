@@ -96,7 +96,7 @@ def _score_protocols(
 ) -> Results:
     """The mean over the data's official splits. If it has several, each one's own results are under `by_split`."""
     tasks: list[Task] = []
-    by_split, needs_labels = {}, any(protocol.needs_labels for protocol in chosen.values())
+    by_split, needs_labels = dict[str, Results](), any(protocol.needs_labels for protocol in chosen.values())
     for key, corpus in corpora:
         if needs_labels and not tasks:
             require_known_target(corpus, config.data.options)
@@ -113,17 +113,27 @@ def _score_protocols(
         if "cross_validated" in facts and not all(map(_takes_folds, chosen.values())):
             divisions, facts = divide(run, corpus, TEST_ALONE, needs_labels, finder)
             alone = [_divided(task, divisions) for task in tasks], facts
-        by_split[key] = {
-            name: _beside_baselines(protocol, *(folded if _takes_folds(protocol) else alone))
-            | {"skipped": len(corpus.skipped)}
-            for name, protocol in chosen.items()
-        }
+        by_split[key] = found = {}
+        for name, protocol in chosen.items():
+            if found and not protocol.uses_encoder:
+                _announce(found, corpus.target.measure(corpus.spec.handler.measure))
+            found[name] = _beside_baselines(protocol, *(folded if _takes_folds(protocol) else alone))
+            found[name] |= {"skipped": len(corpus.skipped)}
     results = _with_comparisons(mean_of(list(by_split.values())), chosen, run)
     if len(by_split) > 1:
         for key, each in by_split.items():
             for name, result in _with_comparisons(each, chosen, run).items():
                 results[name].setdefault("by_split", {})[key] = result
     return results
+
+
+def _announce(results: Results, measure: str) -> None:
+    """Say the scores so far, since the rivals may take several times as long as the run."""
+    for name, result in results.items():
+        if isinstance(result.get(measure), float):
+            floor = result.get("random_init", {}).get(measure)
+            beside = "" if floor is None else f", and {floor:.3f} with random weights"
+            log.info(f"{name}: {measure} is {result[measure]:.3f}{beside}. The rivals follow.")
 
 
 def _takes_folds(protocol: Protocol) -> bool:

@@ -1,7 +1,6 @@
 """`augenc init`: from a folder or a CSV to a commented config that suits the data and the machine."""
 
 import logging
-import math
 import os
 import time
 import tomllib
@@ -21,7 +20,7 @@ from augenc.data.opening import bare_dataset, open_dataset, require_known_target
 from augenc.data.recognition import recognise
 from augenc.data.target import Classes, kind_of
 from augenc.devices import choose_device
-from augenc.errors import AugencError
+from augenc.errors import AugencError, require_positive
 from augenc.experiments.pretrained_trial import SIDE, Decision, decide_on_pretrained
 from augenc.files import PathLike
 from augenc.modalities.recipes import render_toml
@@ -59,7 +58,7 @@ def init(
     """
     registry = Registry()
     output = claim_output(out, force, [Path(data).expanduser()])
-    require_minutes(minutes)
+    require_positive("--minutes", minutes)
     changes = apply_overrides({}, overrides)
     if other := sorted(changes.keys() - {"data"}):
         raise AugencError(f"{other[0]}: here, --set takes keys under data. Change the others in the file afterwards.")
@@ -145,11 +144,6 @@ def _first_recipe(table: dict[str, Any], registry: Registry) -> tuple[Dataset, R
     recipe = find_modality(dataset.modality).first_recipe(dataset, table, choose_device("auto").type)
     data = {**{key: values[key] for key in comments}, **recipe.data}
     return dataset, replace(recipe, data=data, comments={**recipe.comments, **comments})
-
-
-def require_minutes(minutes: float) -> None:
-    if not 0 < minutes < math.inf:
-        raise AugencError(f"--minutes is {minutes:g}. Give more than 0.")
 
 
 def timed(

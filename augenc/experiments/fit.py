@@ -28,13 +28,13 @@ from augenc.data.relabelling import Labels, open_labelled, read_labels
 from augenc.data.samples import Samples
 from augenc.data.target import Target
 from augenc.devices import choose_device
-from augenc.errors import AugencError, HubError, PluginError, some_of, without_warnings
+from augenc.errors import AugencError, HubError, PluginError, require_positive, some_of, without_warnings
 from augenc.evaluation.copies import CopyFinder
 from augenc.evaluation.divisions import Division, NothingToScore, fit_to_score, require_labels
 from augenc.evaluation.predictions import Predictions
 from augenc.evaluation.results import Result, mean_of
 from augenc.evaluation.run_data import data_table_of, evaluation_config, names_files, still_valid
-from augenc.experiments.first_config import first_table, require_minutes, timed
+from augenc.experiments.first_config import first_table, timed
 from augenc.experiments.runs import advance, needs_labels, resolve_with
 from augenc.experiments.single_model import single_model
 from augenc.files import PathLike, new_folder, require_empty_folder
@@ -119,7 +119,7 @@ def fit(
         backbone: Your own module, in place of `[backbone]`; for a run, one like the one that it was trained with.
     """
     began, minutes = time.monotonic(), MINUTES if minutes is None else minutes
-    require_minutes(minutes)
+    require_positive("--minutes", minutes)
     if precision is not None and not 0 < precision < 1:
         raise AugencError(f"--precision is {precision:g}. Give a share between 0 and 1, such as 0.95.")
     if probe and finetune:
@@ -129,32 +129,15 @@ def fit(
         crew, scratch = ranks.Crew(), stack.enter_context(tempfile.TemporaryDirectory())
         staging = ranks.on_first(lambda: stack.enter_context(new_folder(Path(out), last=DESCRIPTION)))
         with ranks.alone():
-            opened = earlier = search = None
-            if isinstance(run, str | os.PathLike) and is_model(run):
-                if finetune or keep_run is not None:
-                    raise AugencError(
-                        f"{run} is a model, and its encoders stay as they are. To train, name the data alone."
-                    )
-                earlier = load_model(run, device=device, plugins=(plugins := list(plugins)), backbone=backbone)
-                config, registry = config_for(earlier, data, overrides, plugins, device)
-            elif isinstance(run, str | os.PathLike) and Run(run).has_begun:
-                if keep_run is not None:
-                    raise AugencError(
-                        f"--keep-run: {run} is a run already, so there is no other to keep. Leave it out."
-                    )
-                opened = Run.open(run, Registry(plugins), backbone)
-                opened.warn_if_unfinished()
-                config, registry = evaluation_config(opened, data, overrides, device), opened.registry
-            else:
-                if keep_run is not None:
-                    require_empty_folder(Path(keep_run))
-                config, registry = config_of(run, overrides, data, device, list(plugins), backbone, offline or finetune)
-            # A run that has learned labels would answer the held-out samples from memory.
-            if opened and (probe or finetune or opened.has_learned_labels):
-                make = partial(single_model, opened, config, finetune, listed, precision)
-            elif earlier:
+            keys = overrides, data, device, list(plugins), backbone
+            config, registry, earlier = _start_from(run, *keys, offline, finetune, keep_run)
+            opened, search = earlier if isinstance(earlier, Run) else None, None
+            if isinstance(earlier, Model):
                 precision = precision or (earlier.sure.precision if earlier.sure else None)
-                make = partial(_Search(config, registry, None, clock, listed, True, precision, crew).updated, earlier)
+                make = partial(_updated, earlier, config, registry, clock, listed, precision)
+            # A run that has learned labels would answer the held-out samples from memory.
+            elif opened and (probe or finetune or opened.has_learned_labels):
+                make = partial(single_model, opened, config, finetune, listed, precision)
             else:
                 search = _Search(config, registry, opened, clock, listed, offline or finetune, precision, crew)
                 make = partial(search.best_model, Path(keep_run or scratch), not finetune, not probe, bool(keep_run))
@@ -165,6 +148,45 @@ def fit(
 
         crew.lead(finish, search.problem.published_features if search else None)
     return Path(out)
+
+
+def _start_from(
+    source: ConfigLike | Arrays,
+    overrides: Overrides,
+    data: ConfigLike | Arrays | None,
+    device: str,
+    plugins: Sequence[PathLike],
+    backbone: nn.Module | None,
+    offline: bool,
+    finetune: bool,
+    keep_run: PathLike | None,
+) -> tuple[Config, Registry, Model | Run | None]:
+    """The config to fit with, and the model or the run if `source` is one."""
+    if isinstance(source, str | os.PathLike) and is_model(source):
+        if finetune or keep_run is not None:
+            raise AugencError(f"{source} is a model, and its encoders stay as they are. To train, name the data alone.")
+        model = load_model(source, device=device, plugins=plugins, backbone=backbone)
+        return *config_for(model, data, overrides, plugins, device), model
+    if isinstance(source, str | os.PathLike) and Run(source).has_begun:
+        if keep_run is not None:
+            raise AugencError(f"--keep-run: {source} is a run already, so there is no other to keep. Leave it out.")
+        run = Run.open(source, Registry(plugins), backbone)
+        run.warn_if_unfinished()
+        return evaluation_config(run, data, overrides, device), run.registry, run
+    if keep_run is not None:
+        require_empty_folder(Path(keep_run))
+    return *config_of(source, overrides, data, device, plugins, backbone, offline or finetune), None
+
+
+def _updated(
+    earlier: Model,
+    config: Config,
+    registry: Registry,
+    clock: tuple[float, float],
+    labels: Labels,
+    precision: float | None,
+) -> Model:
+    return _Search(config, registry, None, clock, labels, True, precision, ranks.Crew()).updated(earlier)
 
 
 def config_of(

@@ -26,8 +26,7 @@ from augenc.data.arrays import Arrays
 from augenc.data.inputs import named_paths
 from augenc.data.memory import as_texts, from_arrays, label_texts
 from augenc.data.source import Source
-from augenc.errors import AugencError
-from augenc.experiments.first_config import require_minutes
+from augenc.errors import AugencError, require_positive
 from augenc.experiments.fit import fit
 from augenc.experiments.short_run import short_run
 from augenc.files import PathLike, new_folder
@@ -126,7 +125,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _training(self, X: Any, y: Any, groups: Any, target: str | None) -> Iterator[tuple[_Training, Path]]:
         """The data as `fit` takes it, with all samples in the train split, and a folder that lasts as long."""
-        require_minutes(self.minutes)
+        require_positive("--minutes", self.minutes)
         samples = self._samples(X, reset=True)
         check_consistent_length(samples, y, groups)
         keys = {"train.seed": self.random_state or 0} | ({"data.target": target} if target else {})

@@ -20,12 +20,11 @@ from augenc.config.resolve import ConfigLike, resolve
 from augenc.config.states import State, States, augmentation_states, overrides_for
 from augenc.config.tables import Overrides
 from augenc.data.opening import open_dataset, require_known_target
-from augenc.errors import AugencError
+from augenc.errors import AugencError, require_positive
 from augenc.evaluation.divisions import VAL_AND_SUBJECT_FOLDS
 from augenc.evaluation.results import comparison, facts_in
 from augenc.evaluation.verdict import BASELINES
 from augenc.experiments.ablation import Repeats
-from augenc.experiments.first_config import require_minutes
 from augenc.experiments.greedy import Grid, Tried, search
 from augenc.experiments.runs import needs_labels
 from augenc.experiments.trials import (
@@ -75,7 +74,7 @@ def select(
     """
     began, (base, registry), folder = time.monotonic(), resolve(config, overrides), Path(out)
     if minutes is not None:
-        require_minutes(minutes)
+        require_positive("--minutes", minutes)
     options = state_options(base, registry, encode)
     grid = Grid(augmentation_states(base, registry), options, needs_an_augmentation(base, registry))
     if grid.size < 2:

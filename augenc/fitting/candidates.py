@@ -223,24 +223,27 @@ class Problem:
         It continues from the `known` ones, and stops after `seconds` once there are enough to fit a probe on. Those of
         a `published` member are cached on disk, and the ranks share them.
         """
-        is_shared = any(member.encoder.backbone is each.backbone for each in self._published.values())
-        parts, began = [] if known is None else [known], time.monotonic()
+        is_published = any(member.encoder.backbone is each.backbone for each in self._published.values())
+        step, workers = (self._shared_part, self.crew.size) if is_published else (self._own_part, 1)
+        parts, began, each = [] if known is None else [known], time.monotonic(), math.inf
         done = first = sum(map(len, parts))
         with progress.task("Extracting features", count) as update:
             while done < count and (done < self.fewest or time.monotonic() < began + seconds):
-                rows = torch.arange(done, count)
-                if is_shared:
-                    blocks = rows[: BLOCK * self.crew.size].split(BLOCK)
-                    jobs = [(member.plan, each.clone(), self.samples.digests[each]) for each in blocks]
-                    parts += self.crew.map(self.published_features, jobs)
-                else:
-                    each = (time.monotonic() - began) / (done - first) if done > first else math.inf
-                    parts.append(self.encode(member, self.samples.subset(rows[: int(np.clip(1 / each, BLOCK, 4096))])))
-                update(done := sum(map(len, parts)), "")
+                parts.append(step(member, torch.arange(done, count), each))
+                update(done := done + len(parts[-1]), "")
+                each = (time.monotonic() - began) * workers / (done - first)
                 count = min(count, max(self.fewest, MOST_FEATURE_BYTES // parts[0][0].nbytes))
-        return torch.cat(parts), (time.monotonic() - began) * (self.crew.size if is_shared else 1) / max(
-            1, done - first
-        )
+        return torch.cat(parts), each if done > first else 0.0
+
+    def _own_part(self, member: Member, rows: Tensor, seconds: float) -> Tensor:
+        """The features of the first rows: about a second's worth, if each takes `seconds`."""
+        return self.encode(member, self.samples.subset(rows[: int(np.clip(1 / seconds, BLOCK, 4096))]))
+
+    def _shared_part(self, member: Member, rows: Tensor, seconds: float) -> Tensor:
+        """The features of the first rows: a block from each rank."""
+        blocks = rows[: BLOCK * self.crew.size].split(BLOCK)
+        jobs = [(member.plan, each.clone(), self.samples.digests[each]) for each in blocks]
+        return torch.cat(self.crew.map(self.published_features, jobs))
 
     @property
     def fewest(self) -> int:

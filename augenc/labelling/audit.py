@@ -14,9 +14,8 @@ from augenc.data.relabelling import read_labels, spans_of
 from augenc.data.samples import Samples
 from augenc.data.splits import Fold, make_folds
 from augenc.data.target import Target
-from augenc.errors import AugencError
+from augenc.errors import AugencError, require_positive
 from augenc.evaluation.copies import CopyFinder
-from augenc.experiments.first_config import require_minutes
 from augenc.files import PathLike, as_paths
 from augenc.fitting.calibration import best_temperature
 from augenc.fitting.candidates import PROBE_DECAYS
@@ -65,7 +64,7 @@ def audit(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that a run lists are not.
     """
-    require_minutes(minutes)
+    require_positive("--minutes", minutes)
     origin = Origin(source, data, overrides, minutes, offline, device, list(plugins))
     sheets = Sheets(out, page, force, origin, lists := as_paths(labels))
     with origin.opened(read_labels(lists), sheets.claim) as pool:

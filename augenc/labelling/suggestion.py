@@ -14,8 +14,7 @@ from augenc.data.arrays import Arrays
 from augenc.data.relabelling import read_labels, spans_of
 from augenc.data.samples import Samples
 from augenc.data.segments import TOLERANCE
-from augenc.errors import AugencError
-from augenc.experiments.first_config import require_minutes
+from augenc.errors import AugencError, require_positive
 from augenc.files import PathLike, as_paths
 from augenc.labelling.choice import choose, outputs_from
 from augenc.labelling.pool import MINUTES, Origin, Pool, Row
@@ -59,7 +58,7 @@ def suggest(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         plugins: Plugin files to execute. Those that a run lists are not.
     """
-    require_minutes(minutes)
+    require_positive("--minutes", minutes)
     if not 0 < count <= (most := MOST_ON_A_PAGE if page else MOST):
         raise AugencError(f"--count is {count:,}. Give from 1 to {most:,}{' for a page' * bool(page)}.")
     origin = Origin(source, data, overrides, minutes, offline, device, list(plugins))

@@ -93,6 +93,11 @@ class Rivals:
         trained = training_seconds(self.run.metrics(), self.config.train.batch_size)
         return 60 * self.settings.minutes if self.settings.minutes else trained or WITHOUT_A_RUN
 
+    @cached_property
+    def train_key(self) -> str:
+        """Stands for the whole train split, which sets a network's normalisation in every fold."""
+        return labelled_key(self.corpus.splits["train"])
+
     def score(self, train: Samples, test: Samples, networks: bool = True) -> tuple[dict[str, Result], dict[str, str]]:
         """Each rival's result on `test` once it is fitted on `train`; and for those that failed, the reason."""
         scores, costs = {}, {}
@@ -311,7 +316,7 @@ class _StartedNetwork:
             return F.pad(trained().outputs(read(samples)), (0, 1), value=trained().facts["steps"])
 
         settings = config.model_dump_json(exclude={"objective": True, "evaluate": {"protocols", "rivals"}})
-        learned = labelled_key(train), labelled_key(corpus.splits["train"])  # the second sets the normalisation
+        learned = labelled_key(train), self.rivals.train_key
         key = (
             self.name,
             repr(self.rival.options),
