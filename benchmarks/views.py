@@ -1,6 +1,6 @@
 """Views per second: crop, flip, jitter and blur, with a separate draw per clip, against kornia and torchvision v2.
 
-python benchmarks/views.py [--threads 1 2] [--seconds 1.5] [--device cpu]
+python benchmarks/views.py [--threads 1 2] [--seconds 0.5] [--device cpu]
 """
 
 import argparse
@@ -23,12 +23,13 @@ from augenc.threads import in_threads
 
 CASES = (((8, 16, 3, 256, 340), 224), ((32, 8, 3, 128, 170), 112))
 AREA, ASPECT, JITTER, SIGMA = (0.16, 0.81), (3 / 4, 4 / 3), (0.8, 0.8, 0.8, 0.2), (0.1, 2.0)
+ROUNDS = 6
 
 Job = Callable[[], object]  # renders one view of every clip
 
 
-def ours(clips: Tensor, size: int, fused: bool) -> Job:
-    views = augenc.Views([{"name": name} for name in ("crop", "flip", "color_jitter", "blur")], size=size, fused=fused)
+def ours(clips: Tensor, size: int) -> Job:
+    views = augenc.Views([{"name": name} for name in ("crop", "flip", "color_jitter", "blur")], size=size)
     lengths, steps = torch.full((len(clips),), clips.shape[1]), iter(range(10**9))
     return lambda: views.render(clips, views.draw(lengths, clips.shape[2:], next(steps), count=1)[0])
 
@@ -71,9 +72,9 @@ def with_kornia(clips: Tensor, size: int, per_clip: bool) -> Job:
 
 def contenders(clips: Tensor, size: int) -> dict[str, Job]:
     interleaved = clips.movedim(2, -1).contiguous().movedim(-1, 2)  # as decoders deliver it
-    jobs = {"augenc, fused": ours(clips, size, True), "augenc, reference": ours(clips, size, False)}
+    jobs = {"augenc, fused": ours(clips, size)}
     if torch.get_num_threads() > 1:
-        jobs["augenc, fused, on a pool of threads"] = on_a_pool(ours(clips, size, True))
+        jobs["augenc, fused, on a pool of threads"] = on_a_pool(ours(clips, size))
     for layout, batch, contiguous in (
         ("planar", clips, False),
         ("interleaved", interleaved, False),
@@ -92,9 +93,8 @@ def contenders(clips: Tensor, size: int) -> dict[str, Job]:
 
 def mean_seconds(job: Job, budget: float, device: str) -> float:
     """The mean, not the best: the work of a call depends on what was drawn."""
-    torch.manual_seed(0)
     times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < budget:
+    while len(times) < 2 or sum(times[1:]) < budget:
         start = time.perf_counter()
         job()
         if device != "cpu":
@@ -103,24 +103,34 @@ def mean_seconds(job: Job, budget: float, device: str) -> float:
     return statistics.fmean(times[1:])
 
 
+def rates_of(jobs: dict[str, Job], clips: int, budget: float, device: str) -> dict[str, float]:
+    """Clips a second. The two quickest peers of a first round then take turns with the rest, to share the noise."""
+    peers = sorted(filter(is_peer, jobs), key=lambda name: mean_seconds(jobs[name], budget, device))
+    kept = [name for name in jobs if name not in peers[2:]]
+    rounds = [[mean_seconds(jobs[name], budget, device) for name in kept] for _ in range(ROUNDS)]
+    return {name: clips / statistics.fmean(each) for name, *each in zip(kept, *rounds, strict=True)}
+
+
+def is_peer(name: str) -> bool:
+    return name.startswith(("torchvision", "kornia"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=1.5, help="per contender, after one call to warm up")
+    parser.add_argument("--seconds", type=float, default=0.5, help="per turn, after one call to warm up")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     print(
         platform.machine(), *(f"{package.__name__} {package.__version__}" for package in (torch, torchvision, kornia))
     )
+    torch.manual_seed(0)
     for threads in args.threads:
         torch.set_num_threads(threads)
         for shape, size in CASES:
             clips = torch.randint(256, shape, dtype=torch.uint8, device=args.device)
-            rates = {
-                name: len(clips) / mean_seconds(job, args.seconds, args.device)
-                for name, job in contenders(clips, size).items()
-            }
-            peer = max(rate for name, rate in rates.items() if name.startswith(("torchvision", "kornia")))
+            rates = rates_of(contenders(clips, size), len(clips), args.seconds, args.device)
+            peer = max(rate for name, rate in rates.items() if is_peer(name))
             print(f"\n{list(shape)} -> {size}, {threads} thread(s), {args.device}")
             for name, rate in rates.items():
                 print(f"  {name:64}{rate:9.1f} clips/s {rate / peer:7.2f}× the best peer", flush=True)

@@ -22,7 +22,7 @@ from augenc.plugin.fusion import LUMA, ColorMatrix, Contrast
 from augenc.threads import on_torch_threads
 from augenc.views import fused
 from augenc.views.fused import Pass
-from augenc.views.tiles import LANES, ROWS, add_product, gather, load, spread, store, zeros
+from augenc.views.tiles import LANES, ROWS, add_product, capped, gather, load, spread, store, zeros
 
 VALUES_PER_TASK = 1 << 19  # about an L2 cache of floats; below this, a thread costs more than it saves
 LARGEST_SPARE = 1 << 27  # bytes
@@ -43,9 +43,9 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
     source = clips.contiguous().numpy()
     batch, frames, channels = source.shape[:3]
     out = _output((batch, frames, channels, job.height, job.width))
-    gain = 1 / 255 if clips.dtype == torch.uint8 else 1.0
     boxes, mirrored = job.boxes.contiguous().numpy(), job.mirrored.contiguous().numpy()
     kinds, values, active = _color_program(job, batch)
+    tones = _tones(source.dtype == np.uint8, kinds, values, active)
     filters = np.ones((batch, 1), np.float32) if job.kernels is None else job.kernels.contiguous().numpy()
     # The kernels check no index.
     is_inside = (boxes[:, :2] >= 0).all() and (boxes[:, :2] + boxes[:, 2:] <= source.shape[:2:-1]).all()
@@ -59,7 +59,7 @@ def run_pass(clips: Tensor, job: Pass) -> Tensor:
     def render_chunk(start: int) -> None:
         rows = slice(start, start + chunk)
         colors = kinds, values[rows], active[rows], np.array(LUMA, np.float32)
-        _render(source[rows], boxes[rows], mirrored[rows], gain, colors, filters[rows], out[rows])
+        _render(source[rows], boxes[rows], mirrored[rows], tones[rows], colors, filters[rows], out[rows])
 
     starts, threads = range(0, batch, chunk), torch.get_num_threads()
     if len(starts) < 4 or threads == 1:
@@ -101,6 +101,17 @@ def _color_program(job: Pass, batch: int) -> tuple[np.ndarray, np.ndarray, np.nd
             kinds[k], values[:, k, 0, 0] = HUE, operation.turns.numpy()
         active[:, k] = (values[:, k] != (0 if kinds[k] == HUE else identity)).any(axis=(1, 2))
     return kinds, values.reshape(batch, len(kinds), 12), active
+
+
+def _tones(is_bytes: bool, kinds: Array, values: Array, active: Array) -> Array:
+    """What resampling multiplies by and is capped at, [B, 2]. It takes over a leading brightness from `active`."""
+    tones = np.tile(np.array([1 / 255, 1] if is_bytes else [1, np.finfo(f32).max], f32), (len(values), 1))
+    if is_bytes and len(kinds) and kinds[0] == GAIN:
+        factors = values[:, 0, :1]
+        is_plain = (values[:, 0] == factors * np.eye(3, 4).ravel()).all(axis=1) & (factors[:, 0] > 0)
+        tones[is_plain, :1] *= factors[is_plain]
+        active[is_plain, 0] = False
+    return tones
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -152,20 +163,20 @@ def _bands(columns: Array, weights: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _resampling(box: Array, mirrored: bool, gain: float, source_width: int, height: int, width: int) -> Any:
+def _resampling(box: Array, mirrored: bool, tone: Array, source_width: int, height: int, width: int) -> Any:
     """What `_resample` needs for every frame of a clip."""
     left, top, box_width, box_height = box
     rows, row_weights = _taps(box_height, height, False)
     firsts, bands = _bands(*_taps(box_width, width, mirrored))
     start, extent = min(left, source_width - LANES), max(box_width, LANES)
     lines = np.zeros((ROWS, extent + bands.shape[1]), f32)
-    return (top + rows) * source_width + start, row_weights * f32(gain), firsts + left - start, bands, lines
+    return (top + rows) * source_width + start, row_weights * tone[0], firsts + left - start, bands, lines, tone[1]
 
 
 @kernel
 def _resample(frame: Array, plan: Any, out: Array) -> None:
     """Cut, resize, mirror and scale, a few lines at a time: [C, H, W] -> out [C, h, w]."""
-    rows, row_weights, firsts, bands, lines = plan
+    rows, row_weights, firsts, bands, lines, cap = plan
     (channels, height, width), span, pitch = out.shape, bands.shape[1], lines.shape[1]
     extent = pitch - span
     for channel in range(channels):
@@ -182,7 +193,9 @@ def _resample(frame: Array, plan: Any, out: Array) -> None:
                 at, total = firsts[block], zeros()
                 for k in range(span):
                     total = add_product(total, load(bands, (block * span + k) * LANES, 0), spread(lines, at + k, pitch))
-                store(out, (channel * height + y) * width + min(block * LANES, width - LANES), width, total)
+                store(
+                    out, (channel * height + y) * width + min(block * LANES, width - LANES), width, capped(total, cap)
+                )
 
 
 @kernel
@@ -197,10 +210,12 @@ def _gain(channel: Array, factor: np.float32, offset: np.float32) -> None:
 
 
 @kernel
-def _matrix(red: Array, green: Array, blue: Array, m: Array) -> None:
-    rr, rg, rb, r0, gr, gg, gb, g0, br, bg, bb, b0 = m
+def _matrix(red: Array, green: Array, blue: Array, m: Array, contrast: Array, is_contrast_first: bool) -> None:
+    (rr, rg, rb, r0, gr, gg, gb, g0, br, bg, bb, b0), factor, offset = m, contrast[0], contrast[3]
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
+        if is_contrast_first:
+            r, g, b = _unit(factor * r + offset), _unit(factor * g + offset), _unit(factor * b + offset)
         red[i] = _unit(rr * r + rg * g + rb * b + r0)
         green[i] = _unit(gr * r + gg * g + gb * b + g0)
         blue[i] = _unit(br * r + bg * g + bb * b + b0)
@@ -233,7 +248,7 @@ def _luma(red: Array, green: Array, blue: Array, weights: Array) -> np.float32:
 @kernel
 def _color(pixels: Array, kinds: Array, values: Array, luma: Array, is_summed: bool) -> float:
     """Run K operations in place: pixels [3, N], kinds [K], values [K, 12]. If asked, return the sum of the luma."""
-    total = 0.0
+    total, is_joined = 0.0, len(kinds) > 1 and kinds[0] == CONTRAST and kinds[1] == MATRIX
     for first in range(0, pixels.shape[1], PIXELS_AT_ONCE):
         last = first + PIXELS_AT_ONCE
         red, green, blue = pixels[0][first:last], pixels[1][first:last], pixels[2][first:last]
@@ -241,8 +256,8 @@ def _color(pixels: Array, kinds: Array, values: Array, luma: Array, is_summed: b
             if kinds[k] == HUE:
                 _hue(red, green, blue, values[k, 0])
             elif kinds[k] == MATRIX:
-                _matrix(red, green, blue, values[k])
-            else:
+                _matrix(red, green, blue, values[k], values[0], is_joined and k == 1)
+            elif k or not is_joined:
                 _gain(red, values[k, 0], values[k, 3])
                 _gain(green, values[k, 5], values[k, 7])
                 _gain(blue, values[k, 10], values[k, 11])
@@ -314,15 +329,16 @@ def _render_clip(clip: Array, plan: Any, kinds: Array, values: Array, luma: Arra
 
 
 @kernel
-def _render(clips: Array, boxes: Array, mirrored: Array, gain: float, colors: Any, filters: Array, out: Array) -> None:
-    """Clips [B, T, C, H, W], boxes [B, 4], mirrored [B], filters [B, F] -> out [B, T, C, h, w].
+def _render(clips: Array, boxes: Array, mirrored: Array, tones: Array, colors: Any, filters: Array, out: Array) -> None:
+    """Clips [B, T, C, H, W], boxes [B, 4], mirrored [B], tones [B, 2], filters [B, F] -> out [B, T, C, h, w].
 
     `colors` holds kinds [K], values [B, K, 12], active [B, K] and the luma's weights. Twelve values are the rows of a
     3 × 4 matrix whose last column is the offsets. A gain or a contrast has no more than its diagonal and offsets.
     """
     kinds, values, active, luma = colors
     for b in range(len(clips)):
-        plan, weights = _resampling(boxes[b], mirrored[b], gain, clips.shape[4], out.shape[3], out.shape[4]), filters[b]
+        plan = _resampling(boxes[b], mirrored[b], tones[b], clips.shape[4], out.shape[3], out.shape[4])
+        weights = filters[b]
         while len(weights) > 1 and max(abs(weights[0]), abs(weights[-1])) < NEGLIGIBLE_WEIGHT:
             weights = weights[1:-1]
         _render_clip(clips[b], plan, kinds[active[b]], values[b][active[b]], luma, weights, out[b])

@@ -41,6 +41,11 @@ def _starts(context: Any, builder: Any, kind: Any, array: Any, index: Any, pitch
     return [builder.gep(data, [builder.add(index, builder.mul(pitch, pitch.type(row)))]) for row in range(ROWS)]
 
 
+def _in_all_lanes(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(FLOATS(ir.Undefined), value, INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT32, LANES)(None))
+
+
 def _row(builder: Any, kind: Any, start: Any) -> Any:
     """From uint8 or float32."""
     if kind.dtype != types.uint8:
@@ -76,8 +81,7 @@ def spread(typing: Any, array: Any, index: Any, pitch: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         starts = _starts(context, builder, array, *arguments)
-        ones = (builder.insert_element(FLOATS(ir.Undefined), builder.load(start), INT32(0)) for start in starts)
-        return _tile_of(builder, (builder.shuffle_vector(one, one, ir.VectorType(INT32, LANES)(None)) for one in ones))
+        return _tile_of(builder, (_in_all_lanes(builder, builder.load(start)) for start in starts))
 
     return tile(array, types.intp, types.intp), emit
 
@@ -107,3 +111,13 @@ def add_product(typing: Any, total: Any, first: Any, second: Any) -> Any:
         )
 
     return tile(tile, tile, tile), emit
+
+
+@intrinsic
+def capped(typing: Any, values: Any, top: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        tops = _in_all_lanes(builder, arguments[1])
+        rows = (builder.extract_value(arguments[0], row) for row in range(ROWS))
+        return _tile_of(builder, (builder.select(builder.fcmp_ordered("<", row, tops), row, tops) for row in rows))
+
+    return tile(tile, types.float32), emit
