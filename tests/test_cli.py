@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from PIL import Image
 
 import augenc
 from augenc.cli import main, terminal
+from augenc.config.tables import pairs_of
 from augenc.experiments import demo
 from helpers import cli, write_toml
 
@@ -107,3 +110,13 @@ def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(se
     assert "cannot be told from the other run (+0.0 points" in shown and "--protocol rivals" in shown
     table = shown[shown.index("Cross-validated in") :]
     assert "{:.3f} to {:.3f}".format(*knn["interval"]) in table and max(map(len, table.splitlines())) <= 40
+
+
+def test_a_question_about_the_data_says_how_to_answer_without_a_config(tmp_path):
+    for label, group, clip in product(("sit", "run"), range(8), range(5)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8)).save(tmp_path / "data" / label / f"v_{label}_g{group:02}_c{clip:02}.png")
+    asked = cli("init", tmp_path / "data", "--out", tmp_path / "config.toml", "--offline").output
+    assert "--set 'data.KEY=VALUE'" in asked
+    value = re.search(r"subject_from_path = '(.*g.*)'  ", asked)[1]
+    assert dict(pairs_of(f"data.subject_from_path={value}")) == {"data.subject_from_path": value}

@@ -119,6 +119,7 @@ def test_a_faulty_rival_is_named_and_stops_no_other(sensor_run, spy, method, fau
         ({"names": ["forrest"]}, "names: There is no rival 'forrest'.*forest"),
         ({"names": ["raw_frames"]}, "the data is sensor"),
         ({"forrest": {}}, "no rival 'forrest'.*forest"),
+        ({"skip": ["forrest"]}, "evaluate.rivals.skip: there is no rival 'forrest'. Did you mean 'forest'"),
         ({"forest": {"tres": 3}}, "evaluate.rivals.forest.tres: unknown key.*trees"),
         ({"trees": 3}, "'trees' is an unknown key"),
     ],
@@ -203,6 +204,12 @@ def test_minirocket_counts_what_a_plain_convolution_gives(compiled_above, monkey
         mode = "valid" if bank.margins[kernel] else "same"
         output = sum(np.correlate(channel, tap, mode) for channel, tap in zip(scaled, taps, strict=True))
         assert features[kernel] == pytest.approx((output[:, None] > bank.biases[kernel].numpy()).mean(axis=0))
+
+
+def test_skip_leaves_rivals_out_unless_they_are_named(sensor_run):
+    keys = {"data": ONE_FOLD, "skip": ["from_scratch", "minirocket"], "forest": {"trees": 2}}
+    assert rivals(sensor_run, **keys)["scores"].keys() == {"forest"}
+    assert rivals(sensor_run, "minirocket", **keys)["scores"].keys() == {"minirocket"}
 
 
 def test_a_network_is_trained_again_only_if_its_labels_or_its_time_change(sensor_run, monkeypatch):

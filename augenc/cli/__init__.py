@@ -5,6 +5,7 @@ Subcommands import their work late, so that `--help` does not wait for torch.
 
 import io
 import os
+import re
 import sys
 from typing import Any
 
@@ -17,7 +18,7 @@ from augenc.errors import AugencError
 
 # In the order of the manual.
 GROUPS: dict[str, tuple[click.Command, ...]] = {
-    "A first run": (commands.demo, commands.init, commands.pretrain, commands.evaluate, commands.fit, commands.predict),
+    "A first run": (commands.demo, commands.fit, commands.predict, commands.init, commands.pretrain, commands.evaluate),
     "Label": (commands.suggest, commands.audit),
     "Look at data and runs": (commands.inspect, commands.preview, commands.bench, commands.report),
     "Train and use a model": (commands.train, commands.embed, commands.search, commands.export),
@@ -50,10 +51,18 @@ class Commands(click.Group):
         except (AugencError, OSError) as error:
             if os.environ.get("AUGENC_DEBUG"):
                 raise
-            raise click.ClickException(terminal.printable(str(error))) from None
+            raise click.ClickException(terminal.printable(self._with_flag(ctx, str(error)))) from None
         except KeyboardInterrupt as stop:
             click.echo(str(stop) or "Stopped.", err=True)
             ctx.exit(130)
+
+    def _with_flag(self, ctx: click.Context, message: str) -> str:
+        """Where a message asks for a key of the config, say how to give one to a command that has no config."""
+        is_asked = re.search(r"\bdata\.\w+ = ", message) and "--set" not in message
+        command = self.commands.get(ctx.invoked_subcommand or "")
+        if is_asked and command and any(each.name == "overrides" for each in command.params):
+            return f"{message}\nOn the command line, write --set 'data.KEY=VALUE', with no quotes around the value."
+        return message
 
 
 @click.group(
@@ -65,10 +74,10 @@ class Commands(click.Group):
 @click.version_option(augenc.__version__, prog_name="augenc")
 @click.pass_context
 def main(ctx: click.Context) -> None:
-    """Self-supervised pre-training with composable augmentation encodings.
+    """The best model from many files and few labels, by self-supervised pre-training with augmentation encodings.
 
-    `pretrain` and `train` write a run: a folder to resume, score and compare. `fit` turns a run into a model: a folder
-    to hand over and predict with.
+    Begin with `augenc fit DATA --out MODEL`. It writes a model: a folder to hand over and predict with. `pretrain` and
+    `train` write a run: a folder to resume, score and compare.
     """
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and ctx.invoked_subcommand not in ON_SEVERAL_RANKS:
         raise AugencError(

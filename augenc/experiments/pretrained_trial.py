@@ -7,6 +7,7 @@ from augenc.config.models import Config, EncoderOptions, EvaluateOptions
 from augenc.config.resolve import with_defaults
 from augenc.devices import choose_device
 from augenc.errors import AugencError, HubError
+from augenc.evaluation.rivals.pictures import Dino, Pretrained
 from augenc.fitting.frozen import RESNET, best_offer
 from augenc.fitting.tuning import cross_validated_merit
 from augenc.models.encoder import make_encoder
@@ -26,6 +27,7 @@ class Decision:
 
     reasons: tuple[str, ...] = ()  # lines for the config
     table: str | None = None  # the entry of `encoder.frozen`, as TOML
+    idle_rivals: tuple[str, ...] = ()  # those that the trial leaves no chance to be the best
 
 
 def decide_on_pretrained(
@@ -54,12 +56,13 @@ def decide_on_pretrained(
         reason = f"{error.reason}." if isinstance(error, HubError) else error
         log.warning(f"The config does without a pretrained model. {reason}")
         return Decision((f"No pretrained model is used, since {model.name} could not be loaded.",))
-    what = f"A frozen model that was pretrained on photos ({model.megabytes} MB from Hugging Face, once)."
+    what = f"The encoder includes a frozen model, pretrained on photos ({model.megabytes} MB from Hugging Face, once)."
     better = ("With `pip install transformers`, init offers DINOv2, which is better and slower.",) * (model is RESNET)
     if samples is None:
         return Decision((what, "There are too few labels to try it on.", *better), table)
     with_it, without = (cross_validated_merit(each, SETTINGS, samples, samples.target) for each in (frozen, own))
     trial = f"On {len(samples)} training samples it scored {with_it:.2f}, and the untrained backbone {without:.2f}."
     if with_it < without + MARGIN:
-        return Decision((f"A frozen {model.name} is left out, since it would add little.", trial))
-    return Decision((what, trial, *better), table)
+        idle = (Pretrained.name,) if model is RESNET else (Pretrained.name, Dino.name)
+        return Decision((f"A frozen {model.name} is left out, since it would add little.", trial), None, idle)
+    return Decision((what, trial, *better), table, () if model is RESNET else (Pretrained.name,))

@@ -55,6 +55,14 @@ class MemberPlan(Options):
         return spec.model_copy(update={"size": self.size or spec.size})
 
 
+def resized(clips: Tensor, size: int | None) -> Tensor:
+    """[B, ..., S, S] in [0, 1] -> [B, ..., size, size]. Small ones are enlarged as most published models expect."""
+    if not size or size == clips.shape[-1]:
+        return clips
+    mode = {"mode": "bicubic"} if size > clips.shape[-1] else {"mode": "bilinear", "antialias": True}
+    return per_frame(partial(F.interpolate, size=(size, size), **mode), clips).clamp(0, 1)
+
+
 class Member(nn.Module):
     """A frozen encoder, its read-out, and a head from the read-out's features to outputs."""
 
@@ -77,9 +85,7 @@ class Member(nn.Module):
             return torch.cat([self._encode(part) for part in clips.split(count)])
 
     def _encode(self, clips: Tensor) -> Tensor:
-        if (size := self.plan.size) and size != clips.shape[-1]:
-            mode = {"mode": "bicubic"} if size > clips.shape[-1] else {"mode": "bilinear", "antialias": True}
-            clips = per_frame(partial(F.interpolate, size=(size, size), **mode), clips).clamp(0, 1)
+        clips = resized(clips, self.plan.size)
         each = [self.encoder(flipped(clips, flip)) for flip in self.plan.flips]
         return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
 

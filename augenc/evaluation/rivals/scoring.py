@@ -30,11 +30,12 @@ from augenc.evaluation.rivals.contract import Rival
 from augenc.evaluation.rivals.networks import NetworkRival
 from augenc.fitting.cache import Features, device_key, labelled_key
 from augenc.fitting.features import measure_data
-from augenc.fitting.model import Model
+from augenc.fitting.model import Model, resized
 from augenc.fitting.networks import most_steps
 from augenc.fitting.supervised import Finetuning, FinetuningOptions
 from augenc.models.encoder import make_encoder
 from augenc.plugin.component import Options
+from augenc.plugin.preparation import side_of
 from augenc.plugin.registry import blaming
 from augenc.plugin.windows import covering_windows, inside
 from augenc.runs.run import Run
@@ -61,6 +62,8 @@ class RivalsOptions(Options):
         "A rival's own keys go in `[evaluate.rivals.NAME]`.",
     )
 
+    skip: tuple[str, ...] = Field((), description="Without `names`: the rivals to leave out.")
+
     minutes: PositiveFloat | None = Field(
         None, description="For each rival that trains a network or runs a large one. Default: what the run took."
     )
@@ -70,7 +73,7 @@ class RivalsOptions(Options):
         for key, value in (self.model_extra or {}).items():
             if not isinstance(value, dict):
                 raise ValueError(
-                    f"'{key}' is an unknown key. Write `names`, `minutes`, or a table of one rival's options"
+                    f"'{key}' is an unknown key. Write `names`, `skip`, `minutes`, or a table of one rival's options"
                 )
         return self
 
@@ -132,10 +135,10 @@ class Rivals:
         settings = self.settings
         tables, entries = settings.model_extra or {}, registry.entries("rivals")
         known = [entry.name for entry in entries]
-        if unknown := tables.keys() - {*known, *(entry.qualified_name for entry in entries)}:
-            raise AugencError(
-                f"{TABLE}.{min(unknown)}: there is no rival '{min(unknown)}'. {suggest(min(unknown), known)}"
-            )
+        if unknown := {*tables, *settings.skip} - {*known, *(entry.qualified_name for entry in entries)}:
+            key = name if (name := min(unknown)) in tables else "skip"
+            raise AugencError(f"{TABLE}.{key}: there is no rival '{name}'. {suggest(name, known)}")
+        entries = [entry for entry in entries if not {entry.name, entry.qualified_name} & {*settings.skip}]
         # A plugin that cannot be imported is listed under every kind that it might hold.
         installed = (entry.name for entry in entries if entry not in registry.entries("modalities"))
         chosen: dict[str, Options | None] = {}
@@ -177,6 +180,10 @@ class _Reader:
     def batches(self, samples: Samples) -> Iterator[np.ndarray]:
         """Inputs [windows, B, *spec.sample_shape]."""
         spec, samples = self.spec, samples.reopened(self.decoding) if self.decoding else samples
+        rendered = spec
+        if spec.size:  # small files are enlarged afterwards, as in `fit`
+            side = side_of(*samples.reader.frame_shape[1:], None if spec.stretch else spec.center_crop)
+            rendered = spec.model_copy(update={"size": min(spec.size, side)})
         for rows in torch.arange(len(samples)).split(self.batch_size):
             lengths = samples.lengths[rows]
             if spec.handler.has_pixels:
@@ -184,8 +191,8 @@ class _Reader:
                 times = ((lengths[:, None] - 1) * shares)[None]
             else:
                 times = inside(covering_windows(lengths, spec, self.windows), lengths)
-            views = render(samples.read(rows, times).flatten(0, 1), [], {}, spec, fused=False)
-            yield views.unflatten(0, (len(times), -1)).numpy()
+            views = render(samples.read(rows, times).flatten(0, 1), [], {}, rendered, fused=False)
+            yield resized(views, spec.size).unflatten(0, (len(times), -1)).numpy()
 
 
 class _StartedRival:
