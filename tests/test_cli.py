@@ -35,7 +35,7 @@ def test_a_wrong_path_or_flag_is_refused_before_torch_loads(arguments):
 def test_help_lists_every_command_in_a_group_on_one_line_and_begins_with_a_first_run():
     groups = CliRunner().invoke(main, ["--help"], terminal_width=78).stdout.partition("A first run:\n")[2].split("\n\n")
     listed = [[line.split()[0] for line in group.splitlines() if line.startswith(" ")] for group in groups]
-    assert listed[0] == ["demo", "init", "pretrain", "evaluate", "fit", "predict"]
+    assert listed[0] == ["demo", "fit", "predict", "init", "pretrain", "evaluate"]
     assert [name for names in listed for name in names] == list(main.commands)
 
 
