@@ -90,4 +90,4 @@ def some_of(names: Sequence[str]) -> str:
 
 def require_positive(flag: str, number: float) -> None:
     if not 0 < number < math.inf:
-        raise AugencError(f"{flag} is {number:g}. Give more than 0.")
+        raise AugencError(f"{flag} is {number:g}. Give more than 0{', and a finite number' * (number > 0)}.")

@@ -197,6 +197,8 @@ def is_sparse(values: np.ndarray) -> bool:
 def thousands(cells: pd.Series, separator: str) -> pd.Series:
     """Mark the cells that may have a thousands separator, as `1,024` beside `998` does."""
     marked = cells.str.contains("," if separator == "," else "[.,]", na=False)
+    if not marked.any():
+        return marked
     is_grouped = cells[marked].str.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").all()
     return marked & bool(is_grouped and (separator == "," or (as_numbers(cells[~marked]).abs() >= 100).any()))
 

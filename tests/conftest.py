@@ -7,7 +7,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 import augenc
-from augenc.cli.allocator import keep_freed_memory
+from augenc.cli.allocator import collect_less_often, keep_freed_memory
 from augenc.modalities.generated import write_sample_data
 from augenc.plugin import registry
 from helpers import small_config, small_sensor_config, write_video
@@ -15,6 +15,7 @@ from helpers import small_config, small_sensor_config, write_video
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 keep_freed_memory()  # as the command line does; training is a quarter slower without
+collect_less_often()
 
 
 @pytest.hookimpl(tryfirst=True)

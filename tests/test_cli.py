@@ -112,6 +112,10 @@ def test_scores_lead_with_the_verdict_and_fit_a_narrow_stream_without_unicode(se
     assert "{:.3f} to {:.3f}".format(*knn["interval"]) in table and max(map(len, table.splitlines())) <= 40
 
 
+def test_check_plugin_tells_a_file_from_a_name():
+    assert "the file as --plugin gain.py" in cli("check-plugin", "gain.py").output
+
+
 def test_a_question_about_the_data_says_how_to_answer_without_a_config(tmp_path):
     for label, group, clip in product(("sit", "run"), range(8), range(5)):
         (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)

@@ -178,3 +178,12 @@ def test_an_overwritten_frame_is_read_again(tmp_path):
         paint(tmp_path / "clip" / "1.png", color)
         frame = pixels(open_data(kind="manifest", path=tmp_path / "index.csv").pretraining)
         assert tuple(frame[0, 0, :, 0, 0].tolist()) == values
+
+
+@pytest.mark.parametrize("last", ["Total,2", "Grand total:,2", "SUM,"])
+def test_a_last_row_of_totals_is_no_sample(last, tmp_path):
+    for color in ("red", "blue"):
+        paint(tmp_path / f"{color}.png", color)
+    (tmp_path / "index.csv").write_text(f"path,label\nred.png,red\nblue.png,blue\n{last}\n")
+    corpus = open_data(kind="manifest", path=tmp_path / "index.csv")
+    assert list(corpus.classes) == ["blue", "red"] and not corpus.skipped

@@ -96,8 +96,8 @@ def test_gaps_stay_gaps_and_other_units_are_flagged(sensor_run, sensor_files, tm
         (("--hop", 1), "Add --timeline"),
         (("--out", "a.png"), "--timeline"),
         (("--timeline", "--out", "a.txt"), ".png"),
-        *((("--timeline", "--hop", hop), "Give more than 0") for hop in (0, -1, "nan")),
-        *((("--timeline", "--hop", hop), "must be at least") for hop in (1e-9, "inf")),
+        *((("--timeline", "--hop", hop), "Give more than 0") for hop in (0, -1, "nan", "inf")),
+        (("--timeline", "--hop", 1e-9), "must be at least"),
     ],
 )
 def test_mistakes_are_explained(model, film, flags, message):

@@ -90,6 +90,8 @@ def _kind_of(name: str, registry: Registry) -> str:
     for kind in CHECKS:
         if any(wanted in (e.name, e.qualified_name) for e in registry.entries(kind)):
             return kind
+    if name.endswith(".py"):
+        raise AugencError(f"{name} is a file. Give the plugin's name, and the file as --plugin {name}.")
     broken = dict.fromkeys(f" {e.qualified_name} failed to load and may hold it: {e.error}" for e in entries if e.error)
     names = (entry.qualified_name if ":" in wanted else entry.name for entry in entries)
     raise AugencError(f"There is no plugin '{wanted}'. {suggest(wanted, names)}{''.join(broken)}")

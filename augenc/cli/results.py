@@ -153,7 +153,7 @@ def show_predictions(rows: list[dict[str, Any]], out: Path | None) -> None:
     from augenc.inference.prediction import as_table
 
     if out:
-        click.echo(f"Wrote {len(rows):,} rows to {out}")
+        click.echo(f"Drew {out}" if out.suffix.lower() == ".png" else f"Wrote {len(rows):,} rows to {out}")
     else:
         columns, *cells = as_table(rows)
         print_table(columns, cells)
@@ -170,7 +170,7 @@ def show_audit(rows: list[dict[str, Any]], out: Path, page: Path | None) -> None
     notes = Counter(row["note"].partition(" ")[0] for row in rows)
     doubted = sum(row["score"] > 0.5 for row in rows)
     click.echo(
-        f"For {doubted:,} of {len(rows):,} labels, the guess speaks against it. "
+        f"The guess speaks against {doubted:,} of {len(rows):,} labels. "
         f"Copies: {notes['copy']:,}. Outliers: {notes['outlier']:,}. All are in {out}."
     )
     if page:

@@ -391,7 +391,8 @@ class _Search:
         return len(labels) >= SOLVED and self.problem.measure(outputs, labels) == 1
 
     def _reported(self, candidate: Candidate) -> Candidate:
-        self.problem.report(f"{candidate.name}: {self.problem.score(candidate):.3f} on held-out samples.")
+        problem = self.problem
+        problem.report(f"{candidate.name}: {problem.metric} is {problem.score(candidate):.3f} on held-out samples.")
         return candidate
 
     def _frozen_candidates(self, untrained: Candidate) -> Iterator[Candidate]:

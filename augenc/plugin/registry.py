@@ -147,15 +147,27 @@ class Registry:
         return component.member(member) if member else component
 
 
-def _load(provider: _Provider, kind: str) -> list[Entry]:
-    # A manager per provider: one module under two names, or one hook that raises, must not affect the others.
+@lru_cache(maxsize=256)
+def _manager(plugin: object, name: str, functions: Hashable) -> pluggy.PluginManager:
+    """One for each provider: one module under two names, or one hook that raises, must not affect the others.
+
+    Making it is most of the cost of a lookup. `functions` are its hooks, which a reloaded module has anew.
+    """
     manager = pluggy.PluginManager("augenc")
     manager.add_hookspecs(hooks)
+    manager.register(plugin, name=name)
+    manager.check_pending()
+    if not any(getattr(manager.hook, f"augenc_{other}").get_hookimpls() for other in hooks.KINDS):
+        raise PluginError("it has no hook. Add an `augenc_augmentations` function marked @augenc.hookimpl")
+    return manager
+
+
+def _load(provider: _Provider, kind: str) -> list[Entry]:
     try:
-        manager.register(provider.load(), name=f"{provider.package}:{provider.name}")
-        manager.check_pending()
-        if not any(getattr(manager.hook, f"augenc_{other}").get_hookimpls() for other in hooks.KINDS):
-            raise PluginError("it has no hook. Add an `augenc_augmentations` function marked @augenc.hookimpl")
+        plugin = provider.load()
+        functions = tuple(getattr(plugin, f"augenc_{each}", None) for each in hooks.KINDS)
+        make = _manager if isinstance(plugin, ModuleType) else _manager.__wrapped__  # others may have no hash
+        manager = make(plugin, f"{provider.package}:{provider.name}", functions)
         components = [component for result in getattr(manager.hook, f"augenc_{kind}")() for component in result]
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"

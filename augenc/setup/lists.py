@@ -21,6 +21,7 @@ LOOKED_AT = 60  # lines
 TOOLS_LABELS = ("choice", "choices", "tags", "annotation", "diagnosis", "species")  # further names of the label
 ROLES = ("path", "label", "split", "subject", "start", "end")
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)))
+_TOTAL = re.compile(r"(grand )?(totals?|sum|count):?", re.IGNORECASE)
 _TIME_WORDS = {"start": "start|begin|onset|from", "end": "end|stop|offset|to", "duration": "duration"}
 _TIME_PREFIX = r"(?:(?:time|t|segment|seg|clip)[_-]?)?"
 _TIME_SUFFIX = r"(?:[_-]?time(?:stamp)?)?(?:_?[(\[]?(?:m?s|secs?|seconds)[)\]]?)?"
@@ -76,6 +77,9 @@ def read_cells(file: Path, form: ListFormat, root: Path, encoding: str) -> tuple
         columns, rows = table.columns, list(table.rows())
     else:
         columns, rows = ROLES[:3], list(_rows_without_header(file, root, form.separator, encoding))
+    last = rows[-1][1][columns.index(form.path_column or "path")] if rows else ""
+    if _TOTAL.fullmatch(last) and not any(root.glob(f"{last}*")):  # a spreadsheet's sum would become a class
+        rows.pop()
     return [line for line, _ in rows], {name: [row[place] for _, row in rows] for place, name in enumerate(columns)}
 
 
