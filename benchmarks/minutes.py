@@ -33,7 +33,7 @@ MEASURES = {"top1": "top-1", "macro_f1": "macro F1"}
 
 
 def points(name: str, data: Path, budgets: list[float], seed: int) -> Iterator[dict[str, Any]]:
-    """The minutes run from a cold cache to the answers for the whole test split."""
+    """The minutes end with the answers for the whole test split. Only `fit` also pays for imports and decoding."""
     (path, keys), (_, measure, by_clock, others) = SETS[name], PANELS[name]
     for who, budget in (*product(("fit", *by_clock), budgets), *product(others, [1])):
         if seed and who not in SEEDED:

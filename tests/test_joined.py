@@ -121,7 +121,14 @@ def test_init_joins_a_pretrained_model_on_photos_and_says_why(real_data, tmp_pat
     file = augenc.init(real_data / "cifar10_subset", tmp_path / "a.toml")
     assert [each.name for each in augenc.load_config(file).encoder.frozen] == ["hf/facebook/dinov2-small"]
     assert "88 MB" in file.read_text() and "training samples it scored" in file.read_text()
-    assert augenc.load_config(file).evaluate.options["rivals"]["skip"] == ["pretrained"]
+    assert "skip" not in file.read_text()
+
+
+@pytest.mark.slow
+def test_init_skips_the_frozen_rivals_where_a_frozen_model_adds_little(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("augenc.experiments.pretrained_trial.MARGIN", 2)
+    config = augenc.load_config(augenc.init(real_data / "cifar10_subset", tmp_path / "a.toml"))
+    assert not config.encoder.frozen and config.evaluate.options["rivals"]["skip"] == ["pretrained", "dinov2"]
 
 
 def test_a_change_to_the_first_of_two_frozen_backbones_of_one_name_is_seen(config, tmp_path):

@@ -113,7 +113,7 @@ def _score_protocols(
         if "cross_validated" in facts and not all(map(_takes_folds, chosen.values())):
             divisions, facts = divide(run, corpus, TEST_ALONE, needs_labels, finder)
             alone = [_divided(task, divisions) for task in tasks], facts
-        by_split[key] = found = {}
+        found = by_split.setdefault(key, {})
         for name, protocol in chosen.items():
             if found and not protocol.uses_encoder:
                 _announce(found, corpus.target.measure(corpus.spec.handler.measure))

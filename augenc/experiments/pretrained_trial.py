@@ -27,7 +27,7 @@ class Decision:
 
     reasons: tuple[str, ...] = ()  # lines for the config
     table: str | None = None  # the entry of `encoder.frozen`, as TOML
-    idle_rivals: tuple[str, ...] = ()  # those that the trial leaves no chance to be the best
+    idle_rivals: tuple[str, ...] = ()  # those that are unlikely to be the best, by the trial
 
 
 def decide_on_pretrained(
@@ -65,4 +65,4 @@ def decide_on_pretrained(
     if with_it < without + MARGIN:
         idle = (Pretrained.name,) if model is RESNET else (Pretrained.name, Dino.name)
         return Decision((f"A frozen {model.name} is left out, since it would add little.", trial), None, idle)
-    return Decision((what, trial, *better), table, () if model is RESNET else (Pretrained.name,))
+    return Decision((what, trial, *better), table)

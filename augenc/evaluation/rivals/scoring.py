@@ -182,7 +182,8 @@ class _Reader:
         spec, samples = self.spec, samples.reopened(self.decoding) if self.decoding else samples
         rendered = spec
         if spec.size:  # small files are enlarged afterwards, as in `fit`
-            side = side_of(*samples.reader.frame_shape[1:], None if spec.stretch else spec.center_crop)
+            height, width = samples.reader.frame_shape[1:]
+            side = side_of(width, height, None if spec.stretch else spec.center_crop)
             rendered = spec.model_copy(update={"size": min(spec.size, side)})
         for rows in torch.arange(len(samples)).split(self.batch_size):
             lengths = samples.lengths[rows]
