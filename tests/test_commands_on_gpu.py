@@ -410,7 +410,8 @@ def test_a_command_gives_the_cpus_answers(name, function, modality, uses_gpu, pr
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["number", "tags"])
-def test_numbers_and_tags_with_gaps(target, tmp_path):
+def test_numbers_and_tags_with_gaps(target, tmp_path, monkeypatch):
+    monkeypatch.setattr("augenc.fitting.rates.STEPS", 20)
     rng = np.random.default_rng(0)
     paces = rng.uniform(0.3, 1, (60, 2))
     x, labels = (

@@ -235,7 +235,9 @@ def test_a_run_is_trained_scored_and_reported_on_labels_with_gaps(kind, tmp_path
     }
     run = augenc.train(config, tmp_path / "run", data=data)
     protocols = ["classifier", "linear", "knn", "mlp", "few_shot", "rivals"]
-    results = augenc.evaluate(run, protocols, {"evaluate.mlp.epochs": 100}, data=data, against=run)
+    results = augenc.evaluate(
+        run, protocols, {"evaluate.mlp.epochs": 100, "evaluate.rivals.minirocket.features": 168}, data=data, against=run
+    )
     assert min(results[name][measure] for name in protocols[:4]) > 0.8 and results["linear"]["difference"][measure] == 0
     assert results["rivals"]["scores"].keys() == {"spectral_forest", "minirocket", "from_scratch"}
     assert (

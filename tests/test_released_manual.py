@@ -147,6 +147,7 @@ def test_a_page_runs(page, workspace, tmp_path, monkeypatch, two_steps):
                 shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
             if arguments[0] == "ablate":  # fewer runs of the same kind
                 arguments += ["--seeds", "1", "--set", "evaluate.windows=1"]
+                arguments += ["--grid", "train.seed=0"] * ("--folds" in arguments)
             result = cli(*arguments)
             assert result.exit_code == 0, f"{arguments}: {result.output}"
 

@@ -93,5 +93,7 @@ def test_paths_of_recordings(tmp_path):
     + [augenc.Features(offline=True, overrides={"train.steps": 2})]
 )
 def test_scikit_learns_own_checks(estimator, check, monkeypatch):
-    monkeypatch.setattr("augenc.fitting.forest.TREES", 5)  # they are half of each of the many fits
+    monkeypatch.setattr("augenc.fitting.forest.TREES", 5)  # trees and kernels are most of each of the many fits
+    monkeypatch.setattr("augenc.fitting.frozen.FEW_SERIES", 0)
+    monkeypatch.setattr("augenc.fitting.frozen.FEWER_KERNELS", 168)
     check(estimator)
