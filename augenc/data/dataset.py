@@ -54,6 +54,11 @@ class Corpus:
         return self.target.can_be_learned(self.splits["train"].labels)
 
     @property
+    def measure(self) -> str:
+        """The name of the metric that choices and verdicts go by."""
+        return self.target.measure(self.spec.handler.measure)
+
+    @property
     def is_all_train(self) -> bool:
         """Whether an automatic split has left no label to score, as when the labels came later."""
         return self.automatic_split and not any(len(self.splits[name].labelled()) for name in ("val", "test"))

@@ -116,7 +116,7 @@ def _score_protocols(
         found = by_split.setdefault(key, {})
         for name, protocol in chosen.items():
             if found and not protocol.uses_encoder:
-                _announce(found, corpus.target.measure(corpus.spec.handler.measure))
+                _announce(found, corpus.measure)
             found[name] = _beside_baselines(protocol, *(folded if _takes_folds(protocol) else alone))
             found[name] |= {"skipped": len(corpus.skipped)}
     results = _with_comparisons(mean_of(list(by_split.values())), chosen, run)

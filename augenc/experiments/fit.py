@@ -391,8 +391,8 @@ class _Search:
         return len(labels) >= SOLVED and self.problem.measure(outputs, labels) == 1
 
     def _reported(self, candidate: Candidate) -> Candidate:
-        problem = self.problem
-        problem.report(f"{candidate.name}: {problem.metric} is {problem.score(candidate):.3f} on held-out samples.")
+        measure, score = self.problem.corpus.measure, self.problem.score(candidate)
+        self.problem.report(f"{candidate.name}: {measure} is {score:.3f} on held-out samples.")
         return candidate
 
     def _frozen_candidates(self, untrained: Candidate) -> Iterator[Candidate]:

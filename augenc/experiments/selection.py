@@ -136,7 +136,7 @@ class _Contest:
         if not self.steps:
             raise AugencError("train.steps: runs of 0 steps are all the same. Give the steps that you mean to train.")
         self.protocol = "linear" if self.has_labels else "effective_rank"
-        self.measure = corpus.target.measure(corpus.spec.handler.measure) if self.has_labels else "rank"
+        self.measure = corpus.measure if self.has_labels else "rank"
         self.split = VAL_AND_SUBJECT_FOLDS if self.has_labels and not with_labels else "val"
 
     def plan(self, minutes: float | None, began: float) -> None:

@@ -128,7 +128,6 @@ class Problem:
         calibrations: What a probe's outputs are tried with: a factor, and the multiple of `log_shares` that is added.
         reserved: Seconds that the final heads will take.
         spec: The largest input that a member may ask for.
-        metric: The name of the leading measure.
         crew: The ranks that share the features of pretrained models.
     """
 
@@ -146,7 +145,6 @@ class Problem:
         self.corpus, self.registry, self.target, self.tested = corpus, registry, corpus.target, tested
         self.began, self.deadline, self.seconds = *clock, clock[1] - clock[0]
         self.device, self.spec, self.reserved = choose_device(config.train.device), corpus.spec, 0.0
-        self.metric = self.target.measure(self.spec.handler.measure)
         self._published: dict[str, Encoder] = {}
         self._features: dict[str, Features] = {}
         self.crew = crew or Crew()
@@ -361,7 +359,7 @@ class Problem:
         )
 
     def measure(self, outputs: Tensor, labels: Tensor) -> float:
-        return self.target.metrics(outputs, labels)[self.metric] if len(labels) else 0.0
+        return self.target.metrics(outputs, labels)[self.corpus.measure] if len(labels) else 0.0
 
 
 def _with_own_head(probes: Iterable[LinearProbe], member: Member, readout: ReadOut) -> Iterator[LinearProbe]:
