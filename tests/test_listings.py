@@ -187,3 +187,11 @@ def test_a_last_row_of_totals_is_no_sample(last, tmp_path):
     (tmp_path / "index.csv").write_text(f"path,label\nred.png,red\nblue.png,blue\n{last}\n")
     corpus = open_data(kind="manifest", path=tmp_path / "index.csv")
     assert list(corpus.classes) == ["blue", "red"] and not corpus.skipped
+
+
+def test_a_last_sample_whose_id_reads_like_a_total_is_kept(tmp_path):
+    for name, color in (("plus", "red"), ("sum", "blue")):
+        paint(tmp_path / "pictures" / f"{name}.png", color)
+    (tmp_path / "index.csv").write_text("path,label\nplus,red\nsum,blue\n")
+    corpus = open_data(kind="manifest", path=tmp_path / "index.csv")
+    assert list(corpus.classes) == ["blue", "red"] and not corpus.skipped

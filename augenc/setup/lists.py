@@ -78,7 +78,8 @@ def read_cells(file: Path, form: ListFormat, root: Path, encoding: str) -> tuple
     else:
         columns, rows = ROLES[:3], list(_rows_without_header(file, root, form.separator, encoding))
     last = rows[-1][1][columns.index(form.path_column or "path")] if rows else ""
-    if _TOTAL.fullmatch(last) and not any(root.glob(f"{last}*")):  # a spreadsheet's sum would become a class
+    # A spreadsheet's sum would become a class.
+    if _TOTAL.fullmatch(last) and not (any(root.glob(f"{last}*")) or FileFinder(root).matches(last)):
         rows.pop()
     return [line for line, _ in rows], {name: [row[place] for _, row in rows] for place, name in enumerate(columns)}
 
